@@ -1,0 +1,85 @@
+#include "actors/protocol/codec.hpp"
+
+#include <array>
+#include <tuple>
+#include <utility>
+
+#include "actors/protocol/wire.hpp"
+
+namespace feedline::protocol {
+namespace {
+
+// msgpack allocates for the length that a container claims. This first pass allocates nothing, and
+// succeeds only if every claimed element is really there.
+class NestingCheck : public msgpack::null_visitor {
+ public:
+  bool start_array(std::uint32_t /*size*/) { return ++depth_ <= kMaxNesting; }
+  bool start_map(std::uint32_t /*size*/) { return ++depth_ <= kMaxNesting; }
+  bool end_array() { return depth_-- > 0; }
+  bool end_map() { return depth_-- > 0; }
+
+ private:
+  std::size_t depth_ = 0;
+};
+
+void check_size(std::size_t bytes) {
+  if (bytes > kMaxMessageBytes) {
+    throw ProtocolError("a message of " + std::to_string(bytes) + " bytes is over the limit of " +
+                        std::to_string(kMaxMessageBytes));
+  }
+}
+
+template <std::size_t... Tags>
+Message convert_body(std::size_t tag, const msgpack::object& body,
+                     std::index_sequence<Tags...> /*tags*/) {
+  constexpr std::array kReaders{+[](const msgpack::object& object) -> Message {
+    return convert<std::variant_alternative_t<Tags, Message>>(object);
+  }...};
+  if (tag >= kReaders.size()) throw ProtocolError("unknown message tag " + std::to_string(tag));
+  return kReaders[tag](body);
+}
+
+}  // namespace
+
+msgpack::object_handle parse_bounded(std::string_view bytes) {
+  check_size(bytes.size());
+  NestingCheck check;
+  std::size_t used = 0;
+  if (!msgpack::parse(bytes.data(), bytes.size(), used, check) || used != bytes.size()) {
+    throw ProtocolError("a message is cut short, nested too deeply or followed by other bytes");
+  }
+  const std::size_t most = bytes.size();
+  return msgpack::unpack(bytes.data(), bytes.size(), nullptr, nullptr,
+                         msgpack::unpack_limit(most, most, most, most, most, kMaxNesting + 1));
+}
+
+std::string encode(const Message& message) {
+  const std::size_t tag = message.index();
+  std::string bytes = std::visit(
+      [&](const auto& body) { return pack(std::tie(kProtocolVersion, tag, body)); }, message);
+  check_size(bytes.size());
+  return bytes;
+}
+
+Message decode(std::string_view bytes) {
+  const msgpack::object_handle parsed = parse_bounded(bytes);
+  const auto [version, tag, body] =
+      convert<std::tuple<unsigned, std::size_t, msgpack::object>>(parsed.get());
+  if (version != kProtocolVersion) {
+    throw ProtocolError("the peer speaks protocol version " + std::to_string(version) +
+                        " and this program version " + std::to_string(kProtocolVersion) +
+                        "; upgrade the one with the lower number");
+  }
+  return convert_body(tag, body, std::make_index_sequence<std::variant_size_v<Message>>());
+}
+
+Attachment* attachment_of(Message& message) {
+  return std::visit(
+      [](auto& body) -> Attachment* {
+        if constexpr (requires { body.attachment; }) return &body.attachment;
+        return nullptr;
+      },
+      message);
+}
+
+}  // namespace feedline::protocol

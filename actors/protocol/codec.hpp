@@ -1,0 +1,29 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "actors/protocol/messages.hpp"
+
+// On the wire a message is the msgpack array [protocol version, tag, [fields...]].
+namespace feedline::protocol {
+
+inline constexpr unsigned kProtocolVersion = 1;
+inline constexpr std::size_t kMaxMessageBytes = 8U << 20U;
+inline constexpr std::size_t kMaxNesting = 12;
+
+// A peer sent what the protocol does not allow. It costs the peer its link.
+class ProtocolError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Both throw ProtocolError, and leave attachments to the transport.
+std::string encode(const Message& message);
+Message decode(std::string_view bytes);
+
+// The message's attachment field, or null if its type has none.
+Attachment* attachment_of(Message& message);
+
+}  // namespace feedline::protocol

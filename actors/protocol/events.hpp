@@ -1,0 +1,78 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "actors/protocol/messages.hpp"
+
+// All that a core hears from the world, and all that it can do to it.
+//
+// A link carries messages both ways, in order and without gaps, until it breaks. Each side learns of
+// the break in its own time, and what was in flight may be lost or may still arrive. A link never
+// comes back: redialling makes a new one. An executor is a link too. Dialling starts the process,
+// closing kills it, and it is down once it has been reaped.
+namespace feedline::protocol {
+
+using Time = std::chrono::duration<double>;  // Seconds on a monotonic clock.
+
+// Cores count timeouts in ticks, which stop while a process is stopped, so that one that wakes up
+// does not blame its peers for its own absence.
+inline constexpr std::chrono::milliseconds kTickPeriod{250};
+inline constexpr int kSilenceLimitTicks = 40;
+
+// A core numbers the links that it dials, from 1. The runtime numbers those that it accepts.
+using LinkId = std::uint64_t;
+inline constexpr LinkId kNoLink = 0;
+inline constexpr LinkId kFirstAcceptedLink = LinkId{1} << 62U;
+
+inline constexpr std::string_view kExecutorEndpoint = "executor://";
+
+struct Received {
+  LinkId link = kNoLink;
+  Message message;
+};
+
+// May also come for a link that the core has just closed.
+struct LinkDown {
+  LinkId link = kNoLink;
+  std::string reason = {};
+  bool faulted = false;  // Not a mere disconnection: a bad message, or a lack of resources here.
+  std::optional<std::uint64_t> sample = {};  // The index that an executor was working on.
+};
+
+struct Tick {};
+
+using Event = std::variant<Received, LinkDown, Tick>;
+
+// The link may be sent to at once.
+struct Dial {
+  LinkId link = kNoLink;
+  std::string endpoint;
+};
+
+// Ignored if the link has gone.
+struct Send {
+  LinkId link = kNoLink;
+  Message message;
+};
+
+struct Close {
+  LinkId link = kNoLink;
+};
+
+using Effect = std::variant<Dial, Send, Close>;
+using Effects = std::vector<Effect>;
+
+// A core that needs nothing but events: the broker's and the worker's.
+class Core {
+ public:
+  virtual ~Core() = default;
+  virtual Effects handle(Event event, Time now) = 0;
+};
+
+}  // namespace feedline::protocol

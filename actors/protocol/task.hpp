@@ -1,0 +1,80 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/protocol/fields.hpp"
+#include "actors/protocol/random.hpp"
+#include "actors/protocol/tensor.hpp"
+
+namespace feedline::protocol {
+
+using JobId = std::uint64_t;  // Random, so that clients need no agreement.
+
+inline constexpr std::uint64_t kMaxSamplesPerTask = 1U << 18U;
+inline constexpr std::uint64_t kMaxFailuresInARow = 100;
+inline constexpr std::size_t kMaxListedFailures = 64;
+
+// Names a task for good. No key is issued twice, so a stale result can never pass for a fresh one.
+struct TaskKey {
+  JobId job = 0;
+  std::uint64_t iterator = 0;
+  std::uint64_t number = 0;  // Counts from 0 in each iterator.
+  FEEDLINE_FIELDS(job, iterator, number)
+
+  auto operator<=>(const TaskKey&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+// One batch to make. Its n-th sample has the position `first_position + n * position_stride` in the
+// epoch, and that position, not the batch or the rank, decides the sample's random draws.
+struct Task {
+  TaskKey key;
+  std::vector<std::uint64_t> indices;
+  std::uint64_t seed = 0;
+  std::uint64_t first_position = 0;
+  std::uint64_t position_stride = 1;
+  FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride)
+
+  std::uint64_t sample_seed(std::uint64_t n) const {
+    return derive_seed(seed, first_position + n * position_stride);
+  }
+};
+
+struct Failure {
+  std::optional<std::uint64_t> index;  // Empty when no single sample is to blame.
+  std::string message;
+  FEEDLINE_FIELDS(index, message)
+};
+
+// The error that ends a run of kMaxFailuresInARow skipped or replaced samples.
+inline Failure too_many_failures(const Failure& example) {
+  return {example.index, std::to_string(kMaxFailuresInARow) +
+                             " samples failed in a row, so check the data and its storage; one was " +
+                             example.message};
+}
+
+// The samples that a task skipped or replaced.
+struct Losses {
+  std::uint64_t count = 0;
+  std::uint64_t leading = 0;    // How many came before the first good sample,
+  std::uint64_t trailing = 0;   // and after the last: the client joins runs across batches.
+  std::vector<Failure> listed;  // The first kMaxListedFailures.
+  FEEDLINE_FIELDS(count, leading, trailing, listed)
+};
+
+// What came of a task, apart from the tensors' bytes.
+struct Outcome {
+  std::optional<Failure> error;  // When set, there is no batch.
+  std::vector<TensorInfo> tensors;
+  std::uint64_t samples = 0;
+  std::uint64_t bytes = 0;
+  Losses losses;
+  double busy_seconds = 0;
+  double read_seconds = 0;  // The part of busy_seconds spent reading files.
+  FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, read_seconds)
+};
+
+}  // namespace feedline::protocol

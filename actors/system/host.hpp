@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include "actors/protocol/events.hpp"
+
+// What this process may ask of the machine that it runs on.
+namespace feedline::sys {
+
+protocol::Time now();
+
+std::uint64_t random_id();
+
+// Grows with every fork() of this process after the first call, in parent and child alike.
+std::uint64_t fork_count();
+
+// One of the programs or modules that are installed beside feedline's library.
+std::filesystem::path companion_file(std::string_view name);
+
+struct Resources {
+  unsigned cpus = 1;
+  std::uint64_t memory_bytes = 0;
+};
+
+// The CPU affinity and physical memory, cut down to the tightest quotas of this process's cgroups,
+// version 1 or 2, and their ancestors. /proc and /sys are looked for under `root`.
+Resources available_resources(const std::filesystem::path& root = "/");
+
+void raise_open_file_limit();
+
+}  // namespace feedline::sys

@@ -1,0 +1,115 @@
+#include "actors/system/process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <stdexcept>
+#include <system_error>
+
+namespace feedline::sys {
+namespace {
+
+Descriptor open_pidfd(pid_t pid) {
+  return Descriptor(static_cast<int>(
+      checked(::syscall(SYS_pidfd_open, pid, 0), "watching a process (this needs Linux 5.3)")));
+}
+
+struct SpawnSettings {
+  explicit SpawnSettings(const std::vector<int>& inherited) {
+    // Copies above the target numbers, so that placing one cannot overwrite the source of the next.
+    const int first_unused = kFirstInheritedFd + static_cast<int>(inherited.size());
+    copies.reserve(inherited.size());
+    for (const int fd : inherited) {
+      copies.emplace_back(checked(::fcntl(fd, F_DUPFD_CLOEXEC, first_unused), "copying a descriptor"));
+    }
+    ::posix_spawn_file_actions_init(&files);
+    ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    int target = kFirstInheritedFd;
+    for (const Descriptor& copy : copies) {
+      ::posix_spawn_file_actions_adddup2(&files, copy.get(), target++);
+    }
+    ::posix_spawn_file_actions_addclosefrom_np(&files, first_unused);
+
+    sigset_t signals;
+    ::posix_spawnattr_init(&attributes);
+    ::sigemptyset(&signals);
+    ::posix_spawnattr_setsigmask(&attributes, &signals);
+    ::sigfillset(&signals);
+    ::posix_spawnattr_setsigdefault(&attributes, &signals);
+    ::posix_spawnattr_setflags(&attributes,
+                               POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  }
+  SpawnSettings(const SpawnSettings&) = delete;
+  SpawnSettings& operator=(const SpawnSettings&) = delete;
+  ~SpawnSettings() {
+    ::posix_spawnattr_destroy(&attributes);
+    ::posix_spawn_file_actions_destroy(&files);
+  }
+
+  std::vector<Descriptor> copies;
+  posix_spawn_file_actions_t files{};
+  posix_spawnattr_t attributes{};
+};
+
+}  // namespace
+
+Process::Process(const std::filesystem::path& program, std::vector<std::string> arguments,
+                 const std::vector<int>& inherited) {
+  arguments.insert(arguments.begin(), program);
+  std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+
+  const SpawnSettings settings(inherited);
+  if (const int code = ::posix_spawn(&pid_, program.c_str(), &settings.files, &settings.attributes,
+                                     argv.data(), environ)) {
+    throw std::system_error(code, std::generic_category(), "starting " + program.string());
+  }
+  try {
+    handle_ = open_pidfd(pid_);
+  } catch (...) {
+    ::kill(pid_, SIGKILL);
+    reap();
+    throw;
+  }
+}
+
+Process::~Process() {
+  if (pid_ == 0) return;
+  signal(SIGKILL);
+  if (ends_within(std::chrono::seconds(2))) reap();
+}
+
+void Process::signal(int number) const { ::syscall(SYS_pidfd_send_signal, fd(), number, nullptr, 0); }
+
+bool Process::ends_within(std::chrono::milliseconds timeout) const {
+  pollfd ended{fd(), POLLIN, 0};
+  return TEMP_FAILURE_RETRY(::poll(&ended, 1, static_cast<int>(timeout.count()))) > 0;
+}
+
+std::string Process::reap() {
+  int status = 0;
+  const pid_t pid = std::exchange(pid_, 0);
+  // The host program may ignore SIGCHLD or reap every child itself.
+  if (TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0)) < 0) return "ended";
+  if (WIFEXITED(status)) return "exited with status " + std::to_string(WEXITSTATUS(status));
+  const char* const name = ::sigabbrev_np(WTERMSIG(status));
+  return name != nullptr ? std::string("was killed by SIG") + name
+                         : "was killed by signal " + std::to_string(WTERMSIG(status));
+}
+
+Descriptor watch_parent(pid_t parent) {
+  Descriptor handle = open_pidfd(parent);
+  if (::getppid() != parent) throw std::runtime_error("the process that started this one has ended");
+  return handle;
+}
+
+}  // namespace feedline::sys

@@ -1,0 +1,150 @@
+"""Times one loader on one workload, in this process, and prints its samples a second.
+
+Each loader reads the same folder, crops at random to 224x224, flips, optionally normalises to
+float32, and gives shuffled batches to a consumer that does nothing with them. Frameworks are
+imported late because DALI and TensorFlow each run in an environment that has only them.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+BATCH_SIZE = 64
+SIDE = 224
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+CORES = len(os.sched_getaffinity(0))
+
+# Runs one epoch, yielding each batch's number of samples.
+Epoch = Callable[[], Iterator[int]]
+
+
+def feedline_loader(root: Path, normalize: bool) -> Any:
+    from feedline import Loader, ops, sources
+
+    recipe = [ops.RandomResizedCrop(SIDE), ops.RandomHorizontalFlip()]
+    steps = [*recipe, ops.Normalize(MEAN, STD)] if normalize else recipe
+    return Loader(sources.ImageFolder(root, steps, layout="CHW"), BATCH_SIZE, shuffle=True)
+
+
+def feedline(root: Path, normalize: bool) -> Epoch:
+    return _counting(feedline_loader(root, normalize))
+
+
+def torch_usual(root: Path, normalize: bool) -> Epoch:
+    from torchvision import datasets, transforms
+
+    steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
+    if normalize:
+        steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    else:
+        steps += [transforms.PILToTensor()]
+    return _torch_epoch(datasets.ImageFolder(root, transforms.Compose(steps)))
+
+
+def torch_tuned(root: Path, normalize: bool) -> Epoch:
+    import torch
+    from torchvision import datasets, io
+    from torchvision.transforms import v2
+
+    steps = [v2.RandomResizedCrop(SIDE, antialias=True), v2.RandomHorizontalFlip()]
+    if normalize:
+        steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
+    return _torch_epoch(
+        datasets.ImageFolder(root, v2.Compose(steps), loader=lambda path: io.decode_image(path, "RGB"))
+    )
+
+
+def dali(root: Path, normalize: bool) -> Epoch:
+    from nvidia.dali import Pipeline, fn, types
+
+    pipeline = Pipeline(batch_size=BATCH_SIZE, num_threads=CORES, device_id=None)
+    with pipeline:
+        files, labels = fn.readers.file(file_root=str(root), shuffle_after_epoch=True, name="files")
+        images = fn.decoders.image_random_crop(
+            files, device="cpu", random_area=[0.08, 1.0], random_aspect_ratio=[3 / 4, 4 / 3]
+        )
+        images = fn.resize(images, size=[SIDE, SIDE], antialias=True)
+        if normalize:
+            images = fn.crop_mirror_normalize(
+                images,
+                dtype=types.FLOAT,
+                mean=[255 * value for value in MEAN],
+                std=[255 * value for value in STD],
+                mirror=fn.random.coin_flip(),
+            )
+        else:
+            images = fn.flip(images, horizontal=fn.random.coin_flip())
+        pipeline.set_outputs(images, labels)
+    pipeline.build()
+    batches = -(-pipeline.epoch_size("files") // BATCH_SIZE)
+    return lambda: (len(pipeline.run()[1]) for _ in range(batches))
+
+
+def tf_data(root: Path, normalize: bool) -> Epoch:
+    import tensorflow as tf
+
+    def load(path: Any, label: Any) -> Any:
+        data = tf.io.read_file(path)
+        corner, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.io.extract_jpeg_shape(data),
+            tf.zeros([1, 0, 4]),
+            min_object_covered=0,
+            aspect_ratio_range=(3 / 4, 4 / 3),
+            area_range=(0.08, 1.0),
+            max_attempts=10,
+            use_image_if_no_bounding_boxes=True,
+        )
+        image = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
+        image = tf.image.random_flip_left_right(tf.image.resize(image, [SIDE, SIDE]))
+        return (image / 255 - MEAN) / STD if normalize else tf.cast(image, tf.uint8), label
+
+    paths = sorted(root.glob("*/*"))
+    classes = sorted({path.parent for path in paths})
+    files = ([str(path) for path in paths], [classes.index(path.parent) for path in paths])
+    dataset = tf.data.Dataset.from_tensor_slices(files).shuffle(len(paths))
+    return _counting(dataset.map(load, num_parallel_calls=CORES).batch(BATCH_SIZE).prefetch(2))
+
+
+def _torch_epoch(dataset: Any) -> Epoch:
+    from torch.utils.data import DataLoader
+
+    return _counting(
+        DataLoader(
+            dataset,
+            BATCH_SIZE,
+            shuffle=True,
+            num_workers=CORES,
+            persistent_workers=True,
+            multiprocessing_context="fork",
+        )
+    )
+
+
+def _counting(loader: Any) -> Epoch:
+    return lambda: (len(labels) for _, labels in loader)
+
+
+CONTESTANTS = {make.__name__: make for make in (feedline, torch_usual, torch_tuned, dali, tf_data)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", choices=CONTESTANTS)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("--normalize", action="store_true")
+    parser.add_argument("--epochs", type=int, default=3)
+    arguments = parser.parse_args()
+
+    epoch = CONTESTANTS[arguments.name](arguments.root, arguments.normalize)
+    sum(epoch())  # Warms up.
+    start = time.perf_counter()
+    samples = sum(sum(epoch()) for _ in range(arguments.epochs))
+    print(samples / (time.perf_counter() - start))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "actors/protocol/events.hpp"
+#include "actors/protocol/sessions.hpp"
+#include "broker/core/scheduler.hpp"
+
+namespace feedline::broker {
+
+// The pool's membership. It knows only what its present links have told it, so a new broker is as
+// good as the old one once they have redialled.
+class BrokerCore : public protocol::Core {
+ public:
+  protocol::Effects handle(protocol::Event event, protocol::Time now) override;
+
+  protocol::Readings readings() const;
+  const Scheduler& scheduler() const { return scheduler_; }
+
+ private:
+  struct Worker {
+    protocol::WorkerJoined announcement;
+    int silent_ticks = 0;
+  };
+
+  void receive(protocol::LinkId link, protocol::Message& message);
+  void greet(protocol::LinkId link, const protocol::Hello& hello);
+  void from_worker(protocol::LinkId link, const protocol::Message& message);
+  void from_client(protocol::LinkId link, protocol::Message& message);
+  void expire_silent_workers();
+  void expel(protocol::LinkId link);
+  void forget(protocol::LinkId link);
+  void tell_clients(const protocol::Message& message);
+
+  protocol::Sessions sessions_;
+  std::map<protocol::LinkId, Worker> workers_;
+  std::set<protocol::LinkId> clients_;
+  Scheduler scheduler_;
+  protocol::Time last_event_{};
+  protocol::Time waited_{};
+  protocol::Effects out_;
+};
+
+}  // namespace feedline::broker

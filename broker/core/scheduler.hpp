@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "actors/protocol/events.hpp"
+
+namespace feedline::broker {
+
+// Decides which worker runs which task. Workers and clients are known by their links.
+//
+// A task is pending, then leased, then finished, and is forgotten only when its client settles it.
+// Until then the loss of its worker makes it pending again, in its old place in the queue.
+class Scheduler {
+ public:
+  // A worker holds this many leases for each executor, so the next task is there when one ends.
+  static constexpr std::size_t kLeasesPerExecutor = 2;
+
+  void add_worker(protocol::LinkId worker, std::uint32_t executors);
+  void remove_worker(protocol::LinkId worker, protocol::Effects& out);
+  void offer(protocol::LinkId worker, const protocol::Offer& offer, protocol::Effects& out);
+  void withdraw(protocol::LinkId worker, protocol::JobId job, protocol::Effects& out);
+  void finish(protocol::LinkId worker, protocol::LeaseId lease, protocol::Effects& out);
+
+  void submit(protocol::LinkId client, protocol::Task task, protocol::Effects& out);
+  void settle(protocol::LinkId client, const std::vector<protocol::TaskKey>& keys,
+              protocol::Effects& out);
+  void remove_client(protocol::LinkId client, protocol::Effects& out);
+
+  std::size_t pending_tasks() const { return pending_; }
+  std::size_t known_tasks() const { return tasks_.size(); }
+
+ private:
+  // How many unfinished leases something holds, and may hold.
+  struct Credit {
+    bool has_room() const { return used < limit; }
+
+    std::size_t limit = 0;
+    std::size_t used = 0;
+  };
+
+  struct Entry {
+    protocol::Task task;
+    protocol::LinkId client = protocol::kNoLink;
+    std::uint64_t arrival = 0;
+    protocol::LinkId worker = protocol::kNoLink;  // Set unless pending.
+    protocol::LeaseId lease = 0;                  // Set while leased and unfinished.
+  };
+
+  struct Job {
+    std::map<std::uint64_t, Entry*> pending;  // By arrival.
+    std::map<protocol::LinkId, Credit> offers;
+    std::size_t leases = 0;
+  };
+
+  struct Worker {
+    Credit credit;
+    std::set<protocol::JobId> jobs;
+  };
+
+  void enqueue(Entry& entry);
+  void grant(Job& job, protocol::LinkId worker, protocol::Effects& out);
+  void end_lease(Entry& entry);
+  void serve_job(protocol::JobId id, protocol::Effects& out);
+  void serve_worker(protocol::LinkId link, protocol::Effects& out);
+  void take_back(protocol::LinkId worker, protocol::JobId id, protocol::Effects& out);
+  void forget_if_unused(protocol::JobId id);
+
+  std::map<protocol::TaskKey, Entry> tasks_;
+  std::map<protocol::LeaseId, Entry*> leases_;
+  std::map<protocol::JobId, Job> jobs_;  // Those with an offer or a pending task.
+  std::map<protocol::LinkId, Worker> workers_;
+  std::size_t pending_ = 0;
+  std::uint64_t arrivals_ = 0;
+  protocol::LeaseId last_lease_ = 0;
+};
+
+}  // namespace feedline::broker

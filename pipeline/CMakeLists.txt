@@ -1,0 +1,16 @@
+feedline_library(feedline_plan
+  SOURCES plan/native_job.cpp plan/plan.cpp plan/value_table.cpp
+          ops/arguments.cpp ops/center_crop.cpp ops/normalize.cpp ops/random_crop.cpp
+          ops/random_horizontal_flip.cpp ops/random_resized_crop.cpp ops/random_vertical_flip.cpp
+          ops/recipe.cpp ops/resize.cpp
+          sources/image_folder.cpp sources/listing.cpp
+  LINK feedline_protocol fmt::fmt)
+
+feedline_library(feedline_render
+  SOURCES render/bmp_decoder.cpp render/decoder.cpp render/image_file.cpp render/jpeg_decoder.cpp
+          render/native_batch_maker.cpp render/pixel_format.cpp render/png_decoder.cpp
+          render/renderer.cpp render/resample.cpp render/taps.cpp render/webp_decoder.cpp
+  LINK feedline_plan feedline_system JPEG::JPEG PNG::PNG PkgConfig::webp PkgConfig::hwy)
+
+# The kernels use at most 256 bits, so AVX-512 processors run the AVX2 code.
+target_compile_definitions(feedline_render PUBLIC "HWY_DISABLED_TARGETS=(HWY_AVX3|HWY_AVX3_DL)")

@@ -1,0 +1,56 @@
+#include "pipeline/ops/recipe.hpp"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+
+namespace feedline::pipeline {
+namespace {
+
+using Factory = Op (*)(const Arguments&);
+
+constexpr auto kRegistry = std::to_array<std::pair<std::string_view, Factory>>({
+    {"CenterCrop", center_crop},
+    {"Normalize", normalize},
+    {"RandomCrop", random_crop},
+    {"RandomHorizontalFlip", random_horizontal_flip},
+    {"RandomResizedCrop", random_resized_crop},
+    {"RandomVerticalFlip", random_vertical_flip},
+    {"Resize", resize},
+});
+
+Op build(const OpSpec& spec) {
+  for (const auto& [name, factory] : kRegistry) {
+    if (name == spec.name) return factory(Arguments(spec));
+  }
+  throw std::invalid_argument(fmt::format("there is no op named {:?}", spec.name));
+}
+
+}  // namespace
+
+Recipe::Recipe(const std::vector<OpSpec>& specs) {
+  for (const OpSpec& spec : specs) {
+    if (values()) {
+      throw std::invalid_argument(
+          fmt::format("Normalize must be the last op, but {} follows it; move it to the end", spec.name));
+    }
+    ops_.push_back(build(spec));
+  }
+}
+
+Plan Recipe::plan(Size source, std::uint64_t seed) const {
+  Plan plan(source);
+  Random random(seed);
+  for (const Op& op : ops_) op.edit(plan, random);
+  return plan;
+}
+
+std::optional<Size> Recipe::output_size() const {
+  std::optional<Size> size;
+  for (const Op& op : ops_) {
+    if (!op.keeps_size) size = op.output_size;
+  }
+  return size;
+}
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pipeline/ops/op.hpp"
+
+namespace feedline::pipeline {
+
+// A validated list of ops.
+class Recipe {
+ public:
+  // Throws std::invalid_argument.
+  explicit Recipe(const std::vector<OpSpec>& specs);
+
+  Plan plan(Size source, std::uint64_t seed) const;
+
+  // The size of every output, if it does not depend on the input.
+  std::optional<Size> output_size() const;
+
+  // Null if the output stays uint8.
+  std::shared_ptr<const ValueTable> values() const {
+    return ops_.empty() ? nullptr : ops_.back().values;
+  }
+
+ private:
+  std::vector<Op> ops_;
+};
+
+}  // namespace feedline::pipeline

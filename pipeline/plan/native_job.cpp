@@ -1,0 +1,11 @@
+#include "pipeline/plan/native_job.hpp"
+
+#include "actors/protocol/wire.hpp"
+
+namespace feedline::pipeline {
+
+NativeJob NativeJob::decode(std::string_view bytes) { return protocol::unpack<NativeJob>(bytes); }
+
+std::string NativeJob::encode() const { return protocol::pack(*this); }
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "actors/protocol/fields.hpp"
+
+namespace feedline::pipeline {
+
+// An op as it travels: its public name and its arguments.
+struct OpSpec {
+  std::string name;
+  std::map<std::string, std::vector<double>> numbers = {};
+  std::map<std::string, std::string> words = {};
+  FEEDLINE_FIELDS(name, numbers, words)
+};
+
+enum class Layout : std::uint8_t { kHwc, kChw, kLast = kChw };
+enum class OnError : std::uint8_t { kRaise, kSkip, kReplace, kLast = kReplace };
+
+// All that an executor needs, beside the listing, to run a job with no interpreter.
+struct NativeJob {
+  static NativeJob decode(std::string_view bytes);
+  std::string encode() const;
+
+  std::vector<OpSpec> ops;
+  Layout layout = Layout::kHwc;
+  std::string directory = {};  // Relative paths start here, wherever the trainer goes afterwards.
+  OnError on_error = OnError::kRaise;
+  bool keep_uint8 = false;  // The client applies the value table, after the copy to its device.
+  FEEDLINE_FIELDS(ops, layout, directory, on_error, keep_uint8)
+};
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pipeline/plan/geometry.hpp"
+
+namespace feedline::pipeline {
+
+enum class Filter : std::uint8_t { kBilinear, kBicubic };
+enum class Border : std::uint8_t { kConstant, kEdge, kReflect, kSymmetric };
+
+// What a pass does along x or along y: it resamples `window` of its input to `resampled` pixels, and
+// output pixel i is then resampled pixel picks[i]. Crops, flips and padding only edit `picks`.
+struct Axis {
+  static constexpr int kFill = -1;
+
+  Span window;
+  int resampled = 0;
+  std::vector<int> picks;
+};
+
+struct Pass {
+  Axis x;
+  Axis y;
+  Filter filter = Filter::kBilinear;
+  std::optional<Rgb> fill = {};  // The colour where either axis picks kFill.
+};
+
+struct Padding {
+  int left = 0;
+  int top = 0;
+  int right = 0;
+  int bottom = 0;
+};
+
+// How one sample's pixels will be made. Ops edit it and touch no pixel. It stays a single pass unless
+// a recipe resizes what it has already resized, flipped or padded, or pads in two colours.
+class Plan {
+ public:
+  explicit Plan(Size source);
+
+  Size size() const;
+  const std::vector<Pass>& passes() const { return passes_; }
+
+  // The crop lies inside size(). Sides past kMaxSide throw std::runtime_error.
+  void crop(int left, int top, Size size);
+  void resize(Size size, Filter filter);
+  void pad(Padding padding, Border border, Rgb fill);
+  void flip_left_right();
+  void flip_top_bottom();
+
+ private:
+  void begin_pass(Size input);
+
+  std::vector<Pass> passes_;
+};
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <string_view>
+
+// After <cstdio>, which it needs.
+#include <jpeglib.h>
+
+// After <jpeglib.h>, which selects its messages.
+#include <jerror.h>
+
+#include "pipeline/render/decoder.hpp"
+
+namespace feedline::pipeline {
+namespace {
+
+// libjpeg expects this not to return. Linux's C libraries carry unwind tables, so it may throw.
+[[noreturn]] void fail(j_common_ptr state) {
+  if (state->err->msg_code == JWRN_JPEG_EOF) throw_truncated();
+  std::array<char, JMSG_LENGTH_MAX> text{};
+  state->err->format_message(state, text.data());
+  throw_corrupt("JPEG", text.data());
+}
+
+// After these warnings libjpeg would go on with invented pixels. The others (stray bytes between
+// segments, odd version numbers) are common in real collections and harm nothing.
+void on_message(j_common_ptr state, int level) {
+  constexpr std::array kDamage{JWRN_JPEG_EOF, JWRN_HIT_MARKER, JWRN_HUFF_BAD_CODE, JWRN_MUST_RESYNC,
+                               JWRN_ARITH_BAD_CODE};
+  if (level < 0 && std::ranges::count(kDamage, state->err->msg_code) != 0) fail(state);
+}
+
+// In place. Pillow takes all CMYK in a JPEG to be inverted, as Adobe writes it.
+void cmyk_to_rgb(std::uint8_t* row, std::size_t pixels) {
+  for (std::size_t x = 0; x < pixels; ++x) {
+    const unsigned white = row[4 * x + 3];
+    for (std::size_t c = 0; c < kChannels; ++c) {
+      row[kChannels * x + c] = white - ((255U - row[4 * x + c]) * white + 127) / 255;
+    }
+  }
+}
+
+struct Decompressor : jpeg_decompress_struct {
+  Decompressor() : jpeg_decompress_struct{} {
+    err = jpeg_std_error(&errors);
+    errors.error_exit = fail;
+    errors.emit_message = on_message;
+    jpeg_create_decompress(this);
+  }
+  Decompressor(const Decompressor&) = delete;
+  Decompressor& operator=(const Decompressor&) = delete;
+  ~Decompressor() { jpeg_destroy_decompress(this); }
+
+  jpeg_error_mgr errors{};
+};
+
+class JpegDecoder : public Decoder {
+ public:
+  explicit JpegDecoder(Bytes file) {
+    jpeg_mem_src(&jpeg_, file.data(), file.size());
+    jpeg_read_header(&jpeg_, TRUE);
+  }
+
+  Size size() const override {
+    return {static_cast<int>(jpeg_.image_width), static_cast<int>(jpeg_.image_height)};
+  }
+
+  void decode(Window window, Scratch& scratch, const StripSink& sink) override {
+    // Decoding stops at the window's last row, and whether a file is truncated must not depend on
+    // the crop. The end marker cannot occur inside compressed data.
+    const std::string_view rest(reinterpret_cast<const char*>(jpeg_.src->next_input_byte),
+                                jpeg_.src->bytes_in_buffer);
+    if (rest.rfind("\xff\xd9") == std::string_view::npos) throw_truncated();
+
+    const bool cmyk = jpeg_.num_components == 4;
+    jpeg_.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
+    jpeg_start_decompress(&jpeg_);
+    const int left = narrow_to(window.x);
+    if (window.y.begin > 0) jpeg_skip_scanlines(&jpeg_, window.y.begin);
+
+    const std::size_t stride = std::size_t{jpeg_.output_width} * jpeg_.output_components;
+    std::uint8_t* const strip = scratch.reserve(stride * kStripRows);
+    std::array<JSAMPROW, kStripRows> rows{};
+    for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = strip + i * stride;
+
+    for (int y = window.y.begin; y < window.y.end; y += kStripRows) {
+      const JDIMENSION count = std::min(kStripRows, window.y.end - y);
+      for (JDIMENSION got = 0; got < count;) {
+        const JDIMENSION more = jpeg_read_scanlines(&jpeg_, &rows[got], count - got);
+        if (more == 0) throw_truncated();
+        got += more;
+      }
+      for (JDIMENSION i = 0; cmyk && i < count; ++i) cmyk_to_rgb(rows[i], jpeg_.output_width);
+      sink({strip + row_bytes(window.x.begin - left), stride, static_cast<int>(count)});
+    }
+  }
+
+ private:
+  // Returns the first column that will be decoded. Subsampled chroma is interpolated from its
+  // neighbours, and by another rule in rows of under three samples, so it gets a margin.
+  int narrow_to(Span columns) {
+    const int margin = jpeg_.max_h_samp_factor > 1 ? 3 * jpeg_.max_h_samp_factor : 0;
+    JDIMENSION left = std::max(columns.begin - margin, 0);
+    JDIMENSION width = std::min(columns.end + margin, size().width) - left;
+    jpeg_crop_scanline(&jpeg_, &left, &width);
+    return static_cast<int>(left);
+  }
+
+  Decompressor jpeg_;
+};
+
+}  // namespace
+
+std::unique_ptr<Decoder> open_jpeg(Bytes file) { return std::make_unique<JpegDecoder>(file); }
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,146 @@
+#include "pipeline/render/native_batch_maker.hpp"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstring>
+#include <stdexcept>
+
+#include "pipeline/render/image_file.hpp"
+
+namespace feedline::pipeline {
+namespace {
+
+using namespace protocol;
+using Clock = std::chrono::steady_clock;
+
+// A fault that no other choice of sample would mend, so that `on_error` does not apply.
+class BatchFault : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// The labels come first.
+std::uint64_t images_offset(std::uint64_t samples) { return aligned(samples * sizeof(std::int64_t)); }
+
+}  // namespace
+
+struct NativeBatchMaker::Draft {
+  std::uint64_t capacity;  // In samples.
+  const std::vector<Failure>& condemned;
+  Workbench& bench;
+  Outcome outcome = {};
+  std::span<std::byte> memory = {};
+  Size size = {};                // Of each image, once there is one;
+  std::uint64_t size_setter = 0;  // and the index of the sample that decided it.
+};
+
+NativeBatchMaker::NativeBatchMaker(NativeJob job, Listing listing)
+    : job_(std::move(job)),
+      listing_(std::move(listing)),
+      recipe_(job_.ops),
+      format_{job_.layout, job_.keep_uint8 ? nullptr : recipe_.values()} {}
+
+Outcome NativeBatchMaker::make(const Task& task, const std::vector<Failure>& condemned,
+                               Workbench& bench) {
+  const auto start = Clock::now();
+  Draft draft{task.indices.size(), condemned, bench};
+  Outcome& outcome = draft.outcome;
+  for (std::size_t n = 0; n < task.indices.size() && !outcome.error; ++n) {
+    add_sample(draft, task.indices[n], task.sample_seed(n));
+  }
+  if (outcome.error) outcome.samples = 0;
+  if (const auto count = static_cast<std::int64_t>(outcome.samples); count > 0) {
+    outcome.bytes = batch_bytes(draft.capacity, draft.size);
+    outcome.tensors = {
+        {format_.dtype(), format_.batch_shape(count, draft.size), images_offset(draft.capacity)},
+        {DType::kInt64, {count}, 0}};
+  }
+  outcome.busy_seconds = seconds_since(start);
+  return outcome;
+}
+
+void NativeBatchMaker::add_sample(Draft& draft, std::uint64_t index, std::uint64_t seed) {
+  Random replacements(derive_seed(seed, 0));
+  while (!draft.outcome.error) {
+    try {
+      append_image(draft, index, seed);
+      ++draft.outcome.samples;
+      draft.outcome.losses.trailing = 0;
+      return;
+    } catch (const BatchFault& fault) {
+      draft.outcome.error = {std::nullopt, fault.what()};
+    } catch (const std::runtime_error& error) {
+      note_failure(draft, index, error.what());
+    }
+    if (job_.on_error != OnError::kReplace) return;
+    index = replacements.below(listing_.size());
+  }
+}
+
+void NativeBatchMaker::append_image(Draft& draft, std::uint64_t index, std::uint64_t seed) {
+  for (const Failure& verdict : draft.condemned) {
+    if (verdict.index == index) throw std::runtime_error(verdict.message);
+  }
+  draft.bench.working_on(index);
+  const auto start = Clock::now();
+  const Bytes file =
+      read_image_file(std::filesystem::path(job_.directory) / listing_.path(index), file_);
+  draft.outcome.read_seconds += seconds_since(start);
+
+  const std::unique_ptr<Decoder> decoder = open_image(file);
+  const Plan plan = recipe_.plan(decoder->size(), seed);
+  const Size size = plan.size();
+  const std::uint64_t place = draft.outcome.samples;
+  if (place == 0) {
+    check_output_size(size);
+    try {
+      draft.memory = draft.bench.reserve(batch_bytes(draft.capacity, size));
+    } catch (const std::runtime_error& error) {
+      throw BatchFault(fmt::format("{}; lower batch_size or the image size", error.what()));
+    }
+    draft.size = size;
+    draft.size_setter = index;
+  } else if (size != draft.size) {
+    throw BatchFault(fmt::format(
+        "images of different sizes cannot form a batch: {:?} comes out as {}x{} and {:?} as {}x{}; "
+        "end the transform with a crop or Resize((height, width)), or use batch_size=None",
+        listing_.path(draft.size_setter), draft.size.width, draft.size.height, listing_.path(index),
+        size.width, size.height));
+  }
+
+  renderer_.render(*decoder, plan, format_,
+                   &draft.memory[images_offset(draft.capacity) + place * format_.bytes(size)]);
+  const std::int64_t label = listing_.label(index);
+  std::memcpy(&draft.memory[place * sizeof label], &label, sizeof label);
+}
+
+void NativeBatchMaker::note_failure(Draft& draft, std::uint64_t index, std::string_view cause) const {
+  Failure failure{index, fmt::format("sample {}, {:?}: {}", index, listing_.path(index), cause)};
+  if (job_.on_error == OnError::kRaise) {
+    failure.message += R"(; fix or remove the file, or set on_error to "skip" or "replace")";
+    draft.outcome.error = std::move(failure);
+    return;
+  }
+  Losses& losses = draft.outcome.losses;
+  ++losses.count;
+  ++losses.trailing;
+  if (draft.outcome.samples == 0) ++losses.leading;
+  if (losses.trailing == kMaxFailuresInARow) draft.outcome.error = too_many_failures(failure);
+  if (losses.listed.size() < kMaxListedFailures) losses.listed.push_back(std::move(failure));
+}
+
+std::uint64_t NativeBatchMaker::batch_bytes(std::uint64_t samples) const {
+  const std::optional<Size> size = recipe_.output_size();
+  return size ? batch_bytes(samples, *size) : 0;
+}
+
+std::uint64_t NativeBatchMaker::batch_bytes(std::uint64_t samples, Size size) const {
+  return images_offset(samples) + samples * format_.bytes(size);
+}
+
+}  // namespace feedline::pipeline

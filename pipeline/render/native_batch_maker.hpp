@@ -1,0 +1,38 @@
+#pragma once
+
+#include "actors/protocol/batch_maker.hpp"
+#include "pipeline/ops/recipe.hpp"
+#include "pipeline/plan/native_job.hpp"
+#include "pipeline/render/renderer.hpp"
+#include "pipeline/sources/listing.hpp"
+
+namespace feedline::pipeline {
+
+// Makes batches of two tensors, images and labels, and applies the job's `on_error`.
+class NativeBatchMaker : public protocol::BatchMaker {
+ public:
+  NativeBatchMaker(NativeJob job, Listing listing);
+
+  protocol::Outcome make(const protocol::Task& task, const std::vector<protocol::Failure>& condemned,
+                         protocol::Workbench& bench) override;
+
+  // What `samples` will take, if that does not depend on the images, and otherwise 0.
+  std::uint64_t batch_bytes(std::uint64_t samples) const;
+
+ private:
+  struct Draft;
+
+  void add_sample(Draft& draft, std::uint64_t index, std::uint64_t seed);
+  void append_image(Draft& draft, std::uint64_t index, std::uint64_t seed);
+  void note_failure(Draft& draft, std::uint64_t index, std::string_view cause) const;
+  std::uint64_t batch_bytes(std::uint64_t samples, Size size) const;
+
+  NativeJob job_;
+  Listing listing_;
+  Recipe recipe_;
+  PixelFormat format_;
+  Renderer renderer_;
+  Scratch file_;
+};
+
+}  // namespace feedline::pipeline

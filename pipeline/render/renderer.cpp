@@ -1,0 +1,89 @@
+#include "pipeline/render/renderer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <stdexcept>
+
+#include "pipeline/render/resample.hpp"
+#include "pipeline/render/taps.hpp"
+
+namespace feedline::pipeline {
+namespace {
+
+// A pass, cut down to the part of its output that is used.
+struct Step {
+  Size size() const { return {x.size(), y.size()}; }
+
+  void paint_fill(int row_number, std::uint8_t* row) const {
+    const auto paint = [&](int column) { std::ranges::copy(fill, row + row_bytes(column)); };
+    if (std::ranges::binary_search(y.filled, row_number)) {
+      for (int column = 0; column < x.size(); ++column) paint(column);
+    } else {
+      std::ranges::for_each(x.filled, paint);
+    }
+  }
+
+  Taps x;
+  Taps y;
+  Rgb fill;
+};
+
+std::deque<Step> trace_back(const Plan& plan) {
+  std::deque<Step> steps;
+  Window wanted{{0, plan.size().width}, {0, plan.size().height}};
+  for (auto pass = plan.passes().rbegin(); pass != plan.passes().rend(); ++pass) {
+    check_output_size({wanted.x.size(), wanted.y.size()});
+    steps.push_front({Taps(pass->x, pass->filter, wanted.x), Taps(pass->y, pass->filter, wanted.y),
+                      pass->fill.value_or(Rgb{})});
+    check_output_size({wanted.x.size(), steps.front().y.input.size()});
+    wanted = {steps.front().x.input, steps.front().y.input};
+  }
+  return steps;
+}
+
+}  // namespace
+
+void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& format, std::byte* image) {
+  const std::deque<Step> steps = trace_back(plan);
+  Strip previous;
+  for (const Step& step : steps) {
+    const Size size = step.size();
+    const std::size_t bytes = row_bytes(size.width);
+    const std::size_t stride = bytes + kRowOverrunBytes;
+    // One more row, for the weight of zero that pads a run.
+    std::uint8_t* const narrowed = narrowed_.reserve(stride * (step.y.input.size() + 1));
+    std::uint8_t* next_row = narrowed;
+    const StripSink narrow = [&](Strip strip) {
+      resample_x(strip, step.x, next_row, stride);
+      next_row += strip.rows * stride;
+    };
+    if (&step == &steps.front()) {
+      decoder.decode({step.x.input, step.y.input}, strips_, narrow);
+    } else {
+      narrow(previous);
+    }
+
+    const bool last = &step == &steps.back();
+    std::uint8_t* const rows = last ? row_.reserve(bytes) : between_.reserve(bytes * size.height);
+    for (int y = 0; y < size.height; ++y) {
+      std::uint8_t* const row = last ? rows : rows + y * bytes;
+      resample_y({narrowed + step.y.starts[y] * stride, stride, step.y.length}, step.y.weights_of(y),
+                 bytes, row);
+      step.paint_fill(y, row);
+      if (last) format.write_row(row, y, size, image);
+    }
+    previous = {rows, bytes, size.height};
+  }
+}
+
+void check_output_size(Size size) {
+  if (size.pixels() > kMaxPixels) {
+    throw std::runtime_error(
+        fmt::format("the transform would make {}x{} pixels of it, over the limit of {}", size.width,
+                    size.height, kMaxPixels));
+  }
+}
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+
+#include "pipeline/plan/plan.hpp"
+#include "pipeline/render/decoder.hpp"
+#include "pipeline/render/pixel_format.hpp"
+
+namespace feedline::pipeline {
+
+// Carries out plans. It works back from the output to the window that matters, decodes only that,
+// resamples each strip along x as it arrives, and writes each finished row straight to its place.
+class Renderer {
+ public:
+  // `image` has room for format.bytes(plan.size()).
+  void render(Decoder& decoder, const Plan& plan, const PixelFormat& format, std::byte* image);
+
+ private:
+  Scratch strips_;
+  Scratch narrowed_;  // A pass's input after resampling along x.
+  Scratch between_;   // The output of a pass that is not the last.
+  Scratch row_;
+};
+
+// Throws std::runtime_error for a result past kMaxPixels.
+void check_output_size(Size size);
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,20 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS
+  bindings/bridge.cpp bindings/loader.cpp bindings/module.cpp bindings/sources.cpp)
+target_link_libraries(_native PRIVATE feedline_engine)
+
+# An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
+set(package ${PROJECT_BINARY_DIR}/python/feedline)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB entries CONFIGURE_DEPENDS feedline/*)
+foreach(entry IN LISTS entries FEEDLINE_PROGRAMS_DIR)
+  cmake_path(GET entry FILENAME name)
+  if(NOT name STREQUAL "__pycache__")
+    file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
+  endif()
+endforeach()

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "trainer_client/staging/feed.hpp"
+
+// Carries objects, text, arrays and exceptions between C++ and Python.
+namespace feedline::python {
+
+namespace nb = nanobind;
+
+// An owner of `object` that any thread may drop, with or without the GIL.
+std::shared_ptr<void> share(nb::object object);
+nb::handle shared_object(const std::shared_ptr<void>& owner);
+
+nb::object message_text(std::string_view message);
+nb::object file_name(std::string_view bytes);  // As os.fsdecode() gives.
+
+const char* dtype_name(protocol::DType dtype);
+
+// NumPy views of a host batch's tensors. NumPy has no bfloat16, so that comes as int16.
+nb::list host_arrays(const client::Parcel& parcel);
+
+// Runs `work` with the GIL released.
+void without_gil(const std::function<void()>& work);
+
+void register_exceptions();
+
+void bind_sources(nb::module_& module);
+void bind_loader(nb::module_& module);
+
+}  // namespace feedline::python

@@ -1,0 +1,9 @@
+#include "python/bindings/bridge.hpp"
+
+NB_MODULE(_native, module) {
+  // A loader that is alive at exit is no leak.
+  nanobind::set_leak_warnings(false);
+  feedline::python::register_exceptions();
+  feedline::python::bind_sources(module);
+  feedline::python::bind_loader(module);
+}

@@ -1,0 +1,45 @@
+"""Checks the types of users' arguments, by name. The C++ side, shared with C++ users, checks values."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+INT64 = range(-(2**63), 2**63)
+UINT64 = range(2**64)
+
+
+def whole(name: str, value: Any, allowed: range = INT64) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    number = operator.index(value)
+    if number not in allowed:
+        raise ValueError(f"{name} must be from {allowed.start} to {allowed.stop - 1}, got {number}")
+    return number
+
+
+def whole_or_none(name: str, value: Any) -> int | None:
+    return None if value is None else whole(name, value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if value not in (None, False, True):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def numbers(name: str, value: Any) -> list[float]:
+    """One number or a sequence of them, as a list; None gives an empty one."""
+    if value is None:
+        return []
+    items = np.asarray(value, dtype=object).ravel()
+    if not all(hasattr(item, "__float__") for item in items):
+        raise TypeError(f"{name} must be a number or a sequence of numbers, got {value!r}")
+    return [float(item) for item in items]

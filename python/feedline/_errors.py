@@ -1,0 +1,17 @@
+class Error(Exception):
+    """The loader could not do what was asked. It stays usable unless the message says otherwise."""
+
+    __module__ = "feedline"
+
+
+class SampleError(Error):
+    """Sample `index` could not be loaded. It takes its batch's place; the next ones still follow."""
+
+    __module__ = "feedline"
+
+    def __init__(self, message: str, index: int) -> None:
+        super().__init__(message)
+        self.index = index
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.index), self.__dict__

@@ -1,0 +1,28 @@
+"""Which part of each epoch this process takes."""
+
+import sys
+from collections.abc import Sequence
+
+from feedline import _arguments, _native
+
+
+def resolve(shard: object) -> tuple[int, int]:
+    """The (rank, world_size) that the loader's `shard` argument means."""
+    if shard is None:
+        return 0, 1
+    if shard == "auto":
+        return _detect()
+    if isinstance(shard, str) or not isinstance(shard, Sequence) or len(shard) != 2:
+        raise ValueError(f'shard must be (rank, world_size) or "auto", got {shard!r}')
+    return _arguments.whole("shard's rank", shard[0]), _arguments.whole("shard's world_size", shard[1])
+
+
+def _detect() -> tuple[int, int]:
+    """Asks only the frameworks that the trainer has imported and initialised itself."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    jax = sys.modules.get("jax")
+    if jax and jax.distributed.is_initialized():
+        return jax.process_index(), jax.process_count()
+    return _native.launcher_shard()

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "actors/protocol/events.hpp"
+#include "actors/protocol/uplink.hpp"
+#include "trainer_client/core/order.hpp"
+#include "trainer_client/core/window.hpp"
+#include "trainer_client/core/worker_links.hpp"
+
+namespace feedline::client {
+
+using IteratorId = std::uint64_t;
+
+struct JobRequest {
+  protocol::OpenJob open;
+  std::uint64_t prefetch_bytes = 0;  // For each of its iterators.
+  std::uint64_t batch_bytes = 0;     // If known in advance.
+};
+
+struct QueueDepths {
+  std::uint64_t in_flight = 0;
+  std::uint64_t ready = 0;
+};
+
+// The only source of truth about a trainer's tasks: one is finished when its result is here, and
+// whatever is not is submitted again to each new broker. The network's events and the trainer's calls
+// both add effects to `out`, which must be carried out in the order in which they were added.
+class ClientCore {
+ public:
+  ClientCore(protocol::Incarnation incarnation, std::string broker_endpoint);
+
+  void handle(protocol::Event event, protocol::Effects& out);
+
+  void open_job(JobRequest request, protocol::Effects& out);
+  void close_job(protocol::JobId id, protocol::Effects& out);
+
+  // An iterator gives the batches from `start` on, epoch after epoch, until it is stopped or its job
+  // is closed. `start` has a batch.
+  IteratorId start(protocol::JobId job, const Order& order, Position start, protocol::Effects& out);
+  void stop(IteratorId id, protocol::Effects& out);
+  bool is_running(IteratorId id) const { return iterators_.contains(id); }
+
+  // The next batch, if it has come. Its loan must be released once no view of it is left.
+  std::optional<Delivery> take(IteratorId id, protocol::Effects& out);
+  void release(const Loan& loan, bool reusable, protocol::Effects& out);
+
+  QueueDepths depths(protocol::JobId job) const;
+
+  // The latest that the broker and a worker have reported; at most a tick old while they run.
+  protocol::Readings pool_readings() const;
+
+ private:
+  struct Iterator {
+    protocol::JobId job = 0;
+    Order order;
+    Position next;
+    Window window = {};
+  };
+
+  void from_broker(protocol::Message& message, protocol::Effects& out);
+  void from_worker(WorkerLinks::Worker& worker, protocol::Message& message, protocol::Effects& out);
+  void accept(WorkerLinks::Worker& worker, protocol::Result& result, protocol::Effects& out);
+  void tick(protocol::Effects& out);
+  void dial_workers(protocol::Effects& out);
+  void refill(IteratorId id, protocol::Effects& out);
+  void submit(std::vector<protocol::Task> tasks, protocol::Effects& out) const;
+
+  protocol::Incarnation incarnation_;
+  protocol::LinkId last_link_ = protocol::kNoLink;
+  protocol::Uplink broker_;
+  WorkerLinks workers_;
+  std::map<protocol::JobId, JobRequest> jobs_;
+  std::map<IteratorId, Iterator> iterators_;
+  IteratorId last_iterator_ = 0;
+  protocol::Readings broker_readings_;
+  protocol::Readings worker_readings_;
+};
+
+}  // namespace feedline::client

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "actors/protocol/events.hpp"
+
+namespace feedline::client {
+
+// A slot that the client must give back.
+struct Loan {
+  protocol::LinkId link = protocol::kNoLink;
+  protocol::JobId job = 0;
+  protocol::SlotId slot = protocol::kNoSlot;
+};
+
+struct Delivery {
+  protocol::Outcome outcome;
+  protocol::Attachment memory;
+  Loan loan;
+};
+
+struct Budget {
+  std::uint64_t executors = 1;
+  std::uint64_t limit_bytes = 0;
+  std::uint64_t batch_bytes = 0;  // The largest known; 0 until one is.
+};
+
+// One iterator's tasks, from issue to delivery. Limits apply when a task is issued and at no other
+// time, so a result is always accepted.
+class Window {
+ public:
+  static constexpr std::uint64_t kFirstTasksPerExecutor = 2;
+  static constexpr std::uint64_t kMostTasksPerExecutor = 16;
+
+  struct Entry {
+    protocol::Task task;
+    std::optional<Delivery> delivery = {};
+  };
+
+  // Whether to issue another task. Widens the window if executors idle behind a slow batch.
+  bool make_room(const Budget& budget);
+
+  // Numbers the task, whose key is otherwise complete.
+  const protocol::Task& issue(protocol::Task task);
+
+  // False for a duplicate, or a task that was never issued.
+  bool awaits(std::uint64_t number) const;
+  void accept(std::uint64_t number, Delivery delivery);
+
+  // The oldest task's result, if it has come.
+  std::optional<Delivery> take();
+
+  const std::deque<Entry>& entries() const { return entries_; }
+  std::uint64_t ready() const { return ready_; }
+  std::uint64_t in_flight() const { return entries_.size() - ready_; }
+
+ private:
+  std::deque<Entry> entries_;
+  std::uint64_t oldest_number_ = 0;
+  std::uint64_t ready_ = 0;
+  std::uint64_t ready_bytes_ = 0;
+  std::uint64_t widened_to_ = 0;
+};
+
+}  // namespace feedline::client

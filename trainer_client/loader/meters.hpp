@@ -1,0 +1,31 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+#include "actors/protocol/reading.hpp"
+#include "trainer_client/core/client_core.hpp"
+#include "trainer_client/loader/settings.hpp"
+
+namespace feedline::client {
+
+// One loader's running totals. Its iterators add to them, and any thread may read them.
+struct Meters {
+  protocol::Readings readings(QueueDepths depths, std::int64_t staged) const;
+
+  // What limits the loader, and what to change.
+  std::string report(const Settings& settings) const;
+
+  std::atomic<std::uint64_t> samples = 0;
+  std::atomic<std::uint64_t> batches = 0;
+  std::atomic<std::uint64_t> sample_errors = 0;
+  std::atomic<std::uint64_t> largest_batch_bytes = 0;
+  std::atomic<double> wait_seconds = 0;
+  std::atomic<double> first_wait_seconds = 0;  // The part of that before the first batch.
+  std::atomic<double> trainer_seconds = 0;     // Between the batches of an epoch.
+  std::atomic<double> busy_seconds = 0;        // Executors', on the batches delivered.
+  std::atomic<double> read_seconds = 0;
+};
+
+}  // namespace feedline::client

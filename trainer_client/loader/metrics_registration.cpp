@@ -1,0 +1,67 @@
+#include "trainer_client/loader/metrics_registration.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "actors/system/process_local.hpp"
+#include "feedline/error.hpp"
+#include "trainer_client/pool/client.hpp"
+
+namespace feedline::client {
+namespace {
+
+using protocol::Readings;
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::size_t, std::function<Readings()>> loaders;
+  std::weak_ptr<runtime::MetricsEndpoint> endpoint;
+  std::string address;
+};
+
+Readings read_all() {
+  Readings all;
+  if (const auto client = Client::if_running()) all = client->pool_readings();
+  auto& registry = sys::per_process<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  for (const auto& [label, read] : registry.loaders) {
+    for (protocol::Reading& reading : read()) {
+      reading.labels["loader"] = std::to_string(label);
+      all.push_back(std::move(reading));
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+MetricsRegistration::MetricsRegistration(std::function<Readings()> read,
+                                         const std::optional<runtime::MetricsAddress>& address) {
+  auto& registry = sys::per_process<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  if (address) {
+    endpoint_ = registry.endpoint.lock();
+    if (!endpoint_) {
+      try {
+        registry.endpoint = endpoint_ = std::make_shared<runtime::MetricsEndpoint>(*address, read_all);
+      } catch (const std::runtime_error& error) {
+        throw Error(error.what());
+      }
+      registry.address = address->text();
+    } else if (registry.address != address->text()) {
+      throw Error("this process already serves every loader's metrics on " + registry.address +
+                  ", so it cannot use " + address->text() + "; pass the same metrics_port, or none");
+    }
+  }
+  while (registry.loaders.contains(label_)) ++label_;
+  registry.loaders[label_] = std::move(read);
+}
+
+// The endpoint goes after the lock is released, since it waits for scrapes that need the lock.
+MetricsRegistration::~MetricsRegistration() {
+  auto& registry = sys::per_process<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  registry.loaders.erase(label_);
+}
+
+}  // namespace feedline::client

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "trainer_client/loader/engine.hpp"
+
+namespace feedline::client {
+
+// One trip through the loader's next epoch. One thread uses it at a time.
+class Pass {
+ public:
+  explicit Pass(std::shared_ptr<Engine> engine);
+
+  bool is_over() const { return !at_.feed; }
+
+  // The next batch, or nothing if it has not come within a tenth of a second or was wholly skipped.
+  // The wait is cut up so that Ctrl-C, warnings and the wait metric stay live. After an exception
+  // it can be called again, and a batch that failed is passed over.
+  std::optional<Parcel> poll(StreamHandle stream);
+
+ private:
+  void note_waiting(protocol::Time spent);
+  void advance(const protocol::Outcome& outcome);
+  void account_for(const protocol::Outcome& outcome);
+
+  std::shared_ptr<Engine> engine_;
+  Engine::Start at_;
+  bool saw_failure_ = false;
+  std::optional<protocol::Time> last_delivery_;
+  protocol::Time stalled_{};  // On the present batch.
+  int stall_warnings_ = 0;
+};
+
+}  // namespace feedline::client

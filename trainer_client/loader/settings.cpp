@@ -1,0 +1,75 @@
+#include "trainer_client/loader/settings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <limits>
+#include <stdexcept>
+
+#include "actors/system/host.hpp"
+#include "trainer_client/loader/launcher.hpp"
+#include "trainer_client/staging/device_api.hpp"
+
+namespace feedline::client {
+namespace {
+
+// By default the batches made ahead may take this part of a rank's memory.
+constexpr std::uint64_t kMemoryShares = 4;
+
+std::uint64_t in_range(std::string_view name, std::int64_t value, std::int64_t lowest,
+                       std::int64_t highest) {
+  if (value < lowest || value > highest) {
+    throw std::invalid_argument(
+        fmt::format("{} must be from {} to {}, got {}", name, lowest, highest, value));
+  }
+  return value;
+}
+
+std::optional<int> parse_device(std::string_view name) {
+  if (name == "cpu") return std::nullopt;
+  if (name == "cuda") return kCurrentDevice;
+  constexpr std::string_view kPrefix = "cuda:";
+  int ordinal = -1;
+  if (name.starts_with(kPrefix) &&
+      std::from_chars(name.begin() + kPrefix.size(), name.end(), ordinal).ptr == name.end() &&
+      ordinal >= 0) {
+    return ordinal;
+  }
+  throw std::invalid_argument(
+      fmt::format(R"(device must be "cpu", "cuda" or "cuda:N", got {:?})", name));
+}
+
+}  // namespace
+
+Settings::Settings(const LoaderOptions& options, std::uint64_t dataset_size)
+    : cuda_device(parse_device(options.device)) {
+  const Shard& shard = options.shard;
+  order.size = dataset_size;
+  order.batch_size = in_range("batch_size", options.batch_size, 1, protocol::kMaxSamplesPerTask);
+  order.shuffle = options.shuffle;
+  order.seed = options.seed;
+  order.drop_last = options.drop_last;
+  order.world_size = in_range("shard's world_size", shard.world_size, 1, 1 << 30);
+  order.rank = in_range("shard's rank", shard.rank, 0, shard.world_size - 1);
+  order.remainder = options.uneven == Uneven::kPad    ? Order::Remainder::kPad
+                    : options.uneven == Uneven::kDrop ? Order::Remainder::kDrop
+                                                      : Order::Remainder::kExact;
+
+  const Launch launch = Launch::detect();
+  const sys::Resources host = sys::available_resources();
+  const std::int64_t share = launch.cpus.value_or(host.cpus / launch.local_ranks);
+  cpus = std::clamp<std::int64_t>(share, 1, std::min<std::int64_t>(host.cpus, kMaxExecutors));
+  executors = in_range("num_workers", options.num_workers.value_or(cpus), 0, kMaxExecutors);
+  prefetch_bytes = options.prefetch_bytes ? in_range("prefetch_bytes", *options.prefetch_bytes, 1,
+                                                     std::numeric_limits<std::int64_t>::max())
+                                          : host.memory_bytes / launch.local_ranks / kMemoryShares;
+
+  const char* const default_port = std::getenv("FEEDLINE_METRICS_PORT");
+  const std::string port =
+      options.metrics_port.empty() && default_port != nullptr ? default_port : options.metrics_port;
+  if (!port.empty()) metrics = runtime::MetricsAddress::parse(port, static_cast<int>(launch.local_rank));
+}
+
+}  // namespace feedline::client

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "actors/runtime/metrics_endpoint.hpp"
+#include "feedline/options.hpp"
+#include "trainer_client/core/order.hpp"
+
+namespace feedline::client {
+
+// A loader's options, checked, with every default filled in.
+struct Settings {
+  static constexpr std::int64_t kMaxExecutors = 1024;
+
+  // Throws std::invalid_argument.
+  Settings(const LoaderOptions& options, std::uint64_t dataset_size);
+
+  Order order;
+  std::uint32_t cpus = 1;       // This rank's share.
+  std::uint32_t executors = 0;  // With none, batches are made on the training thread.
+  std::uint64_t prefetch_bytes = 0;
+  std::optional<int> cuda_device;
+  std::optional<runtime::MetricsAddress> metrics;
+};
+
+}  // namespace feedline::client

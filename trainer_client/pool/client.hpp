@@ -1,0 +1,79 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "actors/runtime/network.hpp"
+#include "actors/system/process_local.hpp"
+#include "trainer_client/core/client_core.hpp"
+#include "trainer_client/pool/private_pool.hpp"
+
+namespace feedline::client {
+
+// The client core with its thread and its private pool, shared by a process's loaders. Any thread may
+// call it. Calls change the core at once, under the lock, and leave the effects to the client's
+// thread, so taking a ready batch never waits for a socket.
+class Client {
+ public:
+  static std::shared_ptr<Client> shared();      // Starts it if need be.
+  static std::shared_ptr<Client> if_running();  // Or null.
+
+  Client();
+  Client(const Client&) = delete;
+  Client& operator=(const Client&) = delete;
+  ~Client();
+
+  // False in a forked child, where take() throws and the other calls do nothing.
+  bool is_ours() const { return birthplace_.is_here(); }
+
+  void open_job(JobRequest request);
+  void close_job(protocol::JobId job);
+  IteratorId start(protocol::JobId job, const Order& order, Position start);
+  void stop(IteratorId iterator);
+  void release(const Loan& loan, bool reusable);
+
+  // Empty after `timeout`. Throws Error if the job is closed, or the pool faults during the wait.
+  std::optional<Delivery> take(IteratorId iterator, std::chrono::milliseconds timeout);
+
+  QueueDepths depths(protocol::JobId job) const;
+  protocol::Readings pool_readings() const;
+
+  // What the user should be told, since the last call.
+  std::vector<std::string> take_notices();
+
+ private:
+  template <class Change>
+  void change_core(Change change);
+  void post_flush();
+
+  // These run on the client's thread.
+  void serve();
+  void handle(protocol::Event event);
+  void flush();
+  void report(const std::string& story, bool is_fault);
+
+  sys::Birthplace birthplace_;
+  runtime::EventLoop loop_;
+  PrivatePool pool_;
+  runtime::Network network_;
+  runtime::EventLoop::Registration ticking_;
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::condition_variable changed_;
+  ClientCore core_;
+  protocol::Effects outbox_;
+  bool flush_posted_ = false;
+  std::vector<std::string> notices_;
+  std::string last_fault_;
+  std::uint64_t faults_ = 0;
+
+  std::thread thread_;
+};
+
+}  // namespace feedline::client

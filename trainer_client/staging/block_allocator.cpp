@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <list>
+#include <mutex>
+#include <optional>
+
+#include "actors/system/process_local.hpp"
+#include "feedline/error.hpp"
+#include "trainer_client/staging/device_allocator.hpp"
+
+namespace feedline::client {
+namespace {
+
+constexpr std::size_t kMaxIdleBlocks = 24;
+
+struct Block {
+  std::shared_ptr<void> memory;
+  std::size_t bytes = 0;
+  std::shared_ptr<void> released;  // An event, recorded after its last user's work.
+};
+
+class BlockAllocator : public DeviceAllocator, public std::enable_shared_from_this<BlockAllocator> {
+ public:
+  explicit BlockAllocator(std::shared_ptr<DeviceApi> api) : api_(std::move(api)) {}
+
+  std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor, StreamHandle stream) override {
+    Block block = take_block(protocol::aligned(tensor.bytes()));
+    api_->make_wait(stream, block.released.get());
+    void* const memory = block.memory.get();
+    return {memory, Return{weak_from_this(), std::move(block)}};
+  }
+
+  void hand_over(const std::shared_ptr<void>& memory, StreamHandle stream) override {
+    std::get_deleter<Return>(memory)->stream = stream;
+  }
+
+ private:
+  // Runs on whichever thread drops the last owner.
+  struct Return {
+    void operator()(void* /*memory*/) {
+      if (!birthplace.is_here()) return;
+      if (const auto allocator = home.lock()) allocator->take_back(std::move(block), stream);
+    }
+
+    std::weak_ptr<BlockAllocator> home;
+    Block block;
+    std::optional<StreamHandle> stream = {};
+    sys::Birthplace birthplace = {};
+  };
+
+  Block take_block(std::size_t bytes) {
+    {
+      const std::scoped_lock lock(mutex_);
+      const auto fitting = std::ranges::find_if(
+          idle_, [&](const Block& block) { return block.bytes >= bytes && block.bytes / 2 <= bytes; });
+      if (fitting != idle_.end()) {
+        Block block = std::move(*fitting);
+        idle_.erase(fitting);
+        return block;
+      }
+    }
+    return {{api_->allocate(bytes), [api = api_](void* memory) { api->free(memory); }},
+            bytes,
+            make_event(api_)};
+  }
+
+  void take_back(Block block, std::optional<StreamHandle> stream) {
+    try {
+      if (stream) api_->record(block.released.get(), *stream);
+    } catch (const Error&) {
+      return;  // With no event it cannot be reused; freeing it waits for the whole device.
+    }
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(std::move(block));
+    if (idle_.size() > kMaxIdleBlocks) idle_.pop_front();
+  }
+
+  std::shared_ptr<DeviceApi> api_;
+  std::mutex mutex_;
+  std::list<Block> idle_;  // Oldest first.
+};
+
+}  // namespace
+
+std::shared_ptr<DeviceAllocator> make_block_allocator(std::shared_ptr<DeviceApi> api) {
+  return std::make_shared<BlockAllocator>(std::move(api));
+}
+
+}  // namespace feedline::client

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "actors/protocol/task.hpp"
+#include "actors/system/segment.hpp"
+#include "trainer_client/staging/device_api.hpp"
+
+namespace feedline::client {
+
+// A task's outcome with its tensors' memory.
+struct Parcel {
+  protocol::Outcome outcome;
+  std::vector<std::shared_ptr<void>> data = {};  // For each tensor; each keeps its own memory alive.
+  std::shared_ptr<sys::Segment> slot = {};       // The mapping, if they lie in a slot.
+};
+
+// An endless run of batches, in order. One thread uses it at a time.
+class Feed {
+ public:
+  virtual ~Feed() = default;
+
+  // Empty if the next one is not there within `timeout`. `stream` is where device tensors will be used.
+  virtual std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) = 0;
+};
+
+}  // namespace feedline::client

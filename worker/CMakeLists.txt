@@ -1,0 +1,13 @@
+feedline_library(feedline_worker_core
+  SOURCES core/job_runner.cpp core/slot_pool.cpp core/worker_core.cpp
+  LINK feedline_protocol)
+
+feedline_library(feedline_task_loop SOURCES executor/task_loop.cpp LINK feedline_system)
+
+add_executable(feedline-worker main.cpp executor_link.cpp)
+target_link_libraries(feedline-worker PRIVATE feedline_worker_core feedline_runtime CLI11::CLI11)
+feedline_companion(feedline-worker)
+
+add_executable(feedline-executor executor/main.cpp)
+target_link_libraries(feedline-executor PRIVATE feedline_task_loop feedline_render)
+feedline_companion(feedline-executor)
