@@ -87,6 +87,10 @@ def dali(root: Path, normalize: bool) -> Epoch:
 def tf_data(root: Path, normalize: bool) -> Epoch:
     import tensorflow as tf
 
+    # Whole images of constants: broadcasting over a last axis of 3 halves TensorFlow's rate.
+    scale = tf.broadcast_to([1 / (255 * std) for std in STD], [SIDE, SIDE, 3])
+    shift = tf.broadcast_to([255 * mean for mean in MEAN], [SIDE, SIDE, 3])
+
     def load(path: Any, label: Any) -> Any:
         data = tf.io.read_file(path)
         corner, size, _ = tf.image.sample_distorted_bounding_box(
@@ -100,7 +104,7 @@ def tf_data(root: Path, normalize: bool) -> Epoch:
         )
         image = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
         image = tf.image.random_flip_left_right(tf.image.resize(image, [SIDE, SIDE]))
-        return (image / 255 - MEAN) / STD if normalize else tf.cast(image, tf.uint8), label
+        return (image - shift) * scale if normalize else tf.cast(image, tf.uint8), label
 
     paths = sorted(root.glob("*/*"))
     classes = sorted({path.parent for path in paths})

@@ -8,8 +8,9 @@ feedline_library(feedline_plan
 
 feedline_library(feedline_render
   SOURCES render/bmp_decoder.cpp render/decoder.cpp render/image_file.cpp render/jpeg_decoder.cpp
+          render/jpeg_huffman_table.cpp render/jpeg_scan_reader.cpp
           render/native_batch_maker.cpp render/pixel_format.cpp render/png_decoder.cpp
-          render/renderer.cpp render/resample.cpp render/taps.cpp render/webp_decoder.cpp
+          render/renderer.cpp render/row_kernels.cpp render/taps.cpp render/webp_decoder.cpp
   LINK feedline_plan feedline_system JPEG::JPEG PNG::PNG PkgConfig::webp PkgConfig::hwy)
 
 # The kernels use at most 256 bits, so AVX-512 processors run the AVX2 code.

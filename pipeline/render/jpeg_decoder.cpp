@@ -1,15 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <cstdio>
+#include <optional>
 #include <string_view>
 
-// After <cstdio>, which it needs.
-#include <jpeglib.h>
-
-// After <jpeglib.h>, which selects its messages.
-#include <jerror.h>
-
 #include "pipeline/render/decoder.hpp"
+#include "pipeline/render/jpeg_scan_reader.hpp"
+#include "pipeline/render/libjpeg.hpp"
 
 namespace feedline::pipeline {
 namespace {
@@ -76,13 +72,16 @@ class JpegDecoder : public Decoder {
     jpeg_.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(&jpeg_);
     const int left = narrow_to(window.x);
-    if (window.y.begin > 0) jpeg_skip_scanlines(&jpeg_, window.y.begin);
-
     const std::size_t stride = std::size_t{jpeg_.output_width} * jpeg_.output_components;
-    std::uint8_t* const strip = scratch.reserve(stride * kStripRows);
+    std::uint8_t* const strip = scratch.reserve(stride * kStripRows + ScanReader::buffer_bytes(jpeg_));
     std::array<JSAMPROW, kStripRows> rows{};
     for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = strip + i * stride;
 
+    std::optional<ScanReader> scan;
+    if (ScanReader::can_read(jpeg_)) {
+      scan.emplace(jpeg_, Span{left, left + static_cast<int>(jpeg_.output_width)}, strip + stride * kStripRows);
+    }
+    if (window.y.begin > 0) jpeg_skip_scanlines(&jpeg_, window.y.begin);
     for (int y = window.y.begin; y < window.y.end; y += kStripRows) {
       const JDIMENSION count = std::min(kStripRows, window.y.end - y);
       for (JDIMENSION got = 0; got < count;) {

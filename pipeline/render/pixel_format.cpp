@@ -2,24 +2,30 @@
 
 #include <cstring>
 
+#include "pipeline/render/row_kernels.hpp"
+
 namespace feedline::pipeline {
 namespace {
 
-// `convert(channel, level)` gives an Element.
-template <class Element, class Convert>
-void scatter(const std::uint8_t* __restrict rgb, int y, Size size, Layout layout, std::byte* image,
-             Convert convert) {
-  const std::ptrdiff_t width = size.width;
-  if (layout == Layout::kHwc) {
-    Element* __restrict const out = reinterpret_cast<Element*>(image) + y * width * kChannels;
-    for (std::ptrdiff_t i = 0; i < width * kChannels; i += kChannels) {
-      for (int c = 0; c < kChannels; ++c) out[i + c] = convert(c, rgb[i + c]);
+// Pixel x's channel c goes to out[x * kPixelStep + c * channel_step].
+template <std::ptrdiff_t kPixelStep, class Element>
+void look_up(const std::uint8_t* __restrict rgb, int width, const std::uint32_t* __restrict bits,
+             Element* __restrict out, std::ptrdiff_t channel_step) {
+#pragma GCC unroll 4
+  for (std::ptrdiff_t x = 0; x < width; ++x) {
+    for (std::ptrdiff_t c = 0; c < kChannels; ++c) {
+      out[x * kPixelStep + c * channel_step] = bits[c * ValueTable::kLevels + rgb[x * kChannels + c]];
     }
+  }
+}
+
+template <class Element>
+void write_values(const PixelFormat& format, const std::uint8_t* rgb, Size size, std::byte* row) {
+  auto* const out = reinterpret_cast<Element*>(row);
+  if (format.layout == Layout::kChw) {
+    look_up<1>(rgb, size.width, format.values->bits.data(), out, size.pixels());
   } else {
-    for (int c = 0; c < kChannels; ++c) {
-      Element* __restrict const out = reinterpret_cast<Element*>(image) + c * size.pixels() + y * width;
-      for (std::ptrdiff_t x = 0; x < width; ++x) out[x] = convert(c, rgb[x * kChannels + c]);
-    }
+    look_up<kChannels>(rgb, size.width, format.values->bits.data(), out, 1);
   }
 }
 
@@ -31,17 +37,16 @@ std::vector<std::int64_t> PixelFormat::batch_shape(std::int64_t images, Size siz
 }
 
 void PixelFormat::write_row(const std::uint8_t* rgb, int y, Size size, std::byte* image) const {
-  if (!values) {
-    scatter<std::uint8_t>(rgb, y, size, layout, image, [](int, std::uint8_t level) { return level; });
-    return;
-  }
-  const auto look_up = [bits = values->bits.data()](std::size_t channel, std::uint8_t level) {
-    return bits[channel * ValueTable::kLevels + level];
-  };
-  if (values->dtype == protocol::DType::kFloat32) {
-    scatter<std::uint32_t>(rgb, y, size, layout, image, look_up);
+  const bool planar = layout == Layout::kChw;
+  std::byte* const row = image + y * bytes({size.width, 1}) / (planar ? kChannels : 1);
+  if (dtype() == protocol::DType::kFloat32) {
+    write_values<std::uint32_t>(*this, rgb, size, row);
+  } else if (values) {
+    write_values<std::uint16_t>(*this, rgb, size, row);
+  } else if (planar) {
+    split_channels(rgb, size.width, reinterpret_cast<std::uint8_t*>(row), size.pixels());
   } else {
-    scatter<std::uint16_t>(rgb, y, size, layout, image, look_up);
+    std::memcpy(row, rgb, row_bytes(size.width));
   }
 }
 

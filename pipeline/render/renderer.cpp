@@ -6,7 +6,7 @@
 #include <deque>
 #include <stdexcept>
 
-#include "pipeline/render/resample.hpp"
+#include "pipeline/render/row_kernels.hpp"
 #include "pipeline/render/taps.hpp"
 
 namespace feedline::pipeline {

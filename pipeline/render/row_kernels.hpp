@@ -6,7 +6,7 @@
 #include "pipeline/render/decoder.hpp"
 #include "pipeline/render/taps.hpp"
 
-// The two SIMD kernels, dispatched at run time. All their buffers are Scratch memory. Like Pillow,
+// The SIMD kernels, dispatched at run time. The resamplers' buffers are Scratch memory. Like Pillow,
 // a pass resamples along x first and rounds to bytes in between.
 namespace feedline::pipeline {
 
@@ -17,5 +17,8 @@ void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t ou
 
 // One output row, `bytes` long, as the weighted sum of `input`'s rows, of which there are an even number.
 void resample_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out);
+
+// Writes a row's reds at `out`, its greens one `plane` on and its blues two, and nothing else.
+void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane);
 
 }  // namespace feedline::pipeline

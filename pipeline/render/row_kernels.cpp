@@ -1,16 +1,18 @@
-#include "pipeline/render/resample.hpp"
+#include "pipeline/render/row_kernels.hpp"
 
 #include <algorithm>
 #include <cstring>
 
 // Highway compiles this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "pipeline/render/resample.cpp"
+#define HWY_TARGET_INCLUDE "pipeline/render/row_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace feedline::pipeline::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr std::int32_t kHalf = 1 << (kWeightBits - 1);
 
@@ -43,8 +45,6 @@ void along_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::u
 }
 
 #else
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 // A vector is one or two blocks of 16 bytes.
 constexpr std::size_t kBlocks = HWY_CAP_GE256 ? 2 : 1;
@@ -187,6 +187,23 @@ void along_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::u
 
 #endif
 
+void split(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane) {
+  const hn::ScalableTag<std::uint8_t> d;
+  std::size_t x = 0;
+  for (; x + hn::Lanes(d) <= width; x += hn::Lanes(d)) {
+    auto red = hn::Zero(d);
+    auto green = red;
+    auto blue = red;
+    hn::LoadInterleaved3(d, rgb + x * kChannels, red, green, blue);
+    hn::StoreU(red, d, out + x);
+    hn::StoreU(green, d, out + plane + x);
+    hn::StoreU(blue, d, out + 2 * plane + x);
+  }
+  for (; x < width; ++x) {
+    for (std::size_t c = 0; c < kChannels; ++c) out[c * plane + x] = rgb[x * kChannels + c];
+  }
+}
+
 }  // namespace feedline::pipeline::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -195,6 +212,7 @@ namespace feedline::pipeline {
 
 HWY_EXPORT(along_x);
 HWY_EXPORT(along_y);
+HWY_EXPORT(split);
 
 void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t out_stride) {
   HWY_DYNAMIC_DISPATCH(along_x)(input, taps, out, out_stride);
@@ -202,6 +220,10 @@ void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t ou
 
 void resample_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out) {
   HWY_DYNAMIC_DISPATCH(along_y)(input, weights, bytes, out);
+}
+
+void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane) {
+  HWY_DYNAMIC_DISPATCH(split)(rgb, width, out, plane);
 }
 
 }  // namespace feedline::pipeline
