@@ -54,7 +54,9 @@ def torch_tuned(root: Path, normalize: bool) -> Epoch:
     if normalize:
         steps += [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
     return _torch_epoch(
-        datasets.ImageFolder(root, v2.Compose(steps), loader=lambda path: io.decode_image(path, "RGB"))
+        datasets.ImageFolder(
+            root, v2.Compose(steps), loader=lambda path: io.decode_image(path, "RGB")
+        )
     )
 
 

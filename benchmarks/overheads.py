@@ -45,7 +45,9 @@ def report(root: Path, epochs: int) -> None:
         used = _cpu_seconds(plumbing) - before[0] - measuring
         total = _cpu_seconds(everyone) - before[1] - measuring
 
-    print(f"Broker, worker and the trainer's whole process: {100 * used / total:.2f}% of the CPU used")
+    print(
+        f"Broker, worker and the trainer's whole process: {100 * used / total:.2f}% of the CPU used"
+    )
     tenth = max(epochs // 10, 1)
     medians = (statistics.median(megabytes[i : i + tenth]) for i in range(0, epochs, tenth))
     print(f"PSS of all processes in MB, by tenths of {epochs} epochs:", *map(round, medians))

@@ -44,7 +44,9 @@ def measure(python: Path, name: str, root: Path, flags: list[str]) -> float:
 
 
 def compare(pythons: dict[str, Path], root: Path, rounds: int) -> None:
-    print(f"Samples a second on {CORES} cores: the median of {rounds} interleaved runs (their range)")
+    print(
+        f"Samples a second on {CORES} cores: the median of {rounds} interleaved runs (their range)"
+    )
     for workload, flags in _WORKLOADS.items():
         rates: dict[str, list[float]] = {name: [] for name in pythons}
         for _ in range(rounds):

@@ -2,7 +2,6 @@
 
 #include "actors/runtime/service.hpp"
 #include "actors/runtime/zmq_links.hpp"
-#include "actors/system/process.hpp"
 #include "broker/core/broker_core.hpp"
 
 int main(int argc, char** argv) {
@@ -15,7 +14,7 @@ int main(int argc, char** argv) {
 
     broker::BrokerCore core;
     runtime::Service service(core, trainer_pid);
-    const auto accepting = runtime::accept_zmq_links(service.network(), sys::kFirstInheritedFd);
+    const auto accepting = runtime::accept_zmq_links(service.network(), runtime::kListenerFd);
     service.run();
     return 0;
   });

@@ -1,0 +1,58 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+feedline_library(feedline_test_support
+  SOURCES cpp/support/images.cpp
+  LINK feedline_render GTest::gmock_main)
+
+# The suites that start threads, for TSan.
+add_custom_target(threaded_tests)
+
+# feedline_test(NAME [THREADED] SOURCES file... LINK library...)
+function(feedline_test name)
+  cmake_parse_arguments(arg "THREADED" "" "SOURCES;LINK" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE feedline_test_support ${arg_LINK})
+  set(labels plain)
+  if(arg_THREADED)
+    set(labels threaded)
+    add_dependencies(threaded_tests ${name})
+  endif()
+  gtest_discover_tests(${name} TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    NO_PRETTY_VALUES PROPERTIES TIMEOUT 300 LABELS ${labels})
+endfunction()
+
+feedline_test(cores
+  SOURCES cpp/broker_test.cpp cpp/codec_test.cpp cpp/order_test.cpp cpp/window_test.cpp
+          cpp/worker_test.cpp
+  LINK feedline_broker_core feedline_client_core feedline_worker_core)
+feedline_test(images SOURCES cpp/decoder_test.cpp cpp/plan_test.cpp)
+feedline_test(runtime THREADED SOURCES cpp/host_test.cpp cpp/links_test.cpp LINK feedline_runtime)
+feedline_test(loader THREADED SOURCES cpp/loader_test.cpp LINK feedline feedline_engine dlpack::dlpack)
+
+add_library(simulated_cuda SHARED gpu/simulated_cuda.cpp)
+target_include_directories(simulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/trainer_client/include)
+add_library(staging_checks OBJECT gpu/staging_test.cpp)
+target_link_libraries(staging_checks PUBLIC feedline feedline_engine dlpack::dlpack)
+feedline_test(simulated_gpu THREADED
+  SOURCES gpu/simulated_rig.cpp gpu/staging_faults_test.cpp
+  LINK staging_checks simulated_cuda)
+if(FEEDLINE_CUDA)
+  feedline_test(real_gpu SOURCES gpu/cuda_rig.cu LINK staging_checks)
+else()
+  add_test(NAME real_gpu.NeedsTheCudaToolkit COMMAND false)
+  set_tests_properties(real_gpu.NeedsTheCudaToolkit PROPERTIES SKIP_RETURN_CODE 1)
+endif()
+
+add_executable(feedline-simulator cpp/simulator/fabric.cpp cpp/simulator/main.cpp
+  cpp/simulator/simulation.cpp cpp/simulator/trainer.cpp)
+target_link_libraries(feedline-simulator
+  PRIVATE feedline_broker_core feedline_client_core feedline_worker_core CLI11::CLI11 fmt::fmt)
+if(FEEDLINE_SANITIZERS)
+  add_test(NAME simulator COMMAND feedline-simulator --count 30)
+else()
+  add_test(NAME simulator COMMAND feedline-simulator --count 200)
+endif()
+
+add_executable(dump_epoch cpp/dump_epoch.cpp)
+target_link_libraries(dump_epoch PRIVATE feedline)

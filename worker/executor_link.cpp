@@ -35,7 +35,8 @@ class ExecutorLink : public runtime::ChannelLink {
 void add_executor_transport(runtime::Network& network, const std::filesystem::path& program) {
   network.add_transport(protocol::kExecutorEndpoint,
                         [&network, program](protocol::LinkId id, const std::string& /*endpoint*/) {
-                          return std::make_shared<ExecutorLink>(network, id, program, sys::socket_pair());
+                          return std::make_shared<ExecutorLink>(network, id, program,
+                                                                sys::socket_pair());
                         });
 }
 

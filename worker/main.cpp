@@ -5,7 +5,6 @@
 #include "actors/runtime/service.hpp"
 #include "actors/runtime/zmq_links.hpp"
 #include "actors/system/host.hpp"
-#include "actors/system/process.hpp"
 #include "actors/system/unix_socket.hpp"
 #include "worker/core/worker_core.hpp"
 #include "worker/executor_link.hpp"
@@ -23,16 +22,16 @@ int main(int argc, char** argv) {
     app.add_option("--trainer-pid", trainer_pid)->required()->group("");
     CLI11_PARSE(app, argc, argv);
 
-    const int listener = sys::kFirstInheritedFd;
     config.incarnation = sys::random_id();
-    config.own_endpoint = std::string(runtime::kUnixScheme) + sys::socket_name(listener);
+    config.own_endpoint =
+        std::string(runtime::kUnixScheme) + sys::socket_name(runtime::kListenerFd);
     worker::WorkerCore core(config);
     runtime::Service service(core, trainer_pid);
     runtime::add_zmq_transport(service.network());
     worker::add_executor_transport(
         service.network(),
         std::filesystem::read_symlink("/proc/self/exe").replace_filename("feedline-executor"));
-    const auto accepting = runtime::accept_unix_links(service.network(), listener);
+    const auto accepting = runtime::accept_unix_links(service.network(), runtime::kListenerFd);
     service.run();
     return 0;
   });

@@ -28,7 +28,8 @@ class BatchMaker {
   virtual ~BatchMaker() = default;
 
   // A bad sample is part of the outcome, not an exception.
-  virtual Outcome make(const Task& task, const std::vector<Failure>& condemned, Workbench& bench) = 0;
+  virtual Outcome make(const Task& task, const std::vector<Failure>& condemned,
+                       Workbench& bench) = 0;
 };
 
 }  // namespace feedline::protocol

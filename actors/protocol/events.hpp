@@ -12,10 +12,10 @@
 
 // All that a core hears from the world, and all that it can do to it.
 //
-// A link carries messages both ways, in order and without gaps, until it breaks. Each side learns of
-// the break in its own time, and what was in flight may be lost or may still arrive. A link never
-// comes back: redialling makes a new one. An executor is a link too. Dialling starts the process,
-// closing kills it, and it is down once it has been reaped.
+// A link carries messages both ways, in order and without gaps, until it breaks. Each side learns
+// of the break in its own time, and what was in flight may be lost or may still arrive. A link
+// never comes back: redialling makes a new one. An executor is a link too. Dialling starts the
+// process, closing kills it, and it is down once it has been reaped.
 namespace feedline::protocol {
 
 using Time = std::chrono::duration<double>;  // Seconds on a monotonic clock.

@@ -51,9 +51,10 @@ struct Failure {
 
 // The error that ends a run of kMaxFailuresInARow skipped or replaced samples.
 inline Failure too_many_failures(const Failure& example) {
-  return {example.index, std::to_string(kMaxFailuresInARow) +
-                             " samples failed in a row, so check the data and its storage; one was " +
-                             example.message};
+  return {example.index,
+          std::to_string(kMaxFailuresInARow) +
+              " samples failed in a row, so check the data and its storage; one was " +
+              example.message};
 }
 
 // The samples that a task skipped or replaced.

@@ -6,7 +6,8 @@
 namespace feedline::protocol {
 
 std::uint64_t element_bytes(DType dtype) {
-  constexpr std::array<std::uint64_t, static_cast<std::size_t>(DType::kLast) + 1> kBytes{1, 8, 4, 2, 2};
+  constexpr std::array<std::uint64_t, static_cast<std::size_t>(DType::kLast) + 1> kBytes{1, 8, 4, 2,
+                                                                                         2};
   return kBytes.at(static_cast<std::size_t>(dtype));
 }
 

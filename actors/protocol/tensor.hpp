@@ -7,7 +7,14 @@
 
 namespace feedline::protocol {
 
-enum class DType : std::uint8_t { kUint8, kInt64, kFloat32, kFloat16, kBfloat16, kLast = kBfloat16 };
+enum class DType : std::uint8_t {
+  kUint8,
+  kInt64,
+  kFloat32,
+  kFloat16,
+  kBfloat16,
+  kLast = kBfloat16
+};
 
 std::uint64_t element_bytes(DType dtype);
 

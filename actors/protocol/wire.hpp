@@ -7,15 +7,19 @@
 
 #include "actors/protocol/codec.hpp"
 
-// msgpack for any struct that has FEEDLINE_FIELDS and any enum that has a kLast. This header is slow
-// to compile: include it from .cpp files only.
+// msgpack for any struct that has FEEDLINE_FIELDS and any enum that has a kLast. This header is
+// slow to compile: include it from .cpp files only.
 namespace feedline::protocol {
 
 template <class T>
-concept HasFields = requires(T value) { value.fields(); };
+concept HasFields = requires(T value) {
+  value.fields();
+};
 
 template <class T>
-concept BoundedEnum = std::is_enum_v<T> && requires { T::kLast; };
+concept BoundedEnum = std::is_enum_v<T> && requires {
+  T::kLast;
+};
 
 }  // namespace feedline::protocol
 

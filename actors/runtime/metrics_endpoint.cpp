@@ -48,9 +48,9 @@ MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
   // The server would read a comma as a list of addresses.
   if (parsed.ptr != end || address.port < 1 || address.port > 65535 - port_offset ||
       address.host.empty() || address.host.find(',') != std::string::npos) {
-    throw std::invalid_argument(fmt::format(
-        "metrics_port must be PORT or HOST:PORT, with a port from 1 to {}, got '{}'",
-        65535 - port_offset, text));
+    throw std::invalid_argument(
+        fmt::format("metrics_port must be PORT or HOST:PORT, with a port from 1 to {}, got '{}'",
+                    65535 - port_offset, text));
   }
   address.port += port_offset;
   return address;

@@ -19,8 +19,8 @@ class Link {
   virtual void send(protocol::Message message) = 0;
 };
 
-// Carries out a core's effects and feeds it events. It is used on the loop's thread alone, and never
-// calls the core from inside apply().
+// Carries out a core's effects and feeds it events. It is used on the loop's thread alone, and
+// never calls the core from inside apply().
 class Network {
  public:
   using Dialer =

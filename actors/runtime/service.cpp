@@ -6,7 +6,6 @@
 #include <csignal>
 
 #include "actors/system/host.hpp"
-#include "actors/system/process.hpp"
 
 namespace feedline::runtime {
 
@@ -17,7 +16,9 @@ Service::Service(protocol::Core& core, int trainer_pid)
 
 void Service::run() {
   const sys::Descriptor trainer = sys::watch_parent(trainer_pid_);
-  const auto watching = loop_.watch(trainer.get(), EventLoop::Ready::kToRead, [&] { loop_.stop(); });
+  const auto stop = [this] { loop_.stop(); };
+  const auto watching_death = loop_.watch(trainer.get(), EventLoop::Ready::kToRead, stop);
+  const auto watching_exec = loop_.watch(kLifelineFd, EventLoop::Ready::kToRead, stop);
   const auto ticking = loop_.every(protocol::kTickPeriod, [&] { handle(protocol::Tick{}); });
   loop_.stop_on_signal(SIGTERM);
   handle(protocol::Tick{});
@@ -25,7 +26,8 @@ void Service::run() {
 }
 
 void Service::handle(protocol::Event event) {
-  if (const auto* loss = std::get_if<protocol::LinkDown>(&event); loss != nullptr && loss->faulted) {
+  if (const auto* loss = std::get_if<protocol::LinkDown>(&event);
+      loss != nullptr && loss->faulted) {
     spdlog::warn("dropped a connection: {}", loss->reason);
   }
   network_.apply(core_.handle(std::move(event), sys::now()));

@@ -5,8 +5,14 @@
 
 #include "actors/protocol/events.hpp"
 #include "actors/runtime/network.hpp"
+#include "actors/system/process.hpp"
 
 namespace feedline::runtime {
+
+// What a private pool's programs inherit from the trainer. The lifeline is a socket that ends when
+// the trainer replaces itself by exec, which its pid does not show.
+inline constexpr int kListenerFd = sys::kFirstInheritedFd;
+inline constexpr int kLifelineFd = sys::kFirstInheritedFd + 1;
 
 // Runs a core as the whole of a program, until SIGTERM or the end of the trainer that started it.
 class Service {

@@ -11,8 +11,8 @@
 #include "actors/system/unix_socket.hpp"
 
 // ZeroMQ hides connections: it reconnects in silence, and a ROUTER can neither close one nor say
-// which has broken. So each frame starts with a byte that gives its kind. A reconnected DEALER has a
-// new routing id, which has sent no kOpen and is therefore answered with kClose.
+// which has broken. So each frame starts with a byte that gives its kind. A reconnected DEALER has
+// a new routing id, which has sent no kOpen and is therefore answered with kClose.
 namespace feedline::runtime {
 namespace {
 
@@ -35,15 +35,18 @@ class DealerLink : public Link {
  public:
   DealerLink(Network& network, LinkId id, const std::shared_ptr<zmq::context_t>& context,
              const std::string& endpoint)
-      : network_(network), id_(id), socket_(network.loop(), context, zmq::socket_type::dealer, [this] {
-          network_.guard(id_, [this](Link& /*self*/) { read(); });
-        }) {
+      : network_(network),
+        id_(id),
+        socket_(network.loop(), context, zmq::socket_type::dealer,
+                [this] { network_.guard(id_, [this](Link& /*self*/) { read(); }); }) {
     socket_.on_disconnection([this] { network_.lose({id_, "the connection broke"}); });
     socket_.raw().connect(endpoint);
     require_room(socket_.send({kOpen}));
   }
 
-  void send(protocol::Message message) override { require_room(socket_.send({data_frame(message)})); }
+  void send(protocol::Message message) override {
+    require_room(socket_.send({data_frame(message)}));
+  }
 
  private:
   void read() {
@@ -70,7 +73,8 @@ class Router : public std::enable_shared_from_this<Router> {
     raw.set(zmq::sockopt::router_mandatory, true);
     raw.set(zmq::sockopt::use_fd, sys::checked(::fcntl(listener, F_DUPFD_CLOEXEC, 0), "listening"));
     const uid_t user = ::geteuid();
-    if (zmq_setsockopt(raw.handle(), ZMQ_IPC_FILTER_UID, &user, sizeof user) != 0) throw zmq::error_t();
+    if (zmq_setsockopt(raw.handle(), ZMQ_IPC_FILTER_UID, &user, sizeof user) != 0)
+      throw zmq::error_t();
     socket_.on_disconnection([this] { probes_due_ = kProbesPerDisconnection; });
     raw.bind(std::string(kIpcScheme) + sys::socket_name(listener));
   }
@@ -94,7 +98,8 @@ class Router : public std::enable_shared_from_this<Router> {
     }
 
     void send(protocol::Message message) override {
-      if (const auto router = router_.lock()) require_room(router->send(peer_, data_frame(message)));
+      if (const auto router = router_.lock())
+        require_room(router->send(peer_, data_frame(message)));
     }
 
    private:

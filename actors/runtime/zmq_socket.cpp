@@ -16,8 +16,8 @@ constexpr int kMaxQueuedMessages = 16384;
 
 }  // namespace
 
-ZmqSocket::ZmqSocket(EventLoop& loop, std::shared_ptr<zmq::context_t> context, zmq::socket_type type,
-                     std::function<void()> on_readable)
+ZmqSocket::ZmqSocket(EventLoop& loop, std::shared_ptr<zmq::context_t> context,
+                     zmq::socket_type type, std::function<void()> on_readable)
     : loop_(loop),
       context_(std::move(context)),
       socket_(*context_, type),

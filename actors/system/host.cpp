@@ -50,7 +50,8 @@ std::uint64_t random_id() {
 
 std::uint64_t fork_count() {
   static std::atomic<std::uint64_t> count = 0;
-  [[maybe_unused]] static const int registered = ::pthread_atfork([] { ++count; }, nullptr, nullptr);
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork([] { ++count; }, nullptr, nullptr);
   return count;
 }
 
@@ -73,7 +74,8 @@ Resources available_resources(const fs::path& root) {
                                           std::getline(memberships, path);) {
     fs::path group = root / "sys/fs/cgroup" / controllers;
     apply_quotas(group, resources);
-    for (const fs::path& part : fs::path(path).relative_path()) apply_quotas(group /= part, resources);
+    for (const fs::path& part : fs::path(path).relative_path())
+      apply_quotas(group /= part, resources);
   }
   return resources;
 }

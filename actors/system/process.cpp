@@ -27,7 +27,8 @@ struct SpawnSettings {
     const int first_unused = kFirstInheritedFd + static_cast<int>(inherited.size());
     copies.reserve(inherited.size());
     for (const int fd : inherited) {
-      copies.emplace_back(checked(::fcntl(fd, F_DUPFD_CLOEXEC, first_unused), "copying a descriptor"));
+      copies.emplace_back(
+          checked(::fcntl(fd, F_DUPFD_CLOEXEC, first_unused), "copying a descriptor"));
     }
     ::posix_spawn_file_actions_init(&files);
     ::posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
@@ -88,7 +89,9 @@ Process::~Process() {
   if (ends_within(std::chrono::seconds(2))) reap();
 }
 
-void Process::signal(int number) const { ::syscall(SYS_pidfd_send_signal, fd(), number, nullptr, 0); }
+void Process::signal(int number) const {
+  ::syscall(SYS_pidfd_send_signal, fd(), number, nullptr, 0);
+}
 
 bool Process::ends_within(std::chrono::milliseconds timeout) const {
   pollfd ended{fd(), POLLIN, 0};
@@ -108,7 +111,8 @@ std::string Process::reap() {
 
 Descriptor watch_parent(pid_t parent) {
   Descriptor handle = open_pidfd(parent);
-  if (::getppid() != parent) throw std::runtime_error("the process that started this one has ended");
+  if (::getppid() != parent)
+    throw std::runtime_error("the process that started this one has ended");
   return handle;
 }
 

@@ -41,8 +41,8 @@ class Process {
 };
 
 // Readable once the process `parent` has ended. Throws if it is no longer this process's parent.
-// Unlike PR_SET_PDEATHSIG this outlives the thread that spawned us, and unlike a pipe it is not held
-// open by the parent's forked children.
+// Unlike PR_SET_PDEATHSIG this outlives the thread that spawned us, and unlike a pipe it is not
+// held open by the parent's forked children.
 Descriptor watch_parent(pid_t parent);
 
 }  // namespace feedline::sys

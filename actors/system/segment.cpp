@@ -67,9 +67,9 @@ void Segment::map_and_close() {
 
 void Segment::map(int extra_flags) {
   if (size_ == 0) return;
-  void* const address = writable_
-                            ? ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED | extra_flags, fd(), 0)
-                            : ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE | extra_flags, fd(), 0);
+  void* const address =
+      writable_ ? ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_SHARED | extra_flags, fd(), 0)
+                : ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE | extra_flags, fd(), 0);
   if (address == MAP_FAILED) {
     throw_errno("mapping " + std::to_string(size_) + " bytes of shared memory");
   }

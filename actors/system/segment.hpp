@@ -19,8 +19,8 @@ class Segment : public protocol::Memory {
   // A copy of `content` that no process can change, not mapped.
   static std::shared_ptr<Segment> sealed_copy(std::span<const std::byte> content);
 
-  // Throws ProtocolError unless the file is sealed against shrinking, which would turn a read of the
-  // mapping into SIGBUS.
+  // Throws ProtocolError unless the file is sealed against shrinking, which would turn a read of
+  // the mapping into SIGBUS.
   explicit Segment(Descriptor file);
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;

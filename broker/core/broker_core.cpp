@@ -61,7 +61,9 @@ void BrokerCore::greet(LinkId link, const Hello& hello) {
 void BrokerCore::from_worker(LinkId link, const Message& message) {
   workers_.at(link).silent_ticks = 0;
   std::visit(Overloaded{
-                 [&](const Ping& ping) { out_.emplace_back(Send{link, ping}); },
+                 [&](const Ping& ping) {
+                   out_.emplace_back(Send{link, ping});
+                 },
                  [&](const Offer& offer) { scheduler_.offer(link, offer, out_); },
                  [&](const Withdraw& withdraw) { scheduler_.withdraw(link, withdraw.job, out_); },
                  [&](const Finished& finished) { scheduler_.finish(link, finished.lease, out_); },
@@ -72,12 +74,16 @@ void BrokerCore::from_worker(LinkId link, const Message& message) {
 
 void BrokerCore::from_client(LinkId link, Message& message) {
   std::visit(Overloaded{
-                 [&](Ping& ping) { out_.emplace_back(Send{link, ping}); },
+                 [&](Ping& ping) {
+                   out_.emplace_back(Send{link, ping});
+                 },
                  [&](Submit& submit) {
                    for (Task& task : submit.tasks) scheduler_.submit(link, std::move(task), out_);
                  },
                  [&](Settle& settle) { scheduler_.settle(link, settle.keys, out_); },
-                 [&](AskMetrics&) { out_.emplace_back(Send{link, Metrics{readings()}}); },
+                 [&](AskMetrics&) {
+                   out_.emplace_back(Send{link, Metrics{readings()}});
+                 },
                  [&](auto& /*unexpected*/) { expel(link); },
              },
              message);

@@ -114,10 +114,12 @@ void Scheduler::serve_job(JobId id, Effects& out) {
   }
 }
 
-// Each of the worker's free places goes to the job that holds the fewest leases, and among equals to
-// the one that has waited longest.
+// Each of the worker's free places goes to the job that holds the fewest leases, and among equals
+// to the one that has waited longest.
 void Scheduler::serve_worker(LinkId link, Effects& out) {
-  const auto claim = [](const Job& job) { return std::pair(job.leases, job.pending.begin()->first); };
+  const auto claim = [](const Job& job) {
+    return std::pair(job.leases, job.pending.begin()->first);
+  };
   const Worker& worker = workers_.at(link);
   while (worker.credit.has_room()) {
     Job* best = nullptr;

@@ -16,12 +16,14 @@ class Arguments {
   explicit Arguments(const OpSpec& spec) : spec_(spec) {}
 
   // `counts` lists how many values there may be; an absent argument has none.
-  std::vector<double> reals(const std::string& name, std::initializer_list<std::size_t> counts) const;
+  std::vector<double> reals(const std::string& name,
+                            std::initializer_list<std::size_t> counts) const;
   std::vector<int> integers(const std::string& name, std::initializer_list<std::size_t> counts,
                             int lowest, int highest = kMaxSide) const;
 
   // The word's place in `choices`.
-  std::size_t choice(const std::string& name, std::initializer_list<std::string_view> choices) const;
+  std::size_t choice(const std::string& name,
+                     std::initializer_list<std::string_view> choices) const;
 
   Size size() const;           // "size": a side, or (height, width).
   Filter filter() const;       // "interpolation".

@@ -15,7 +15,8 @@ Op center_crop(const Arguments& arguments) {
     }
     // Halves go to the even side, as with Python's round().
     const auto margin = [](int spare) { return static_cast<int>(std::nearbyint(spare / 2.0)); };
-    plan.crop(margin(plan.size().width - size.width), margin(plan.size().height - size.height), size);
+    plan.crop(margin(plan.size().width - size.width), margin(plan.size().height - size.height),
+              size);
   };
   return {edit, size};
 }

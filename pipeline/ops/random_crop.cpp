@@ -26,9 +26,10 @@ Op random_crop(const Arguments& arguments) {
     const int lack_y = std::max(size.height - input.height, 0);
     if (lack_x + lack_y > 0) {
       if (!pad_if_needed) {
-        throw std::runtime_error(fmt::format(
-            "RandomCrop cannot take {}x{} pixels from {}x{}; pass pad_if_needed=True or Resize first",
-            size.width, size.height, input.width, input.height));
+        throw std::runtime_error(
+            fmt::format("RandomCrop cannot take {}x{} pixels from {}x{}; pass pad_if_needed=True "
+                        "or Resize first",
+                        size.width, size.height, input.width, input.height));
       }
       plan.pad({lack_x, lack_y, lack_x, lack_y}, border, fill);
     }

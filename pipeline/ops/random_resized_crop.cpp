@@ -37,7 +37,9 @@ void crop_at_random(Plan& plan, Random& random, Range scale, Range ratio) {
   }
 
   // No draw fitted: the largest central crop of an allowed shape.
-  const auto side = [](double exact) { return std::max(static_cast<int>(std::nearbyint(exact)), 1); };
+  const auto side = [](double exact) {
+    return std::max(static_cast<int>(std::nearbyint(exact)), 1);
+  };
   const double aspect = static_cast<double>(input.width) / input.height;
   Size size = input;
   if (aspect < ratio.low) size.height = side(input.width / ratio.low);

@@ -31,8 +31,8 @@ Op build(const OpSpec& spec) {
 Recipe::Recipe(const std::vector<OpSpec>& specs) {
   for (const OpSpec& spec : specs) {
     if (values()) {
-      throw std::invalid_argument(
-          fmt::format("Normalize must be the last op, but {} follows it; move it to the end", spec.name));
+      throw std::invalid_argument(fmt::format(
+          "Normalize must be the last op, but {} follows it; move it to the end", spec.name));
     }
     ops_.push_back(build(spec));
   }

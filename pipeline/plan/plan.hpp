@@ -10,8 +10,8 @@ namespace feedline::pipeline {
 enum class Filter : std::uint8_t { kBilinear, kBicubic };
 enum class Border : std::uint8_t { kConstant, kEdge, kReflect, kSymmetric };
 
-// What a pass does along x or along y: it resamples `window` of its input to `resampled` pixels, and
-// output pixel i is then resampled pixel picks[i]. Crops, flips and padding only edit `picks`.
+// What a pass does along x or along y: it resamples `window` of its input to `resampled` pixels,
+// and output pixel i is then resampled pixel picks[i]. Crops, flips and padding only edit `picks`.
 struct Axis {
   static constexpr int kFill = -1;
 
@@ -34,8 +34,8 @@ struct Padding {
   int bottom = 0;
 };
 
-// How one sample's pixels will be made. Ops edit it and touch no pixel. It stays a single pass unless
-// a recipe resizes what it has already resized, flipped or padded, or pads in two colours.
+// How one sample's pixels will be made. Ops edit it and touch no pixel. It stays a single pass
+// unless a recipe resizes what it has already resized, flipped or padded, or pads in two colours.
 class Plan {
  public:
   explicit Plan(Size source);

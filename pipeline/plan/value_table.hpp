@@ -16,7 +16,7 @@ struct ValueTable {
   void set(int channel, int level, float value);
 
   protocol::DType dtype = protocol::DType::kFloat32;
-  std::array<std::uint32_t, std::size_t{kChannels} * kLevels> bits = {};
+  std::array<std::uint32_t, std::size_t{kChannels}* kLevels> bits = {};
 };
 
 }  // namespace feedline::pipeline

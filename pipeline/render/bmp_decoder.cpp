@@ -73,7 +73,8 @@ class BmpDecoder : public Decoder {
       std::uint8_t* out = strip;
       for (int y = top; y < top + rows; ++y) {
         const Bytes row = data.subspan(data_stride * (bottom_up_ ? size_.height - 1 - y : y));
-        for (int x = window.x.begin; x < window.x.end; ++x) out = std::ranges::copy(pixel(row, x), out).out;
+        for (int x = window.x.begin; x < window.x.end; ++x)
+          out = std::ranges::copy(pixel(row, x), out).out;
       }
       sink({strip, stride, rows});
     }

@@ -14,7 +14,8 @@ std::unique_ptr<Decoder> open_by_signature(Bytes file) {
   if (text.empty()) throw std::runtime_error("the file is empty");
   if (text.starts_with("\xff\xd8\xff")) return open_jpeg(file);
   if (text.starts_with("\x89PNG\r\n\x1a\n")) return open_png(file);
-  if (text.starts_with("RIFF") && text.size() >= 12 && text.substr(8, 4) == "WEBP") return open_webp(file);
+  if (text.starts_with("RIFF") && text.size() >= 12 && text.substr(8, 4) == "WEBP")
+    return open_webp(file);
   if (text.starts_with("BM")) return open_bmp(file);
   throw std::runtime_error("its content is not JPEG, PNG, WebP or BMP");
 }
@@ -35,7 +36,8 @@ std::unique_ptr<Decoder> open_image(Bytes file) {
 void throw_truncated() { throw std::runtime_error("the file is truncated"); }
 
 void throw_corrupt(const char* format, const char* detail) {
-  throw std::runtime_error(fmt::format("the {} data is corrupt or unsupported ({})", format, detail));
+  throw std::runtime_error(
+      fmt::format("the {} data is corrupt or unsupported ({})", format, detail));
 }
 
 }  // namespace feedline::pipeline

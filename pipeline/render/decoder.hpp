@@ -22,20 +22,21 @@ struct Strip {
 
 using StripSink = std::function<void(Strip)>;
 
-// One image file whose header has been read. Its pixels are those of Pillow's convert("RGB"), except
-// that 16-bit greyscale is scaled, not clipped. Every fault throws std::runtime_error.
+// One image file whose header has been read. Its pixels are those of Pillow's convert("RGB"),
+// except that 16-bit greyscale is scaled, not clipped. Every fault throws std::runtime_error.
 class Decoder {
  public:
   virtual ~Decoder() = default;
 
   virtual Size size() const = 0;
 
-  // Gives `sink` the window's rows, top first, equal to the same pixels of the whole image. Once only.
+  // Gives `sink` the window's rows, top first, equal to the same pixels of the whole image. Once
+  // only.
   virtual void decode(Window window, Scratch& scratch, const StripSink& sink) = 0;
 };
 
-// Tells the format from the content, and refuses an image past kMaxPixels. `file` is in Scratch
-// memory and outlives the decoder.
+// Tells the format from the content, and refuses an image past kMaxPixels. `file` outlives
+// the decoder.
 std::unique_ptr<Decoder> open_image(Bytes file);
 
 std::unique_ptr<Decoder> open_bmp(Bytes file);

@@ -73,13 +73,15 @@ class JpegDecoder : public Decoder {
     jpeg_start_decompress(&jpeg_);
     const int left = narrow_to(window.x);
     const std::size_t stride = std::size_t{jpeg_.output_width} * jpeg_.output_components;
-    std::uint8_t* const strip = scratch.reserve(stride * kStripRows + ScanReader::buffer_bytes(jpeg_));
+    std::uint8_t* const strip =
+        scratch.reserve(stride * kStripRows + ScanReader::buffer_bytes(jpeg_));
     std::array<JSAMPROW, kStripRows> rows{};
     for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = strip + i * stride;
 
     std::optional<ScanReader> scan;
     if (ScanReader::can_read(jpeg_)) {
-      scan.emplace(jpeg_, Span{left, left + static_cast<int>(jpeg_.output_width)}, strip + stride * kStripRows);
+      scan.emplace(jpeg_, Span{left, left + static_cast<int>(jpeg_.output_width)},
+                   strip + stride * kStripRows);
     }
     if (window.y.begin > 0) jpeg_skip_scanlines(&jpeg_, window.y.begin);
     for (int y = window.y.begin; y < window.y.end; y += kStripRows) {

@@ -43,7 +43,8 @@ HuffmanTable::HuffmanTable(const JHUFF_TBL& table, bool is_ac) : table_(table), 
     } else {
       const Symbol second = symbols_[rest];
       const std::size_t first_bits = index >> (kIndexBits - first.length);
-      pairs_[index] = {first.advance, static_cast<std::uint16_t>(first_bits + first.bias),
+      pairs_[index] = {first.advance,
+                       static_cast<std::uint16_t>(first_bits + first.bias),
                        {static_cast<std::uint8_t>(first.length + second.length),
                         static_cast<std::uint8_t>(first.advance + second.advance),
                         static_cast<std::uint16_t>(second.bias - (first_bits << second.length))}};

@@ -26,15 +26,16 @@ class HuffmanTable {
     std::uint16_t bias;
   };
 
-  // A coefficient that lies wholly within the index, then a symbol whose fields count from the start
-  // of the pair. Where two do not fit, the first is a zero that takes no bits. It is one word, so that
-  // it is one load.
+  // A coefficient that lies wholly within the index, then a symbol whose fields count from the
+  // start of the pair. Where two do not fit, the first is a zero that takes no bits. It is one
+  // word, so that it is one load.
   class Pair {
    public:
     Pair() = default;
     Pair(std::uint8_t first_advance, std::uint16_t first_value, Symbol last)
         : word_(std::uint64_t{first_value} << 48U | std::uint64_t{first_advance} << 32U |
-                std::uint64_t{last.bias} << 16U | std::uint64_t{last.advance} << 8U | last.length) {}
+                std::uint64_t{last.bias} << 16U | std::uint64_t{last.advance} << 8U | last.length) {
+    }
 
     std::uint8_t first_advance() const { return word_ >> 32U; }
     std::int16_t first_value() const { return static_cast<std::int16_t>(word_ >> 48U); }

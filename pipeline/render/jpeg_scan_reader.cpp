@@ -24,7 +24,8 @@ constexpr auto kZigzag = [] {
   for (int diagonal = 0; diagonal < 2 * DCTSIZE - 1; ++diagonal) {
     for (int step = 0; step <= diagonal; ++step) {
       const int row = diagonal % 2 != 0 ? step : diagonal - step;
-      if (row < DCTSIZE && diagonal - row < DCTSIZE) places.at(next++) = row * DCTSIZE + diagonal - row;
+      if (row < DCTSIZE && diagonal - row < DCTSIZE)
+        places.at(next++) = row * DCTSIZE + diagonal - row;
     }
   }
   return places;
@@ -46,17 +47,20 @@ inline void ScanReader::Bits::drop(unsigned used) {
 }
 
 bool ScanReader::can_read(jpeg_decompress_struct& jpeg) {
-  return jpeg.arith_code == FALSE && jpeg_has_multiple_scans(&jpeg) == FALSE && jpeg.data_precision == 8;
+  return jpeg.arith_code == FALSE && jpeg_has_multiple_scans(&jpeg) == FALSE &&
+         jpeg.data_precision == 8;
 }
 
 std::size_t ScanReader::buffer_bytes(const jpeg_decompress_struct& jpeg) {
   return jpeg.src->bytes_in_buffer + kOverrunBytes;
 }
 
-ScanReader::ScanReader(jpeg_decompress_struct& jpeg, Span columns, std::uint8_t* buffer) : jpeg_(jpeg) {
+ScanReader::ScanReader(jpeg_decompress_struct& jpeg, Span columns, std::uint8_t* buffer)
+    : jpeg_(jpeg) {
   const auto table = [&](bool is_ac, int number) {
     auto& built = tables_.at(2 * number + (is_ac ? 1 : 0));
-    const JHUFF_TBL* const source = is_ac ? jpeg.ac_huff_tbl_ptrs[number] : jpeg.dc_huff_tbl_ptrs[number];
+    const JHUFF_TBL* const source =
+        is_ac ? jpeg.ac_huff_tbl_ptrs[number] : jpeg.dc_huff_tbl_ptrs[number];
     if (!built) built = std::make_unique<HuffmanTable>(*source, is_ac);
     return built.get();
   };
@@ -104,7 +108,8 @@ void ScanReader::begin_interval() {
   if (++interval_ >= interval_bounds_.size()) throw_corrupt("JPEG", "a restart marker is missing");
   bits_ = {interval_bounds_[interval_ - 1]};
   last_dc_ = {};
-  mcus_left_ = jpeg_.restart_interval != 0 ? jpeg_.restart_interval : std::numeric_limits<std::size_t>::max();
+  mcus_left_ = jpeg_.restart_interval != 0 ? jpeg_.restart_interval
+                                           : std::numeric_limits<std::size_t>::max();
 }
 
 // libjpeg has zeroed `blocks`, and passes none for rows that it skips.
@@ -138,10 +143,12 @@ void ScanReader::read_blocks(JBLOCKROW* blocks) {
   bits_ = bits;
 }
 
-// Each step waits for the last one's look-up, so that look-up goes first: ahead of the refill, since
-// a symbol leaves at least 25 bits, and ahead of the stores, which some processors make loads wait for.
+// Each step waits for the last one's look-up, so that look-up goes first: ahead of the refill,
+// since a symbol leaves at least 25 bits, and ahead of the stores, which some processors make loads
+// wait for.
 template <bool kStore>
-[[gnu::always_inline]] inline void ScanReader::read_ac(Bits& bits, const HuffmanTable& table, JCOEF* block) {
+[[gnu::always_inline]] inline void ScanReader::read_ac(Bits& bits, const HuffmanTable& table,
+                                                       JCOEF* block) {
   const auto store = [&](std::size_t at, JCOEF value) {
     if constexpr (kStore) block[at] = value;
   };
@@ -159,7 +166,8 @@ template <bool kStore>
       store(first_at, first_value);
       store(last_at, last_value);
     }
-    if (pair.last().advance >= HuffmanTable::kEndOfBlock && place + pair.first_advance() < kLastPlace) {
+    if (pair.last().advance >= HuffmanTable::kEndOfBlock &&
+        place + pair.first_advance() < kLastPlace) {
       store(kZigzag[place + pair.first_advance()], pair.first_value());
       bits.drop(pair.last().length);
       return;

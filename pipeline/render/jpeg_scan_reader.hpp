@@ -9,10 +9,10 @@
 
 namespace feedline::pipeline {
 
-// Takes the place of libjpeg's Huffman decoder for a baseline JPEG, and gives the same coefficients.
-// That stage is most of the time of a cropped decode, because every block above and beside the window
-// must still be read. This one reads two coefficients a step and stores none outside the window.
-// Headers, the inverse DCT, upsampling and colour stay with libjpeg.
+// Takes the place of libjpeg's Huffman decoder for a baseline JPEG, and gives the same
+// coefficients. That stage is most of the time of a cropped decode, because every block above and
+// beside the window must still be read. This one reads two coefficients a step and stores none
+// outside the window. Headers, the inverse DCT, upsampling and colour stay with libjpeg.
 class ScanReader {
  public:
   // The rest, such as progressive files, are left to libjpeg.
@@ -58,9 +58,10 @@ class ScanReader {
   Span wanted_;                   // In MCUs.
   int column_ = 0;
 
-  std::vector<const std::uint8_t*> interval_bounds_;  // Restart markers divide the scan into intervals.
-  std::size_t interval_ = 0;                          // From 1.
-  std::size_t mcus_left_ = 0;                         // In the interval.
+  std::vector<const std::uint8_t*>
+      interval_bounds_;        // Restart markers divide the scan into intervals.
+  std::size_t interval_ = 0;   // From 1.
+  std::size_t mcus_left_ = 0;  // In the interval.
   Bits bits_;
   std::array<JCOEF, MAX_COMPS_IN_SCAN> last_dc_{};
 };

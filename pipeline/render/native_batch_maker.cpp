@@ -25,7 +25,9 @@ double seconds_since(Clock::time_point start) {
 }
 
 // The labels come first.
-std::uint64_t images_offset(std::uint64_t samples) { return aligned(samples * sizeof(std::int64_t)); }
+std::uint64_t images_offset(std::uint64_t samples) {
+  return aligned(samples * sizeof(std::int64_t));
+}
 
 }  // namespace
 
@@ -35,7 +37,7 @@ struct NativeBatchMaker::Draft {
   Workbench& bench;
   Outcome outcome = {};
   std::span<std::byte> memory = {};
-  Size size = {};                // Of each image, once there is one;
+  Size size = {};                 // Of each image, once there is one;
   std::uint64_t size_setter = 0;  // and the index of the sample that decided it.
 };
 
@@ -119,7 +121,8 @@ void NativeBatchMaker::append_image(Draft& draft, std::uint64_t index, std::uint
   std::memcpy(&draft.memory[place * sizeof label], &label, sizeof label);
 }
 
-void NativeBatchMaker::note_failure(Draft& draft, std::uint64_t index, std::string_view cause) const {
+void NativeBatchMaker::note_failure(Draft& draft, std::uint64_t index,
+                                    std::string_view cause) const {
   Failure failure{index, fmt::format("sample {}, {:?}: {}", index, listing_.path(index), cause)};
   if (job_.on_error == OnError::kRaise) {
     failure.message += R"(; fix or remove the file, or set on_error to "skip" or "replace")";

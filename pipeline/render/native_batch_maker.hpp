@@ -13,7 +13,8 @@ class NativeBatchMaker : public protocol::BatchMaker {
  public:
   NativeBatchMaker(NativeJob job, Listing listing);
 
-  protocol::Outcome make(const protocol::Task& task, const std::vector<protocol::Failure>& condemned,
+  protocol::Outcome make(const protocol::Task& task,
+                         const std::vector<protocol::Failure>& condemned,
                          protocol::Workbench& bench) override;
 
   // What `samples` will take, if that does not depend on the images, and otherwise 0.

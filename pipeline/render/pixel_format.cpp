@@ -14,7 +14,8 @@ void look_up(const std::uint8_t* __restrict rgb, int width, const std::uint32_t*
 #pragma GCC unroll 4
   for (std::ptrdiff_t x = 0; x < width; ++x) {
     for (std::ptrdiff_t c = 0; c < kChannels; ++c) {
-      out[x * kPixelStep + c * channel_step] = bits[c * ValueTable::kLevels + rgb[x * kChannels + c]];
+      out[x * kPixelStep + c * channel_step] =
+          bits[c * ValueTable::kLevels + rgb[x * kChannels + c]];
     }
   }
 }

@@ -13,7 +13,9 @@ namespace feedline::pipeline {
 // How finished RGB rows are stored in an image tensor.
 struct PixelFormat {
   protocol::DType dtype() const { return values ? values->dtype : protocol::DType::kUint8; }
-  std::uint64_t bytes(Size size) const { return size.pixels() * kChannels * element_bytes(dtype()); }
+  std::uint64_t bytes(Size size) const {
+    return size.pixels() * kChannels * element_bytes(dtype());
+  }
   std::vector<std::int64_t> batch_shape(std::int64_t images, Size size) const;
 
   // Writes nothing outside row `y` of `image`.

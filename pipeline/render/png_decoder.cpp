@@ -10,8 +10,8 @@
 namespace feedline::pipeline {
 namespace {
 
-// Decoding stops at the window's last row, and whether a file is damaged must not depend on the crop.
-// So the checksums are all checked here, and libpng is told to leave them.
+// Decoding stops at the window's last row, and whether a file is damaged must not depend on the
+// crop. So the checksums are all checked here, and libpng is told to leave them.
 void verify_chunks(Bytes file) {
   constexpr std::size_t kFraming = 12;  // Length, type and checksum.
   for (Bytes rest = file.subspan(8);;) {

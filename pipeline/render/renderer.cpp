@@ -45,7 +45,8 @@ std::deque<Step> trace_back(const Plan& plan) {
 
 }  // namespace
 
-void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& format, std::byte* image) {
+void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& format,
+                      std::byte* image) {
   const std::deque<Step> steps = trace_back(plan);
   Strip previous;
   for (const Step& step : steps) {
@@ -69,8 +70,8 @@ void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& for
     std::uint8_t* const rows = last ? row_.reserve(bytes) : between_.reserve(bytes * size.height);
     for (int y = 0; y < size.height; ++y) {
       std::uint8_t* const row = last ? rows : rows + y * bytes;
-      resample_y({narrowed + step.y.starts[y] * stride, stride, step.y.length}, step.y.weights_of(y),
-                 bytes, row);
+      resample_y({narrowed + step.y.starts[y] * stride, stride, step.y.length},
+                 step.y.weights_of(y), bytes, row);
       step.paint_fill(y, row);
       if (last) format.write_row(row, y, size, image);
     }

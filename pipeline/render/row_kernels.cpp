@@ -90,11 +90,12 @@ HWY_INLINE void store_rows(V8 bytes, std::uint8_t* at, [[maybe_unused]] std::siz
 #endif
 }
 
-// Byte shuffles within a block, in which 128 gives zero. The first two widen RGB pixels 0 and 1, or 2
-// and 3, to R R G G B B; the third turns four Rs, four Gs and four Bs into pixels.
+// Byte shuffles within a block, in which 128 gives zero. The first two widen RGB pixels 0 and 1, or
+// 2 and 3, to R R G G B B; the third turns four Rs, four Gs and four Bs into pixels.
 constexpr std::uint8_t Z = 128;
 alignas(16) constexpr std::uint8_t kFirstPair[] = {0, Z, 3, Z, 1, Z, 4, Z, 2, Z, 5, Z, Z, Z, Z, Z};
-alignas(16) constexpr std::uint8_t kSecondPair[] = {6, Z, 9, Z, 7, Z, 10, Z, 8, Z, 11, Z, Z, Z, Z, Z};
+alignas(16) constexpr std::uint8_t kSecondPair[] = {6, Z, 9,  Z, 7, Z, 10, Z,
+                                                    8, Z, 11, Z, Z, Z, Z,  Z};
 alignas(16) constexpr std::uint8_t kToPixels[] = {0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11, 0, 0, 0, 0};
 
 HWY_INLINE V16 widen(V8 pixels, const std::uint8_t* shuffle) {
@@ -131,7 +132,8 @@ void rows_along_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t 
     const std::size_t gap = paired ? input.stride : 0;
     const std::size_t out_gap = paired ? out_stride : 0;
     const auto sum = [&](std::ptrdiff_t x) HWY_ATTR {
-      return pixel_sum(row + row_bytes(starts[x]), gap, weights + x * length, static_cast<int>(length));
+      return pixel_sum(row + row_bytes(starts[x]), gap, weights + x * length,
+                       static_cast<int>(length));
     };
     const auto store = [&](std::ptrdiff_t x, V32 a, V32 b, V32 c, V32 d) HWY_ATTR {
       const V16 planes = hn::Or(clamp_to_byte(whole_parts(a, c)),
@@ -222,7 +224,8 @@ void resample_y(Strip input, const std::int16_t* weights, std::size_t bytes, std
   HWY_DYNAMIC_DISPATCH(along_y)(input, weights, bytes, out);
 }
 
-void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane) {
+void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out,
+                    std::size_t plane) {
   HWY_DYNAMIC_DISPATCH(split)(rgb, width, out, plane);
 }
 

@@ -6,8 +6,8 @@
 #include "pipeline/render/decoder.hpp"
 #include "pipeline/render/taps.hpp"
 
-// The SIMD kernels, dispatched at run time. The resamplers' buffers are Scratch memory. Like Pillow,
-// a pass resamples along x first and rounds to bytes in between.
+// The SIMD kernels, dispatched at run time. The resamplers' buffers are Scratch memory. Like
+// Pillow, a pass resamples along x first and rounds to bytes in between.
 namespace feedline::pipeline {
 
 // resample_x() may write this far past the end of each output row.
@@ -15,10 +15,12 @@ inline constexpr std::size_t kRowOverrunBytes = 16;
 
 void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t out_stride);
 
-// One output row, `bytes` long, as the weighted sum of `input`'s rows, of which there are an even number.
+// One output row, `bytes` long, as the weighted sum of `input`'s rows, of which there are an even
+// number.
 void resample_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out);
 
 // Writes a row's reds at `out`, its greens one `plane` on and its blues two, and nothing else.
-void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane);
+void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out,
+                    std::size_t plane);
 
 }  // namespace feedline::pipeline

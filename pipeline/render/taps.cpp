@@ -23,7 +23,8 @@ class Kernel {
         extent_(axis.window.size()),
         scale_(static_cast<double>(extent_) / axis.resampled),
         stretch_(std::max(scale_, 1.0)),
-        radius_(extent_ == axis.resampled ? 0.5 : stretch_ * (filter == Filter::kBicubic ? 2 : 1)) {}
+        radius_(extent_ == axis.resampled ? 0.5 : stretch_ * (filter == Filter::kBicubic ? 2 : 1)) {
+  }
 
   Span reach(int pixel) const {
     return {std::max(static_cast<int>(centre(pixel) - radius_ + 0.5), 0),
@@ -38,7 +39,8 @@ class Kernel {
     double total = 0;
     for (int at = run.begin; at < run.end; ++at) {
       const double distance = std::abs(at + 0.5 - centre(pixel)) * inverse_stretch;
-      totals_.push_back(total += filter_ == Filter::kBicubic ? cubic(distance) : triangle(distance));
+      totals_.push_back(total +=
+                        filter_ == Filter::kBicubic ? cubic(distance) : triangle(distance));
     }
     const double unit = (1 << kWeightBits) / total;
     long before = 0;
@@ -88,7 +90,8 @@ Taps::Taps(const Axis& axis, Filter filter, Span wanted) : starts(wanted.size())
     const int begin = kernel.reach(pick).begin;
     const int start = std::min(begin, used.end - longest);
     starts[output] = start - used.begin;
-    kernel.write_weights(pick, &weights[static_cast<std::size_t>(output) * length + (begin - start)]);
+    kernel.write_weights(pick,
+                         &weights[static_cast<std::size_t>(output) * length + (begin - start)]);
   }
 }
 

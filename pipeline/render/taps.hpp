@@ -20,7 +20,9 @@ struct Taps {
   Taps(const Axis& axis, Filter filter, Span wanted);
 
   int size() const { return static_cast<int>(starts.size()); }
-  const std::int16_t* weights_of(int output) const { return &weights[static_cast<std::size_t>(output) * length]; }
+  const std::int16_t* weights_of(int output) const {
+    return &weights[static_cast<std::size_t>(output) * length];
+  }
 
   Span input;                         // The input pixels that matter.
   int length = 0;                     // Weights for each output; runs may pass input.end by one.

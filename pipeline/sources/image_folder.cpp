@@ -35,7 +35,8 @@ class FolderError : public std::system_error {
 
 bool has_image_extension(std::string name) {
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return std::ranges::any_of(kExtensions, [&](std::string_view end) { return name.ends_with(end); });
+  return std::ranges::any_of(kExtensions,
+                             [&](std::string_view end) { return name.ends_with(end); });
 }
 
 // Follows links; a broken one counts as a file.

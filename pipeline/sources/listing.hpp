@@ -10,8 +10,8 @@
 
 namespace feedline::pipeline {
 
-// A source's paths and labels in one flat, immutable block, which executors read in place from shared
-// memory: the count, a (label, end of path) pair for each sample, then the paths' bytes.
+// A source's paths and labels in one flat, immutable block, which executors read in place from
+// shared memory: the count, a (label, end of path) pair for each sample, then the paths' bytes.
 class Listing {
  public:
   // Throws std::invalid_argument unless there are as many labels as paths, and at least one.

@@ -12,9 +12,13 @@
 namespace feedline::python {
 namespace {
 
-void raise(const nb::object& exception) { PyErr_SetObject(exception.type().ptr(), exception.ptr()); }
+void raise(const nb::object& exception) {
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
+}
 
-nb::object error_class(const char* name) { return nb::module_::import_("feedline._errors").attr(name); }
+nb::object error_class(const char* name) {
+  return nb::module_::import_("feedline._errors").attr(name);
+}
 
 nb::object steal_or_throw(PyObject* object) {
   if (object == nullptr) throw nb::python_error();
@@ -31,10 +35,13 @@ std::shared_ptr<void> share(nb::object object) {
           }};
 }
 
-nb::handle shared_object(const std::shared_ptr<void>& owner) { return static_cast<PyObject*>(owner.get()); }
+nb::handle shared_object(const std::shared_ptr<void>& owner) {
+  return static_cast<PyObject*>(owner.get());
+}
 
 nb::object message_text(std::string_view message) {
-  return steal_or_throw(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  return steal_or_throw(
+      PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
 }
 
 nb::object file_name(std::string_view bytes) {
@@ -42,13 +49,15 @@ nb::object file_name(std::string_view bytes) {
 }
 
 const char* dtype_name(protocol::DType dtype) {
-  return std::array{"uint8", "int64", "float32", "float16", "bfloat16"}.at(static_cast<std::size_t>(dtype));
+  return std::array{"uint8", "int64", "float32", "float16", "bfloat16"}.at(
+      static_cast<std::size_t>(dtype));
 }
 
 nb::list host_arrays(const client::Parcel& parcel) {
-  constexpr nb::dlpack::dtype kFloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1};
-  constexpr std::array kTypes{nb::dtype<std::uint8_t>(), nb::dtype<std::int64_t>(), nb::dtype<float>(),
-                              kFloat16, nb::dtype<std::int16_t>()};
+  constexpr nb::dlpack::dtype kFloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16,
+                                       1};
+  constexpr std::array kTypes{nb::dtype<std::uint8_t>(), nb::dtype<std::int64_t>(),
+                              nb::dtype<float>(), kFloat16, nb::dtype<std::int16_t>()};
   nb::list arrays;
   for (std::size_t i = 0; i < parcel.data.size(); ++i) {
     using Owner = std::shared_ptr<void>;
@@ -56,7 +65,8 @@ nb::list host_arrays(const client::Parcel& parcel) {
     const nb::capsule owner(new Owner(parcel.data[i]),
                             [](void* held) noexcept { delete static_cast<Owner*>(held); });
     const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
-    arrays.append(nb::ndarray<nb::numpy>(parcel.data[i].get(), shape.size(), shape.data(), owner, nullptr,
+    arrays.append(nb::ndarray<nb::numpy>(parcel.data[i].get(), shape.size(), shape.data(), owner,
+                                         nullptr,
                                          kTypes.at(static_cast<std::size_t>(tensor.dtype))));
   }
   return arrays;
@@ -73,8 +83,8 @@ void without_gil(const std::function<void()>& work) {
   try {
     PyEval_RestoreThread(thread);
   } catch (...) {
-    // An exiting interpreter ends a daemon thread here by unwinding it, which through nanobind would
-    // abort the process. Python 3.14 leaves such a thread asleep, and so does this.
+    // An exiting interpreter ends a daemon thread here by unwinding it, which through nanobind
+    // would abort the process. Python 3.14 leaves such a thread asleep, and so does this.
     for (;;) ::pause();
   }
   if (failure) std::rethrow_exception(failure);

@@ -26,7 +26,8 @@ class FrameworkAllocator : public client::DeviceAllocator {
     return shared_object(std::get_deleter<Holder>(memory)->tensor);
   }
 
-  std::shared_ptr<void> allocate(const protocol::TensorInfo& info, StreamHandle /*stream*/) override {
+  std::shared_ptr<void> allocate(const protocol::TensorInfo& info,
+                                 StreamHandle /*stream*/) override {
     const nb::gil_scoped_acquire gil;
     auto [tensor, address] = nb::cast<std::pair<nb::object, std::uintptr_t>>(
         shared_object(framework_).attr("allocate")(dtype_name(info.dtype), info.shape));
@@ -133,9 +134,11 @@ void bind_loader(nb::module_& module) {
              return PythonPass{Pass(self.engine), self.engine->cuda_device().has_value()};
            })
       .def("__len__", [](const PythonEngine& self) { return self.engine->size(); })
-      .def("set_epoch", [](const PythonEngine& self, std::uint64_t epoch) { self.engine->set_epoch(epoch); })
+      .def("set_epoch",
+           [](const PythonEngine& self, std::uint64_t epoch) { self.engine->set_epoch(epoch); })
       .def("state", [](const PythonEngine& self) { return self.engine->state(); })
-      .def("load_state", [](const PythonEngine& self, const std::string& json) { self.engine->load_state(json); })
+      .def("load_state",
+           [](const PythonEngine& self, const std::string& json) { self.engine->load_state(json); })
       .def("stats", [](const PythonEngine& self) { return self.engine->stats(); })
       .def("report", [](const PythonEngine& self) { return self.engine->report(); })
       .def("close", [](const PythonEngine& self) { without_gil([&] { self.engine->close(); }); });

@@ -13,7 +13,8 @@ namespace {
 
 using client::Source;
 using pipeline::Listing;
-using OpTuple = std::tuple<std::string, decltype(pipeline::OpSpec::numbers), decltype(pipeline::OpSpec::words)>;
+using OpTuple =
+    std::tuple<std::string, decltype(pipeline::OpSpec::numbers), decltype(pipeline::OpSpec::words)>;
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
@@ -60,7 +61,8 @@ nb::list load_one(const Source& source, std::uint64_t index, std::uint64_t seed)
 nb::tuple save(const Source& source) {
   const std::string job = source.job.encode();
   const auto listing = source.listing.bytes();
-  return nb::make_tuple(nb::bytes(job.data(), job.size()), nb::bytes(listing.data(), listing.size()));
+  return nb::make_tuple(nb::bytes(job.data(), job.size()),
+                        nb::bytes(listing.data(), listing.size()));
 }
 
 void restore(Source& self, const std::tuple<nb::bytes, nb::bytes>& state) {
@@ -80,7 +82,8 @@ void bind_sources(nb::module_& module) {
   [[maybe_unused]] const nb::class_<Listing> opaque(module, "Listing");
   nb::class_<Source>(module, "Source")
       .def("__init__",
-           [](Source* self, const Listing& listing, const std::vector<OpTuple>& ops, bool channels_first) {
+           [](Source* self, const Listing& listing, const std::vector<OpTuple>& ops,
+              bool channels_first) {
              new (self) Source(listing, to_specs(ops),
                                channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc);
            })
@@ -88,7 +91,9 @@ void bind_sources(nb::module_& module) {
       .def("__getstate__", save)
       .def("__setstate__", restore)
       .def("dtype",
-           [](const Source& self) { return dtype_name(pipeline::PixelFormat{.values = self.values}.dtype()); })
+           [](const Source& self) {
+             return dtype_name(pipeline::PixelFormat{.values = self.values}.dtype());
+           })
       .def("samples", samples)
       .def("load_one", load_one);
 }

@@ -11,9 +11,12 @@ UINT64 = range(2**64)
 
 
 def whole(name: str, value: Any, allowed: range = INT64) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    number = operator.index(value)
     if number not in allowed:
         raise ValueError(f"{name} must be from {allowed.start} to {allowed.stop - 1}, got {number}")
     return number

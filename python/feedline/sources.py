@@ -6,7 +6,8 @@ import random as _random
 import typing as _typing
 from collections import abc as _abc
 
-from feedline import _arguments, _native, ops as _ops
+from feedline import _arguments, _native
+from feedline import ops as _ops
 from feedline._trainer import placement as _placement
 
 __all__ = ["ImageFolder", "ImageList"]
@@ -17,7 +18,10 @@ _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
 def _encode_path(name: str, path: _Path) -> bytes:
     if not isinstance(path, str | bytes | _os.PathLike):
         raise TypeError(f"{name} must be a path, got {path!r}")
-    return _os.fsencode(path)
+    encoded = _os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"{name} must be a path with no NUL in it, got {path!r}")
+    return encoded
 
 
 def _specs(transform: _abc.Sequence[_ops._Op] | None) -> "list[_native.OpTuple]":
@@ -106,7 +110,9 @@ class ImageFolder(_ImageSource):
         layout: str = "HWC",
     ) -> None:
         def list_files() -> _native.Listing:
-            self.classes, listing = _native.list_folder(_os.path.expanduser(_encode_path("root", root)))
+            self.classes, listing = _native.list_folder(
+                _os.path.expanduser(_encode_path("root", root))
+            )
             self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
             return listing
 

@@ -35,7 +35,8 @@ void keep_busy(client::StreamHandle stream, std::chrono::milliseconds duration) 
 }
 
 void copy_to_host(void* to, const void* from, std::size_t bytes, client::StreamHandle stream) {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, static_cast<cudaStream_t>(stream)));
+  check(
+      cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, static_cast<cudaStream_t>(stream)));
 }
 
 }  // namespace feedline::rig

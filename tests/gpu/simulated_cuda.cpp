@@ -61,7 +61,8 @@ struct Ranges : std::map<const std::byte*, std::size_t> {
     require(emplace(static_cast<const std::byte*>(begin), bytes).second, "memory is pinned twice");
   }
   void remove(const void* begin) {
-    require(erase(static_cast<const std::byte*>(begin)) == 1, "unknown memory is freed or unpinned");
+    require(erase(static_cast<const std::byte*>(begin)) == 1,
+            "unknown memory is freed or unpinned");
   }
   bool hold(const void* memory, std::size_t bytes) const {
     const auto* const first = static_cast<const std::byte*>(memory);
@@ -73,7 +74,8 @@ struct Ranges : std::map<const std::byte*, std::size_t> {
 struct Runtime {
   std::shared_ptr<Stream> stream(StreamHandle handle) {
     const std::scoped_lock lock(mutex);
-    if (handle == nullptr && !streams.contains(handle)) streams[handle] = std::make_shared<Stream>();
+    if (handle == nullptr && !streams.contains(handle))
+      streams[handle] = std::make_shared<Stream>();
     require(streams.contains(handle), "a stream is used after its destruction");
     return streams[handle];
   }
@@ -84,7 +86,8 @@ struct Runtime {
     return *events[event];
   }
 
-  void require_memory(const Ranges& ranges, const void* memory, std::size_t bytes, const char* rule) {
+  void require_memory(const Ranges& ranges, const void* memory, std::size_t bytes,
+                      const char* rule) {
     const std::scoped_lock lock(mutex);
     require(ranges.hold(memory, bytes), rule);
   }
@@ -127,7 +130,9 @@ class SimulatedDevice : public client::DeviceApi {
     const std::scoped_lock lock(cuda_.mutex);
     cuda_.streams.erase(stream);
   }
-  void synchronize(StreamHandle stream) noexcept override { cuda_.stream(stream)->enqueue([] {}).wait(); }
+  void synchronize(StreamHandle stream) noexcept override {
+    cuda_.stream(stream)->enqueue([] {}).wait();
+  }
 
   EventHandle create_event() override {
     std::promise<void> never_recorded;  // Which counts as having happened.
@@ -196,7 +201,7 @@ class SimulatedDevice : public client::DeviceApi {
 
  private:
   void* new_block(Ranges& ranges, std::size_t bytes) {
-    void* const memory = std::memset(::operator new(bytes, std::align_val_t{256}), kPoison, bytes);
+    void* const memory = std::memset(::operator new (bytes, std::align_val_t{256}), kPoison, bytes);
     const std::scoped_lock lock(cuda_.mutex);
     ranges.add(memory, bytes);
     return memory;
@@ -204,7 +209,7 @@ class SimulatedDevice : public client::DeviceApi {
   void delete_block(Ranges& ranges, void* memory) {
     const std::scoped_lock lock(cuda_.mutex);
     ranges.remove(memory);
-    ::operator delete(memory, std::align_val_t{256});
+    ::operator delete (memory, std::align_val_t{256});
   }
 
   Runtime& cuda_ = runtime();
@@ -232,6 +237,8 @@ extern "C" FEEDLINE_API client::DeviceApi* feedline_open_device(int ordinal) {
 }
 
 // For the Python tests, which play torch's part: waits for the default stream.
-extern "C" FEEDLINE_API void feedline_simulated_synchronize() { SimulatedDevice().synchronize(nullptr); }
+extern "C" FEEDLINE_API void feedline_simulated_synchronize() {
+  SimulatedDevice().synchronize(nullptr);
+}
 
 }  // namespace feedline::simulated_cuda

@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <thread>
 
 #include "tests/gpu/rig.hpp"
@@ -8,7 +9,9 @@
 namespace feedline::rig {
 
 std::string select_device() {
-  ::setenv("_FEEDLINE_DEVICE_MODULE", SIMULATED_CUDA_MODULE, 0);
+  const auto module =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("libsimulated_cuda.so");
+  ::setenv("_FEEDLINE_DEVICE_MODULE", module.c_str(), 0);
   return "a simulated device, which is not a GPU";
 }
 

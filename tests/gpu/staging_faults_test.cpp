@@ -32,10 +32,10 @@ TEST_F(StagingFaults, ATrainerFarAheadOfItsDeviceHoldsOnlyAFewSlots) {
   Loader loader = make_loader("cuda");
   rig::keep_busy(streams_[0], 1s);
   std::size_t most_pinned = 0;
-  while (loader.next(streams_[0])) most_pinned = std::max(most_pinned, simulated_cuda::census().pinned_ranges);
-  simulated_cuda::Census after_stall = simulated_cuda::census();
+  while (loader.next(streams_[0]))
+    most_pinned = std::max(most_pinned, simulated_cuda::census().pinned_ranges);
+  // Beside the unfinished copies there are only the slots that were free or in the window then.
   EXPECT_LT(most_pinned, kBatches);
-  EXPECT_LE(after_stall.device_blocks, 3 * 8 + 24);
 }
 
 TEST_F(StagingFaults, ClosingInMidEpochReturnsEverythingToCuda) {

@@ -36,15 +36,18 @@ class Staging : public ::testing::Test {
     if (mirror_ != nullptr) api_->free_pinned(mirror_);
   }
 
-  Loader make_loader(const char* device, DType dtype = DType::kFloat32, Layout layout = Layout::kCHW,
-                     int num_workers = 2) const {
+  Loader make_loader(const char* device, DType dtype = DType::kFloat32,
+                     Layout layout = Layout::kCHW, int num_workers = 2) const {
     std::vector<ops::Op> transform{ops::RandomResizedCrop({37, 50})};
-    if (dtype != DType::kUint8) transform.push_back(ops::Normalize({0.4, 0.5, 0.6}, {0.2, 0.25, 0.3}, dtype));
-    return Loader(sources::ImageList(paths_, count_up(paths_.size()), transform, layout),
-                  {.batch_size = kBatchSize, .shuffle = true, .num_workers = num_workers, .device = device});
+    if (dtype != DType::kUint8)
+      transform.push_back(ops::Normalize({0.4, 0.5, 0.6}, {0.2, 0.25, 0.3}, dtype));
+    return Loader(
+        sources::ImageList(paths_, count_up(paths_.size()), transform, layout),
+        {.batch_size = kBatchSize, .shuffle = true, .num_workers = num_workers, .device = device});
   }
 
-  std::vector<std::string> expected_epoch(DType dtype = DType::kFloat32, Layout layout = Layout::kCHW) const {
+  std::vector<std::string> expected_epoch(DType dtype = DType::kFloat32,
+                                          Layout layout = Layout::kCHW) const {
     Loader host = make_loader("cpu", dtype, layout, 0);
     return read_epoch(host);
   }

@@ -83,7 +83,8 @@ TEST_F(Staging, ABatchOutlivesItsLoaderAndExportsToDlpack) {
 struct ReadyFeed : client::Feed {
   static constexpr std::int64_t kBytes = std::int64_t{256} * 3 * 224 * 224;
 
-  std::optional<client::Parcel> take(std::chrono::milliseconds /*timeout*/, client::StreamHandle /*stream*/) override {
+  std::optional<client::Parcel> take(std::chrono::milliseconds /*timeout*/,
+                                     client::StreamHandle /*stream*/) override {
     client::Parcel parcel{{}, {{slot, slot->bytes().data()}}, slot};
     parcel.outcome.tensors = {{protocol::DType::kUint8, {kBytes}}};
     parcel.outcome.bytes = kBytes;
@@ -110,19 +111,21 @@ TEST_F(Staging, CopyRateBesideAPlainPinnedCopy) {
 
   void* const pinned = api_->allocate_pinned(kBytes);
   void* const target = api_->allocate(kBytes);
-  const double plain = gigabytes_a_second([&] { api_->copy_to_device(target, pinned, kBytes, stream); });
+  const double plain =
+      gigabytes_a_second([&] { api_->copy_to_device(target, pinned, kBytes, stream); });
 
   const auto feed = std::make_shared<ReadyFeed>();
   std::memset(feed->slot->bytes().data(), 7, kBytes);
-  client::Stager stager(
-      std::make_shared<client::Staging>(api_, client::make_block_allocator(api_), pipeline::PixelFormat{},
-                                        [](const std::string& warning) { std::cout << warning << '\n'; },
-                                        std::make_shared<client::Staging::Gauge>()),
-      feed);
+  client::Stager stager(std::make_shared<client::Staging>(
+                            api_, client::make_block_allocator(api_), pipeline::PixelFormat{},
+                            [](const std::string& warning) { std::cout << warning << '\n'; },
+                            std::make_shared<client::Staging::Gauge>()),
+                        feed);
   std::optional<client::Parcel> parcel;
   const double staged = gigabytes_a_second([&] { parcel = stager.take(1ms, stream); });
-  std::cout << "On " << device_name_ << ": the stager copies " << staged << " GB/s and a plain pinned copy "
-            << plain << " GB/s, a ratio of " << staged / plain << '\n';
+  std::cout << "On " << device_name_ << ": the stager copies " << staged
+            << " GB/s and a plain pinned copy " << plain << " GB/s, a ratio of " << staged / plain
+            << '\n';
 
   rig::copy_to_host(pinned, parcel->data[0].get(), kBytes, stream);
   api_->synchronize(stream);

@@ -30,7 +30,9 @@ DLManagedTensor* Tensor::to_dlpack() const {
   tensor.dtype = kTypes.at(static_cast<std::size_t>(dtype_));
   tensor.shape = exported->owner.shape_.data();
   exported->managed.manager_ctx = exported;
-  exported->managed.deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); };
+  exported->managed.deleter = [](DLManagedTensor* self) {
+    delete static_cast<Export*>(self->manager_ctx);
+  };
   return &exported->managed;
 }
 

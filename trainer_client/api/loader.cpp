@@ -20,8 +20,8 @@ Shard Shard::detect() {
 }
 
 Loader::Loader(const sources::ImageList& source, const LoaderOptions& options) {
-  const auto log =
-      std::make_shared<spdlog::logger>("feedline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  const auto log = std::make_shared<spdlog::logger>(
+      "feedline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
   client::Hooks hooks{[log](const std::string& text) { log->warn("{}", text); }};
   state_ = std::make_unique<State>(
       State{std::make_shared<client::Engine>(*source.definition_, options, std::move(hooks))});

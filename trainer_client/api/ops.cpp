@@ -19,7 +19,9 @@ std::string name(Enum value, std::initializer_list<const char*> names) {
   return std::vector(names).at(static_cast<std::size_t>(value));
 }
 
-std::string name(Interpolation interpolation) { return name(interpolation, {"bilinear", "bicubic"}); }
+std::string name(Interpolation interpolation) {
+  return name(interpolation, {"bilinear", "bicubic"});
+}
 
 }  // namespace
 
@@ -29,7 +31,8 @@ Op OpAccess::make(pipeline::OpSpec spec) {
 }
 
 Op Resize(Size size, Interpolation interpolation, std::optional<int> max_size) {
-  pipeline::OpSpec spec{"Resize", {{"size", sides(size)}}, {{"interpolation", name(interpolation)}}};
+  pipeline::OpSpec spec{
+      "Resize", {{"size", sides(size)}}, {{"interpolation", name(interpolation)}}};
   if (max_size) spec.numbers["max_size"].push_back(*max_size);
   return OpAccess::make(std::move(spec));
 }
@@ -37,20 +40,21 @@ Op Resize(Size size, Interpolation interpolation, std::optional<int> max_size) {
 Op CenterCrop(Size size) { return OpAccess::make({"CenterCrop", {{"size", sides(size)}}}); }
 
 Op RandomCrop(Size size, const RandomCropOptions& options) {
-  return OpAccess::make(
-      {"RandomCrop",
-       {{"size", sides(size)},
-        {"padding", numbers(options.padding)},
-        {"pad_if_needed", {options.pad_if_needed ? 1.0 : 0.0}},
-        {"fill", numbers(options.fill)}},
-       {{"padding_mode", name(options.padding_mode, {"constant", "edge", "reflect", "symmetric"})}}});
+  return OpAccess::make({"RandomCrop",
+                         {{"size", sides(size)},
+                          {"padding", numbers(options.padding)},
+                          {"pad_if_needed", {options.pad_if_needed ? 1.0 : 0.0}},
+                          {"fill", numbers(options.fill)}},
+                         {{"padding_mode", name(options.padding_mode,
+                                                {"constant", "edge", "reflect", "symmetric"})}}});
 }
 
 Op RandomResizedCrop(Size size, const RandomResizedCropOptions& options) {
-  return OpAccess::make(
-      {"RandomResizedCrop",
-       {{"size", sides(size)}, {"scale", numbers(options.scale)}, {"ratio", numbers(options.ratio)}},
-       {{"interpolation", name(options.interpolation)}}});
+  return OpAccess::make({"RandomResizedCrop",
+                         {{"size", sides(size)},
+                          {"scale", numbers(options.scale)},
+                          {"ratio", numbers(options.ratio)}},
+                         {{"interpolation", name(options.interpolation)}}});
 }
 
 Op RandomHorizontalFlip(double p) { return OpAccess::make({"RandomHorizontalFlip", {{"p", {p}}}}); }

@@ -25,7 +25,9 @@ ImageList::ImageList(const std::vector<std::string>& paths, const std::vector<st
                                                internal(layout))) {}
 
 std::size_t ImageList::size() const { return definition_->listing.size(); }
-std::string_view ImageList::path(std::size_t index) const { return definition_->listing.path(index); }
+std::string_view ImageList::path(std::size_t index) const {
+  return definition_->listing.path(index);
+}
 std::int64_t ImageList::label(std::size_t index) const { return definition_->listing.label(index); }
 
 ImageFolder::ImageFolder(const std::filesystem::path& root, const std::vector<ops::Op>& transform,

@@ -26,8 +26,8 @@ struct QueueDepths {
 };
 
 // The only source of truth about a trainer's tasks: one is finished when its result is here, and
-// whatever is not is submitted again to each new broker. The network's events and the trainer's calls
-// both add effects to `out`, which must be carried out in the order in which they were added.
+// whatever is not is submitted again to each new broker. The network's events and the trainer's
+// calls both add effects to `out`, which must be carried out in the order in which they were added.
 class ClientCore {
  public:
   ClientCore(protocol::Incarnation incarnation, std::string broker_endpoint);
@@ -37,8 +37,8 @@ class ClientCore {
   void open_job(JobRequest request, protocol::Effects& out);
   void close_job(protocol::JobId id, protocol::Effects& out);
 
-  // An iterator gives the batches from `start` on, epoch after epoch, until it is stopped or its job
-  // is closed. `start` has a batch.
+  // An iterator gives the batches from `start` on, epoch after epoch, until it is stopped or its
+  // job is closed. `start` has a batch.
   IteratorId start(protocol::JobId job, const Order& order, Position start, protocol::Effects& out);
   void stop(IteratorId id, protocol::Effects& out);
   bool is_running(IteratorId id) const { return iterators_.contains(id); }

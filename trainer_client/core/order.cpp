@@ -30,7 +30,8 @@ std::uint64_t Order::batches_from(std::uint64_t offset) const {
 protocol::Task Order::task_at(Position position) const {
   const std::uint64_t epoch_seed = derive_seed(seed, position.epoch);
   const Permutation permutation(size, derive_seed(epoch_seed, kShuffleBranch));
-  protocol::Task task{{}, {}, derive_seed(epoch_seed, kSampleBranch), position.offset + rank, world_size};
+  protocol::Task task{
+      {}, {}, derive_seed(epoch_seed, kSampleBranch), position.offset + rank, world_size};
   task.indices.resize(std::min(batch_size, samples_from(*this, position.offset)));
   for (std::size_t n = 0; n < task.indices.size(); ++n) {
     // Padding wraps round to the epoch's first samples.
@@ -42,7 +43,8 @@ protocol::Task Order::task_at(Position position) const {
 
 Position Order::after(Position position) const {
   const std::uint64_t offset = position.offset + batch_size * world_size;
-  return batches_from(offset) > 0 ? Position{position.epoch, offset} : Position{position.epoch + 1, 0};
+  return batches_from(offset) > 0 ? Position{position.epoch, offset}
+                                  : Position{position.epoch + 1, 0};
 }
 
 }  // namespace feedline::client

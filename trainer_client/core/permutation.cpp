@@ -26,7 +26,8 @@ std::uint64_t Permutation::operator()(std::uint64_t position) const {
     std::uint64_t left = position >> half_bits_;
     std::uint64_t right = position & mask;
     for (std::uint64_t round = 0; round < kRounds; ++round) {
-      left = std::exchange(right, left ^ (protocol::derive_seed(key_, right * kRounds + round) & mask));
+      left = std::exchange(right,
+                           left ^ (protocol::derive_seed(key_, right * kRounds + round) & mask));
     }
     position = left << half_bits_ | right;
   } while (position >= size_);

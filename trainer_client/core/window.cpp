@@ -8,7 +8,8 @@ bool Window::make_room(const Budget& budget) {
   if (entries_.empty()) return true;  // The oldest task runs even over the limit.
   if (budget.batch_bytes == 0) return false;
   if (ready_bytes_ + (in_flight() + 1) * budget.batch_bytes > budget.limit_bytes) return false;
-  if (entries_.size() < std::max(kFirstTasksPerExecutor * budget.executors, widened_to_)) return true;
+  if (entries_.size() < std::max(kFirstTasksPerExecutor * budget.executors, widened_to_))
+    return true;
 
   const bool executors_idle = !entries_.front().delivery && in_flight() < budget.executors;
   if (!executors_idle || entries_.size() >= kMostTasksPerExecutor * budget.executors) return false;

@@ -51,7 +51,8 @@ void WorkerLinks::send_to_all(const Message& message, Effects& out) const {
 
 std::uint64_t WorkerLinks::executors(std::uint32_t per_worker) const {
   std::uint64_t total = 0;
-  for (const auto& [link, worker] : linked_) total += std::min(per_worker, worker->address.executors);
+  for (const auto& [link, worker] : linked_)
+    total += std::min(per_worker, worker->address.executors);
   return total;
 }
 

@@ -21,7 +21,8 @@ void check(cudaError_t status, const char* action) {
 
 __global__ void normalize_kernel(const __grid_constant__ NormalizeLaunch launch) {
   __shared__ std::uint32_t table[NormalizeLaunch::kTableSize];
-  for (int i = threadIdx.x; i < NormalizeLaunch::kTableSize; i += blockDim.x) table[i] = launch.table[i];
+  for (int i = threadIdx.x; i < NormalizeLaunch::kTableSize; i += blockDim.x)
+    table[i] = launch.table[i];
   __syncthreads();
   normalize_share(launch, table, std::uint64_t{blockIdx.x} * blockDim.x + threadIdx.x,
                   std::uint64_t{gridDim.x} * blockDim.x);
@@ -49,8 +50,12 @@ class CudaDevice : public DeviceApi {
     check(call(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking), "creating a stream");
     return stream;
   }
-  void destroy_stream(StreamHandle stream) noexcept override { call(cudaStreamDestroy, as_stream(stream)); }
-  void synchronize(StreamHandle stream) noexcept override { call(cudaStreamSynchronize, as_stream(stream)); }
+  void destroy_stream(StreamHandle stream) noexcept override {
+    call(cudaStreamDestroy, as_stream(stream));
+  }
+  void synchronize(StreamHandle stream) noexcept override {
+    call(cudaStreamSynchronize, as_stream(stream));
+  }
 
   EventHandle create_event() override {
     cudaEvent_t event = nullptr;
@@ -58,13 +63,16 @@ class CudaDevice : public DeviceApi {
           "creating an event");
     return event;
   }
-  void destroy_event(EventHandle event) noexcept override { call(cudaEventDestroy, as_event(event)); }
+  void destroy_event(EventHandle event) noexcept override {
+    call(cudaEventDestroy, as_event(event));
+  }
   void record(EventHandle event, StreamHandle stream) override {
     check(call(cudaEventRecord, as_event(event), as_stream(stream)),
           "recording an event (is the stream on the loader's device?)");
   }
   void make_wait(StreamHandle stream, EventHandle event) override {
-    check(call(cudaStreamWaitEvent, as_stream(stream), as_event(event), 0U), "ordering two streams");
+    check(call(cudaStreamWaitEvent, as_stream(stream), as_event(event), 0U),
+          "ordering two streams");
   }
   bool has_happened(EventHandle event) override {
     const cudaError_t status = call(cudaEventQuery, as_event(event));
@@ -106,10 +114,12 @@ class CudaDevice : public DeviceApi {
           "copying a batch");
   }
   void normalize(const NormalizeLaunch& launch, StreamHandle stream) override {
-    const auto blocks = static_cast<unsigned>(std::min(launch.count / kThreadsPerBlock + 1, kMaxBlocks));
+    const auto blocks =
+        static_cast<unsigned>(std::min(launch.count / kThreadsPerBlock + 1, kMaxBlocks));
     void* arguments[] = {const_cast<NormalizeLaunch*>(&launch)};
     check(call([&] {
-            return cudaLaunchKernel(normalize_kernel, blocks, kThreadsPerBlock, arguments, 0, as_stream(stream));
+            return cudaLaunchKernel(normalize_kernel, blocks, kThreadsPerBlock, arguments, 0,
+                                    as_stream(stream));
           }),
           "normalising a batch");
   }

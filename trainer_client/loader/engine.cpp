@@ -28,8 +28,8 @@ Engine::Engine(Source source, const LoaderOptions& options, Hooks hooks)
         api, hooks_.allocator ? hooks_.allocator : make_block_allocator(api),
         pipeline::PixelFormat{source_.job.layout, source_.values}, hooks_.warn, staged_);
   }
-  registration_ =
-      sys::make_process_local<MetricsRegistration>([this] { return readings(); }, settings_.metrics);
+  registration_ = sys::make_process_local<MetricsRegistration>([this] { return readings(); },
+                                                               settings_.metrics);
 }
 
 Engine::~Engine() { close(); }
@@ -116,10 +116,11 @@ std::shared_ptr<Client> Engine::open_job() {
   if (!client_ || !client_->is_ours()) {
     const std::shared_ptr<Client> client = Client::shared();
     const pipeline::NativeBatchMaker maker(source_.job, source_.listing);
-    client->open_job({{job_, settings_.executors, source_.job.encode(),
-                       sys::Segment::sealed_copy(source_.listing.bytes())},
-                      settings_.prefetch_bytes,
-                      maker.batch_bytes(std::min(settings_.order.batch_size, settings_.order.size))});
+    client->open_job(
+        {{job_, settings_.executors, source_.job.encode(),
+          sys::Segment::sealed_copy(source_.listing.bytes())},
+         settings_.prefetch_bytes,
+         maker.batch_bytes(std::min(settings_.order.batch_size, settings_.order.size))});
     client_ = client;
   }
   return client_;

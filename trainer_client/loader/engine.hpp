@@ -24,8 +24,8 @@ struct Hooks {
   std::chrono::milliseconds stall_warning_period = std::chrono::seconds(30);
 };
 
-// The loader behind both public ones: its job, its place in the run, and its metrics. Any thread may
-// call it. Batches are taken through a Pass.
+// The loader behind both public ones: its job, its place in the run, and its metrics. Any thread
+// may call it. Batches are taken through a Pass.
 class Engine {
  public:
   // Starts no process; the first pass does.
@@ -59,8 +59,8 @@ class Engine {
   std::shared_ptr<Feed> open_feed(Position position);
   std::shared_ptr<Client> open_job();
 
-  // `pass` has delivered everything before `position`. At an epoch's end it may leave its feed, which
-  // is already making the next epoch, to the next pass.
+  // `pass` has delivered everything before `position`. At an epoch's end it may leave its feed,
+  // which is already making the next epoch, to the next pass.
   void advance(std::uint64_t pass, Position position, std::shared_ptr<Feed> leftover);
 
   void require_open() const;

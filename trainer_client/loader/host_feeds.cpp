@@ -13,7 +13,8 @@ namespace {
 using namespace protocol;
 
 std::shared_ptr<std::byte> heap_memory(std::uint64_t bytes) {
-  auto* const memory = static_cast<std::byte*>(std::aligned_alloc(kTensorAlignment, aligned(bytes)));
+  auto* const memory =
+      static_cast<std::byte*>(std::aligned_alloc(kTensorAlignment, aligned(bytes)));
   if (memory == nullptr) throw Error("out of memory for " + std::to_string(bytes) + " bytes");
   return {memory, [](std::byte* block) { std::free(block); }};
 }
@@ -38,7 +39,8 @@ class SlotHold {
   SlotHold& operator=(const SlotHold&) = delete;
 
   ~SlotHold() {
-    if (const auto client = client_.lock()) client->release(loan_, sys::fork_count() == forks_before_);
+    if (const auto client = client_.lock())
+      client->release(loan_, sys::fork_count() == forks_before_);
   }
 
  private:
@@ -65,9 +67,9 @@ class PoolFeed : public Feed {
     std::optional<Delivery> delivery = client->take(iterator_, timeout);
     if (!delivery) return std::nullopt;
     const auto slot = sys::as_segment(delivery->memory);
-    Parcel parcel =
-        wrap(std::move(delivery->outcome), std::make_shared<SlotHold>(client_, delivery->loan, slot),
-             slot ? slot->bytes() : std::span<std::byte>());
+    Parcel parcel = wrap(std::move(delivery->outcome),
+                         std::make_shared<SlotHold>(client_, delivery->loan, slot),
+                         slot ? slot->bytes() : std::span<std::byte>());
     parcel.slot = slot;
     return parcel;
   }

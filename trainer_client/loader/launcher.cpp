@@ -37,7 +37,8 @@ std::optional<std::int64_t> read_number(const char* name) {
   if (text.empty()) return std::nullopt;
   std::int32_t number = 0;
   if (std::from_chars(text.begin(), text.end(), number).ec != std::errc()) {
-    throw std::invalid_argument(fmt::format("the variable {} must be a number, got {:?}", name, text));
+    throw std::invalid_argument(
+        fmt::format("the variable {} must be a number, got {:?}", name, text));
   }
   return number >= 0 ? std::optional(number) : std::nullopt;  // Scripts set -1 to mean "none".
 }

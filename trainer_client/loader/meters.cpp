@@ -16,21 +16,25 @@ std::string remedy(const Meters& meters, const Settings& settings) {
            "num_workers out.";
   }
   const std::uint64_t batch_bytes = std::max<std::uint64_t>(meters.largest_batch_bytes, 1);
-  if (const std::uint64_t fitting = settings.prefetch_bytes / batch_bytes; fitting < settings.executors) {
+  if (const std::uint64_t fitting = settings.prefetch_bytes / batch_bytes;
+      fitting < settings.executors) {
     return fmt::format(
-        "The limit is prefetch_bytes: {} bytes hold {} batch(es), too few for {} executors. Raise it "
+        "The limit is prefetch_bytes: {} bytes hold {} batch(es), too few for {} executors. Raise "
+        "it "
         "to {} or more.",
         settings.prefetch_bytes, fitting, settings.executors, 2 * batch_bytes * settings.executors);
   }
   if (const double reading = meters.read_seconds / meters.busy_seconds; reading > 0.5) {
     return fmt::format(
-        "The limit is storage: executors spend {:.0f}% of their time reading files. Raise num_workers "
+        "The limit is storage: executors spend {:.0f}% of their time reading files. Raise "
+        "num_workers "
         "above {} to overlap more reads, or move the files to a faster disk.",
         100 * reading, settings.executors);
   }
   if (settings.executors < settings.cpus) {
-    return fmt::format("The limit is decoding, on {} of this rank's {} cores. Raise num_workers to {}.",
-                       settings.executors, settings.cpus, settings.cpus);
+    return fmt::format(
+        "The limit is decoding, on {} of this rank's {} cores. Raise num_workers to {}.",
+        settings.executors, settings.cpus, settings.cpus);
   }
   return fmt::format(
       "The limit is decoding, on all {} of this rank's cores. Add cores, or store smaller images.",
@@ -42,7 +46,8 @@ std::string remedy(const Meters& meters, const Settings& settings) {
 protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) const {
   const auto depth = [](const char* queue, auto count) -> protocol::Reading {
     return {"feedline_client_queue_depth",
-            "Batches being made (in_flight), waiting on the host (ready) or sent to the device (staged).",
+            "Batches being made (in_flight), waiting on the host (ready) or sent to the device "
+            "(staged).",
             static_cast<double>(count),
             {{"queue", queue}}};
   };
@@ -50,7 +55,8 @@ protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) con
       depth("in_flight", depths.in_flight),
       depth("ready", depths.ready),
       depth("staged", staged),
-      {"feedline_client_wait_seconds_total", "Time that the trainer has waited for batches.", wait_seconds},
+      {"feedline_client_wait_seconds_total", "Time that the trainer has waited for batches.",
+       wait_seconds},
       {"feedline_client_samples_total", "Samples delivered.", static_cast<double>(samples)},
       {"feedline_client_batches_total", "Batches delivered.", static_cast<double>(batches)},
       {"feedline_client_sample_errors_total", "Samples that failed: raised, skipped or replaced.",
@@ -65,13 +71,17 @@ std::string Meters::report(const Settings& settings) const {
   const auto delivered = static_cast<double>(samples);
 
   std::string text = fmt::format(
-      "Delivered {} samples in {} batches, {:.0f} samples a second; the first batch took {:.2f} s.\n"
-      "After it, the trainer waited for data {:.0f}% of the time. A sample takes an executor {:.2f} ms.\n",
+      "Delivered {} samples in {} batches, {:.0f} samples a second; the first batch took {:.2f} "
+      "s.\n"
+      "After it, the trainer waited for data {:.0f}% of the time. A sample takes an executor "
+      "{:.2f} ms.\n",
       samples.load(), batches.load(), delivered / (wait_seconds + trainer_seconds),
       first_wait_seconds.load(), 100 * wait_share, 1000 * busy_seconds / delivered);
-  if (sample_errors > 0) text += fmt::format("{} sample(s) failed to load.\n", sample_errors.load());
-  return text + (wait_share < kNegligibleWait ? "The limit is the trainer: the loader keeps up with it."
-                                              : remedy(*this, settings));
+  if (sample_errors > 0)
+    text += fmt::format("{} sample(s) failed to load.\n", sample_errors.load());
+  return text + (wait_share < kNegligibleWait
+                     ? "The limit is the trainer: the loader keeps up with it."
+                     : remedy(*this, settings));
 }
 
 }  // namespace feedline::client

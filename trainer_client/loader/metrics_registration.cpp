@@ -43,14 +43,16 @@ MetricsRegistration::MetricsRegistration(std::function<Readings()> read,
     endpoint_ = registry.endpoint.lock();
     if (!endpoint_) {
       try {
-        registry.endpoint = endpoint_ = std::make_shared<runtime::MetricsEndpoint>(*address, read_all);
+        registry.endpoint = endpoint_ =
+            std::make_shared<runtime::MetricsEndpoint>(*address, read_all);
       } catch (const std::runtime_error& error) {
         throw Error(error.what());
       }
       registry.address = address->text();
     } else if (registry.address != address->text()) {
       throw Error("this process already serves every loader's metrics on " + registry.address +
-                  ", so it cannot use " + address->text() + "; pass the same metrics_port, or none");
+                  ", so it cannot use " + address->text() +
+                  "; pass the same metrics_port, or none");
     }
   }
   while (registry.loaders.contains(label_)) ++label_;

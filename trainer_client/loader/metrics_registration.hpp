@@ -9,11 +9,12 @@
 namespace feedline::client {
 
 // Puts a loader's metrics on the process's one endpoint, under the lowest free `loader` label. The
-// endpoint runs while any loader that asked for it does, and also carries the private pool's metrics.
+// endpoint runs while any loader that asked for it does, and also carries the private pool's
+// metrics.
 class MetricsRegistration {
  public:
-  // `read` is called from the server's thread, never after destruction. Throws Error if the endpoint
-  // cannot be opened, or is open at another address.
+  // `read` is called from the server's thread, never after destruction. Throws Error if the
+  // endpoint cannot be opened, or is open at another address.
   MetricsRegistration(std::function<protocol::Readings()> read,
                       const std::optional<runtime::MetricsAddress>& address);
   MetricsRegistration(const MetricsRegistration&) = delete;

@@ -13,7 +13,8 @@ using namespace protocol;
 
 constexpr std::chrono::milliseconds kSlice{100};
 
-Pass::Pass(std::shared_ptr<Engine> engine) : engine_(std::move(engine)), at_(engine_->start_pass()) {}
+Pass::Pass(std::shared_ptr<Engine> engine)
+    : engine_(std::move(engine)), at_(engine_->start_pass()) {}
 
 std::optional<Parcel> Pass::poll(StreamHandle stream) {
   Meters& meters = engine_->meters_;

@@ -31,9 +31,10 @@ std::uint64_t number(const Json& state, const char* key) {
 template <class T>
 void require_same(std::string_view name, T saved, T own, std::string_view remedy) {
   if (saved != own) {
-    refuse(fmt::format("it was saved with {} {}, and this loader has {}; {}, or start an epoch afresh "
-                       "with set_epoch()",
-                       name, saved, own, remedy));
+    refuse(
+        fmt::format("it was saved with {} {}, and this loader has {}; {}, or start an epoch afresh "
+                    "with set_epoch()",
+                    name, saved, own, remedy));
   }
 }
 
@@ -50,16 +51,18 @@ Position read_state(const Order& order, const std::string& json) {
   const Json state = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (!state.is_object()) refuse("it is not a JSON object; pass what state_dict() returned");
   if (const std::uint64_t version = number(state, "version"); version != kVersion) {
-    refuse(fmt::format("it has format version {} and this feedline reads version {}; upgrade feedline",
-                       version, kVersion));
+    refuse(
+        fmt::format("it has format version {} and this feedline reads version {}; upgrade feedline",
+                    version, kVersion));
   }
   require_same("a dataset of size", number(state, "size"), order.size, "use the same files");
   require_same("seed", number(state, "seed"), order.seed, "pass the same seed");
-  require_same("shuffle", field(state, "shuffle", Json::value_t::boolean).get<bool>(), order.shuffle,
-               "pass the same shuffle");
+  require_same("shuffle", field(state, "shuffle", Json::value_t::boolean).get<bool>(),
+               order.shuffle, "pass the same shuffle");
   const Position position{number(state, "epoch"), number(state, "offset")};
   if (position.offset > order.size) {
-    refuse(fmt::format("its offset {} is past the dataset's {} samples", position.offset, order.size));
+    refuse(
+        fmt::format("its offset {} is past the dataset's {} samples", position.offset, order.size));
   }
   return position;
 }

@@ -10,8 +10,8 @@ namespace feedline::client {
 
 std::string write_state(const Order& order, Position position);
 
-// Ignores keys that it does not know. Throws std::invalid_argument if the text is no loader state, or
-// stands for a place in another order than this one.
+// Ignores keys that it does not know. Throws std::invalid_argument if the text is no loader state,
+// or stands for a place in another order than this one.
 Position read_state(const Order& order, const std::string& json);
 
 }  // namespace feedline::client

@@ -69,7 +69,8 @@ Settings::Settings(const LoaderOptions& options, std::uint64_t dataset_size)
   const char* const default_port = std::getenv("FEEDLINE_METRICS_PORT");
   const std::string port =
       options.metrics_port.empty() && default_port != nullptr ? default_port : options.metrics_port;
-  if (!port.empty()) metrics = runtime::MetricsAddress::parse(port, static_cast<int>(launch.local_rank));
+  if (!port.empty())
+    metrics = runtime::MetricsAddress::parse(port, static_cast<int>(launch.local_rank));
 }
 
 }  // namespace feedline::client

@@ -97,7 +97,8 @@ void Client::release(const Loan& loan, bool reusable) {
 }
 
 std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseconds timeout) {
-  if (!is_ours()) throw Error("this iterator belongs to the parent process; call iter() after the fork");
+  if (!is_ours())
+    throw Error("this iterator belongs to the parent process; call iter() after the fork");
   std::unique_lock lock(mutex_);
   std::optional<Delivery> delivery;
   const std::uint64_t faults_before = faults_;

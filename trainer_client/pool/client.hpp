@@ -16,8 +16,8 @@
 
 namespace feedline::client {
 
-// The client core with its thread and its private pool, shared by a process's loaders. Any thread may
-// call it. Calls change the core at once, under the lock, and leave the effects to the client's
+// The client core with its thread and its private pool, shared by a process's loaders. Any thread
+// may call it. Calls change the core at once, under the lock, and leave the effects to the client's
 // thread, so taking a ready batch never waits for a socket.
 class Client {
  public:

@@ -24,7 +24,11 @@ PrivatePool::Program::Program(std::string program_name)
       arguments{"--trainer-pid", std::to_string(::getpid())} {}
 
 PrivatePool::PrivatePool(runtime::EventLoop& loop, DeathHandler on_death)
-    : loop_(loop), on_death_(std::move(on_death)), broker_("feedline-broker"), worker_("feedline-worker") {
+    : loop_(loop),
+      on_death_(std::move(on_death)),
+      lifeline_(sys::socket_pair()),
+      broker_("feedline-broker"),
+      worker_("feedline-worker") {
   worker_.arguments.insert(worker_.arguments.end(), {"--broker", broker_endpoint(), "--executors",
                                                      std::to_string(kWorkerExecutors)});
   tick();
@@ -54,7 +58,7 @@ void PrivatePool::tick() {
 void PrivatePool::start(Program& program) {
   program.ticks_alive = 0;
   program.process.emplace(sys::companion_file(program.name), program.arguments,
-                          std::vector{program.listener.get()});
+                          std::vector{program.listener.get(), lifeline_.second.get()});
   try {
     program.watching = loop_.watch(program.process->fd(), runtime::EventLoop::Ready::kToRead,
                                    [this, &program] { bury(program); });

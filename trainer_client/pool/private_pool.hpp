@@ -46,6 +46,7 @@ class PrivatePool {
 
   runtime::EventLoop& loop_;
   DeathHandler on_death_;
+  std::pair<sys::Descriptor, sys::Descriptor> lifeline_;
   Program broker_;
   Program worker_;
 };

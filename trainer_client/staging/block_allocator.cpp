@@ -50,8 +50,9 @@ class BlockAllocator : public DeviceAllocator, public std::enable_shared_from_th
   Block take_block(std::size_t bytes) {
     {
       const std::scoped_lock lock(mutex_);
-      const auto fitting = std::ranges::find_if(
-          idle_, [&](const Block& block) { return block.bytes >= bytes && block.bytes / 2 <= bytes; });
+      const auto fitting = std::ranges::find_if(idle_, [&](const Block& block) {
+        return block.bytes >= bytes && block.bytes / 2 <= bytes;
+      });
       if (fitting != idle_.end()) {
         Block block = std::move(*fitting);
         idle_.erase(fitting);

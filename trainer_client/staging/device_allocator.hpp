@@ -13,7 +13,8 @@ class DeviceAllocator {
   virtual ~DeviceAllocator() = default;
 
   // Memory that its last user may still be using, but only in work that `stream` is behind.
-  virtual std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor, StreamHandle stream) = 0;
+  virtual std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor,
+                                         StreamHandle stream) = 0;
 
   // The trainer will use `memory` on `stream`, and may drop it while that work is still queued.
   virtual void hand_over(const std::shared_ptr<void>& memory, StreamHandle stream) = 0;

@@ -11,8 +11,8 @@ using StreamHandle = void*;  // A cudaStream_t; null is the legacy default strea
 using EventHandle = void*;   // A cudaEvent_t.
 
 // The calls of the CUDA runtime that staging needs, on one device, with CUDA's own semantics. Any
-// thread may make them, and they leave its current device as it was. Failures throw feedline::Error,
-// except in the calls that destructors make.
+// thread may make them, and they leave its current device as it was. Failures throw
+// feedline::Error, except in the calls that destructors make.
 class DeviceApi {
  public:
   virtual ~DeviceApi() = default;
@@ -38,13 +38,15 @@ class DeviceApi {
   virtual void unpin(void* memory) noexcept = 0;
 
   // Both only queue the work. `from` is pinned.
-  virtual void copy_to_device(void* to, const void* from, std::size_t bytes, StreamHandle stream) = 0;
+  virtual void copy_to_device(void* to, const void* from, std::size_t bytes,
+                              StreamHandle stream) = 0;
   virtual void normalize(const NormalizeLaunch& launch, StreamHandle stream) = 0;
 };
 
 inline constexpr int kCurrentDevice = -1;
 
-// What a device module exports under this name. It throws feedline::Error if there is no such device.
+// What a device module exports under this name. It throws feedline::Error if there is no such
+// device.
 inline constexpr const char* kOpenDeviceSymbol = "feedline_open_device";
 using OpenDevice = DeviceApi* (*)(int ordinal);
 

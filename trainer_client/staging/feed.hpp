@@ -14,8 +14,9 @@ namespace feedline::client {
 // A task's outcome with its tensors' memory.
 struct Parcel {
   protocol::Outcome outcome;
-  std::vector<std::shared_ptr<void>> data = {};  // For each tensor; each keeps its own memory alive.
-  std::shared_ptr<sys::Segment> slot = {};       // The mapping, if they lie in a slot.
+  std::vector<std::shared_ptr<void>> data =
+      {};                                   // For each tensor; each keeps its own memory alive.
+  std::shared_ptr<sys::Segment> slot = {};  // The mapping, if they lie in a slot.
 };
 
 // An endless run of batches, in order. One thread uses it at a time.
@@ -23,7 +24,8 @@ class Feed {
  public:
   virtual ~Feed() = default;
 
-  // Empty if the next one is not there within `timeout`. `stream` is where device tensors will be used.
+  // Empty if the next one is not there within `timeout`. `stream` is where device tensors will be
+  // used.
   virtual std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) = 0;
 };
 

@@ -31,7 +31,9 @@ FEEDLINE_HOST_AND_DEVICE inline void normalize_share(const NormalizeLaunch& laun
   const std::uint64_t advance = threads % period;
   std::uint64_t phase = thread % period;
   for (std::uint64_t i = thread; i < launch.count; i += threads) {
-    const int row = phase < launch.channel_stride ? 0 : phase < 2 * launch.channel_stride ? 256 : 512;
+    const int row = phase < launch.channel_stride       ? 0
+                    : phase < 2 * launch.channel_stride ? 256
+                                                        : 512;
     const std::uint32_t bits = table[row + launch.levels[i]];
     if (launch.value_bytes == 4) {
       static_cast<std::uint32_t*>(launch.values)[i] = bits;

@@ -86,7 +86,8 @@ Stager::Staged Stager::stage(const Parcel& host, StreamHandle stream) {
 std::vector<const void*> Stager::pinned_sources(const Parcel& host, Copy& copy) {
   const auto answer = host.slot ? staging_->slots.pin(host.slot) : PinnedSlots::Answer::kRefused;
   if (answer == PinnedSlots::Answer::kFirstRefusal) {
-    staging_->warn("CUDA refused to pin shared memory, so each batch takes one more copy on the host");
+    staging_->warn(
+        "CUDA refused to pin shared memory, so each batch takes one more copy on the host");
   }
   if (answer == PinnedSlots::Answer::kPinned) {
     copy.memory.insert(copy.memory.end(), host.data.begin(), host.data.end());
@@ -98,8 +99,8 @@ std::vector<const void*> Stager::pinned_sources(const Parcel& host, Copy& copy) 
   for (std::size_t i = 0; i < host.data.size(); ++i) {
     const TensorInfo& tensor = host.outcome.tensors[i];
     const void* const data = host.data[i].get();
-    sources.push_back(copy.bounce ? std::memcpy(copy.bounce.get() + tensor.offset, data, tensor.bytes())
-                                  : data);
+    sources.push_back(
+        copy.bounce ? std::memcpy(copy.bounce.get() + tensor.offset, data, tensor.bytes()) : data);
   }
   return sources;
 }

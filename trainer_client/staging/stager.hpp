@@ -18,7 +18,8 @@ struct Staging {
   using Gauge = std::atomic<std::int64_t>;
 
   Staging(std::shared_ptr<DeviceApi> device, std::shared_ptr<DeviceAllocator> memory_owner,
-          pipeline::PixelFormat image_format, std::function<void(const std::string&)> warning_sink, std::shared_ptr<Gauge> staged_gauge)
+          pipeline::PixelFormat image_format, std::function<void(const std::string&)> warning_sink,
+          std::shared_ptr<Gauge> staged_gauge)
       : api(std::move(device)),
         allocator(std::move(memory_owner)),
         format(std::move(image_format)),
@@ -28,15 +29,16 @@ struct Staging {
 
   std::shared_ptr<DeviceApi> api;
   std::shared_ptr<DeviceAllocator> allocator;
-  pipeline::PixelFormat format;  // With a value table, the first tensor is normalised on the device.
+  pipeline::PixelFormat
+      format;  // With a value table, the first tensor is normalised on the device.
   std::function<void(const std::string&)> warn;
   std::shared_ptr<Gauge> staged;
   PinnedSlots slots;
 };
 
-// Copies a feed's batches to the device, on a stream of its own and several batches ahead. It has no
-// thread: each take() queues copies for whatever has arrived, so CUDA and the framework's allocator
-// are called from the training thread alone.
+// Copies a feed's batches to the device, on a stream of its own and several batches ahead. It has
+// no thread: each take() queues copies for whatever has arrived, so CUDA and the framework's
+// allocator are called from the training thread alone.
 class Stager : public Feed {
  public:
   static constexpr std::size_t kBatchesAhead = 3;

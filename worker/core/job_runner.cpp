@@ -87,7 +87,8 @@ LeaseId JobRunner::bury(const LinkDown& death, Effects& out) {
   attempt->suspect = death.sample;
   if (++attempt->deaths == kMaxDeaths) {
     const std::string story =
-        std::string(death.faulted ? "its executor failed: " : "its executor ") + death.reason + " (" + std::to_string(kMaxDeaths) + " tries)";
+        std::string(death.faulted ? "its executor failed: " : "its executor ") + death.reason +
+        " (" + std::to_string(kMaxDeaths) + " tries)";
     if (!same_sample) {
       Result result{attempt->run.task.key, {}};
       result.outcome.error = Failure{std::nullopt, "a batch could not be made: " + story +

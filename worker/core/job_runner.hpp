@@ -46,7 +46,8 @@ class JobRunner {
   bool expects(protocol::LinkId executor, const protocol::Result& result) const;
 
   // Each returns the lease that has thereby finished, or 0.
-  protocol::LeaseId deliver(protocol::LinkId executor, protocol::Result result, protocol::Effects& out);
+  protocol::LeaseId deliver(protocol::LinkId executor, protocol::Result result,
+                            protocol::Effects& out);
   protocol::LeaseId bury(const protocol::LinkDown& death, protocol::Effects& out);
 
   void close(protocol::Effects& out);

@@ -10,8 +10,9 @@ using namespace protocol;
 // mapped already, because a new mapping faults on every page.
 SlotId SlotPool::acquire(LinkId executor) {
   if (free_.empty()) return kNoSlot;
-  const auto mapped = std::find_if(free_.rbegin(), free_.rend(),
-                                   [&](SlotId id) { return slots_.at(id).peers.contains(executor); });
+  const auto mapped = std::find_if(free_.rbegin(), free_.rend(), [&](SlotId id) {
+    return slots_.at(id).peers.contains(executor);
+  });
   const SlotId id = mapped != free_.rend() ? *mapped : free_.back();
   std::erase(free_, id);
   return id;

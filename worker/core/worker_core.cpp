@@ -79,7 +79,9 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                      job->slots().release(release.slot, release.reusable, out_);
                    }
                  },
-                 [&](AskMetrics&) { out_.emplace_back(Send{link, Metrics{readings()}}); },
+                 [&](AskMetrics&) {
+                   out_.emplace_back(Send{link, Metrics{readings()}});
+                 },
                  [&](auto& /*unexpected*/) { expel(link); },
              },
              message);
@@ -155,7 +157,8 @@ void WorkerCore::start_tasks() {
   for (std::size_t running = total(&JobRunner::running); running < config_.executors; ++running) {
     JobRunner* neediest = nullptr;
     for (auto& [id, job] : jobs_) {
-      if (job.can_start() && (neediest == nullptr || job.claim() < neediest->claim())) neediest = &job;
+      if (job.can_start() && (neediest == nullptr || job.claim() < neediest->claim()))
+        neediest = &job;
     }
     if (neediest == nullptr) return;
     neediest->start_next(counters_, out_);

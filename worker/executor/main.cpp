@@ -16,14 +16,13 @@ int main() {
   // ended already, the socket says so.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   try {
-    worker::run_task_loop(sys::Descriptor(sys::kFirstInheritedFd),
-                          sys::Descriptor(sys::kFirstInheritedFd + 1),
-                          [](const protocol::OpenJob& job) {
-                            const auto data = sys::as_segment(job.attachment);
-                            return std::make_unique<pipeline::NativeBatchMaker>(
-                                pipeline::NativeJob::decode(job.definition),
-                                pipeline::Listing(data->bytes(), data));
-                          });
+    worker::run_task_loop(
+        sys::Descriptor(sys::kFirstInheritedFd), sys::Descriptor(sys::kFirstInheritedFd + 1),
+        [](const protocol::OpenJob& job) {
+          const auto data = sys::as_segment(job.attachment);
+          return std::make_unique<pipeline::NativeBatchMaker>(
+              pipeline::NativeJob::decode(job.definition), pipeline::Listing(data->bytes(), data));
+        });
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "feedline-executor: %s\n", error.what());

@@ -20,7 +20,8 @@ class Executor : private Workbench {
   void serve(const JobOpener& open_job) {
     while (channel_.fill()) {
       while (std::optional<Message> message = channel_.pop()) {
-        if (const Attachment* const memory = attachment_of(*message); memory != nullptr && *memory) {
+        if (const Attachment* const memory = attachment_of(*message);
+            memory != nullptr && *memory) {
           sys::as_segment(*memory)->map_and_close();
         }
         if (const auto* job = std::get_if<OpenJob>(&*message)) {
@@ -69,7 +70,8 @@ class Executor : private Workbench {
 
 }  // namespace
 
-void run_task_loop(sys::Descriptor socket, sys::Descriptor progress_cell, const JobOpener& open_job) {
+void run_task_loop(sys::Descriptor socket, sys::Descriptor progress_cell,
+                   const JobOpener& open_job) {
   Executor(std::move(socket), std::move(progress_cell)).serve(open_job);
 }
 

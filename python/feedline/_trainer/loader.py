@@ -65,10 +65,14 @@ class Loader:
             uneven=_native.Uneven[_arguments.choice("uneven", uneven, _native.Uneven.__members__)],
             device=self._placement.device_name,
             prefetch_bytes=_arguments.whole_or_none("prefetch_bytes", prefetch_bytes),
-            on_error=_native.OnError[_arguments.choice("on_error", on_error, _native.OnError.__members__)],
+            on_error=_native.OnError[
+                _arguments.choice("on_error", on_error, _native.OnError.__members__)
+            ],
             metrics_port="" if metrics_port is None else str(metrics_port),
         )
-        self._engine = _native.Engine(dataset._source, options, _warn, self._placement.device_memory)
+        self._engine = _native.Engine(
+            dataset._source, options, _warn, self._placement.device_memory
+        )
 
     @property
     def dataset(self) -> sources.ImageFolder | sources.ImageList:

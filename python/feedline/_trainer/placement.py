@@ -24,7 +24,9 @@ class NumpyOnHost(Placement):
     def __init__(self, dtype: str) -> None:
         self._dtype: Any = dtype
         if dtype == "bfloat16":
-            _require("ml_dtypes", "NumPy has no bfloat16 of its own, so it", 'pass framework="torch"')
+            _require(
+                "ml_dtypes", "NumPy has no bfloat16 of its own, so it", 'pass framework="torch"'
+            )
             self._dtype = importlib.import_module("ml_dtypes").bfloat16
 
     def convert(self, images: Any, labels: Any) -> tuple[Any, Any]:

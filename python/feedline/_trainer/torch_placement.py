@@ -53,5 +53,7 @@ def choose(device: object, dtype: str) -> Placement:
     name = "cpu" if device is None else str(device)
     kind, colon, index = name.partition(":")
     if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
-        raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or such a torch.device, got {device!r}')
+        raise ValueError(
+            f'device must be "cpu", "cuda", "cuda:N" or such a torch.device, got {device!r}'
+        )
     return TorchOnCuda(torch.device(name)) if kind == "cuda" else TorchOnHost(dtype)

@@ -16,13 +16,15 @@ using namespace protocol;
 constexpr std::size_t kHistoryLines = 80;
 constexpr std::size_t kMaxQueuedEvents = 5000;
 
-std::string describe(const TaskKey& key) { return fmt::format("{}/{}/{}", key.job, key.iterator, key.number); }
+std::string describe(const TaskKey& key) {
+  return fmt::format("{}/{}/{}", key.job, key.iterator, key.number);
+}
 
 std::string describe(const Message& message) {
-  constexpr auto kNames = std::to_array(
-      {"Hello", "Ping", "Submit", "Settle", "WorkerJoined", "WorkerLeft", "Offer", "Withdraw", "Lease",
-       "Revoke", "Finished", "OpenJob", "CloseJob", "Run", "Result", "Release", "Retire", "AskMetrics",
-       "Metrics"});
+  constexpr auto kNames =
+      std::to_array({"Hello", "Ping", "Submit", "Settle", "WorkerJoined", "WorkerLeft", "Offer",
+                     "Withdraw", "Lease", "Revoke", "Finished", "OpenJob", "CloseJob", "Run",
+                     "Result", "Release", "Retire", "AskMetrics", "Metrics"});
   static_assert(kNames.size() == std::variant_size_v<Message>);
   std::string text = kNames.at(message.index());
   std::visit(
@@ -49,7 +51,8 @@ void Fabric::apply(Node& node, Effects effects) {
   const auto dial = [&](const Dial& request) {
     Node* const peer = resolve_(node, request.endpoint);
     Connection& connection = *connections_.emplace_back(std::make_unique<Connection>());
-    connection.ends = {End{&node, request.link}, End{peer, peer != nullptr ? peer->next_accepted++ : 0}};
+    connection.ends = {End{&node, request.link},
+                       End{peer, peer != nullptr ? peer->next_accepted++ : 0}};
     if (peer == nullptr) sever(connection);
   };
   const auto send = [&](Send& request) {
@@ -75,7 +78,8 @@ bool Fabric::step() {
   std::vector<End*> ready;
   for (const auto& connection : connections_) {
     for (End& end : connection->ends) {
-      if (end.node != nullptr && !end.inbox.empty() && end.node->paused_ticks + end.delayed_ticks == 0) {
+      if (end.node != nullptr && !end.inbox.empty() &&
+          end.node->paused_ticks + end.delayed_ticks == 0) {
         ready.push_back(&end);
       }
     }
@@ -153,8 +157,9 @@ void Fabric::sever(Connection& connection) {
     End& end = connection.ends.at(side);
     const Node* const peer = connection.ends.at(1 - side).node;
     end.inbox.resize(random_.below(end.inbox.size() + 1));
-    end.inbox.emplace_back(LinkDown{
-        .link = end.link, .reason = "was killed", .sample = peer != nullptr ? peer->progress() : std::nullopt});
+    end.inbox.emplace_back(LinkDown{.link = end.link,
+                                    .reason = "was killed",
+                                    .sample = peer != nullptr ? peer->progress() : std::nullopt});
   }
 }
 

@@ -47,7 +47,8 @@ class Fabric {
   // Gives the node behind an endpoint, or null.
   using Resolver = std::function<Node*(Node& dialer, const std::string& endpoint)>;
 
-  Fabric(protocol::Random& random, Resolver resolve) : random_(random), resolve_(std::move(resolve)) {}
+  Fabric(protocol::Random& random, Resolver resolve)
+      : random_(random), resolve_(std::move(resolve)) {}
 
   void handle(Node& node, protocol::Event event);
   void apply(Node& node, protocol::Effects effects);

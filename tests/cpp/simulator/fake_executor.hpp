@@ -11,7 +11,8 @@ inline constexpr std::uint64_t kBytesPerSample = 100;
 
 // A slot, whose content is one number that stands for its batch.
 struct FakeMemory : protocol::Memory {
-  FakeMemory(std::uint64_t size, std::shared_ptr<int> tally) : bytes(size), census(std::move(tally)) {}
+  FakeMemory(std::uint64_t size, std::shared_ptr<int> tally)
+      : bytes(size), census(std::move(tally)) {}
 
   std::uint64_t bytes;
   std::shared_ptr<int> census;  // Its use count is the number of slots alive, plus one.
@@ -42,8 +43,10 @@ class FakeExecutor : public Node {
     if (const auto* retire = std::get_if<Retire>(&received->message)) slots_.erase(retire->slot);
     if (auto* const run = std::get_if<Run>(&received->message)) {
       require(!run_, "an executor is given one task at a time");
-      if (run->attachment) slots_[run->slot] = std::static_pointer_cast<FakeMemory>(run->attachment);
-      require(run->slot == kNoSlot || slots_.contains(run->slot), "an executor has its slot's memory");
+      if (run->attachment)
+        slots_[run->slot] = std::static_pointer_cast<FakeMemory>(run->attachment);
+      require(run->slot == kNoSlot || slots_.contains(run->slot),
+              "an executor has its slot's memory");
       if (run->slot != kNoSlot) slots_[run->slot]->content = 0;
       run_ = std::move(*run);
     }
@@ -68,7 +71,8 @@ class FakeExecutor : public Node {
     result.slot = run.slot;
     if (run.slot == kNoSlot || slots_.at(run.slot)->bytes < result.outcome.bytes) {
       result.slot = run.fresh_slot;
-      result.attachment = slots_[result.slot] = std::make_shared<FakeMemory>(result.outcome.bytes, census_);
+      result.attachment = slots_[result.slot] =
+          std::make_shared<FakeMemory>(result.outcome.bytes, census_);
     }
     slots_.at(result.slot)->content = content_of(run.task);
     return {Send{link_, result}};

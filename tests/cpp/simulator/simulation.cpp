@@ -44,7 +44,8 @@ class World {
  public:
   explicit World(std::uint64_t seed)
       : random_(seed),
-        fabric_(random_, [this](Node& dialer, const std::string& endpoint) { return resolve(dialer, endpoint); }),
+        fabric_(random_, [this](Node& dialer,
+                                const std::string& endpoint) { return resolve(dialer, endpoint); }),
         fault_rate_(random_.uniform(0.02, 0.6)),
         workers_(1 + random_.below(3)),
         trainers_(1 + random_.below(3)) {}
@@ -64,7 +65,9 @@ class World {
     fabric_.end_delays();
     for (Node* const node : nodes()) node->paused_ticks = 0;
     for (const auto& trainer : trainers_) trainer->reset_progress();
-    const auto is_fed = [](const auto& trainer) { return trainer->least_progress() >= kBatchesAfterHealing; };
+    const auto is_fed = [](const auto& trainer) {
+      return trainer->least_progress() >= kBatchesAfterHealing;
+    };
     for (int tick = 0; !std::ranges::all_of(trainers_, is_fed); ++tick) {
       require(tick < kHealingTicks, "every iterator moves on once the faults end");
       run_tick(/*stormy=*/false);
@@ -104,8 +107,9 @@ class World {
     if (!broker_ && random_.chance(probability)) broker_ = std::make_unique<Broker>("broker");
     for (std::size_t i = 0; i < workers_.size(); ++i) {
       if (workers_[i] || !random_.chance(probability)) continue;
-      const worker::WorkerConfig config{random_.bits(), "broker", std::to_string(i),
-                                        static_cast<std::uint32_t>(1 + random_.below(Trainer::kMaxExecutors))};
+      const worker::WorkerConfig config{
+          random_.bits(), "broker", std::to_string(i),
+          static_cast<std::uint32_t>(1 + random_.below(Trainer::kMaxExecutors))};
       workers_[i] = std::make_unique<Worker>(fmt::format("worker {}", i), config);
     }
     for (std::size_t i = 0; i < trainers_.size(); ++i) {
@@ -132,12 +136,14 @@ class World {
       }
       if (!executors_.empty()) {
         FakeExecutor& executor = *executors_[random_.below(executors_.size())];
-        if (executor.paused_ticks == 0 && random_.chance(0.5)) fabric_.apply(executor, executor.finish());
+        if (executor.paused_ticks == 0 && random_.chance(0.5))
+          fabric_.apply(executor, executor.finish());
       }
     }
     while (!stormy && fabric_.step()) {
     }
-    std::erase_if(executors_, [&](const auto& executor) { return !fabric_.is_connected(*executor); });
+    std::erase_if(executors_,
+                  [&](const auto& executor) { return !fabric_.is_connected(*executor); });
     check_bounds();
   }
 
@@ -145,7 +151,8 @@ class World {
     const std::vector<Node*> all = nodes();
     if (all.empty()) return;
     Node& victim = *all[random_.below(all.size())];
-    const auto ticks = static_cast<int>(1 + random_.below(random_.chance(0.8) ? 5 : kLongestPauseTicks));
+    const auto ticks =
+        static_cast<int>(1 + random_.below(random_.chance(0.8) ? 5 : kLongestPauseTicks));
     switch (random_.below(4)) {
       case 0:
         ++executor_deaths_;  // The link may be an executor's.
@@ -192,9 +199,11 @@ class World {
                   2 * broker::Scheduler::kLeasesPerExecutor * Trainer::kMaxExecutors,
               "a worker's queue stays bounded");
     }
-    // A trainer has two jobs, and a job lends at most 32 slots an executor, and 32 more, on a worker.
+    // A trainer has two jobs, and a job lends at most 32 slots an executor, and 32 more, on a
+    // worker.
     const auto jobs = static_cast<long>(2 * trainers_.size() * workers_.size());
-    require(live_slots() <= jobs * 32 * (Trainer::kMaxExecutors + 2), "the number of slots stays bounded");
+    require(live_slots() <= jobs * 32 * (Trainer::kMaxExecutors + 2),
+            "the number of slots stays bounded");
   }
 
   Random random_;
@@ -218,7 +227,8 @@ Verdict simulate(std::uint64_t seed) {
     world.heal();
     world.shut_down();
   } catch (const Violation& claim) {
-    verdict.violation = fmt::format("{}It should hold that {}.", world.fabric().history(), claim.what());
+    verdict.violation =
+        fmt::format("{}It should hold that {}.", world.fabric().history(), claim.what());
   } catch (const std::exception& error) {
     verdict.violation = fmt::format("{}A core threw: {}", world.fabric().history(), error.what());
   }

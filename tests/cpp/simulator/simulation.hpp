@@ -11,8 +11,9 @@ struct Verdict {
   std::uint64_t digest = 0;              // Of every event: the same seed gives the same one.
 };
 
-// Runs the real broker, worker and client cores through a storm of faults drawn from `seed`. Then it
-// heals everything and demands progress, and last closes every job and demands that nothing is left.
+// Runs the real broker, worker and client cores through a storm of faults drawn from `seed`. Then
+// it heals everything and demands progress, and last closes every job and demands that nothing is
+// left.
 Verdict simulate(std::uint64_t seed);
 
 }  // namespace feedline::simulator

@@ -18,7 +18,10 @@ std::uint64_t content(const client::Delivery& delivery) {
 }  // namespace
 
 Trainer::Trainer(std::string name, Random& random, Effects& out)
-    : Node(std::move(name)), random_(random), core_(random.bits(), "broker"), readers_(1 + random.below(2)) {
+    : Node(std::move(name)),
+      random_(random),
+      core_(random.bits(), "broker"),
+      readers_(1 + random.below(2)) {
   for (Reader& reader : readers_) open(reader, out);
 }
 
@@ -42,7 +45,8 @@ Effects Trainer::act(bool restless) {
   } else {
     take(reader, out);
   }
-  while (kept_.size() > kMaxKeptBatches || (!kept_.empty() && random_.chance(0.3))) drop_oldest(out);
+  while (kept_.size() > kMaxKeptBatches || (!kept_.empty() && random_.chance(0.3)))
+    drop_oldest(out);
   check();
   return out;
 }
@@ -54,7 +58,9 @@ Effects Trainer::close() {
   return out;
 }
 
-std::uint64_t Trainer::least_progress() const { return std::ranges::min(readers_, {}, &Reader::taken).taken; }
+std::uint64_t Trainer::least_progress() const {
+  return std::ranges::min(readers_, {}, &Reader::taken).taken;
+}
 
 void Trainer::reset_progress() {
   for (Reader& reader : readers_) reader.taken = 0;
@@ -62,8 +68,12 @@ void Trainer::reset_progress() {
 
 void Trainer::open(Reader& reader, Effects& out) {
   reader.job = random_.below(1'000'000'000);
-  reader.order = {.size = 1 + random_.below(40), .batch_size = 1 + random_.below(6), .shuffle = true, .seed = random_.bits()};
-  const std::uint64_t batch_bytes = kBytesPerSample * std::min(reader.order.batch_size, reader.order.size);
+  reader.order = {.size = 1 + random_.below(40),
+                  .batch_size = 1 + random_.below(6),
+                  .shuffle = true,
+                  .seed = random_.bits()};
+  const std::uint64_t batch_bytes =
+      kBytesPerSample * std::min(reader.order.batch_size, reader.order.size);
   reader.prefetch_bytes = 1 + random_.below(12 * batch_bytes);  // Sometimes less than one batch.
   const auto executors = static_cast<std::uint32_t>(1 + random_.below(kMaxExecutors));
   core_.open_job({{reader.job, executors, "a job"}, reader.prefetch_bytes, batch_bytes}, out);
@@ -95,7 +105,8 @@ void Trainer::drop_oldest(Effects& out) {
 }
 
 void Trainer::check() const {
-  for (const Kept& kept : kept_) require(content(kept.delivery) == kept.content, "a kept batch stays intact");
+  for (const Kept& kept : kept_)
+    require(content(kept.delivery) == kept.content, "a kept batch stays intact");
   for (const Reader& reader : readers_) {
     const client::QueueDepths depths = core_.depths(reader.job);
     const std::uint64_t batches = depths.in_flight + depths.ready;
@@ -106,7 +117,8 @@ void Trainer::check() const {
     for (std::uint64_t n = 0; n < batches; ++n, position = order.after(position)) {
       bytes += kBytesPerSample * order.task_at(position).indices.size();
     }
-    require(batches == 1 || bytes <= reader.prefetch_bytes, "the window stays within prefetch_bytes");
+    require(batches == 1 || bytes <= reader.prefetch_bytes,
+            "the window stays within prefetch_bytes");
   }
 }
 

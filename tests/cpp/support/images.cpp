@@ -29,12 +29,14 @@ std::string take_buffer(std::uint8_t* data, std::size_t size) {
 
 }  // namespace
 
-Picture::Picture(int columns, int rows, std::uint64_t seed, int grain) : width(columns), height(rows) {
+Picture::Picture(int columns, int rows, std::uint64_t seed, int grain)
+    : width(columns), height(rows) {
   protocol::Random random(seed);
   const std::uint64_t base = random.bits();
   for (std::uint64_t y = 0; y < static_cast<std::uint64_t>(rows); ++y) {
     for (std::uint64_t x = 0; x < static_cast<std::uint64_t>(columns); ++x) {
-      for (std::uint64_t c = 0; c < 3; ++c) rgb.push_back(base + x * (c + 1) + y * (3 - c) + random.below(grain));
+      for (std::uint64_t c = 0; c < 3; ++c)
+        rgb.push_back(base + x * (c + 1) + y * (3 - c) + random.below(grain));
     }
   }
 }
@@ -93,25 +95,29 @@ std::string encode_webp(const Picture& picture, bool lossless) {
   std::uint8_t* data = nullptr;
   const int stride = 3 * picture.width;
   const std::size_t size =
-      lossless ? WebPEncodeLosslessRGB(picture.rgb.data(), picture.width, picture.height, stride, &data)
-               : WebPEncodeRGB(picture.rgb.data(), picture.width, picture.height, stride, 60, &data);
+      lossless
+          ? WebPEncodeLosslessRGB(picture.rgb.data(), picture.width, picture.height, stride, &data)
+          : WebPEncodeRGB(picture.rgb.data(), picture.width, picture.height, stride, 60, &data);
   return take_buffer(data, size);
 }
 
 std::string encode_bmp(const Picture& picture) {
   std::string bytes = "BM";
-  for (const int field : {0, 0, 54, 40, picture.width, -picture.height, 1 | 24 << 16, 0, 0, 0, 0, 0, 0}) {
+  for (const int field :
+       {0, 0, 54, 40, picture.width, -picture.height, 1 | 24 << 16, 0, 0, 0, 0, 0, 0}) {
     bytes.append(reinterpret_cast<const char*>(&field), sizeof field);
   }
   for (int y = 0; y < picture.height; ++y) {
-    for (int i = 0; i < 3 * picture.width; ++i) bytes.push_back(static_cast<char>(row_of(picture, y)[i + 2 - i % 3 * 2]));
+    for (int i = 0; i < 3 * picture.width; ++i)
+      bytes.push_back(static_cast<char>(row_of(picture, y)[i + 2 - i % 3 * 2]));
     bytes.append(picture.width % 4, '\0');
   }
   return bytes;
 }
 
 TemporaryFolder::TemporaryFolder()
-    : path_(std::filesystem::temp_directory_path() / ("feedline-test-" + std::to_string(sys::random_id()))) {
+    : path_(std::filesystem::temp_directory_path() /
+            ("feedline-test-" + std::to_string(sys::random_id()))) {
   std::filesystem::create_directory(path_);
 }
 
@@ -120,7 +126,8 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-std::string TemporaryFolder::write(const std::filesystem::path& name, const std::string& content) const {
+std::string TemporaryFolder::write(const std::filesystem::path& name,
+                                   const std::string& content) const {
   const std::filesystem::path file = path_ / name;
   std::filesystem::create_directories(file.parent_path());
   std::ofstream(file, std::ios::binary) << content;

@@ -14,7 +14,9 @@ inline std::string bytes_of(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data()), tensor.size_bytes()};
 }
 
-inline std::string bytes_of(const Batch& batch) { return bytes_of(batch.images) + bytes_of(batch.labels); }
+inline std::string bytes_of(const Batch& batch) {
+  return bytes_of(batch.images) + bytes_of(batch.labels);
+}
 
 // Each host batch up to the end of the epoch.
 inline std::vector<std::string> read_epoch(Loader& loader) {

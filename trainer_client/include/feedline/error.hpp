@@ -6,7 +6,8 @@
 
 #define FEEDLINE_API __attribute__((visibility("default")))
 
-// Wrong arguments throw std::invalid_argument, and what the system refuses throws std::system_error.
+// Wrong arguments throw std::invalid_argument, and what the system refuses throws
+// std::system_error.
 namespace feedline {
 
 // The loader could not do what was asked. It stays usable unless the message says otherwise.

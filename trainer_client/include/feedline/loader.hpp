@@ -16,8 +16,8 @@ struct CUstream_st;  // What a cudaStream_t points to.
 namespace feedline {
 
 // Gives each batch once and in order, with the same bytes as the Python loader, whatever the number
-// of executors and whichever of its helper processes die. Use it from one thread at a time; stats(),
-// report() and close() may be called from any.
+// of executors and whichever of its helper processes die. Use it from one thread at a time;
+// stats(), report() and close() may be called from any.
 class FEEDLINE_API Loader {
  public:
   explicit Loader(const sources::ImageList& source, const LoaderOptions& options = {});
@@ -27,9 +27,9 @@ class FEEDLINE_API Loader {
 
   // The next batch, or nothing at the end of an epoch; the call after that starts the next epoch.
   //
-  // On a CUDA device, `stream` is made to wait for the batch. Work queued on that stream may still be
-  // reading the batch when it is destroyed, and the stream must exist until then. Work on any other
-  // stream must have finished.
+  // On a CUDA device, `stream` is made to wait for the batch. Work queued on that stream may still
+  // be reading the batch when it is destroyed, and the stream must exist until then. Work on any
+  // other stream must have finished.
   std::optional<Batch> next(CUstream_st* stream = nullptr);
 
   // The batches in a whole epoch.

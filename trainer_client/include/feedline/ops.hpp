@@ -26,7 +26,7 @@ class Op {
 
 // One side, or {height, width}.
 struct Size {
-  Size(int side) : height(side) {}                            // NOLINT(google-explicit-constructor)
+  Size(int side) : height(side) {}  // NOLINT(google-explicit-constructor)
   Size(int rows, int columns) : height(rows), width(columns) {}
 
   int height;
@@ -37,7 +37,8 @@ enum class Interpolation : std::uint8_t { kBilinear, kBicubic };
 enum class PaddingMode : std::uint8_t { kConstant, kEdge, kReflect, kSymmetric };
 
 struct RandomCropOptions {
-  std::vector<int> padding = {};  // {all}, {left and right, top and bottom} or {left, top, right, bottom}.
+  std::vector<int> padding =
+      {};  // {all}, {left and right, top and bottom} or {left, top, right, bottom}.
   bool pad_if_needed = false;
   std::array<int, 3> fill = {};
   PaddingMode padding_mode = PaddingMode::kConstant;

@@ -40,8 +40,8 @@ class FEEDLINE_API ImageList {
 // The images under root/<class>/, with torchvision's classes and order.
 class FEEDLINE_API ImageFolder : public ImageList {
  public:
-  explicit ImageFolder(const std::filesystem::path& root, const std::vector<ops::Op>& transform = {},
-                       Layout layout = Layout::kHWC);
+  explicit ImageFolder(const std::filesystem::path& root,
+                       const std::vector<ops::Op>& transform = {}, Layout layout = Layout::kHWC);
 
   // A sample's label is its class's place here.
   const std::vector<std::string>& classes() const { return classes_; }

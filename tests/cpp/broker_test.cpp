@@ -1,0 +1,107 @@
+#include <gmock/gmock.h>
+
+#include "broker/core/broker_core.hpp"
+#include "tests/cpp/support/effects.hpp"
+
+namespace feedline::testing {
+namespace {
+
+using namespace protocol;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+constexpr LinkId kClient = 1;
+constexpr LinkId kWorker = 2;
+constexpr LinkId kOther = 3;
+constexpr JobId kJob = 7;
+
+class Broker : public ::testing::Test {
+ protected:
+  Broker() {
+    hear(kClient, Hello{100, 1});
+    join(kWorker);
+  }
+
+  Effects hear(LinkId link, Message message) {
+    return core_.handle(Received{link, std::move(message)}, now_);
+  }
+
+  Effects join(LinkId link) {
+    hear(link, Hello{200 + link, 1, 0, "address", 1});
+    return hear(link, Offer{kJob, 1});
+  }
+
+  Effects submit(JobId job, std::uint64_t count) {
+    Submit message;
+    for (std::uint64_t number = 0; number < count; ++number)
+      message.tasks.push_back({{job, 1, number}, {0}});
+    return hear(kClient, message);
+  }
+
+  static std::vector<std::uint64_t> leased(const Effects& effects, LinkId worker) {
+    std::vector<std::uint64_t> numbers;
+    for (const Lease& lease : sent<Lease>(effects, worker))
+      numbers.push_back(lease.task.key.number);
+    return numbers;
+  }
+
+  broker::BrokerCore core_;
+  Time now_{};
+};
+
+TEST_F(Broker, LeasesTwoTasksAnExecutorOldestFirst) {
+  EXPECT_THAT(leased(submit(kJob, 5), kWorker), ElementsAre(0, 1));
+  EXPECT_THAT(leased(hear(kWorker, Finished{1}), kWorker), ElementsAre(2));
+}
+
+TEST_F(Broker, NeverRunsATaskTwiceWithoutAFailure) {
+  submit(kJob, 2);
+  EXPECT_THAT(leased(join(kOther), kOther), IsEmpty());
+  EXPECT_THAT(submit(kJob, 2), IsEmpty());
+}
+
+TEST_F(Broker, AFinishedTaskRunsAgainUnlessItsClientHasIt) {
+  submit(kJob, 2);
+  hear(kWorker, Finished{1});
+  hear(kWorker, Finished{2});
+  hear(kClient, Settle{{{kJob, 1, 0}}});
+  join(kOther);
+  EXPECT_THAT(leased(core_.handle(LinkDown{kWorker}, now_), kOther), ElementsAre(1));
+}
+
+TEST_F(Broker, ALateJobDoesNotWaitBehindAnothersBacklog) {
+  hear(kWorker, Offer{kJob + 1, 1});
+  submit(kJob, 50);
+  submit(kJob + 1, 1);
+  EXPECT_EQ(sent<Lease>(hear(kWorker, Finished{1}), kWorker).at(0).task.key.job, kJob + 1);
+}
+
+TEST_F(Broker, DropsASilentWorkerButNotASilentClient) {
+  std::vector<LinkId> closed;
+  for (int tick = 0; tick < 10 * kSilenceLimitTicks; ++tick) {
+    for (const LinkId link : links<Close>(core_.handle(Tick{}, now_))) closed.push_back(link);
+  }
+  EXPECT_THAT(closed, ElementsAre(kWorker));
+}
+
+TEST_F(Broker, KeepsOnlyAPeersNewestLink) {
+  EXPECT_THAT(links<Close>(hear(10, Hello{100, 5})), ElementsAre(kClient));
+  EXPECT_THAT(links<Close>(hear(11, Hello{100, 4})), ElementsAre(11));
+}
+
+TEST_F(Broker, AMessageOutOfPlaceCostsItsSenderTheLink) {
+  EXPECT_THAT(links<Close>(hear(99, Ping{})), ElementsAre(99));
+  EXPECT_THAT(links<Close>(hear(kClient, Finished{1})), ElementsAre(kClient));
+}
+
+TEST_F(Broker, CountsPendingTasksAndTheirWait) {
+  submit(kJob, 5);
+  core_.handle(Tick{}, Time(2));
+  const Readings readings = core_.readings();
+  EXPECT_EQ(std::ranges::find(readings, "feedline_broker_pending_tasks", &Reading::name)->value, 3);
+  EXPECT_EQ(
+      std::ranges::find(readings, "feedline_broker_wait_seconds_total", &Reading::name)->value, 6);
+}
+
+}  // namespace
+}  // namespace feedline::testing

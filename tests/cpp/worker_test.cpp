@@ -1,0 +1,132 @@
+#include <gmock/gmock.h>
+
+#include "tests/cpp/support/effects.hpp"
+#include "worker/core/worker_core.hpp"
+
+namespace feedline::testing {
+namespace {
+
+using namespace protocol;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+constexpr LinkId kBroker = 1;
+constexpr LinkId kClient = kFirstAcceptedLink;
+constexpr Incarnation kSelf = 42;
+constexpr JobId kJob = 7;
+
+class Worker : public ::testing::Test {
+ protected:
+  Worker() {
+    handle(Tick{});
+    hear(kClient, Hello{100, 1, kSelf});
+    hear(kClient, OpenJob{kJob, 1, "a job"});
+  }
+
+  // Keeps track of the one executor, and of what it was last asked to run.
+  Effects handle(Event event) {
+    Effects effects = core_.handle(std::move(event), {});
+    for (const LinkId link : links<Dial>(effects)) executor_ = link;
+    for (const protocol::Run& run : sent<protocol::Run>(effects, executor_)) run_ = run;
+    return effects;
+  }
+  Effects hear(LinkId link, Message message) { return handle(Received{link, std::move(message)}); }
+  Effects lease() {
+    ++leases_;
+    return hear(kBroker, Lease{leases_, {{kJob, 1, leases_}, {5, 6}}});
+  }
+  Effects crash(std::optional<std::uint64_t> sample) {
+    return handle(LinkDown{.link = executor_, .reason = "was killed by SIGSEGV", .sample = sample});
+  }
+
+  // Runs a task, and gives the result as the client gets it.
+  Result make_batch() {
+    lease();
+    Result result{run_.task.key, {}, run_.slot};
+    if (run_.slot == kNoSlot)
+      result = {run_.task.key, {}, run_.fresh_slot, std::make_shared<Memory>()};
+    return sent<Result>(hear(executor_, result), kClient).at(0);
+  }
+
+  worker::WorkerCore core_{{kSelf, "broker", "worker", 4}};
+  LinkId executor_ = kNoLink;
+  LeaseId leases_ = 0;
+  protocol::Run run_;
+};
+
+TEST_F(Worker, ReusesAReleasedSlotAndSendsItsMemoryOnce) {
+  const Result first = make_batch();
+  EXPECT_NE(first.attachment, nullptr);
+  EXPECT_NE(make_batch().slot, first.slot);
+  hear(kClient, Release{kJob, first.slot});
+  const Result third = make_batch();
+  EXPECT_EQ(third.slot, first.slot);
+  EXPECT_EQ(third.attachment, nullptr);
+}
+
+TEST_F(Worker, NeverReusesASlotThatAForkedChildMaySee) {
+  const SlotId slot = make_batch().slot;
+  EXPECT_EQ(sent<Retire>(hear(kClient, Release{kJob, slot, false}), executor_).at(0).slot, slot);
+  EXPECT_NE(make_batch().slot, slot);
+}
+
+TEST_F(Worker, ReturnsSurplusSlotsToTheSystem) {
+  std::vector<std::weak_ptr<Memory>> memories;
+  std::vector<SlotId> slots;
+  for (int i = 0; i < 10; ++i) {
+    const Result result = make_batch();
+    memories.emplace_back(result.attachment);
+    slots.push_back(result.slot);
+  }
+  for (const SlotId slot : slots) hear(kClient, Release{kJob, slot});
+  for (int tick = 0; tick <= worker::SlotPool::kIdleLimitTicks; ++tick) handle(Tick{});
+  EXPECT_EQ(std::ranges::count(memories, false, &std::weak_ptr<Memory>::expired),
+            worker::SlotPool::kSpareSlots);
+}
+
+TEST_F(Worker, LetsGoOfSlotsThatTheUserKeeps) {
+  const std::weak_ptr<Memory> first = make_batch().attachment;
+  for (int i = 0; i < 100; ++i) make_batch();
+  EXPECT_TRUE(first.expired());
+}
+
+TEST_F(Worker, CondemnsASampleOnlyAfterItHasKilledExecutorsRepeatedly) {
+  lease();
+  crash(6);
+  crash(6);
+  EXPECT_THAT(run_.condemned, IsEmpty());
+  crash(6);
+  EXPECT_EQ(run_.condemned.at(0).index, 6);
+  EXPECT_THAT(run_.condemned.at(0).message, HasSubstr("SIGSEGV"));
+}
+
+TEST_F(Worker, FailsTheTaskWhenDeathsHaveNoOneSampleInCommon) {
+  lease();
+  crash(5);
+  crash(6);
+  const Effects effects = crash(5);
+  EXPECT_EQ(sent<Result>(effects, kClient).at(0).outcome.error->index, std::nullopt);
+  EXPECT_EQ(sent<Finished>(effects, kBroker).size(), 1);
+}
+
+TEST_F(Worker, AnIdleExecutorsDeathBlamesNoTask) {
+  for (int i = 0; i < 2 * worker::JobRunner::kMaxDeaths; ++i) {
+    EXPECT_FALSE(make_batch().outcome.error);
+    EXPECT_THAT(crash(std::nullopt), IsEmpty());
+  }
+}
+
+TEST_F(Worker, EndsAJobWithItsClientsLink) {
+  lease();
+  const Effects effects = handle(LinkDown{kClient});
+  EXPECT_THAT(links<Close>(effects), ElementsAre(executor_));
+  EXPECT_EQ(sent<Withdraw>(effects, kBroker).at(0).job, kJob);
+}
+
+TEST_F(Worker, TurnsAwayAClientThatWantsItsPredecessor) {
+  EXPECT_THAT(links<Close>(hear(kClient + 1, Hello{101, 1, kSelf + 1})), ElementsAre(kClient + 1));
+}
+
+}  // namespace
+}  // namespace feedline::testing

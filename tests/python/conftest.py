@@ -1,0 +1,39 @@
+import gc
+import os
+
+import pytest
+
+from pictures import write_folder
+from processes import helpers
+
+LAUNCHER_VARIABLES = (
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_",
+    "SLURM_",
+    "OMPI_",
+    "PMI_",
+    "MPI_",
+    "FEEDLINE_",
+)
+
+
+@pytest.fixture(autouse=True)
+def _no_launcher(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(LAUNCHER_VARIABLES):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _no_loader_left():
+    """Loaders of one process share a pool and metric labels, so none may outlive its test."""
+    yield
+    if helpers():
+        gc.collect()
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of 96 images in 4 classes, of assorted sizes and formats."""
+    return write_folder(tmp_path_factory.mktemp("photos"), 96)
