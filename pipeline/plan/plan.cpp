@@ -75,6 +75,15 @@ void Plan::crop(int left, int top, Size size) {
 void Plan::resize(Size size, Filter filter) {
   const Size before = this->size();
   if (size == before) return;
+  // A pass goes along x first. Pillow 13 goes along y first when that shrinks the image much more,
+  // and the order shows where a cubic's overshoot is clipped in between.
+  const int narrower = before.width - size.width;
+  if (filter == Filter::kBicubic && narrower != 0 &&
+      before.height - size.height > std::max(2 * narrower, 0)) {
+    resize({before.width, size.height}, filter);
+    resize(size, filter);
+    return;
+  }
   Window window{{0, before.width}, {0, before.height}};
   const auto x = as_plain_crop(passes_.back().x);
   const auto y = as_plain_crop(passes_.back().y);

@@ -34,8 +34,9 @@ struct Padding {
   int bottom = 0;
 };
 
-// How one sample's pixels will be made. Ops edit it and touch no pixel. It stays a single pass
-// unless a recipe resizes what it has already resized, flipped or padded, or pads in two colours.
+// How one sample's pixels will be made. Ops edit it and touch no pixel. The usual recipes are one
+// pass. Another is added to resize what has been resized, flipped or padded, to pad in a second
+// colour, and for some bicubic resizes.
 class Plan {
  public:
   explicit Plan(Size source);

@@ -42,6 +42,8 @@ def scrape(port):
         families = list(text_string_to_metric_families(response.read().decode()))
     series = {}
     for family in families:
+        if family.name.startswith("exposer_"):  # prometheus-cpp's own.
+            continue
         for sample in family.samples:
             assert family.documentation
             assert family.type == ("counter" if sample.name.endswith("_total") else "gauge")

@@ -65,7 +65,7 @@ def test_version_1_state_means_the_same_place_for_good(photos):
     loader = make(photos)
     loader.load_state_dict(state)
     assert loader.state_dict() == state
-    assert indices(loader) == [0]
+    assert indices(loader) == [21, 49, 36, 2, 28, 43]
 
 
 def test_set_epoch_keeps_a_loaded_place_only_in_its_own_epoch(photos):

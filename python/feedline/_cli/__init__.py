@@ -22,7 +22,7 @@ def main() -> int:
     try:
         arguments.run(arguments)
     except (Error, OSError, ValueError) as error:
-        print(f"feedline: {error}", file=sys.stderr)
+        print("feedline:", getattr(error, "strerror", None) or error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
