@@ -1,7 +1,10 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "tests/gpu/simulated_cuda.hpp"
 #include "tests/gpu/staging_fixture.hpp"
+#include "trainer_client/loader/pass.hpp"
 
 // What only the simulated runtime can be made to do, or can tell.
 namespace feedline::testing {
@@ -36,6 +39,47 @@ TEST_F(StagingFaults, ATrainerFarAheadOfItsDeviceHoldsOnlyAFewSlots) {
     most_pinned = std::max(most_pinned, simulated_cuda::census().pinned_ranges);
   // Beside the unfinished copies there are only the slots that were free or in the window then.
   EXPECT_LT(most_pinned, kBatches);
+}
+
+// As torch may, it uses memory for other work on the trainer's stream right up to an allocation,
+// and again as soon as it is dropped.
+struct EagerAllocator : client::DeviceAllocator {
+  std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor,
+                                 client::StreamHandle stream) override {
+    const auto memory = std::make_shared<std::vector<char>>(tensor.bytes());
+    const auto scribble = [=] {
+      simulated_cuda::enqueue(stream, [=] { std::ranges::fill(*memory, 'x'); });
+    };
+    scribble();
+    return {memory->data(), [=](void* /*memory*/) { scribble(); }};
+  }
+  void hand_over(const std::shared_ptr<void>& /*memory*/,
+                 client::StreamHandle /*stream*/) override {}
+};
+
+TEST_F(StagingFaults, AFrameworkMayReuseItsMemoryInStreamOrder) {
+  const client::Source source(
+      {paths_, count_up(paths_.size())},
+      {{"CenterCrop", {{"size", {32}}}},
+       {"Normalize", {{"mean", {0.5}}, {"std", {0.25}}}, {{"dtype", "float32"}}}},
+      pipeline::Layout::kHwc);
+  const auto read_images = [&](const char* device) {
+    client::Pass pass(std::make_shared<client::Engine>(
+        source, LoaderOptions{.batch_size = kBatchSize, .device = device},
+        client::Hooks{.warn = {}, .allocator = std::make_shared<EagerAllocator>()}));
+    std::string bytes;
+    while (!pass.is_over()) {
+      const auto parcel = pass.poll(streams_[0]);
+      if (!parcel) continue;
+      simulated_cuda::enqueue(streams_[0], [&bytes, data = parcel->data[0].get(),
+                                            size = parcel->outcome.tensors[0].bytes()] {
+        bytes.append(static_cast<const char*>(data), size);
+      });
+    }
+    api_->synchronize(streams_[0]);
+    return bytes;
+  };
+  EXPECT_TRUE(read_images("cuda") == read_images("cpu"));
 }
 
 TEST_F(StagingFaults, ClosingInMidEpochReturnsEverythingToCuda) {

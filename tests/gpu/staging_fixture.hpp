@@ -87,10 +87,10 @@ class Staging : public ::testing::Test {
   std::string device_name_;
   std::shared_ptr<client::DeviceApi> api_;
   std::array<CUstream_st*, 2> streams_{};
+  std::vector<std::string> paths_;
 
  private:
   TemporaryFolder folder_;
-  std::vector<std::string> paths_;
   char* mirror_ = nullptr;
   std::size_t mirror_used_ = 0;
   std::vector<std::string_view> reads_;
