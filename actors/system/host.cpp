@@ -21,6 +21,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// 0 for a process that has gone.
+unsigned affinity_size(pid_t pid) {
+  std::array<cpu_set_t, 8> affinity{};  // Room for 8,192 CPUs.
+  ::sched_getaffinity(pid, sizeof affinity, affinity.data());
+  return CPU_COUNT_S(sizeof affinity, affinity.data());
+}
+
 // Limits that are absent, "max" or negative leave `resources` as it is.
 void apply_quotas(const fs::path& group, Resources& resources) {
   double quota = 0;
@@ -29,7 +36,9 @@ void apply_quotas(const fs::path& group, Resources& resources) {
   std::ifstream(group / "cpu.cfs_quota_us") >> quota;
   std::ifstream(group / "cpu.cfs_period_us") >> period;
   if (quota > 0 && period > 0) {
-    resources.cpus = std::min(resources.cpus, static_cast<unsigned>(std::ceil(quota / period)));
+    const auto cpus = static_cast<unsigned>(std::ceil(quota / period));
+    resources.cpus = std::min(resources.cpus, cpus);
+    resources.launcher_cpus = std::min(resources.launcher_cpus, cpus);
   }
   for (const char* const file : {"memory.max", "memory.limit_in_bytes"}) {
     if (std::uint64_t limit = 0; std::ifstream(group / file) >> limit) {
@@ -62,10 +71,9 @@ fs::path companion_file(std::string_view name) {
 }
 
 Resources available_resources(const fs::path& root) {
-  std::array<cpu_set_t, 8> affinity{};  // Room for 8,192 CPUs.
-  checked(::sched_getaffinity(0, sizeof affinity, affinity.data()), "reading the CPU affinity");
+  const unsigned cpus = std::max(affinity_size(0), 1U);
   Resources resources{
-      static_cast<unsigned>(CPU_COUNT_S(sizeof affinity, affinity.data())),
+      cpus, std::max(cpus, affinity_size(::getppid())),
       static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE))};
 
   std::ifstream memberships(root / "proc/self/cgroup");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
@@ -20,7 +21,13 @@ std::uint64_t fork_count();
 std::filesystem::path companion_file(std::string_view name);
 
 struct Resources {
+  // A rank that its launcher has bound to cores keeps them; ranks that share cores divide them.
+  unsigned cpus_for_one_of(unsigned ranks) const {
+    return std::clamp(launcher_cpus / ranks, 1U, cpus);
+  }
+
   unsigned cpus = 1;
+  unsigned launcher_cpus = 1;  // The parent process's, if it has more.
   std::uint64_t memory_bytes = 0;
 };
 

@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <stdexcept>
 #include <string>
 
 #include "actors/protocol/codec.hpp"
+#include "actors/system/host.hpp"
 
 namespace feedline::sys {
 namespace {
@@ -25,6 +27,12 @@ void seal(const Descriptor& file, int extra_seals) {
 }  // namespace
 
 std::shared_ptr<Segment> Segment::create(std::size_t bytes) {
+  // The kernel would accept any size, and later kill some process for it.
+  if (const std::uint64_t limit = available_resources().memory_bytes; bytes > limit) {
+    throw std::runtime_error("a batch needs " + std::to_string(bytes) +
+                             " bytes, and there are only " + std::to_string(limit) +
+                             " bytes of memory");
+  }
   Descriptor file = new_memfd();
   checked(::ftruncate(file.get(), static_cast<off_t>(bytes)),
           "reserving " + std::to_string(bytes) + " bytes of shared memory");

@@ -26,6 +26,15 @@ void on_message(j_common_ptr state, int level) {
   if (level < 0 && std::ranges::count(kDamage, state->err->msg_code) != 0) fail(state);
 }
 
+// Real files have about ten scans. Each one costs a pass over the image and may take only a few
+// bytes.
+void limit_scans(j_common_ptr state) {
+  constexpr int kMaxScans = 500;
+  if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMaxScans) {
+    throw_corrupt("JPEG", "more than 500 scans");
+  }
+}
+
 // In place. Pillow takes all CMYK in a JPEG to be inverted, as Adobe writes it.
 void cmyk_to_rgb(std::uint8_t* row, std::size_t pixels) {
   for (std::size_t x = 0; x < pixels; ++x) {
@@ -42,12 +51,15 @@ struct Decompressor : jpeg_decompress_struct {
     errors.error_exit = fail;
     errors.emit_message = on_message;
     jpeg_create_decompress(this);
+    monitor.progress_monitor = limit_scans;
+    progress = &monitor;
   }
   Decompressor(const Decompressor&) = delete;
   Decompressor& operator=(const Decompressor&) = delete;
   ~Decompressor() { jpeg_destroy_decompress(this); }
 
   jpeg_error_mgr errors{};
+  jpeg_progress_mgr monitor{};
 };
 
 class JpegDecoder : public Decoder {
@@ -98,9 +110,13 @@ class JpegDecoder : public Decoder {
 
  private:
   // Returns the first column that will be decoded. Subsampled chroma is interpolated from its
-  // neighbours, and by another rule in rows of under three samples, so it gets a margin.
+  // neighbours, and by another rule in rows of under three samples, so it gets a margin. So does a
+  // progressive file, whose blocks are smoothed with two neighbours a side if it lacks its last
+  // scans.
   int narrow_to(Span columns) {
-    const int margin = jpeg_.max_h_samp_factor > 1 ? 3 * jpeg_.max_h_samp_factor : 0;
+    const int factor = jpeg_.max_h_samp_factor;
+    const int margin =
+        factor * ((factor > 1 ? 3 : 0) + (jpeg_.progressive_mode != FALSE ? 2 * DCTSIZE : 0));
     JDIMENSION left = std::max(columns.begin - margin, 0);
     JDIMENSION width = std::min(columns.end + margin, size().width) - left;
     jpeg_crop_scanline(&jpeg_, &left, &width);

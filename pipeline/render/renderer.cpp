@@ -33,10 +33,11 @@ struct Step {
 std::deque<Step> trace_back(const Plan& plan) {
   std::deque<Step> steps;
   Window wanted{{0, plan.size().width}, {0, plan.size().height}};
-  for (auto pass = plan.passes().rbegin(); pass != plan.passes().rend(); ++pass) {
+  for (std::size_t left = plan.passes().size(); left > 0; --left) {
+    const Pass& pass = plan.passes()[left - 1];
     check_output_size({wanted.x.size(), wanted.y.size()});
-    steps.push_front({Taps(pass->x, pass->filter, wanted.x), Taps(pass->y, pass->filter, wanted.y),
-                      pass->fill.value_or(Rgb{})});
+    steps.push_front({Taps(pass.x, pass.filter, wanted.x), Taps(pass.y, pass.filter, wanted.y),
+                      pass.fill.value_or(Rgb{})});
     check_output_size({wanted.x.size(), steps.front().y.input.size()});
     wanted = {steps.front().x.input, steps.front().y.input};
   }

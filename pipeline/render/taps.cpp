@@ -27,8 +27,9 @@ class Kernel {
   }
 
   Span reach(int pixel) const {
-    return {std::max(static_cast<int>(centre(pixel) - radius_ + 0.5), 0),
-            std::min(static_cast<int>(centre(pixel) + radius_ + 0.5), extent_)};
+    const double middle = centre(pixel) + 0.5;
+    return {std::max(static_cast<int>(middle - radius_), 0),
+            std::min(static_cast<int>(middle + radius_), extent_)};
   }
 
   // Rounds running totals, not single weights, so that the rounding errors do not add up.

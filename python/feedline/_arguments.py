@@ -1,4 +1,4 @@
-"""Checks the types of users' arguments, by name. The C++ side, shared with C++ users, checks values."""
+"""Checks the types of users' arguments. Values are checked in C++, for both interfaces."""
 
 import operator
 from collections.abc import Collection

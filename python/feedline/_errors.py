@@ -5,7 +5,7 @@ class Error(Exception):
 
 
 class SampleError(Error):
-    """Sample `index` could not be loaded. It takes its batch's place; the next ones still follow."""
+    """Sample `index` could not be loaded. It takes its batch's place; the next ones follow."""
 
     __module__ = "feedline"
 

@@ -129,7 +129,7 @@ class RandomVerticalFlip(_Op):
 class Normalize(_Op):
     """Gives `(value / 255 - mean) / std` as "float32", "float16" or "bfloat16". It comes last.
 
-    `mean` and `std` are one number, or one for each channel. `dtype` may also be NumPy's or torch's.
+    `mean` and `std` are one number, or one for each channel. `dtype` may be NumPy's or torch's.
     """
 
     def __init__(

@@ -97,7 +97,7 @@ class ImageList(_ImageSource):
 
 
 class ImageFolder(_ImageSource):
-    """The images under `root`/CLASS/, with torchvision's classes and order; otherwise an ImageList."""
+    """Like ImageList, for the images under `root`/CLASS/, in torchvision's classes and order."""
 
     classes: list[str]
     class_to_idx: dict[str, int]

@@ -113,6 +113,19 @@ TEST(Decoders, AnyWindowOfAnyJpegEqualsLibjpegsWholeDecode) {
   }
 }
 
+TEST(Decoders, AnyWindowOfAProgressiveJpegThatLacksItsLastScansEqualsTheWholeDecode) {
+  for (std::uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Picture picture(between(random, 1, 200), between(random, 1, 120), seed);
+    std::string file =
+        encode_jpeg(picture, {between(random, 1, 2), between(random, 1, 2), 50, false, true});
+    for (int cuts = between(random, 1, 9); cuts > 0; --cuts) file.resize(file.rfind("\xff\xda"));
+    file += "\xff\xd9";
+    expect_windows_match(file, picture, decode_plainly(file), random);
+  }
+}
+
 TEST(Decoders, AnyWindowEqualsTheWholeDecodeInEveryFormat) {
   for (std::uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
     Random random(seed);
@@ -142,6 +155,16 @@ TEST(Decoders, AJpegWithAPieceMissingIsAnError) {
     const std::string damaged = std::string(file).erase(file.size() - 400, 390);
     EXPECT_THROW(decode(damaged, whole(picture)), std::runtime_error) << name;
   }
+}
+
+TEST(Decoders, AJpegOfEndlessScansIsRefused) {
+  const Picture picture(16, 16, 1);
+  std::string file = encode_jpeg(picture, {.progressive = true});
+  const std::size_t first_scan = file.find("\xff\xda");
+  const std::string scan = file.substr(first_scan, file.find("\xff\xc4", first_scan) - first_scan);
+  for (int copy = 0; copy < 500; ++copy) file.insert(first_scan, scan);
+  EXPECT_THAT([&] { decode(file, whole(picture)); },
+              ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr("500 scans")));
 }
 
 TEST(Decoders, HarmlessOdditiesOfJpegsAreAccepted) {

@@ -28,6 +28,13 @@ TEST(Resources, FollowCgroupVersion1EvenWhenAContainerHidesThePath) {
   EXPECT_EQ(sys::available_resources(root.path()).memory_bytes, 2097152);
 }
 
+TEST(Resources, AreDividedAmongRanksOnlyOnce) {
+  EXPECT_EQ((sys::Resources{96, 96}.cpus_for_one_of(8)), 12);
+  EXPECT_EQ((sys::Resources{12, 96}.cpus_for_one_of(8)), 12);  // Bound by the launcher.
+  EXPECT_EQ((sys::Resources{2, 96}.cpus_for_one_of(1)), 2);
+  EXPECT_EQ((sys::Resources{2, 2}.cpus_for_one_of(8)), 1);
+}
+
 TEST(Resources, IgnoreLimitsThatAreNone) {
   const TemporaryFolder root;
   const sys::Resources unlimited = sys::available_resources(root.path());

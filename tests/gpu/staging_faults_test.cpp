@@ -75,11 +75,31 @@ TEST_F(StagingFaults, AFrameworkMayReuseItsMemoryInStreamOrder) {
                                             size = parcel->outcome.tensors[0].bytes()] {
         bytes.append(static_cast<const char*>(data), size);
       });
+      if (std::string_view(device) == "cpu") api_->synchronize(streams_[0]);
     }
     api_->synchronize(streams_[0]);
     return bytes;
   };
   EXPECT_TRUE(read_images("cuda") == read_images("cpu"));
+}
+
+TEST_F(StagingFaults, WaitingForTheTrainersOwnDeviceIsNotBlamedOnTheLoader) {
+  Loader loader = make_loader("cuda");
+  while (loader.next(streams_[0])) {
+    rig::keep_busy(streams_[0], 150ms);
+    ASSERT_TRUE(wait_until_ready(loader));
+  }
+  EXPECT_THAT(loader.report(), ::testing::HasSubstr("The limit is the trainer"));
+}
+
+TEST_F(StagingFaults, AStreamNeedNotOutliveItsBatches) {
+  Loader loader = make_loader("cuda");
+  auto* const stream = static_cast<CUstream_st*>(api_->create_stream());
+  rig::keep_busy(stream, 100ms);
+  loader.next(stream);
+  api_->synchronize(stream);
+  api_->destroy_stream(stream);
+  EXPECT_EQ(read_device_epoch(loader).size(), kBatches - 1);
 }
 
 TEST_F(StagingFaults, ClosingInMidEpochReturnsEverythingToCuda) {

@@ -5,7 +5,7 @@ import pytest
 
 import feedline
 from feedline import ops, sources
-from pictures import AUGMENT, epoch, indices, picture
+from pictures import AUGMENT, epoch, indices, numbered, picture
 
 
 def with_bad(photos, tmp_path, bad, count=24):
@@ -123,3 +123,9 @@ def test_replace_gives_up_when_every_file_is_bad(photos, tmp_path):
 def test_images_of_different_sizes_are_an_error_that_names_both(photos, on_error):
     with pytest.raises(feedline.Error, match=r"0000.jpg.* 60x60 .*0004.webp.* 108x112; .*Resize"):
         epoch(sources.ImageFolder(photos), on_error=on_error)
+
+
+def test_a_batch_larger_than_memory_is_refused_before_it_is_made(photos):
+    source = numbered(photos, [ops.Resize((13000, 13000))], count=100_000)
+    with pytest.raises(feedline.Error, match=r"a batch needs \d+ bytes.*lower batch_size"):
+        epoch(source, 100_000)

@@ -74,3 +74,9 @@ def test_cpp_and_python_give_the_same_bytes(photos):
     loader = feedline.Loader(source, 10, shuffle=True, seed=7, shard=(1, 5), uneven="drop")
     expected = b"".join(np.asarray(array).tobytes() for batch in loader for array in batch)
     assert subprocess.check_output([BUILD / "out/dump_epoch", photos]) == expected
+
+
+def test_the_readmes_example_runs(photos, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "train").symlink_to(photos)
+    assert output(sys.executable, "-c", code, cwd=tmp_path).strip()

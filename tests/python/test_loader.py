@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import feedline
-from feedline import sources
+from feedline import ops, sources
 from pictures import as_bytes, epoch, indices, numbered
 from processes import depth, helpers, run_trainer, wait_until_idle
 
@@ -200,3 +200,11 @@ def test_numpy_output_imports_no_framework_and_loads_no_cuda(photos):
     print("cuda" in Path("/proc/self/maps").read_text())
     """
     assert run_trainer(script, photos).split() == ["[]", "False"]
+
+
+def test_keeping_thousands_of_batches_does_not_use_up_memory_mappings(photos):
+    source = numbered(photos, [ops.CenterCrop(150)], count=11_000)
+    kept = list(feedline.Loader(source, 1))
+    with open("/proc/self/maps") as maps:
+        assert 8000 < sum("memfd:feedline" in line for line in maps) < 8400
+    assert np.array_equal(kept[-1][0][0], source[-1][0])

@@ -14,7 +14,11 @@ from pictures import AUGMENT, numbered
 from processes import depth, wait_until_idle
 
 SIMULATED_MODULE = Path(feedline.__file__).parents[2] / "out/libsimulated_cuda.so"
-real_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
+CUDA_MODULE = Path(feedline.__file__).parent / "feedline-programs/feedline-cuda.so"
+real_gpu = pytest.mark.skipif(
+    not (torch.cuda.is_available() and CUDA_MODULE.exists()),
+    reason="needs a real GPU, and a build made with nvcc",
+)
 
 
 def make(photos, dtype="float32", layout="CHW", **options):

@@ -185,11 +185,12 @@ void ClientCore::submit(std::vector<Task> tasks, Effects& out) const {
   for (Task& task : tasks) {
     samples += task.indices.size() + kTaskOverheadInSamples;
     message.tasks.push_back(std::move(task));
-    if (samples >= kMaxSamplesPerTask || &task == &tasks.back()) {
+    if (samples >= kMaxSamplesPerTask) {
       broker_.send(std::exchange(message, {}), out);
       samples = 0;
     }
   }
+  if (samples > 0) broker_.send(std::move(message), out);
 }
 
 }  // namespace feedline::client

@@ -1,6 +1,7 @@
 #include "trainer_client/loader/host_feeds.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -34,14 +35,19 @@ Parcel wrap(Outcome outcome, const std::shared_ptr<void>& owner, std::span<std::
 class SlotHold {
  public:
   SlotHold(std::weak_ptr<Client> client, Loan loan, Attachment memory)
-      : client_(std::move(client)), loan_(loan), memory_(std::move(memory)) {}
+      : client_(std::move(client)), loan_(loan), memory_(std::move(memory)) {
+    ++alive;
+  }
   SlotHold(const SlotHold&) = delete;
   SlotHold& operator=(const SlotHold&) = delete;
 
   ~SlotHold() {
+    --alive;
     if (const auto client = client_.lock())
       client->release(loan_, sys::fork_count() == forks_before_);
   }
+
+  static inline std::atomic<std::size_t> alive = 0;
 
  private:
   std::weak_ptr<Client> client_;
@@ -128,9 +134,12 @@ Parcel make_here(BatchMaker& maker, const Task& task) {
 
 void copy_out_small_tensors(Parcel& parcel) {
   const std::uint64_t small_bytes = std::max<std::uint64_t>(64U << 10U, parcel.outcome.bytes / 64);
+  // Each held slot is a mapping, and Linux allows a process 65,530 in all.
+  constexpr std::size_t kMaxHeldSlots = 8192;
+  const bool too_many_kept = SlotHold::alive > kMaxHeldSlots;
   for (std::size_t i = 0; i < parcel.data.size(); ++i) {
     const std::uint64_t bytes = parcel.outcome.tensors[i].bytes();
-    if (bytes > small_bytes) continue;
+    if (bytes > small_bytes && !too_many_kept) continue;
     const std::shared_ptr<void> copy = heap_memory(bytes);
     std::memcpy(copy.get(), parcel.data[i].get(), bytes);
     parcel.data[i] = copy;

@@ -20,7 +20,8 @@ std::shared_ptr<Feed> make_inline_feed(pipeline::NativeBatchMaker maker, const O
 // Runs one task on this thread, into the heap.
 Parcel make_here(protocol::BatchMaker& maker, const protocol::Task& task);
 
-// Moves small tensors out of the slot, so that a kept label does not hold a whole batch.
+// Moves small tensors out of the slot, so that a kept label does not hold a whole batch. Once the
+// user keeps thousands of batches, it moves them all.
 void copy_out_small_tensors(Parcel& parcel);
 
 // Throws SampleError, or Error if no one sample is to blame.

@@ -19,15 +19,16 @@ struct Variables {
   const char* cpus = nullptr;
 };
 
-// Innermost first: srun often starts mpirun or torchrun. Slurm's STEP variables are set by srun
-// alone, whereas a batch script that starts one process also sees SLURM_NTASKS.
+// Later ones override earlier ones, since srun often starts mpirun or torchrun. Slurm's STEP
+// variables are set by srun alone, whereas a batch script that starts one process also sees
+// SLURM_NTASKS.
 constexpr auto kLaunchers = std::to_array<Variables>({
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE",
      "SLURM_CPUS_PER_TASK"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
 });
 
 // The leading number, since Slurm writes counts such as "4(x2),3".
@@ -47,19 +48,19 @@ std::optional<std::int64_t> read_number(const char* name) {
 
 Launch Launch::detect() {
   Launch launch;
-  // Outermost first, so that inner launchers override; each pair stands by itself, because scripts
-  // often copy only the rank and world size into torch's variables.
-  for (auto names = kLaunchers.rbegin(); names != kLaunchers.rend(); ++names) {
-    const auto rank = read_number(names->rank);
-    const auto world_size = read_number(names->world_size);
+  // Scripts often copy only the rank and world size into torch's variables, so the local ones are
+  // taken separately.
+  for (const Variables& names : kLaunchers) {
+    const auto rank = read_number(names.rank);
+    const auto world_size = read_number(names.world_size);
     if (rank && world_size) {
       launch.rank = *rank;
       launch.world_size = *world_size;
     }
-    launch.local_rank = read_number(names->local_rank).value_or(launch.local_rank);
-    if (const auto local_ranks = read_number(names->local_ranks)) {
+    launch.local_rank = read_number(names.local_rank).value_or(launch.local_rank);
+    if (const auto local_ranks = read_number(names.local_ranks)) {
       launch.local_ranks = std::max<std::int64_t>(*local_ranks, 1);
-      launch.cpus = read_number(names->cpus);
+      launch.cpus = read_number(names.cpus);
     }
   }
   return launch;

@@ -25,7 +25,9 @@ std::optional<Parcel> Pass::poll(StreamHandle stream) {
   engine_->require_open();
   engine_->relay_notices();
   std::optional<Parcel> parcel = at_.feed->take(kSlice, stream);
-  const Time spent = sys::now() - start;
+  const Time device_wait = parcel ? parcel->device_wait : Time{};
+  const Time spent = sys::now() - start - device_wait;
+  meters.trainer_seconds += device_wait.count();
   meters.wait_seconds += spent.count();
   if (!parcel) {
     note_waiting(spent);

@@ -59,7 +59,7 @@ Settings::Settings(const LoaderOptions& options, std::uint64_t dataset_size)
 
   const Launch launch = Launch::detect();
   const sys::Resources host = sys::available_resources();
-  const std::int64_t share = launch.cpus.value_or(host.cpus / launch.local_ranks);
+  const std::int64_t share = launch.cpus.value_or(host.cpus_for_one_of(launch.local_ranks));
   cpus = std::clamp<std::int64_t>(share, 1, std::min<std::int64_t>(host.cpus, kMaxExecutors));
   executors = in_range("num_workers", options.num_workers.value_or(cpus), 0, kMaxExecutors);
   prefetch_bytes = options.prefetch_bytes ? in_range("prefetch_bytes", *options.prefetch_bytes, 1,

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "actors/protocol/task.hpp"
+#include "actors/protocol/events.hpp"
 #include "actors/system/segment.hpp"
 #include "trainer_client/staging/device_api.hpp"
 
@@ -17,6 +17,7 @@ struct Parcel {
   std::vector<std::shared_ptr<void>> data =
       {};                                   // For each tensor; each keeps its own memory alive.
   std::shared_ptr<sys::Segment> slot = {};  // The mapping, if they lie in a slot.
+  protocol::Time device_wait{};  // The part of take() spent waiting for the trainer's own device.
 };
 
 // An endless run of batches, in order. One thread uses it at a time.

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
+
+#include "actors/system/host.hpp"
 
 namespace feedline::client {
 
@@ -31,6 +34,7 @@ std::optional<Parcel> Stager::take(std::chrono::milliseconds timeout, StreamHand
   if (next.copied) api_.make_wait(stream, next.copied.get());
   for (const auto& memory : next.parcel.data) staging_->allocator->hand_over(memory, stream);
   Parcel parcel = std::move(next.parcel);
+  parcel.device_wait = std::exchange(device_wait_, {});
   staged_.pop_front();
   --*staging_->staged;
   return parcel;
@@ -40,7 +44,9 @@ bool Stager::stage_next(std::chrono::milliseconds timeout, StreamHandle stream) 
   if (!waiting_) waiting_ = source_->take(timeout, stream);
   if (!waiting_) return false;
   if (unfinished_.size() >= kMaxUnfinishedCopies) {
+    const protocol::Time start = sys::now();
     api_.wait_for(unfinished_.front().copied.get());
+    device_wait_ += sys::now() - start;
     release_finished();
   }
   staged_.push_back(stage(*waiting_, stream));
@@ -65,8 +71,7 @@ Stager::Staged Stager::stage(const Parcel& host, StreamHandle stream) {
     targets.push_back(staging_->allocator->allocate(tensor, stream));
   }
   staged.copied = make_event(staging_->api);
-  Copy copy{staged.copied, targets};
-  copy.memory.push_back(levels);
+  Copy copy{staged.copied, {levels}};
   const std::vector<const void*> sources = pinned_sources(host, copy);
   unfinished_.push_back(std::move(copy));
 

@@ -59,7 +59,8 @@ class Stager : public Feed {
     std::shared_ptr<void> copied;  // An event; null if there is no tensor.
   };
 
-  // All that the device may touch until `copied` has happened.
+  // What a copy reads, until `copied` has happened. Its targets are not here: they are staged, or
+  // the trainer has them and its stream waits for the event.
   struct Copy {
     std::shared_ptr<void> copied;
     std::vector<std::shared_ptr<void>> memory = {};
@@ -83,6 +84,7 @@ class Stager : public Feed {
   std::deque<Copy> unfinished_;
   std::vector<std::shared_ptr<std::byte>> bounce_buffers_;
   std::size_t bounce_bytes_ = 0;
+  protocol::Time device_wait_{};
 };
 
 }  // namespace feedline::client

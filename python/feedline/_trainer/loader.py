@@ -91,7 +91,7 @@ class Loader:
         return _Epoch(self._engine.start_pass(), self._placement, self._batch_size is not None)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch that the next pass runs. If a loaded state is in it, its place is kept."""
+        """Chooses the epoch that the next pass runs. A loaded state's place in it is kept."""
         self._engine.set_epoch(_arguments.whole("epoch", epoch, _arguments.UINT64))
 
     def state_dict(self) -> dict[str, Any]:

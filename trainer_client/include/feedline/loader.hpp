@@ -29,7 +29,8 @@ class FEEDLINE_API Loader {
   //
   // On a CUDA device, `stream` is made to wait for the batch. Work queued on that stream may still
   // be reading the batch when it is destroyed, and the stream must exist until then. Work on any
-  // other stream must have finished.
+  // other stream must have finished. With cudaStreamPerThread, destroy it on the thread that took
+  // it.
   std::optional<Batch> next(CUstream_st* stream = nullptr);
 
   // The batches in a whole epoch.
