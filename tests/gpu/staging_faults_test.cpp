@@ -32,7 +32,7 @@ TEST_F(StagingFaults, RunningOutOfDeviceMemoryLosesNoBatch) {
 }
 
 TEST_F(StagingFaults, ATrainerFarAheadOfItsDeviceHoldsOnlyAFewSlots) {
-  Loader loader = make_loader("cuda");
+  Loader loader = make_loader("cuda", DType::kFloat32, Layout::kCHW, 1);
   rig::keep_busy(streams_[0], 1s);
   std::size_t most_pinned = 0;
   while (loader.next(streams_[0]))
@@ -85,11 +85,12 @@ TEST_F(StagingFaults, AFrameworkMayReuseItsMemoryInStreamOrder) {
 
 TEST_F(StagingFaults, WaitingForTheTrainersOwnDeviceIsNotBlamedOnTheLoader) {
   Loader loader = make_loader("cuda");
-  while (loader.next(streams_[0])) {
-    rig::keep_busy(streams_[0], 150ms);
-    ASSERT_TRUE(wait_until_ready(loader));
-  }
-  EXPECT_THAT(loader.report(), ::testing::HasSubstr("The limit is the trainer"));
+  const auto waited = [&] { return loader.stats().at("feedline_client_wait_seconds_total"); };
+  loader.next(streams_[0]);
+  const double before = waited();
+  rig::keep_busy(streams_[0], 4s);
+  while (loader.next(streams_[0])) ASSERT_TRUE(wait_until_ready(loader));
+  EXPECT_LT(waited() - before, 2) << "the device's 4 s were counted";
 }
 
 TEST_F(StagingFaults, AStreamNeedNotOutliveItsBatches) {

@@ -204,7 +204,7 @@ def test_numpy_output_imports_no_framework_and_loads_no_cuda(photos):
 
 def test_keeping_thousands_of_batches_does_not_use_up_memory_mappings(photos):
     source = numbered(photos, [ops.CenterCrop(150)], count=11_000)
-    kept = list(feedline.Loader(source, 1))
+    kept = list(feedline.Loader(source, 1, num_workers=2))
     with open("/proc/self/maps") as maps:
         assert 8000 < sum("memfd:feedline" in line for line in maps) < 8400
     assert np.array_equal(kept[-1][0][0], source[-1][0])

@@ -64,6 +64,7 @@ def test_a_worker_stopped_past_its_lease_is_dropped_and_then_taken_back(photos):
 
 
 WAITS_FOR_A_LINE = """
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 loader = feedline.Loader(numbered(photos, count=480), 8, num_workers=2)
 batches = iter(loader)
 kept = [next(batches), next(batches)]
@@ -268,7 +269,7 @@ def test_another_user_cannot_use_the_private_pool(photos, role):
 
 
 def test_slots_descriptors_and_processes_stay_flat_over_many_epochs(photos):
-    loader = feedline.Loader(numbered(photos), 8, shuffle=True, num_workers=2)
+    loader = feedline.Loader(numbered(photos), 8, num_workers=2, prefetch_bytes=10**6)
     for number in range(100):
         for step, _ in enumerate(loader):
             if number % 3 == 0 and step == 2:
@@ -276,4 +277,4 @@ def test_slots_descriptors_and_processes_stay_flat_over_many_epochs(photos):
     (worker,) = helpers("worker")
     slots = sum("memfd:" in os.readlink(f.path) for f in os.scandir(f"/proc/{worker.pid}/fd"))
     assert len(helpers()) == 4
-    assert slots <= 2 * 16 + 8  # The widest window, the batches in hand, and the job's own files.
+    assert slots <= 20  # A few windows of four, the batches in hand, and the job's own files.

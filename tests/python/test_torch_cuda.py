@@ -44,12 +44,14 @@ def simulated(monkeypatch):
         out_of_memory=False,
     )
     empty = torch.empty
+    cache = []  # Like torch's, it frees no memory while the stream may still use it.
 
     def allocate(shape, dtype, device):
         assert device == torch.device("cuda:0")
         if gpu.out_of_memory:
             raise torch.OutOfMemoryError("simulated")
-        return empty(shape, dtype=dtype)
+        cache.append(empty(shape, dtype=dtype))
+        return cache[-1]
 
     monkeypatch.setattr(torch_placement.torch, "empty", allocate)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
@@ -60,7 +62,8 @@ def simulated(monkeypatch):
     monkeypatch.setattr(
         torch.Tensor, "record_stream", lambda self, stream: gpu.handed_over.append(id(self))
     )
-    return gpu
+    yield gpu
+    gpu.synchronize()
 
 
 @pytest.mark.parametrize("dtype", [None, "float32", "bfloat16"])
