@@ -89,7 +89,7 @@ def dali(root: Path, normalize: bool) -> Epoch:
 def tf_data(root: Path, normalize: bool) -> Epoch:
     import tensorflow as tf
 
-    # Whole images of constants: broadcasting over a last axis of 3 halves TensorFlow's rate.
+    # Whole images of constants, which spares TensorFlow a broadcast over a last axis of 3.
     scale = tf.broadcast_to([1 / (255 * std) for std in STD], [SIDE, SIDE, 3])
     shift = tf.broadcast_to([255 * mean for mean in MEAN], [SIDE, SIDE, 3])
 
@@ -112,7 +112,9 @@ def tf_data(root: Path, normalize: bool) -> Epoch:
     classes = sorted({path.parent for path in paths})
     files = ([str(path) for path in paths], [classes.index(path.parent) for path in paths])
     dataset = tf.data.Dataset.from_tensor_slices(files).shuffle(len(paths))
-    return _counting(dataset.map(load, num_parallel_calls=CORES).batch(BATCH_SIZE).prefetch(2))
+    dataset = dataset.map(load, num_parallel_calls=CORES).batch(BATCH_SIZE).repeat().prefetch(2)
+    stream = iter(dataset)  # One for all epochs: ending a tf.data iterator can take a second.
+    return lambda: (len(next(stream)[1]) for _ in range(-(-len(paths) // BATCH_SIZE)))
 
 
 def _torch_epoch(dataset: Any) -> Epoch:
