@@ -4,12 +4,17 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  bindings/bridge.cpp bindings/loader.cpp bindings/module.cpp bindings/sources.cpp)
+  bindings/bridge.cpp bindings/loader.cpp bindings/module.cpp bindings/patches.cpp
+  bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
+
+nanobind_add_module(_task_loop NB_SUPPRESS_WARNINGS bindings/executor/module.cpp)
+target_link_libraries(_task_loop PRIVATE feedline_task_loop)
+add_dependencies(_native _task_loop)
 
 # An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native _task_loop PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS feedline/*)
 foreach(entry IN LISTS entries FEEDLINE_PROGRAMS_DIR)

@@ -1,5 +1,5 @@
 feedline_library(feedline_worker_core
-  SOURCES core/job_runner.cpp core/slot_pool.cpp core/worker_core.cpp
+  SOURCES core/ancestry.cpp core/job_runner.cpp core/slot_pool.cpp core/worker_core.cpp
   LINK feedline_protocol)
 
 feedline_library(feedline_task_loop SOURCES executor/task_loop.cpp LINK feedline_system)

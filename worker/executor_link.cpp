@@ -1,6 +1,9 @@
 #include "worker/executor_link.hpp"
 
-#include <csignal>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
 
 #include "actors/runtime/channel_link.hpp"
 #include "actors/system/process.hpp"
@@ -10,34 +13,158 @@
 namespace feedline::worker {
 namespace {
 
+using namespace protocol;
+using namespace std::chrono_literals;
+using runtime::EventLoop;
+
+// How long a process is given to write its stack, and how often its progress is looked at.
+constexpr auto kGlancePeriod = 50ms;
+
 class ExecutorLink : public runtime::ChannelLink {
  public:
-  ExecutorLink(runtime::Network& network, protocol::LinkId id, const std::filesystem::path& program,
-               std::pair<sys::Descriptor, sys::Descriptor> sockets)
-      : ChannelLink(network, id, std::move(sockets.first)),
-        process_(program, {}, {sockets.second.get(), progress_.fd()}),
-        watching_(network.loop().watch(
-            process_.fd(), runtime::EventLoop::Ready::kToRead, [this, &network, id] {
-              network.lose({.link = id, .reason = process_.reap(), .sample = progress_.get()});
-            })) {}
+  ExecutorLink(runtime::Network& network, LinkId id, sys::Descriptor socket,
+               std::set<pid_t>& watched)
+      : ChannelLink(network, id, std::move(socket)), watched_(watched) {}
+  ExecutorLink(const ExecutorLink&) = delete;
+  ExecutorLink& operator=(const ExecutorLink&) = delete;
+
+  // A large process takes a while to die, and the worker has others to serve.
+  ~ExecutorLink() override {
+    if (!process_) return;
+    process_->kill_group();
+    watched_.erase(process_->pid());
+    process_->disown();
+  }
+
+  void exec(const std::vector<std::string>& command, const std::vector<std::string>& environment,
+            const sys::Descriptor& socket) {
+    process_.emplace(command.front(), std::vector(command.begin() + 1, command.end()),
+                     std::vector{socket.get(), progress_.fd()}, environment);
+    watch();
+  }
+
+  void fork_from(LinkId parent, sys::Descriptor socket) {
+    const Fork request{{std::make_shared<sys::File>(std::move(socket)), progress_.memory()}};
+    network().guard(parent, [&](Link& link) { link.send(request); });
+  }
+
+  void limit_samples(Time timeout) {
+    timing_ = network().loop().every(kGlancePeriod, [this, timeout] { time_sample(timeout); });
+  }
+
+  // A fork gets nothing to do until it can be killed.
+  void send(Message message) override {
+    if (const auto* inspect = std::get_if<Inspect>(&message)) {
+      look_in(inspect->key);
+    } else if (process_) {
+      ChannelLink::send(std::move(message));
+    } else {
+      held_.push_back(std::move(message));
+    }
+  }
 
  private:
-  // The link is down only once the process is known to have ended, and how.
-  void on_end() override { process_.signal(SIGKILL); }
+  void on_message(Message message) override {
+    const auto* hello = std::get_if<Hello>(&message);
+    if (hello == nullptr || process_) return ChannelLink::on_message(std::move(message));
+    process_.emplace(static_cast<pid_t>(hello->sender));
+    watch();
+    for (Message& held : std::exchange(held_, {})) send(std::move(held));
+  }
 
+  // The link is down only once the process is known to have ended, and how.
+  void on_end() override {
+    if (process_) return process_->kill_group();
+    network().lose({.link = id(), .reason = "could not fork", .unborn = true});
+  }
+
+  void watch() {
+    watched_.insert(process_->pid());
+    watching_ = network().loop().watch(process_->fd(), EventLoop::Ready::kToRead, [this] {
+      network().guard(id(), [this](Link& /*self*/) { bury(); });
+    });
+  }
+
+  void bury() {
+    read();  // Its last words.
+    process_->kill_group();
+    watched_.erase(process_->pid());
+    LinkDown death{.link = id(), .reason = process_->reap(), .sample = progress_.get().sample};
+    if (overrun_) {
+      death.reason =
+          fmt::format("was killed after the sample_timeout of {:g} s", overrun_->count());
+      death.sample = seen_.sample;
+      death.timed_out = true;
+    }
+    death.stack = progress_.take_stack();
+    network().lose(std::move(death));
+  }
+
+  // Counts glances and not the clock, so that time in which the host was stopped is no one's fault.
+  void time_sample(Time timeout) {
+    if (overrun_) return process_->kill_group();
+    const sys::ProgressCell::Progress now = progress_.get();
+    spent_ = std::exchange(seen_, now) == now && now.sample ? spent_ + Time(kGlancePeriod) : Time{};
+    if (spent_ < timeout * std::max<std::uint64_t>(now.samples_at_once, 1)) return;
+    overrun_ = timeout;
+    ask_for_stack();
+  }
+
+  void look_in(const TaskKey& key) {
+    ask_for_stack();
+    inspecting_ = network().loop().every(kGlancePeriod, [this, key] {
+      inspecting_.reset();
+      network().guard(id(), [&](Link& /*self*/) {
+        network().deliver(id(), Whereabouts{key, progress_.get().sample, progress_.take_stack()});
+      });
+    });
+  }
+
+  void ask_for_stack() {
+    progress_.take_stack();
+    if (process_) process_->signal(sys::ProgressCell::kStackSignal);
+  }
+
+  std::set<pid_t>& watched_;
   sys::ProgressCell progress_;
-  sys::Process process_;
-  runtime::EventLoop::Registration watching_;
+  std::optional<sys::Process> process_;  // Empty until a fork has said who it is.
+  std::vector<Message> held_;
+  sys::ProgressCell::Progress seen_;
+  Time spent_{};                 // On that step.
+  std::optional<Time> overrun_;  // The timeout, once it has been passed.
+  EventLoop::Registration watching_;
+  EventLoop::Registration timing_;
+  EventLoop::Registration inspecting_;
 };
 
 }  // namespace
 
-void add_executor_transport(runtime::Network& network, const std::filesystem::path& program) {
-  network.add_transport(protocol::kExecutorEndpoint,
-                        [&network, program](protocol::LinkId id, const std::string& /*endpoint*/) {
-                          return std::make_shared<ExecutorLink>(network, id, program,
-                                                                sys::socket_pair());
-                        });
+ExecutorTransport::ExecutorTransport(std::filesystem::path native_program)
+    : native_program_(std::move(native_program)) {
+  sys::adopt_orphans();
+}
+
+// A container's init may reap nothing.
+ExecutorTransport::~ExecutorTransport() {
+  for (int tries = 0; tries < 400 && sys::reap_strays({}); ++tries)
+    std::this_thread::sleep_for(2ms);
+}
+
+EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network) {
+  network.add_transport(kExecutorEndpoint, [this, &network](const Dial& dial) {
+    auto [ours, theirs] = sys::socket_pair();
+    auto link = std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_);
+    if (dial.fork_from != kNoLink) {
+      link->fork_from(dial.fork_from, std::move(theirs));
+    } else if (dial.interpreter.command.empty()) {
+      link->exec({native_program_}, {}, theirs);
+    } else {
+      link->exec(dial.interpreter.command, dial.interpreter.environment, theirs);
+    }
+    if (dial.sample_timeout > Time{}) link->limit_samples(dial.sample_timeout);
+    return link;
+  });
+  return network.loop().every(kGlancePeriod, [this] { sys::reap_strays(watched_); });
 }
 
 }  // namespace feedline::worker

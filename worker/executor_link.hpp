@@ -1,12 +1,34 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <filesystem>
+#include <memory>
+#include <set>
 
 #include "actors/runtime/network.hpp"
 
 namespace feedline::worker {
 
-// Lets the core dial kExecutorEndpoint, which starts `program` with a socket and a progress cell.
-void add_executor_transport(runtime::Network& network, const std::filesystem::path& program);
+// Lets the core dial kExecutorEndpoint, which starts a process with a socket and a progress cell.
+// Every such process is the worker's own child, even one that a template forked, so the worker
+// learns how each one ends, and a template's death costs nothing that it has forked.
+class ExecutorTransport {
+ public:
+  // `native_program` runs the jobs that name no interpreter.
+  explicit ExecutorTransport(std::filesystem::path native_program);
+  ExecutorTransport(const ExecutorTransport&) = delete;
+  ExecutorTransport& operator=(const ExecutorTransport&) = delete;
+
+  // Waits a moment for closed links' processes, so it must outlive the network.
+  ~ExecutorTransport();
+
+  // Serves for as long as the result lives.
+  [[nodiscard]] runtime::EventLoop::Registration add_to(runtime::Network& network);
+
+ private:
+  std::filesystem::path native_program_;
+  std::set<pid_t> watched_;  // Children that a link will reap.
+};
 
 }  // namespace feedline::worker

@@ -26,11 +26,11 @@ int main(int argc, char** argv) {
     config.own_endpoint =
         std::string(runtime::kUnixScheme) + sys::socket_name(runtime::kListenerFd);
     worker::WorkerCore core(config);
+    worker::ExecutorTransport executors(
+        std::filesystem::read_symlink("/proc/self/exe").replace_filename("feedline-executor"));
     runtime::Service service(core, trainer_pid);
     runtime::add_zmq_transport(service.network());
-    worker::add_executor_transport(
-        service.network(),
-        std::filesystem::read_symlink("/proc/self/exe").replace_filename("feedline-executor"));
+    const auto reaping = executors.add_to(service.network());
     const auto accepting = runtime::accept_unix_links(service.network(), runtime::kListenerFd);
     service.run();
     return 0;

@@ -73,13 +73,29 @@ Message decode(std::string_view bytes) {
   return convert_body(tag, body, std::make_index_sequence<std::variant_size_v<Message>>());
 }
 
-Attachment* attachment_of(Message& message) {
+std::span<const Attachment> attachments_of(const Message& message) {
   return std::visit(
-      [](auto& body) -> Attachment* {
-        if constexpr (requires { body.attachment; }) return &body.attachment;
-        return nullptr;
+      [](const auto& body) -> std::span<const Attachment> {
+        if constexpr (requires { body.attachments; }) return body.attachments;
+        if constexpr (requires { body.attachment; }) {
+          return {&body.attachment, body.attachment ? 1U : 0U};
+        }
+        return {};
       },
       message);
+}
+
+void attach(Message& message, Attachment attachment) {
+  const std::size_t before = attachments_of(message).size();
+  std::visit(
+      [&](auto& body) {
+        if constexpr (requires { body.attachments; }) body.attachments.push_back(attachment);
+        if constexpr (requires { body.attachment; }) body.attachment = attachment;
+      },
+      message);
+  if (attachments_of(message).size() == before) {
+    throw ProtocolError("a message and its attachments do not match");
+  }
 }
 
 }  // namespace feedline::protocol

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -12,6 +13,7 @@ namespace feedline::protocol {
 inline constexpr unsigned kProtocolVersion = 1;
 inline constexpr std::size_t kMaxMessageBytes = 8U << 20U;
 inline constexpr std::size_t kMaxNesting = 12;
+inline constexpr std::size_t kMaxAttachments = 64;
 
 // A peer sent what the protocol does not allow. It costs the peer its link.
 class ProtocolError : public std::runtime_error {
@@ -23,7 +25,10 @@ class ProtocolError : public std::runtime_error {
 std::string encode(const Message& message);
 Message decode(std::string_view bytes);
 
-// The message's attachment field, or null if its type has none.
-Attachment* attachment_of(Message& message);
+// What travels beside the message.
+std::span<const Attachment> attachments_of(const Message& message);
+
+// Throws ProtocolError if the message has no room for another.
+void attach(Message& message, Attachment attachment);
 
 }  // namespace feedline::protocol

@@ -43,6 +43,9 @@ struct LinkDown {
   std::string reason = {};
   bool faulted = false;  // Not a mere disconnection: a bad message, or a lack of resources here.
   std::optional<std::uint64_t> sample = {};  // The index that an executor was working on.
+  std::string stack = {};                    // A Python executor's, if it had time to write it.
+  bool timed_out = false;                    // It was killed for taking too long over that sample.
+  bool unborn = false;                       // Its template never forked it.
 };
 
 struct Tick {};
@@ -53,6 +56,9 @@ using Event = std::variant<Received, LinkDown, Tick>;
 struct Dial {
   LinkId link = kNoLink;
   std::string endpoint;
+  LinkId fork_from = kNoLink;    // For an executor: the link of its template,
+  Interpreter interpreter = {};  // or else what to exec;
+  Time sample_timeout{};         // and how long it may take over one sample, unless 0.
 };
 
 // Ignored if the link has gone.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -18,7 +19,7 @@ using SlotId = std::uint64_t;       // Counted by a worker, from 1, and never re
 
 inline constexpr SlotId kNoSlot = 0;
 
-// Shared memory that travels beside a message, not in it. Cores hold it and pass it on unread.
+// Shared memory, or a socket, that travels beside a message. Cores hold it and pass it on unread.
 class Memory {
  public:
   virtual ~Memory() = default;
@@ -98,13 +99,25 @@ struct Finished {
   FEEDLINE_FIELDS(lease)
 };
 
+// How to start the process that runs a job. With no command it is feedline-executor.
+struct Interpreter {
+  std::vector<std::string> command = {};
+  std::vector<std::string> environment = {};  // All of it, as NAME=value.
+  std::string preamble = {};                  // What to do before any job: see Prepare.
+  FEEDLINE_FIELDS(command, environment, preamble)
+
+  bool operator==(const Interpreter&) const = default;
+};
+
 // Client to worker, and worker to each executor of the job. Only executors read the definition.
 struct OpenJob {
   JobId job = 0;
   std::uint32_t executors = 0;  // The most of its tasks that one worker may run at once.
   std::string definition;
-  Attachment attachment = {};  // The job's bulk data.
-  FEEDLINE_FIELDS(job, executors, definition)
+  std::vector<Attachment> attachments = {};  // The job's bulk data.
+  Interpreter interpreter = {};
+  double sample_timeout_seconds = 0;  // 0 for none.
+  FEEDLINE_FIELDS(job, executors, definition, interpreter, sample_timeout_seconds)
 };
 
 // Client to worker.
@@ -121,7 +134,8 @@ struct Run {
   SlotId slot = kNoSlot;
   SlotId fresh_slot = kNoSlot;
   Attachment attachment = {};  // The memory of `slot`, if the receiver has not had it before.
-  FEEDLINE_FIELDS(task, condemned, slot, fresh_slot)
+  std::uint32_t seat = 0;      // The executor's number among the job's, from 0.
+  FEEDLINE_FIELDS(task, condemned, slot, fresh_slot, seat)
 };
 
 // Executor to worker, and worker to client.
@@ -158,9 +172,65 @@ struct Metrics {
   FEEDLINE_FIELDS(readings)
 };
 
+// Worker to a new interpreter: do what jobs have in common, such as importing their libraries.
+struct Prepare {
+  std::string preamble;
+  FEEDLINE_FIELDS(preamble)
+};
+
+// Worker to a would-be template, which answers with Threads once it has done all it was sent.
+struct AskThreads {
+  FEEDLINE_FIELDS()
+};
+
+struct Threads {
+  std::uint32_t count = 0;
+  FEEDLINE_FIELDS(count)
+};
+
+// Worker to template. The new process becomes the worker's child, and sends a Hello whose sender is
+// its process id.
+struct Fork {
+  std::vector<Attachment> attachments = {};  // Its socket and its progress cell.
+  FEEDLINE_FIELDS()
+};
+
+// Client to worker: this iterator has stopped, so end the executor of its lane, if it has one.
+struct CloseLane {
+  JobId job = 0;
+  std::uint64_t iterator = 0;
+  FEEDLINE_FIELDS(job, iterator)
+};
+
+// Executor to worker, and worker to client: something that the job's code printed or logged.
+struct Output {
+  JobId job = 0;
+  std::string record;
+  FEEDLINE_FIELDS(job, record)
+};
+
+// Client to worker, and worker to an executor's link: what is holding this task up?
+struct Inspect {
+  TaskKey key;
+  FEEDLINE_FIELDS(key)
+};
+
+// The answer, from the link to the worker and on to the client.
+struct Whereabouts {
+  // What the process that was inspected is busy with.
+  enum class Doing : std::uint8_t { kThisTask, kAnotherTask, kStarting, kLast = kStarting };
+
+  TaskKey key;
+  std::optional<std::uint64_t> sample = {};
+  std::string stack = {};  // If it is a Python process.
+  Doing doing = Doing::kThisTask;
+  FEEDLINE_FIELDS(key, sample, stack, doing)
+};
+
 // A message's place in this list is its tag on the wire, so add new ones at the end.
 using Message = std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw,
                              Lease, Revoke, Finished, OpenJob, CloseJob, Run, Result, Release,
-                             Retire, AskMetrics, Metrics>;
+                             Retire, AskMetrics, Metrics, Prepare, AskThreads, Threads, Fork,
+                             CloseLane, Output, Inspect, Whereabouts>;
 
 }  // namespace feedline::protocol

@@ -15,6 +15,7 @@ namespace feedline::protocol {
 using JobId = std::uint64_t;  // Random, so that clients need no agreement.
 
 inline constexpr std::uint64_t kMaxSamplesPerTask = 1U << 18U;
+inline constexpr std::uint64_t kMaxPayloadBytes = 4U << 20U;
 inline constexpr std::uint64_t kMaxFailuresInARow = 100;
 inline constexpr std::size_t kMaxListedFailures = 64;
 
@@ -28,15 +29,19 @@ struct TaskKey {
   auto operator<=>(const TaskKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// One batch to make. Its n-th sample has the position `first_position + n * position_stride` in the
-// epoch, and that position, not the batch or the rank, decides the sample's random draws.
+// A native job's task is one batch. Its n-th sample has the position `first_position + n *
+// position_stride` in the epoch, and that position, not the batch or the rank, decides the sample's
+// random draws. A Python job's task is all in `payload`, which only its executors read.
 struct Task {
   TaskKey key;
   std::vector<std::uint64_t> indices;
   std::uint64_t seed = 0;
   std::uint64_t first_position = 0;
   std::uint64_t position_stride = 1;
-  FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride)
+  std::string payload = {};
+  std::uint32_t batches = 1;
+  bool in_lane = false;  // Its iterator has an executor to itself, which runs all of its tasks.
+  FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride, payload, batches, in_lane)
 
   std::uint64_t sample_seed(std::uint64_t n) const {
     return derive_seed(seed, first_position + n * position_stride);
@@ -74,8 +79,10 @@ struct Outcome {
   std::uint64_t bytes = 0;
   Losses losses;
   double busy_seconds = 0;
-  double read_seconds = 0;  // The part of busy_seconds spent reading files.
-  FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, read_seconds)
+  double read_seconds = 0;      // The part of busy_seconds spent reading files.
+  bool executor_spent = false;  // It asks to be replaced.
+  FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, read_seconds,
+                  executor_spent)
 };
 
 }  // namespace feedline::protocol

@@ -11,6 +11,11 @@ std::uint64_t element_bytes(DType dtype) {
   return kBytes.at(static_cast<std::size_t>(dtype));
 }
 
+const char* dtype_name(DType dtype) {
+  return std::array{"uint8", "int64", "float32", "float16", "bfloat16"}.at(
+      static_cast<std::size_t>(dtype));
+}
+
 std::uint64_t TensorInfo::bytes() const {
   std::uint64_t total = element_bytes(dtype);
   for (const std::int64_t extent : shape) {

@@ -17,6 +17,7 @@ enum class DType : std::uint8_t {
 };
 
 std::uint64_t element_bytes(DType dtype);
+const char* dtype_name(DType dtype);  // As NumPy and torch have it.
 
 // Every tensor starts on this boundary: JAX copies anything aligned to less than 64 bytes.
 inline constexpr std::uint64_t kTensorAlignment = 256;

@@ -16,8 +16,12 @@ ChannelLink::ChannelLink(Network& network, LinkId id, sys::Descriptor socket)
       })) {}
 
 void ChannelLink::send(protocol::Message message) {
-  channel_.queue(std::move(message));
+  channel_.queue(message);
   if (!writing_) write();
+}
+
+void ChannelLink::on_message(protocol::Message message) {
+  network_.deliver(id_, std::move(message));
 }
 
 void ChannelLink::on_end() { network_.lose({id_, "the peer closed the connection"}); }
@@ -28,7 +32,7 @@ void ChannelLink::read() {
     on_end();
     return;
   }
-  while (auto message = channel_.pop()) network_.deliver(id_, std::move(*message));
+  while (auto message = channel_.pop()) on_message(std::move(*message));
 }
 
 void ChannelLink::write() {
@@ -42,9 +46,9 @@ void ChannelLink::write() {
 }
 
 void add_unix_transport(Network& network) {
-  network.add_transport(kUnixScheme, [&network](LinkId id, const std::string& endpoint) {
+  network.add_transport(kUnixScheme, [&network](const protocol::Dial& dial) {
     return std::make_shared<ChannelLink>(
-        network, id, sys::connect_own_user(endpoint.substr(kUnixScheme.size())));
+        network, dial.link, sys::connect_own_user(dial.endpoint.substr(kUnixScheme.size())));
   });
 }
 

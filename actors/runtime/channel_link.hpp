@@ -18,11 +18,18 @@ class ChannelLink : public Link {
   void send(protocol::Message message) override;
 
  protected:
+  Network& network() const { return network_; }
+  protocol::LinkId id() const { return id_; }
+
+  // Delivers what has arrived.
+  void read();
+
+  virtual void on_message(protocol::Message message);
+
   // The peer has closed its end, and all that it sent has been delivered.
   virtual void on_end();
 
  private:
-  void read();
   void write();
 
   Network& network_;

@@ -27,7 +27,7 @@ void Network::dial(const Dial& dial) {
   add(dial.link, nullptr);
   try {
     const std::string scheme = dial.endpoint.substr(0, dial.endpoint.find("://") + 3);
-    add(dial.link, transports_.at(scheme)(dial.link, dial.endpoint));
+    add(dial.link, transports_.at(scheme)(dial));
   } catch (const std::exception& error) {
     lose({dial.link, error.what(), true});
   }

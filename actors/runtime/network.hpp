@@ -23,8 +23,7 @@ class Link {
 // never calls the core from inside apply().
 class Network {
  public:
-  using Dialer =
-      std::function<std::shared_ptr<Link>(protocol::LinkId link, const std::string& endpoint)>;
+  using Dialer = std::function<std::shared_ptr<Link>(const protocol::Dial&)>;
 
   Network(EventLoop& loop, std::function<void(protocol::Event)> on_event)
       : loop_(loop), on_event_(std::move(on_event)) {}

@@ -157,8 +157,8 @@ class Router : public std::enable_shared_from_this<Router> {
 
 void add_zmq_transport(Network& network) {
   network.add_transport(kIpcScheme, [&network, context = std::make_shared<zmq::context_t>()](
-                                        LinkId id, const std::string& endpoint) {
-    return std::make_shared<DealerLink>(network, id, context, endpoint);
+                                        const protocol::Dial& dial) {
+    return std::make_shared<DealerLink>(network, dial.link, context, dial.endpoint);
   });
 }
 

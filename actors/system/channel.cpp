@@ -17,25 +17,26 @@ namespace {
 using protocol::ProtocolError;
 
 using Header = std::uint32_t;
-constexpr Header kHasFile = 1U << 31U;
-constexpr std::size_t kMaxUnclaimedFiles = 4;
+constexpr unsigned kLengthBits = 24;
+constexpr std::size_t kMaxUnclaimedFiles = 2 * protocol::kMaxAttachments;
+static_assert(protocol::kMaxMessageBytes < 1U << kLengthBits);
 
-// One buffer, with room for one descriptor.
+// One buffer, with room for one message's descriptors.
 struct Envelope {
   Envelope(char* data, std::size_t size) : buffer{data, size} {
     header.msg_iov = &buffer;
     header.msg_iovlen = 1;
   }
 
-  cmsghdr* open_control() {
+  cmsghdr* open_control(std::size_t files) {
     header.msg_control = control.data();
-    header.msg_controllen = control.size();
+    header.msg_controllen = CMSG_SPACE(files * sizeof(int));
     return CMSG_FIRSTHDR(&header);
   }
 
   iovec buffer;
   msghdr header{};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(protocol::kMaxAttachments * sizeof(int))> control{};
 };
 
 }  // namespace
@@ -43,10 +44,11 @@ struct Envelope {
 // A forked child may hold a copy of the socket, so closing alone would not tell the peer.
 Channel::~Channel() { ::shutdown(fd(), SHUT_RDWR); }
 
-void Channel::queue(protocol::Message message) {
-  Frame frame{protocol::encode(message), nullptr};
-  if (auto* const attachment = protocol::attachment_of(message)) frame.attachment = *attachment;
-  const Header header = static_cast<Header>(frame.bytes.size()) | (frame.attachment ? kHasFile : 0);
+void Channel::queue(const protocol::Message& message) {
+  const auto files = protocol::attachments_of(message);
+  if (files.size() > protocol::kMaxAttachments) throw ProtocolError("too many attachments");
+  Frame frame{protocol::encode(message), {files.begin(), files.end()}};
+  const auto header = static_cast<Header>(frame.bytes.size() | files.size() << kLengthBits);
   frame.bytes.insert(0, reinterpret_cast<const char*>(&header), sizeof header);
   queued_bytes_ += frame.bytes.size();
   outgoing_.push_back(std::move(frame));
@@ -58,19 +60,21 @@ bool Channel::flush() {
     Frame& frame = outgoing_.front();
     const std::size_t left = frame.bytes.size() - front_sent_bytes_;
     Envelope envelope(frame.bytes.data() + front_sent_bytes_, left);
-    if (frame.attachment) {
-      const int file = as_segment(frame.attachment)->fd();
-      cmsghdr* const control = envelope.open_control();
+    if (const std::size_t files = frame.attachments.size(); files > 0) {
+      cmsghdr* const control = envelope.open_control(files);
       control->cmsg_level = SOL_SOCKET;
       control->cmsg_type = SCM_RIGHTS;
-      control->cmsg_len = CMSG_LEN(sizeof file);
-      std::memcpy(CMSG_DATA(control), &file, sizeof file);
+      control->cmsg_len = CMSG_LEN(files * sizeof(int));
+      for (std::size_t i = 0; i < files; ++i) {
+        const int file = as_file(frame.attachments[i]).fd();
+        std::memcpy(CMSG_DATA(control) + i * sizeof file, &file, sizeof file);
+      }
     }
     const ssize_t sent = TEMP_FAILURE_RETRY(::sendmsg(fd(), &envelope.header, MSG_NOSIGNAL));
     if (sent < 0 && errno == EAGAIN) return false;
     const bool peer_gone = sent < 0 && (errno == EPIPE || errno == ECONNRESET);
     front_sent_bytes_ += peer_gone ? left : checked(sent, "writing to a socket");
-    frame.attachment.reset();
+    frame.attachments.clear();
     if (front_sent_bytes_ == frame.bytes.size()) {
       queued_bytes_ -= std::exchange(front_sent_bytes_, 0);
       outgoing_.pop_front();
@@ -82,7 +86,7 @@ bool Channel::flush() {
 bool Channel::fill() {
   std::array<char, 65536> chunk;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   Envelope envelope(chunk.data(), chunk.size());
-  envelope.open_control();
+  envelope.open_control(protocol::kMaxAttachments);
   const ssize_t got = TEMP_FAILURE_RETRY(::recvmsg(fd(), &envelope.header, MSG_CMSG_CLOEXEC));
   if (got < 0 && errno == EAGAIN) return true;
   if (got == 0 || (got < 0 && errno == ECONNRESET)) return false;
@@ -110,19 +114,21 @@ std::optional<protocol::Message> Channel::pop() {
   Header header = 0;
   if (unread.size() < sizeof header) return std::nullopt;
   std::memcpy(&header, unread.data(), sizeof header);
-  const std::size_t length = header & ~kHasFile;
+  const std::size_t length = header & ((1U << kLengthBits) - 1);
   if (length > protocol::kMaxMessageBytes) throw ProtocolError("a frame is over the size limit");
   if (unread.size() < sizeof header + length) return std::nullopt;
 
   protocol::Message message = protocol::decode(unread.substr(sizeof header, length));
   popped_bytes_ += sizeof header + length;
-  if ((header & kHasFile) != 0) {
-    protocol::Attachment* const attachment = protocol::attachment_of(message);
-    if (attachment == nullptr || incoming_files_.empty()) {
-      throw ProtocolError("a message and its attachment do not match");
-    }
-    *attachment = std::make_shared<Segment>(std::move(incoming_files_.front()));
+  for (Header files = header >> kLengthBits; files > 0; --files) {
+    if (incoming_files_.empty()) throw ProtocolError("a message lacks its attachment");
+    Descriptor file = std::move(incoming_files_.front());
     incoming_files_.pop_front();
+    if (std::holds_alternative<protocol::Fork>(message)) {
+      protocol::attach(message, std::make_shared<File>(std::move(file)));
+    } else {
+      protocol::attach(message, std::make_shared<Segment>(std::move(file)));
+    }
   }
   return message;
 }

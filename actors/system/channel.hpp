@@ -3,6 +3,7 @@
 #include <deque>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "actors/protocol/messages.hpp"
 #include "actors/system/descriptor.hpp"
@@ -10,7 +11,8 @@
 namespace feedline::sys {
 
 // Messages and their attachments over a Unix stream socket, which may be blocking or not. A frame
-// is a 32-bit length, whose top bit says that a descriptor goes with it, and the encoded message.
+// is a 32-bit length, whose top byte counts the descriptors that go with it, and the encoded
+// message.
 class Channel {
  public:
   static constexpr std::size_t kMaxQueuedBytes = 64U << 20U;
@@ -22,8 +24,11 @@ class Channel {
 
   int fd() const { return socket_.get(); }
 
+  // For a forked child: lets go of the socket without ending it for the parent.
+  void abandon() { socket_ = {}; }
+
   // Throws ProtocolError if the peer has left more than kMaxQueuedBytes unread.
-  void queue(protocol::Message message);
+  void queue(const protocol::Message& message);
 
   // Writes what the socket takes, and returns whether that was all. Output to a peer that has gone
   // is dropped; fill() reports the end once its last messages have been read.
@@ -38,7 +43,7 @@ class Channel {
  private:
   struct Frame {
     std::string bytes;
-    protocol::Attachment attachment;
+    std::vector<protocol::Attachment> attachments;
   };
 
   Descriptor socket_;

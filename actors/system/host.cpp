@@ -12,6 +12,7 @@
 #include <atomic>
 #include <cmath>
 #include <fstream>
+#include <stdexcept>
 #include <string>
 
 #include "actors/system/descriptor.hpp"
@@ -86,6 +87,19 @@ Resources available_resources(const fs::path& root) {
       apply_quotas(group /= part, resources);
   }
   return resources;
+}
+
+void require_memory_for_batch(std::uint64_t bytes) {
+  static const std::uint64_t limit = available_resources().memory_bytes;
+  if (bytes > limit) {
+    throw std::runtime_error("a batch needs " + std::to_string(bytes) +
+                             " bytes, and there are only " + std::to_string(limit) +
+                             " bytes of memory");
+  }
+}
+
+std::uint32_t thread_count() {
+  return static_cast<std::uint32_t>(std::distance(fs::directory_iterator("/proc/self/task"), {}));
 }
 
 void raise_open_file_limit() {

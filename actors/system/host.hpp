@@ -35,6 +35,12 @@ struct Resources {
 // version 1 or 2, and their ancestors. /proc and /sys are looked for under `root`.
 Resources available_resources(const std::filesystem::path& root = "/");
 
+// Throws std::runtime_error for a batch that is larger than memory. The kernel would accept any
+// size, and later kill some process for it.
+void require_memory_for_batch(std::uint64_t bytes);
+
+std::uint32_t thread_count();
+
 void raise_open_file_limit();
 
 }  // namespace feedline::sys

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,6 +20,14 @@ namespace {
 Descriptor open_pidfd(pid_t pid) {
   return Descriptor(static_cast<int>(
       checked(::syscall(SYS_pidfd_open, pid, 0), "watching a process (this needs Linux 5.3)")));
+}
+
+std::vector<char*> c_strings(std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (std::string& text : texts) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
 }
 
 struct SpawnSettings {
@@ -62,16 +71,14 @@ struct SpawnSettings {
 }  // namespace
 
 Process::Process(const std::filesystem::path& program, std::vector<std::string> arguments,
-                 const std::vector<int>& inherited) {
+                 const std::vector<int>& inherited, std::vector<std::string> environment) {
   arguments.insert(arguments.begin(), program);
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
 
   const SpawnSettings settings(inherited);
-  if (const int code = ::posix_spawn(&pid_, program.c_str(), &settings.files, &settings.attributes,
-                                     argv.data(), environ)) {
+  if (const int code =
+          ::posix_spawn(&pid_, program.c_str(), &settings.files, &settings.attributes,
+                        c_strings(arguments).data(),
+                        environment.empty() ? environ : c_strings(environment).data())) {
     throw std::system_error(code, std::generic_category(), "starting " + program.string());
   }
   try {
@@ -83,6 +90,8 @@ Process::Process(const std::filesystem::path& program, std::vector<std::string> 
   }
 }
 
+Process::Process(pid_t adopted) : pid_(adopted), handle_(open_pidfd(adopted)) {}
+
 Process::~Process() {
   if (pid_ == 0) return;
   signal(SIGKILL);
@@ -91,6 +100,11 @@ Process::~Process() {
 
 void Process::signal(int number) const {
   ::syscall(SYS_pidfd_send_signal, fd(), number, nullptr, 0);
+}
+
+// The group's id cannot have been reused, since its leader has not been reaped.
+void Process::kill_group() const {
+  if (pid_ != 0) ::kill(-pid_, SIGKILL);
 }
 
 bool Process::ends_within(std::chrono::milliseconds timeout) const {
@@ -107,6 +121,30 @@ std::string Process::reap() {
   const char* const name = ::sigabbrev_np(WTERMSIG(status));
   return name != nullptr ? std::string("was killed by SIG") + name
                          : "was killed by signal " + std::to_string(WTERMSIG(status));
+}
+
+void adopt_orphans() { checked(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopting orphans"); }
+
+bool reap_strays(const std::set<pid_t>& owned) {
+  for (;;) {
+    siginfo_t ended{};
+    if (::waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) < 0) return false;
+    if (ended.si_pid == 0 || owned.contains(ended.si_pid)) return true;
+    ::waitpid(ended.si_pid, nullptr, 0);
+  }
+}
+
+// The process in between ends at once, and leaves an orphan.
+bool fork_for_parent(const std::function<pid_t()>& fork) {
+  if (const pid_t between = checked(::fork(), "forking an executor"); between != 0) {
+    TEMP_FAILURE_RETRY(::waitpid(between, nullptr, 0));
+    return false;
+  }
+  const pid_t between = ::getpid();
+  if (fork() != 0) ::_exit(0);
+  ::setsid();
+  while (::getppid() == between) ::usleep(200);
+  return true;
 }
 
 Descriptor watch_parent(pid_t parent) {

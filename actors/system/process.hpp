@@ -4,6 +4,8 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,12 +16,16 @@ namespace feedline::sys {
 // A child finds the descriptors that it was given at this number and the following ones.
 inline constexpr int kFirstInheritedFd = 3;
 
-// A child process, exec'd and never merely forked. It has a session of its own, which spares it the
+// A child process, never a mere fork of this one. It has a session of its own, which spares it the
 // terminal's Ctrl-C, and default signal handling; it inherits only stdout, stderr and `inherited`.
 class Process {
  public:
+  // An empty `environment` means this process's own.
   Process(const std::filesystem::path& program, std::vector<std::string> arguments,
-          const std::vector<int>& inherited);
+          const std::vector<int>& inherited, std::vector<std::string> environment = {});
+
+  // One that fork_for_parent() has made this process's child.
+  explicit Process(pid_t adopted);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
@@ -29,7 +35,15 @@ class Process {
   // Readable once the child has ended.
   int fd() const { return handle_.get(); }
 
+  pid_t pid() const { return pid_; }
+
   void signal(int number) const;
+
+  // Kills the child and whatever it has started.
+  void kill_group() const;
+
+  // Leaves the child to reap_strays().
+  void disown() { pid_ = 0; }
   bool ends_within(std::chrono::milliseconds timeout) const;
 
   // Says how a child that has ended did so: "was killed by SIGSEGV", "exited with status 1".
@@ -39,6 +53,16 @@ class Process {
   pid_t pid_ = 0;  // 0 once reaped.
   Descriptor handle_;
 };
+
+// Makes this process the parent of its orphaned descendants, which it must then reap.
+void adopt_orphans();
+
+// Reaps children that have ended, until it meets one of `owned`. False if there is no child left.
+bool reap_strays(const std::set<pid_t>& owned);
+
+// Forks this single-threaded process by way of `fork`, into a child of its own parent, which must
+// have called adopt_orphans(). True in the new process, which has a session of its own.
+bool fork_for_parent(const std::function<pid_t()>& fork);
 
 // Readable once the process `parent` has ended. Throws if it is no longer this process's parent.
 // Unlike PR_SET_PDEATHSIG this outlives the thread that spawned us, and unlike a pipe it is not

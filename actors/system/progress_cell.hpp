@@ -1,36 +1,50 @@
 #pragma once
 
-#include <atomic>
+#include <csignal>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <string>
 
 #include "actors/system/segment.hpp"
 
 namespace feedline::sys {
 
-// One word of shared memory in which an executor notes the sample that it is working on, so that
-// its worker can name the sample after a crash.
+// Shared memory in which an executor notes what it is working on, so that its worker can tell after
+// a crash or during a hang. A Python executor also writes its stack to fd(), when it crashes and on
+// kStackSignal; the two processes share the file's position.
 class ProgressCell {
  public:
-  ProgressCell() : segment_(Segment::create(sizeof(std::uint64_t))) {}
-  explicit ProgressCell(Descriptor file) : segment_(std::make_shared<Segment>(std::move(file))) {
-    segment_->map_and_close();
-  }
+  static constexpr int kStackSignal = SIGURG;  // Ignored by a process that has no handler.
 
+  struct Progress {
+    std::optional<std::uint64_t> sample;
+    std::uint64_t samples_at_once = 1;  // How many samples the present step is for.
+    std::uint64_t task = 0;             // Counts the executor's tasks.
+
+    bool operator==(const Progress&) const = default;
+  };
+
+  ProgressCell();
+  explicit ProgressCell(Descriptor file);
+
+  const std::shared_ptr<Segment>& memory() const { return segment_; }
   int fd() const { return segment_->fd(); }
 
-  void set(std::optional<std::uint64_t> index) { word().store(index ? *index + 1 : 0); }
+  void start_task();
+  void set(std::optional<std::uint64_t> sample);
 
-  std::optional<std::uint64_t> get() const {
-    const std::uint64_t value = word().load();
-    return value != 0 ? std::optional(value - 1) : std::nullopt;
-  }
+  // `sample` and `samples_at_once`, for Python code to write without a call.
+  std::span<std::uint64_t> step() const { return words().first(2); }
+
+  Progress get() const;
+
+  // What was written to fd() since the last call.
+  std::string take_stack() const;
 
  private:
-  std::atomic_ref<std::uint64_t> word() const {
-    return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(segment_->bytes().data()));
-  }
+  std::span<std::uint64_t> words() const;
 
   std::shared_ptr<Segment> segment_;
 };

@@ -5,21 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <stdexcept>
 #include <string>
 
 #include "actors/protocol/codec.hpp"
-#include "actors/system/host.hpp"
 
 namespace feedline::sys {
 namespace {
 
-Descriptor new_memfd() {
-  return Descriptor(checked(::memfd_create("feedline", MFD_CLOEXEC | MFD_ALLOW_SEALING),
-                            "creating shared memory"));
-}
-
-void seal(const Descriptor& file, int extra_seals) {
+void add_seals(const Descriptor& file, int extra_seals) {
   checked(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | extra_seals),
           "sealing shared memory");
 }
@@ -27,33 +20,36 @@ void seal(const Descriptor& file, int extra_seals) {
 }  // namespace
 
 std::shared_ptr<Segment> Segment::create(std::size_t bytes) {
-  // The kernel would accept any size, and later kill some process for it.
-  if (const std::uint64_t limit = available_resources().memory_bytes; bytes > limit) {
-    throw std::runtime_error("a batch needs " + std::to_string(bytes) +
-                             " bytes, and there are only " + std::to_string(limit) +
-                             " bytes of memory");
-  }
-  Descriptor file = new_memfd();
+  Descriptor file = draft();
   checked(::ftruncate(file.get(), static_cast<off_t>(bytes)),
           "reserving " + std::to_string(bytes) + " bytes of shared memory");
-  seal(file, 0);
+  add_seals(file, 0);
   auto segment = std::make_shared<Segment>(std::move(file));
   // One call that supplies every page costs far less than a fault for each.
   segment->map(MAP_POPULATE);
   return segment;
 }
 
+Descriptor Segment::draft() {
+  return Descriptor(checked(::memfd_create("feedline", MFD_CLOEXEC | MFD_ALLOW_SEALING),
+                            "creating shared memory"));
+}
+
+std::shared_ptr<Segment> Segment::seal(Descriptor draft) {
+  add_seals(draft, F_SEAL_WRITE);
+  return std::make_shared<Segment>(std::move(draft));
+}
+
 std::shared_ptr<Segment> Segment::sealed_copy(std::span<const std::byte> content) {
-  Descriptor file = new_memfd();
+  Descriptor file = draft();
   while (!content.empty()) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(file.get(), content.data(), content.size()));
     content = content.subspan(checked(written, "filling shared memory"));
   }
-  seal(file, F_SEAL_WRITE);
-  return std::make_shared<Segment>(std::move(file));
+  return seal(std::move(file));
 }
 
-Segment::Segment(Descriptor file) : file_(std::move(file)) {
+Segment::Segment(Descriptor file) : File(std::move(file)) {
   const int seals = ::fcntl(fd(), F_GET_SEALS);
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) {
     throw protocol::ProtocolError("an attachment is not sealed shared memory");
@@ -69,8 +65,8 @@ Segment::~Segment() {
 }
 
 void Segment::map_and_close() {
-  map(0);
-  close();
+  map();
+  release();
 }
 
 void Segment::map(int extra_flags) {

@@ -9,14 +9,32 @@
 
 namespace feedline::sys {
 
+// A descriptor as an attachment. Outside the simulator, every attachment is one.
+class File : public protocol::Memory {
+ public:
+  explicit File(Descriptor file) : file_(std::move(file)) {}
+
+  int fd() const { return file_.get(); }
+
+  // Gives up the descriptor, so that a kept batch costs none. It cannot be sent afterwards.
+  Descriptor release() { return std::move(file_); }
+
+ private:
+  Descriptor file_;
+};
+
 // Shared memory of a fixed size, in a memfd. It has no name and is not in /dev/shm, and the kernel
 // frees it when the last process lets go, however that process ends.
-class Segment : public protocol::Memory {
+class Segment : public File {
  public:
   // New zeroed memory, mapped.
   static std::shared_ptr<Segment> create(std::size_t bytes);
 
-  // A copy of `content` that no process can change, not mapped.
+  // An empty file to write into and then pass to seal().
+  static Descriptor draft();
+
+  // What `draft` holds, which no process can change from now on; not mapped.
+  static std::shared_ptr<Segment> seal(Descriptor draft);
   static std::shared_ptr<Segment> sealed_copy(std::span<const std::byte> content);
 
   // Throws ProtocolError unless the file is sealed against shrinking, which would turn a read of
@@ -26,26 +44,21 @@ class Segment : public protocol::Memory {
   Segment& operator=(const Segment&) = delete;
   ~Segment() override;
 
-  // Maps the memory and closes the file, so that a kept batch costs no descriptor. The segment
-  // cannot be sent afterwards.
+  void map(int extra_flags = 0);
   void map_and_close();
-
-  // Call once the creator has sent the segment.
-  void close() { file_ = {}; }
-
-  int fd() const { return file_.get(); }
   std::span<std::byte> bytes() const { return {data_, data_ != nullptr ? size_ : 0}; }
 
  private:
-  void map(int extra_flags);
-
-  Descriptor file_;
   std::size_t size_ = 0;
   bool writable_ = true;
   std::byte* data_ = nullptr;
 };
 
-// Outside the simulator, every attachment is a segment.
+inline File& as_file(const protocol::Attachment& attachment) {
+  return static_cast<File&>(*attachment);
+}
+
+// Every attachment but those of a Fork is a segment.
 inline std::shared_ptr<Segment> as_segment(const protocol::Attachment& attachment) {
   return std::static_pointer_cast<Segment>(attachment);
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "actors/system/host.hpp"
 #include "pipeline/render/image_file.hpp"
 
 namespace feedline::pipeline {
@@ -101,6 +102,7 @@ void NativeBatchMaker::append_image(Draft& draft, std::uint64_t index, std::uint
   if (place == 0) {
     check_output_size(size);
     try {
+      sys::require_memory_for_batch(batch_bytes(draft.capacity, size));
       draft.memory = draft.bench.reserve(batch_bytes(draft.capacity, size));
     } catch (const std::runtime_error& error) {
       throw BatchFault(fmt::format("{}; lower batch_size or the image size", error.what()));

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "actors/protocol/batch_maker.hpp"
+#include "actors/protocol/task.hpp"
+#include "actors/protocol/workbench.hpp"
 #include "pipeline/ops/recipe.hpp"
 #include "pipeline/plan/native_job.hpp"
 #include "pipeline/render/renderer.hpp"
@@ -9,13 +10,14 @@
 namespace feedline::pipeline {
 
 // Makes batches of two tensors, images and labels, and applies the job's `on_error`.
-class NativeBatchMaker : public protocol::BatchMaker {
+class NativeBatchMaker {
  public:
   NativeBatchMaker(NativeJob job, Listing listing);
 
+  // A bad sample is part of the outcome, not an exception.
   protocol::Outcome make(const protocol::Task& task,
                          const std::vector<protocol::Failure>& condemned,
-                         protocol::Workbench& bench) override;
+                         protocol::Workbench& bench);
 
   // What `samples` will take, if that does not depend on the images, and otherwise 0.
   std::uint64_t batch_bytes(std::uint64_t samples) const;

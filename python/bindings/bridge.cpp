@@ -48,26 +48,25 @@ nb::object file_name(std::string_view bytes) {
   return steal_or_throw(PyUnicode_DecodeFSDefaultAndSize(bytes.data(), std::ssize(bytes)));
 }
 
-const char* dtype_name(protocol::DType dtype) {
-  return std::array{"uint8", "int64", "float32", "float16", "bfloat16"}.at(
-      static_cast<std::size_t>(dtype));
-}
+std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-nb::list host_arrays(const client::Parcel& parcel) {
+nb::object host_array(const protocol::TensorInfo& tensor, const std::shared_ptr<void>& data) {
   constexpr nb::dlpack::dtype kFloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16,
                                        1};
   constexpr std::array kTypes{nb::dtype<std::uint8_t>(), nb::dtype<std::int64_t>(),
                               nb::dtype<float>(), kFloat16, nb::dtype<std::int16_t>()};
+  using Owner = std::shared_ptr<void>;
+  const nb::capsule owner(new Owner(data),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
+  return nb::cast(nb::ndarray<nb::numpy>(data.get(), shape.size(), shape.data(), owner, nullptr,
+                                         kTypes.at(static_cast<std::size_t>(tensor.dtype))));
+}
+
+nb::list host_arrays(const client::Parcel& parcel) {
   nb::list arrays;
   for (std::size_t i = 0; i < parcel.data.size(); ++i) {
-    using Owner = std::shared_ptr<void>;
-    const protocol::TensorInfo& tensor = parcel.outcome.tensors[i];
-    const nb::capsule owner(new Owner(parcel.data[i]),
-                            [](void* held) noexcept { delete static_cast<Owner*>(held); });
-    const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
-    arrays.append(nb::ndarray<nb::numpy>(parcel.data[i].get(), shape.size(), shape.data(), owner,
-                                         nullptr,
-                                         kTypes.at(static_cast<std::size_t>(tensor.dtype))));
+    arrays.append(host_array(parcel.outcome.tensors[i], parcel.data[i]));
   }
   return arrays;
 }

@@ -20,9 +20,10 @@ nb::handle shared_object(const std::shared_ptr<void>& owner);
 nb::object message_text(std::string_view message);
 nb::object file_name(std::string_view bytes);  // As os.fsdecode() gives.
 
-const char* dtype_name(protocol::DType dtype);
+std::string to_string(const nb::bytes& bytes);
 
 // NumPy views of a host batch's tensors. NumPy has no bfloat16, so that comes as int16.
+nb::object host_array(const protocol::TensorInfo& tensor, const std::shared_ptr<void>& data);
 nb::list host_arrays(const client::Parcel& parcel);
 
 // Runs `work` with the GIL released.
@@ -32,5 +33,7 @@ void register_exceptions();
 
 void bind_sources(nb::module_& module);
 void bind_loader(nb::module_& module);
+void bind_patches(nb::module_& module);
+void bind_python_jobs(nb::module_& module);
 
 }  // namespace feedline::python

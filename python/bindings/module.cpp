@@ -6,4 +6,6 @@ NB_MODULE(_native, module) {
   feedline::python::register_exceptions();
   feedline::python::bind_sources(module);
   feedline::python::bind_loader(module);
+  feedline::python::bind_patches(module);
+  feedline::python::bind_python_jobs(module);
 }

@@ -16,8 +16,6 @@ using pipeline::Listing;
 using OpTuple =
     std::tuple<std::string, decltype(pipeline::OpSpec::numbers), decltype(pipeline::OpSpec::words)>;
 
-std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
 std::vector<pipeline::OpSpec> to_specs(const std::vector<OpTuple>& ops) {
   std::vector<pipeline::OpSpec> specs;
   specs.reserve(ops.size());

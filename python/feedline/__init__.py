@@ -1,7 +1,25 @@
 """A data loader whose workers are fresh, CPU-only processes."""
 
-from feedline import ops, sources
-from feedline._errors import Error, SampleError
-from feedline._trainer.loader import Loader
+import importlib as _importlib
+import typing as _typing
 
-__all__ = ["Error", "Loader", "SampleError", "ops", "sources"]
+from feedline._errors import Error, SampleError, SnapshotError
+from feedline._worker_info import worker_info
+
+if _typing.TYPE_CHECKING:
+    from feedline import ops, sources
+    from feedline._trainer.loader import Loader
+else:
+    # Executors import this package too, and must not load the trainer's extension.
+    def __getattr__(name: str) -> object:
+        if name == "Loader":
+            return _importlib.import_module("feedline._trainer.loader").Loader
+        if name in __all__:
+            return _importlib.import_module(f"feedline.{name}")
+        raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+__all__ = ["Error", "Loader", "SampleError", "SnapshotError", "ops", "sources", "worker_info"]

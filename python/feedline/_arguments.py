@@ -1,5 +1,6 @@
 """Checks the types of users' arguments. Values are checked in C++, for both interfaces."""
 
+import numbers as _numbers
 import operator
 from collections.abc import Collection
 from typing import Any
@@ -24,6 +25,18 @@ def whole(name: str, value: Any, allowed: range = INT64) -> int:
 
 def whole_or_none(name: str, value: Any) -> int | None:
     return None if value is None else whole(name, value)
+
+
+def seconds_or_none(name: str, value: Any) -> float | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, _numbers.Real)):
+        raise TypeError(f"{name} must be a number of seconds, got {value!r}")
+    return None if value is None else float(value)
+
+
+def function_or_none(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be callable, got {value!r}")
+    return value
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,3 +1,6 @@
+from typing import Any
+
+
 class Error(Exception):
     """The loader could not do what was asked. It stays usable unless the message says otherwise."""
 
@@ -9,9 +12,15 @@ class SampleError(Error):
 
     __module__ = "feedline"
 
-    def __init__(self, message: str, index: int) -> None:
+    def __init__(self, message: str, index: Any) -> None:
         super().__init__(message)
         self.index = index
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (str(self), self.index), self.__dict__
+
+
+class SnapshotError(Error):
+    """The dataset's code needs an object that cannot be sent to executors."""
+
+    __module__ = "feedline"

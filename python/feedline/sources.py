@@ -64,9 +64,12 @@ class _ImageSource:
         number = _arguments.whole("index", index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
-        arrays = self._source.load_one(number % len(self), _random.getrandbits(64))
-        images, labels = _placement.NumpyOnHost(self._source.dtype()).convert(*arrays)
-        return images[0], labels[0]
+        images, labels = self._source.load_one(number % len(self), _random.getrandbits(64))
+        return _placement.as_numpy(images, self._type_name())[0], labels[0]
+
+    def _type_name(self) -> str | None:
+        """That of the images, if NumPy lacks it."""
+        return "bfloat16" if self._source.dtype() == "bfloat16" else None
 
 
 class ImageList(_ImageSource):

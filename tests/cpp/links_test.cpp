@@ -84,9 +84,9 @@ class UnixLinks : public Links {};
 TEST_P(UnixLinks, CarrySharedMemory) {
   connect();
   const auto memory = sys::Segment::create(4096);
-  network_.apply({Send{kDialled, Ping{}}, Send{kDialled, OpenJob{1, 1, "", memory}}});
-  const auto copy =
-      sys::as_segment(std::get<OpenJob>(std::get<Received>(await(2).at(1)).message).attachment);
+  network_.apply({Send{kDialled, Ping{}}, Send{kDialled, OpenJob{1, 1, "", {memory}}}});
+  const auto copy = sys::as_segment(
+      std::get<OpenJob>(std::get<Received>(await(2).at(1)).message).attachments.at(0));
   copy->map_and_close();
   memory->bytes()[4095] = std::byte{7};
   EXPECT_EQ(copy->bytes()[4095], std::byte{7});

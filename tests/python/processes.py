@@ -14,7 +14,8 @@ import os, signal, sys, time
 from pathlib import Path
 import feedline
 from pictures import as_bytes, epoch, numbered
-photos = Path(sys.argv[1])
+from toys import *
+photos = folder = Path(sys.argv[1])
 """
 
 
@@ -23,7 +24,7 @@ def helpers(role="", trainer=None):
     found = []
     for process in psutil.Process(trainer).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if Path(process.exe()).name.startswith(f"feedline-{role}"):
+            if process.name().startswith(f"feedline-{role}") and not has_ended(process):
                 found.append(process)
     return found
 

@@ -62,10 +62,9 @@ Op RandomHorizontalFlip(double p) { return OpAccess::make({"RandomHorizontalFlip
 Op RandomVerticalFlip(double p) { return OpAccess::make({"RandomVerticalFlip", {{"p", {p}}}}); }
 
 Op Normalize(const std::vector<double>& mean, const std::vector<double>& std, DType dtype) {
-  return OpAccess::make(
-      {"Normalize",
-       {{"mean", mean}, {"std", std}},
-       {{"dtype", name(dtype, {"uint8", "int64", "float32", "float16", "bfloat16"})}}});
+  return OpAccess::make({"Normalize",
+                         {{"mean", mean}, {"std", std}},
+                         {{"dtype", protocol::dtype_name(static_cast<protocol::DType>(dtype))}}});
 }
 
 }  // namespace feedline::ops

@@ -42,6 +42,7 @@ void ClientCore::close_job(JobId id, Effects& out) {
     if (iterator.job == id) stop(iterator_id, out);
   }
   jobs_.erase(id);
+  output_.erase(id);
   workers_.send_to_all(CloseJob{id}, out);
 }
 
@@ -52,6 +53,18 @@ IteratorId ClientCore::start(JobId job, const Order& order, Position start, Effe
     refill(id, out);
   }
   return id;
+}
+
+IteratorId ClientCore::start_supplied(JobId job, std::uint32_t lanes) {
+  const IteratorId id = ++last_iterator_;
+  if (jobs_.contains(job)) iterators_.emplace(id, Iterator{.job = job, .lanes = lanes});
+  return id;
+}
+
+void ClientCore::supply(IteratorId id, Task task, Effects& out) {
+  if (!is_running(id)) return;
+  iterators_.at(id).supplied.push_back(std::move(task));
+  refill(id, out);
 }
 
 void ClientCore::stop(IteratorId id, Effects& out) {
@@ -66,6 +79,7 @@ void ClientCore::stop(IteratorId id, Effects& out) {
     }
   }
   broker_.send(std::move(unwanted), out);
+  if (stopped.mapped().lanes > 0) workers_.send_to_all(CloseLane{stopped.mapped().job, id}, out);
 }
 
 std::optional<Delivery> ClientCore::take(IteratorId id, Effects& out) {
@@ -80,12 +94,31 @@ void ClientCore::release(const Loan& loan, bool reusable, Effects& out) {
   }
 }
 
+void ClientCore::inspect(IteratorId id, Effects& out) {
+  if (!is_running(id)) return;
+  Iterator& iterator = iterators_.at(id);
+  iterator.whereabouts.reset();
+  if (const auto& entries = iterator.window.entries(); !entries.empty()) {
+    workers_.send_to_all(Inspect{entries.front().task.key}, out);
+  }
+}
+
+std::optional<Whereabouts> ClientCore::whereabouts(IteratorId id) const {
+  return is_running(id) ? iterators_.at(id).whereabouts : std::nullopt;
+}
+
+JobOutput ClientCore::take_output(JobId job) {
+  auto taken = output_.extract(job);
+  return taken ? std::move(taken.mapped()) : JobOutput{};
+}
+
 QueueDepths ClientCore::depths(JobId job) const {
   QueueDepths depths;
   for (const auto& [id, iterator] : iterators_) {
     if (iterator.job != job) continue;
-    depths.in_flight += iterator.window.in_flight();
-    depths.ready += iterator.window.ready();
+    for (const Window::Entry& entry : iterator.window.entries()) {
+      (entry.delivery ? depths.ready : depths.in_flight) += entry.task.batches;
+    }
   }
   return depths;
 }
@@ -113,6 +146,10 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     accept(worker, *result, out);
   } else if (const auto* retire = std::get_if<Retire>(&message)) {
     worker.slots.erase(retire->slot);
+  } else if (auto* const output = std::get_if<Output>(&message)) {
+    keep(std::move(*output));
+  } else if (const auto* answer = std::get_if<Whereabouts>(&message)) {
+    if (is_running(answer->key.iterator)) iterators_.at(answer->key.iterator).whereabouts = *answer;
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
     worker_readings_ = std::move(metrics->readings);
   }
@@ -130,6 +167,10 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
   if (found == iterators_.end() || found->second.job != result.key.job ||
       !found->second.window.awaits(result.key.number)) {
     release(delivery.loan, true, out);
+    // A lane's last task may have reached the worker after the lane was closed.
+    if (found == iterators_.end()) {
+      out.emplace_back(Send{worker.link, CloseLane{result.key.job, result.key.iterator}});
+    }
     return;
   }
   std::uint64_t& batch_bytes = jobs_.at(result.key.job).batch_bytes;
@@ -137,6 +178,17 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
   found->second.window.accept(result.key.number, std::move(delivery));
   broker_.send(Settle{{result.key}}, out);
   refill(result.key.iterator, out);
+}
+
+void ClientCore::keep(Output output) {
+  if (!jobs_.contains(output.job)) return;
+  JobOutput& kept = output_[output.job];
+  if (kept.bytes > JobOutput::kMaxBytes) {
+    ++kept.dropped;
+  } else {
+    kept.bytes += sizeof(std::string) + output.record.size();
+    kept.records.push_back(std::move(output.record));
+  }
 }
 
 void ClientCore::tick(Effects& out) {
@@ -166,31 +218,43 @@ void ClientCore::dial_workers(Effects& out) {
 void ClientCore::refill(IteratorId id, Effects& out) {
   Iterator& iterator = iterators_.at(id);
   const JobRequest& job = jobs_.at(iterator.job);
-  const Budget budget{workers_.executors(job.open.executors), job.prefetch_bytes, job.batch_bytes};
+  const Budget budget{
+      workers_.executors(job.open.executors), job.prefetch_bytes / std::max(iterator.lanes, 1U),
+      job.batch_bytes > 0 ? job.batch_bytes : job.assumed_bytes, iterator.lanes > 0};
   std::vector<Task> tasks;
-  while (iterator.window.make_room(budget)) {
-    Task task = iterator.order.task_at(iterator.next);
+  while ((iterator.order || !iterator.supplied.empty()) && iterator.window.make_room(budget)) {
+    Task task;
+    if (iterator.order) {
+      task = iterator.order->task_at(iterator.next);
+      iterator.next = iterator.order->after(iterator.next);
+    } else {
+      task = std::move(iterator.supplied.front());
+      iterator.supplied.pop_front();
+    }
     task.key = {iterator.job, id};
+    task.in_lane = iterator.lanes > 0;
     tasks.push_back(iterator.window.issue(std::move(task)));
-    iterator.next = iterator.order.after(iterator.next);
   }
   submit(std::move(tasks), out);
 }
 
 // As few messages as the size limit allows.
 void ClientCore::submit(std::vector<Task> tasks, Effects& out) const {
-  constexpr std::uint64_t kTaskOverheadInSamples = 8;
+  constexpr std::uint64_t kMostBytesPerNumber = 9;
+  constexpr std::uint64_t kOtherNumbersPerTask = 12;
+  constexpr std::uint64_t kFullBytes = 2U << 20U;  // Leaves room for the largest task.
   Submit message;
-  std::uint64_t samples = 0;
+  std::uint64_t bytes = 0;
   for (Task& task : tasks) {
-    samples += task.indices.size() + kTaskOverheadInSamples;
+    bytes +=
+        (task.indices.size() + kOtherNumbersPerTask) * kMostBytesPerNumber + task.payload.size();
     message.tasks.push_back(std::move(task));
-    if (samples >= kMaxSamplesPerTask) {
+    if (bytes >= kFullBytes) {
       broker_.send(std::exchange(message, {}), out);
-      samples = 0;
+      bytes = 0;
     }
   }
-  if (samples > 0) broker_.send(std::move(message), out);
+  if (bytes > 0) broker_.send(std::move(message), out);
 }
 
 }  // namespace feedline::client

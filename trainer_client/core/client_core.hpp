@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -17,9 +18,20 @@ using IteratorId = std::uint64_t;
 struct JobRequest {
   protocol::OpenJob open;
   std::uint64_t prefetch_bytes = 0;  // For each of its iterators.
-  std::uint64_t batch_bytes = 0;     // If known in advance.
+  std::uint64_t batch_bytes = 0;     // If known in advance;
+  std::uint64_t assumed_bytes = 0;   // or else what to assume until it is. With 0, one task runs.
 };
 
+// What a job's code has printed and logged.
+struct JobOutput {
+  static constexpr std::size_t kMaxBytes = 16U << 20U;
+
+  std::vector<std::string> records;
+  std::size_t bytes = 0;
+  std::uint64_t dropped = 0;  // Records that came when there was no room.
+};
+
+// In batches.
 struct QueueDepths {
   std::uint64_t in_flight = 0;
   std::uint64_t ready = 0;
@@ -40,6 +52,11 @@ class ClientCore {
   // An iterator gives the batches from `start` on, epoch after epoch, until it is stopped or its
   // job is closed. `start` has a batch.
   IteratorId start(protocol::JobId job, const Order& order, Position start, protocol::Effects& out);
+  // One that runs the tasks which it is supplied with. If `lanes` is not 0, it is one of that many
+  // which share a byte limit, and it runs its tasks one after another on an executor of its own.
+  IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
+  void supply(IteratorId id, protocol::Task task, protocol::Effects& out);
+
   void stop(IteratorId id, protocol::Effects& out);
   bool is_running(IteratorId id) const { return iterators_.contains(id); }
 
@@ -47,6 +64,11 @@ class ClientCore {
   std::optional<Delivery> take(IteratorId id, protocol::Effects& out);
   void release(const Loan& loan, bool reusable, protocol::Effects& out);
 
+  // Asks what holds up the iterator's oldest task. The answer, if any, comes a little later.
+  void inspect(IteratorId id, protocol::Effects& out);
+  std::optional<protocol::Whereabouts> whereabouts(IteratorId id) const;
+
+  JobOutput take_output(protocol::JobId job);
   QueueDepths depths(protocol::JobId job) const;
 
   // The latest that the broker and a worker have reported; at most a tick old while they run.
@@ -55,14 +77,18 @@ class ClientCore {
  private:
   struct Iterator {
     protocol::JobId job = 0;
-    Order order;
-    Position next;
+    std::optional<Order> order = {};  // If it draws its own tasks,
+    Position next = {};
+    std::deque<protocol::Task> supplied = {};  // and otherwise those not yet issued.
+    std::uint32_t lanes = 0;
     Window window = {};
+    std::optional<protocol::Whereabouts> whereabouts = {};
   };
 
   void from_broker(protocol::Message& message, protocol::Effects& out);
   void from_worker(WorkerLinks::Worker& worker, protocol::Message& message, protocol::Effects& out);
   void accept(WorkerLinks::Worker& worker, protocol::Result& result, protocol::Effects& out);
+  void keep(protocol::Output output);
   void tick(protocol::Effects& out);
   void dial_workers(protocol::Effects& out);
   void refill(IteratorId id, protocol::Effects& out);
@@ -73,6 +99,7 @@ class ClientCore {
   protocol::Uplink broker_;
   WorkerLinks workers_;
   std::map<protocol::JobId, JobRequest> jobs_;
+  std::map<protocol::JobId, JobOutput> output_;
   std::map<IteratorId, Iterator> iterators_;
   IteratorId last_iterator_ = 0;
   protocol::Readings broker_readings_;

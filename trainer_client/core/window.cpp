@@ -8,6 +8,7 @@ bool Window::make_room(const Budget& budget) {
   if (entries_.empty()) return true;  // The oldest task runs even over the limit.
   if (budget.batch_bytes == 0) return false;
   if (ready_bytes_ + (in_flight() + 1) * budget.batch_bytes > budget.limit_bytes) return false;
+  if (budget.one_at_a_time) return in_flight() == 0;
   if (entries_.size() < std::max(kFirstTasksPerExecutor * budget.executors, widened_to_))
     return true;
 

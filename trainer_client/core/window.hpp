@@ -24,6 +24,7 @@ struct Budget {
   std::uint64_t executors = 1;
   std::uint64_t limit_bytes = 0;
   std::uint64_t batch_bytes = 0;  // The largest known; 0 until one is.
+  bool one_at_a_time = false;     // For a lane, whose tasks must not overtake one another.
 };
 
 // One iterator's tasks, from issue to delivery. Limits apply when a task is issued and at no other

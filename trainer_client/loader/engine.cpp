@@ -1,10 +1,7 @@
 #include "trainer_client/loader/engine.hpp"
 
-#include <fmt/core.h>
-
 #include <utility>
 
-#include "actors/system/host.hpp"
 #include "trainer_client/loader/host_feeds.hpp"
 #include "trainer_client/loader/saved_state.hpp"
 
@@ -16,7 +13,7 @@ Engine::Engine(Source source, const LoaderOptions& options, Hooks hooks)
     : source_(std::move(source)),
       settings_(options, source_.listing.size()),
       hooks_(std::move(hooks)),
-      job_(sys::random_id()) {
+      monitor_(std::make_shared<Monitor>(settings_.metrics)) {
   source_.job.on_error = options.on_error == OnError::kRaise  ? pipeline::OnError::kRaise
                          : options.on_error == OnError::kSkip ? pipeline::OnError::kSkip
                                                               : pipeline::OnError::kReplace;
@@ -26,10 +23,8 @@ Engine::Engine(Source source, const LoaderOptions& options, Hooks hooks)
     cuda_device_ = api->ordinal();
     staging_ = sys::make_process_local<Staging>(
         api, hooks_.allocator ? hooks_.allocator : make_block_allocator(api),
-        pipeline::PixelFormat{source_.job.layout, source_.values}, hooks_.warn, staged_);
+        pipeline::PixelFormat{source_.job.layout, source_.values}, hooks_.warn, monitor_->staged);
   }
-  registration_ = sys::make_process_local<MetricsRegistration>([this] { return readings(); },
-                                                               settings_.metrics);
 }
 
 Engine::~Engine() { close(); }
@@ -52,31 +47,20 @@ void Engine::load_state(const std::string& json) {
   reached_ = next_start_ = position;
 }
 
-std::map<std::string, double> Engine::stats() const {
-  Readings all = readings();
-  if (const auto client = Client::if_running()) {
-    std::ranges::move(client->pool_readings(), std::back_inserter(all));
-  }
-  std::map<std::string, double> stats;
-  for (const Reading& reading : all) {
-    std::string labels;
-    for (const auto& [name, value] : reading.labels) {
-      labels += fmt::format("{}{}=\"{}\"", labels.empty() ? "{" : ",", name, value);
-    }
-    stats[reading.name + labels + (labels.empty() ? "" : "}")] = reading.value;
-  }
-  return stats;
+std::string Engine::report() const {
+  return monitor_->meters.report(settings_, monitor_->meters.diagnose_decoding(settings_));
 }
 
 void Engine::close() {
   std::unique_lock lock(mutex_);
   closed_ = true;
-  const auto client = std::exchange(client_, nullptr);
+  const auto job = std::exchange(job_, nullptr);
   const auto staging = std::exchange(staging_, nullptr);
   const auto leftover = std::exchange(leftover_, nullptr);
-  const auto registration = std::exchange(registration_, nullptr);
+
   lock.unlock();
-  if (client) client->close_job(job_);
+  if (job) job->close();
+  monitor_->close();
 }
 
 Engine::Start Engine::start_pass() {
@@ -101,7 +85,7 @@ std::shared_ptr<Feed> Engine::open_feed(Position position) {
   std::shared_ptr<Feed> feed =
       settings_.executors == 0
           ? make_inline_feed({source_.job, source_.listing}, settings_.order, position)
-          : make_pool_feed(open_job(), job_, settings_.order, position);
+          : open_job()->start(settings_.order, position);
   std::unique_lock lock(mutex_);
   require_open();
   const std::shared_ptr<Staging> staging = staging_;
@@ -110,20 +94,19 @@ std::shared_ptr<Feed> Engine::open_feed(Position position) {
 }
 
 // A forked child starts a pool of its own.
-std::shared_ptr<Client> Engine::open_job() {
+std::shared_ptr<PoolJob> Engine::open_job() {
   const std::scoped_lock lock(mutex_);
   require_open();
-  if (!client_ || !client_->is_ours()) {
-    const std::shared_ptr<Client> client = Client::shared();
+  if (!job_ || !job_->is_ours()) {
     const pipeline::NativeBatchMaker maker(source_.job, source_.listing);
-    client->open_job(
-        {{job_, settings_.executors, source_.job.encode(),
-          sys::Segment::sealed_copy(source_.listing.bytes())},
-         settings_.prefetch_bytes,
-         maker.batch_bytes(std::min(settings_.order.batch_size, settings_.order.size))});
-    client_ = client;
+    JobRequest request;
+    request.open.definition = source_.job.encode();
+    request.open.attachments = {sys::Segment::sealed_copy(source_.listing.bytes())};
+    request.batch_bytes =
+        maker.batch_bytes(std::min(settings_.order.batch_size, settings_.order.size));
+    job_ = std::make_shared<PoolJob>(std::move(request), settings_, monitor_);
   }
-  return client_;
+  return job_;
 }
 
 void Engine::advance(std::uint64_t pass, Position position, std::shared_ptr<Feed> leftover) {
@@ -139,17 +122,6 @@ void Engine::advance(std::uint64_t pass, Position position, std::shared_ptr<Feed
 
 void Engine::require_open() const {
   if (closed_) throw Error("the loader is closed");
-}
-
-void Engine::relay_notices() {
-  if (const auto client = Client::if_running()) {
-    for (const std::string& notice : client->take_notices()) hooks_.warn(notice);
-  }
-}
-
-Readings Engine::readings() const {
-  const auto client = Client::if_running();
-  return meters_.readings(client ? client->depths(job_) : QueueDepths{}, *staged_);
 }
 
 }  // namespace feedline::client

@@ -7,11 +7,11 @@
 #include <mutex>
 #include <string>
 
-#include "trainer_client/loader/meters.hpp"
-#include "trainer_client/loader/metrics_registration.hpp"
+#include "trainer_client/loader/monitor.hpp"
+#include "trainer_client/loader/pool_job.hpp"
 #include "trainer_client/loader/settings.hpp"
 #include "trainer_client/loader/source.hpp"
-#include "trainer_client/pool/client.hpp"
+
 #include "trainer_client/staging/stager.hpp"
 
 namespace feedline::client {
@@ -41,8 +41,8 @@ class Engine {
   std::string state() const;
   void load_state(const std::string& json);
 
-  std::map<std::string, double> stats() const;
-  std::string report() const { return meters_.report(settings_); }
+  std::map<std::string, double> stats() const { return monitor_->stats(); }
+  std::string report() const;
 
   void close();
 
@@ -57,23 +57,20 @@ class Engine {
 
   Start start_pass();
   std::shared_ptr<Feed> open_feed(Position position);
-  std::shared_ptr<Client> open_job();
+  std::shared_ptr<PoolJob> open_job();
 
   // `pass` has delivered everything before `position`. At an epoch's end it may leave its feed,
   // which is already making the next epoch, to the next pass.
   void advance(std::uint64_t pass, Position position, std::shared_ptr<Feed> leftover);
 
   void require_open() const;
-  void relay_notices();
-  protocol::Readings readings() const;
 
   Source source_;
   const Settings settings_;
   const Hooks hooks_;
-  const protocol::JobId job_;
+
   std::optional<int> cuda_device_;
-  std::shared_ptr<Staging::Gauge> staged_ = std::make_shared<Staging::Gauge>(0);
-  Meters meters_;
+  std::shared_ptr<Monitor> monitor_;
   std::atomic<std::uint64_t> failures_in_a_row_ = 0;
   std::atomic<bool> closed_ = false;
 
@@ -81,12 +78,11 @@ class Engine {
   Position next_start_;
   Position reached_;
   std::uint64_t newest_pass_ = 0;
-  std::shared_ptr<Client> client_;
+  std::shared_ptr<PoolJob> job_;
   std::shared_ptr<Staging> staging_;
   std::shared_ptr<Feed> leftover_;
   Position leftover_start_;
   sys::Birthplace leftover_birthplace_;
-  std::shared_ptr<MetricsRegistration> registration_;
 };
 
 }  // namespace feedline::client

@@ -3,26 +3,25 @@
 #include <memory>
 
 #include "pipeline/render/native_batch_maker.hpp"
-#include "trainer_client/pool/client.hpp"
+#include "trainer_client/core/order.hpp"
 #include "trainer_client/staging/feed.hpp"
 
-// The two places where host batches come from.
+// Batches in host memory, made on the spot or taken from a slot.
 namespace feedline::client {
 
-// Batches from the pool's executors, in their slots. `job` is open on `client`.
-std::shared_ptr<Feed> make_pool_feed(const std::shared_ptr<Client>& client, protocol::JobId job,
-                                     const Order& order, Position start);
+// The tensors that `outcome` describes in `memory`, each of which keeps `owner` alive.
+Parcel wrap(protocol::Outcome outcome, const std::shared_ptr<void>& owner,
+            std::span<std::byte> memory);
 
 // Batches made by the thread that waits for them, and none ahead.
 std::shared_ptr<Feed> make_inline_feed(pipeline::NativeBatchMaker maker, const Order& order,
                                        Position start);
 
 // Runs one task on this thread, into the heap.
-Parcel make_here(protocol::BatchMaker& maker, const protocol::Task& task);
+Parcel make_here(pipeline::NativeBatchMaker& maker, const protocol::Task& task);
 
-// Moves small tensors out of the slot, so that a kept label does not hold a whole batch. Once the
-// user keeps thousands of batches, it moves them all.
-void copy_out_small_tensors(Parcel& parcel);
+// Moves the tensors that copy_out_limit() allows to the heap.
+void copy_out_of_slot(Parcel& parcel);
 
 // Throws SampleError, or Error if no one sample is to blame.
 [[noreturn]] void throw_failure(const protocol::Failure& failure);

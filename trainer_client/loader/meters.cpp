@@ -10,7 +10,7 @@ namespace {
 // A trainer that waits for less of its time than this is being kept fed.
 constexpr double kNegligibleWait = 0.05;
 
-std::string remedy(const Meters& meters, const Settings& settings) {
+std::string remedy(const Meters& meters, const Settings& settings, const std::string& diagnosis) {
   if (settings.executors == 0) {
     return "The limit is num_workers=0, which makes each batch on the training thread. Leave "
            "num_workers out.";
@@ -20,15 +20,19 @@ std::string remedy(const Meters& meters, const Settings& settings) {
       fitting < settings.executors) {
     return fmt::format(
         "The limit is prefetch_bytes: {} bytes hold {} batch(es), too few for {} executors. Raise "
-        "it "
-        "to {} or more.",
+        "it to {} or more.",
         settings.prefetch_bytes, fitting, settings.executors, 2 * batch_bytes * settings.executors);
   }
-  if (const double reading = meters.read_seconds / meters.busy_seconds; reading > 0.5) {
+  return diagnosis;
+}
+
+}  // namespace
+
+std::string Meters::diagnose_decoding(const Settings& settings) const {
+  if (const double reading = read_seconds / busy_seconds; reading > 0.5) {
     return fmt::format(
         "The limit is storage: executors spend {:.0f}% of their time reading files. Raise "
-        "num_workers "
-        "above {} to overlap more reads, or move the files to a faster disk.",
+        "num_workers above {} to overlap more reads, or move the files to a faster disk.",
         100 * reading, settings.executors);
   }
   if (settings.executors < settings.cpus) {
@@ -40,8 +44,6 @@ std::string remedy(const Meters& meters, const Settings& settings) {
       "The limit is decoding, on all {} of this rank's cores. Add cores, or store smaller images.",
       settings.cpus);
 }
-
-}  // namespace
 
 protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) const {
   const auto depth = [](const char* queue, auto count) -> protocol::Reading {
@@ -64,7 +66,7 @@ protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) con
   };
 }
 
-std::string Meters::report(const Settings& settings) const {
+std::string Meters::report(const Settings& settings, const std::string& diagnosis) const {
   if (batches < 2) return "Too few batches have been delivered to say what limits the loader.";
   const double waited = wait_seconds - first_wait_seconds;
   const double wait_share = waited / (waited + trainer_seconds);
@@ -81,7 +83,7 @@ std::string Meters::report(const Settings& settings) const {
     text += fmt::format("{} sample(s) failed to load.\n", sample_errors.load());
   return text + (wait_share < kNegligibleWait
                      ? "The limit is the trainer: the loader keeps up with it."
-                     : remedy(*this, settings));
+                     : remedy(*this, settings, diagnosis));
 }
 
 }  // namespace feedline::client

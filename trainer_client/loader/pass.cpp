@@ -4,60 +4,49 @@
 
 #include <utility>
 
-#include "actors/system/host.hpp"
 #include "trainer_client/loader/host_feeds.hpp"
 
 namespace feedline::client {
 
 using namespace protocol;
 
-constexpr std::chrono::milliseconds kSlice{100};
-
 Pass::Pass(std::shared_ptr<Engine> engine)
-    : engine_(std::move(engine)), at_(engine_->start_pass()) {}
+    : engine_(std::move(engine)),
+      at_(engine_->start_pass()),
+      stopwatch_(engine_->monitor_, engine_->hooks_.stall_warning_period) {}
 
 std::optional<Parcel> Pass::poll(StreamHandle stream) {
-  Meters& meters = engine_->meters_;
-  const Time start = sys::now();
-  if (const auto since = std::exchange(last_delivery_, std::nullopt)) {
-    meters.trainer_seconds += (start - *since).count();
-  }
+  stopwatch_.start();
   engine_->require_open();
-  engine_->relay_notices();
-  std::optional<Parcel> parcel = at_.feed->take(kSlice, stream);
-  const Time device_wait = parcel ? parcel->device_wait : Time{};
-  const Time spent = sys::now() - start - device_wait;
-  meters.trainer_seconds += device_wait.count();
-  meters.wait_seconds += spent.count();
+  for (const std::string& notice : take_pool_notices()) engine_->hooks_.warn(notice);
+  std::optional<Parcel> parcel = at_.feed->take(Stopwatch::kSlice, stream);
   if (!parcel) {
-    note_waiting(spent);
+    if (stopwatch_.is_stalled()) warn_of_stall();
     return std::nullopt;
   }
 
+  stopwatch_.stop(parcel->outcome.samples, parcel->device_wait);
   advance(parcel->outcome);
   account_for(parcel->outcome);
   if (parcel->outcome.samples == 0) return std::nullopt;
-  if (!engine_->cuda_device()) copy_out_small_tensors(*parcel);
-  if (meters.batches++ == 0) meters.first_wait_seconds = meters.wait_seconds.load();
-  meters.samples += parcel->outcome.samples;
-  last_delivery_ = sys::now();
+  if (!engine_->cuda_device()) copy_out_of_slot(*parcel);
   return parcel;
 }
 
-void Pass::note_waiting(Time spent) {
-  stalled_ += std::min<Time>(spent, 2 * kSlice);  // Time spent stopped is no stall.
-  if (stalled_ < (stall_warnings_ + 1) * engine_->hooks_.stall_warning_period) return;
-  ++stall_warnings_;
-  const std::uint64_t first = engine_->settings_.order.task_at(at_.position).indices.front();
+void Pass::warn_of_stall() {
+  const std::optional<Whereabouts> seen = at_.feed->inspect();
+  const pipeline::Listing& listing = engine_->source_.listing;
+  const bool is_known = seen && seen->sample && *seen->sample < listing.size();
+  const std::uint64_t index =
+      is_known ? *seen->sample : engine_->settings_.order.task_at(at_.position).indices.front();
   engine_->hooks_.warn(fmt::format(
-      "still waiting after {:.0f} s for the batch that begins with sample {}, {:?}; check that its "
-      "storage answers and that no feedline process is stopped",
-      stalled_.count(), first, engine_->source_.listing.path(first)));
+      "still waiting after {:.0f} s for {}sample {}, {:?}; check that its storage answers and that "
+      "no feedline process is stopped",
+      stopwatch_.stalled().count(), is_known ? "" : "the batch that begins with ", index,
+      listing.path(index)));
 }
 
 void Pass::advance(const Outcome& outcome) {
-  stalled_ = {};
-  stall_warnings_ = 0;
   saw_failure_ = saw_failure_ || outcome.error;
   const Position before = std::exchange(at_.position, engine_->settings_.order.after(at_.position));
   std::shared_ptr<Feed> leftover;
@@ -69,7 +58,7 @@ void Pass::advance(const Outcome& outcome) {
 
 // Counts and logs what the task met, and throws if it gave no batch for the user.
 void Pass::account_for(const Outcome& outcome) {
-  Meters& meters = engine_->meters_;
+  Meters& meters = engine_->monitor_->meters;
   const Losses& losses = outcome.losses;
   meters.busy_seconds += outcome.busy_seconds;
   meters.read_seconds += outcome.read_seconds;

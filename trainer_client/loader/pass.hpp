@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "trainer_client/loader/engine.hpp"
+#include "trainer_client/loader/stopwatch.hpp"
 
 namespace feedline::client {
 
@@ -20,16 +21,14 @@ class Pass {
   std::optional<Parcel> poll(StreamHandle stream);
 
  private:
-  void note_waiting(protocol::Time spent);
+  void warn_of_stall();
   void advance(const protocol::Outcome& outcome);
   void account_for(const protocol::Outcome& outcome);
 
   std::shared_ptr<Engine> engine_;
   Engine::Start at_;
   bool saw_failure_ = false;
-  std::optional<protocol::Time> last_delivery_;
-  protocol::Time stalled_{};  // On the present batch.
-  int stall_warnings_ = 0;
+  Stopwatch stopwatch_;
 };
 
 }  // namespace feedline::client

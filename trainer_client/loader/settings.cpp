@@ -62,9 +62,22 @@ Settings::Settings(const LoaderOptions& options, std::uint64_t dataset_size)
   const std::int64_t share = launch.cpus.value_or(host.cpus_for_one_of(launch.local_ranks));
   cpus = std::clamp<std::int64_t>(share, 1, std::min<std::int64_t>(host.cpus, kMaxExecutors));
   executors = in_range("num_workers", options.num_workers.value_or(cpus), 0, kMaxExecutors);
+  memory_bytes = host.memory_bytes / launch.local_ranks;
   prefetch_bytes = options.prefetch_bytes ? in_range("prefetch_bytes", *options.prefetch_bytes, 1,
                                                      std::numeric_limits<std::int64_t>::max())
-                                          : host.memory_bytes / launch.local_ranks / kMemoryShares;
+                                          : memory_bytes / kMemoryShares;
+  if (options.sample_timeout) {
+    sample_timeout_seconds = *options.sample_timeout;
+    if (!(sample_timeout_seconds > 0)) {
+      throw std::invalid_argument(
+          fmt::format("sample_timeout must be above 0 seconds, got {}", sample_timeout_seconds));
+    }
+    if (executors == 0) {
+      throw std::invalid_argument(
+          "sample_timeout needs an executor to kill, and num_workers=0 has none; leave one of them "
+          "out");
+    }
+  }
 
   const char* const default_port = std::getenv("FEEDLINE_METRICS_PORT");
   const std::string port =

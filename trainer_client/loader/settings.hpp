@@ -19,6 +19,8 @@ struct Settings {
   std::uint32_t cpus = 1;       // This rank's share.
   std::uint32_t executors = 0;  // With none, batches are made on the training thread.
   std::uint64_t prefetch_bytes = 0;
+  std::uint64_t memory_bytes = 0;     // This rank's share.
+  double sample_timeout_seconds = 0;  // 0 for none.
   std::optional<int> cuda_device;
   std::optional<runtime::MetricsAddress> metrics;
 };

@@ -88,6 +88,16 @@ IteratorId Client::start(JobId job, const Order& order, Position start) {
   return iterator;
 }
 
+IteratorId Client::start_supplied(JobId job, std::uint32_t lanes) {
+  IteratorId iterator = 0;
+  change_core([&] { iterator = core_.start_supplied(job, lanes); });
+  return iterator;
+}
+
+void Client::supply(IteratorId iterator, Task task) {
+  change_core([&] { core_.supply(iterator, std::move(task), outbox_); });
+}
+
 void Client::stop(IteratorId iterator) {
   change_core([&] { core_.stop(iterator, outbox_); });
 }
@@ -111,6 +121,20 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
   if (!arrived() && timeout.count() > 0) changed_.wait_for(lock, timeout, arrived);
   post_flush();
   return delivery;
+}
+
+std::optional<Whereabouts> Client::inspect(IteratorId iterator) {
+  change_core([&] { core_.inspect(iterator, outbox_); });
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::chrono::seconds(1),
+                    [&] { return core_.whereabouts(iterator).has_value(); });
+  return core_.whereabouts(iterator);
+}
+
+JobOutput Client::take_output(JobId job) {
+  JobOutput output;
+  change_core([&] { output = core_.take_output(job); });
+  return output;
 }
 
 QueueDepths Client::depths(JobId job) const {
@@ -146,8 +170,8 @@ void Client::serve() {
 
 void Client::handle(Event event) {
   if (auto* const received = std::get_if<Received>(&event)) {
-    const Attachment* const memory = attachment_of(received->message);
-    if (memory != nullptr && *memory) sys::as_segment(*memory)->map_and_close();
+    for (const Attachment& memory : attachments_of(received->message))
+      sys::as_segment(memory)->map_and_close();
   } else if (const auto* loss = std::get_if<LinkDown>(&event); loss != nullptr && loss->faulted) {
     report(loss->reason, true);
   }

@@ -35,12 +35,18 @@ class Client {
   void open_job(JobRequest request);
   void close_job(protocol::JobId job);
   IteratorId start(protocol::JobId job, const Order& order, Position start);
+  IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
+  void supply(IteratorId iterator, protocol::Task task);
   void stop(IteratorId iterator);
   void release(const Loan& loan, bool reusable);
 
   // Empty after `timeout`. Throws Error if the job is closed, or the pool faults during the wait.
   std::optional<Delivery> take(IteratorId iterator, std::chrono::milliseconds timeout);
 
+  // What holds up the iterator's oldest task. Empty if the worker has not said within a second.
+  std::optional<protocol::Whereabouts> inspect(IteratorId iterator);
+
+  JobOutput take_output(protocol::JobId job);
   QueueDepths depths(protocol::JobId job) const;
   protocol::Readings pool_readings() const;
 

@@ -17,6 +17,7 @@ struct Parcel {
   std::vector<std::shared_ptr<void>> data =
       {};                                   // For each tensor; each keeps its own memory alive.
   std::shared_ptr<sys::Segment> slot = {};  // The mapping, if they lie in a slot.
+  std::shared_ptr<void> whole = {};  // All of the slot, if the outcome describes no tensors in it.
   protocol::Time device_wait{};  // The part of take() spent waiting for the trainer's own device.
 };
 
@@ -28,6 +29,9 @@ class Feed {
   // Empty if the next one is not there within `timeout`. `stream` is where device tensors will be
   // used.
   virtual std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) = 0;
+
+  // What holds up the next batch, if that can be learnt.
+  virtual std::optional<protocol::Whereabouts> inspect() { return std::nullopt; }
 };
 
 }  // namespace feedline::client

@@ -1,5 +1,7 @@
 #include "worker/core/job_runner.hpp"
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
 namespace feedline::worker {
@@ -7,13 +9,15 @@ namespace feedline::worker {
 using namespace protocol;
 
 // More slots than two iterators' widest windows hold, so that only kept batches reach the limit.
-JobRunner::JobRunner(OpenJob job, LinkId client)
-    : job_(std::move(job)), client_(client), slots_(32 * (std::size_t{job_.executors} + 1)) {}
+JobRunner::JobRunner(Ancestry ancestry, LinkId client)
+    : ancestry_(std::move(ancestry)),
+      client_(client),
+      slots_(32 * (std::size_t{job().executors} + 1)) {}
 
 void JobRunner::accept(Lease lease) {
-  for (auto& [link, attempt] : executors_) {
-    if (attempt && attempt->run.task.key == lease.task.key) {
-      attempt->lease = lease.id;
+  for (auto& [link, executor] : executors_) {
+    if (executor.attempt && executor.attempt->run.task.key == lease.task.key) {
+      executor.attempt->lease = lease.id;
       return;
     }
   }
@@ -27,85 +31,170 @@ void JobRunner::revoke(const TaskKey& key) {
 
 void JobRunner::void_leases() {
   queue_.clear();
-  for (auto& [link, attempt] : executors_) {
-    if (attempt) attempt->lease = 0;
+  for (auto& [link, executor] : executors_) {
+    if (executor.attempt) executor.attempt->lease = 0;
   }
+}
+
+void JobRunner::prepare(Counters& counters, Effects& out) {
+  if (ancestry_.is_ready() || !has_room() || executor_for(queue_.front().run.task) != kNoLink)
+    return;
+  if (const auto story = ancestry_.prepare(counters.last_link, out)) {
+    for (const Attempt& attempt : std::exchange(queue_, {})) fail(attempt, *story, out);
+  }
+}
+
+// A lane's executor is busy here only with a stale copy of an earlier task, which it answers at
+// once.
+bool JobRunner::can_start() const {
+  if (!has_room()) return false;
+  const LinkId link = executor_for(queue_.front().run.task);
+  return link != kNoLink ? !executors_.at(link).attempt : ancestry_.is_ready();
 }
 
 void JobRunner::start_next(Counters& counters, Effects& out) {
-  const LinkId executor = idle_executor(counters, out);
-  Attempt& attempt = executors_[executor].emplace(std::move(queue_.front()));
+  LinkId link = executor_for(queue_.front().run.task);
+  if (link == kNoLink) link = hire(queue_.front().run.task, counters, out);
+  Executor& executor = executors_.at(link);
+  Attempt& attempt = executor.attempt.emplace(std::move(queue_.front()));
   queue_.pop_front();
   ++running_;
-  attempt.run.slot = slots_.acquire(executor);
+  attempt.run.slot = slots_.acquire(link);
   attempt.run.fresh_slot = ++counters.last_slot;
+  attempt.run.seat = executor.seat;
   Run run = attempt.run;
-  run.attachment = slots_.introduce(run.slot, executor);
-  out.emplace_back(Send{executor, std::move(run)});
+  run.attachment = slots_.introduce(run.slot, link);
+  out.emplace_back(Send{link, std::move(run)});
 }
 
-LinkId JobRunner::idle_executor(Counters& counters, Effects& out) {
-  for (const auto& [link, attempt] : executors_) {
-    if (!attempt) return link;
+LinkId JobRunner::executor_for(const Task& task) const {
+  for (const auto& [link, executor] : executors_) {
+    if (task.in_lane ? executor.lane == task.key.iterator : !executor.lane && !executor.attempt) {
+      return link;
+    }
   }
-  const LinkId link = ++counters.last_link;
-  out.emplace_back(Dial{link, std::string(kExecutorEndpoint)});
-  out.emplace_back(Send{link, job_});
+  return kNoLink;
+}
+
+LinkId JobRunner::hire(const Task& task, Counters& counters, Effects& out) {
+  std::set<std::uint32_t> taken;
+  for (const auto& [link, executor] : executors_) taken.insert(executor.seat);
+  const auto [link, parent] = ancestry_.start_executor(counters.last_link, out);
+  Executor& hired = executors_[link] = {parent};
+  if (task.in_lane) hired.lane = task.key.iterator;
+  while (taken.contains(hired.seat)) ++hired.seat;
   return link;
 }
 
+JobRunner::Executor JobRunner::dismiss(LinkId executor, Effects& out) {
+  Executor dismissed = std::move(executors_.extract(executor).mapped());
+  if (dismissed.attempt) {
+    --running_;
+    slots_.retire(dismissed.attempt->run.slot, out);
+  }
+  slots_.forget(executor);
+  return dismissed;
+}
+
 bool JobRunner::expects(LinkId executor, const Result& result) const {
-  const std::optional<Attempt>& attempt = executors_.at(executor);
+  const std::optional<Attempt>& attempt = executors_.at(executor).attempt;
   if (!attempt || attempt->run.task.key != result.key) return false;
   if (result.slot == attempt->run.fresh_slot) return result.attachment != nullptr;
   return result.slot == kNoSlot || result.slot == attempt->run.slot;
 }
 
-LeaseId JobRunner::deliver(LinkId executor, Result result, Effects& out) {
-  const Attempt attempt = *std::exchange(executors_.at(executor), std::nullopt);
+void JobRunner::deliver(LinkId executor, Result result, Effects& out) {
+  const Attempt attempt = *std::exchange(executors_.at(executor).attempt, std::nullopt);
   --running_;
   const SlotId slot = result.slot;
   if (slot == attempt.run.fresh_slot) {
-    slots_.retire(attempt.run.slot, out);  // It was too small.
+    slots_.retire(attempt.run.slot, out);  // It was too small, or the job's code has kept it.
     slots_.add(slot, std::move(result.attachment), executor);
   } else if (slot == kNoSlot) {
     slots_.put_back(attempt.run.slot);
   }
+  if (result.outcome.executor_spent) {
+    dismiss(executor, out);
+    out.emplace_back(Close{executor});
+  }
   result.attachment = slots_.introduce(slot, client_);
   out.emplace_back(Send{client_, std::move(result)});
   slots_.lend(slot, out);
-  return attempt.lease;
+  ancestry_.note_success();
+  finish(attempt.lease);
 }
 
-LeaseId JobRunner::bury(const LinkDown& death, Effects& out) {
-  std::optional<Attempt> attempt = std::move(executors_.extract(death.link).mapped());
-  if (!attempt) return 0;
-  --running_;
-  slots_.retire(attempt->run.slot, out);
+void JobRunner::bury(const LinkDown& death, Effects& out) {
+  Executor dead = dismiss(death.link, out);
+  if (death.unborn) ancestry_.bury({dead.parent, death.reason}, out);
+  if (dead.attempt) retry(std::move(*dead.attempt), death, out);
+}
 
-  const bool same_sample = death.sample && death.sample == attempt->suspect;
-  attempt->suspect = death.sample;
-  if (++attempt->deaths == kMaxDeaths) {
-    const std::string story =
-        std::string(death.faulted ? "its executor failed: " : "its executor ") + death.reason +
-        " (" + std::to_string(kMaxDeaths) + " tries)";
-    if (!same_sample) {
-      Result result{attempt->run.task.key, {}};
-      result.outcome.error = Failure{std::nullopt, "a batch could not be made: " + story +
-                                                       "; if memory is short, lower num_workers, "
-                                                       "batch_size or prefetch_bytes"};
-      out.emplace_back(Send{client_, std::move(result)});
-      return attempt->lease;
+void JobRunner::retry(Attempt attempt, const LinkDown& death, Effects& out) {
+  if (!death.unborn) {
+    const bool same_sample = death.sample && death.sample == attempt.suspect;
+    attempt.suspect = death.sample;
+    if (death.timed_out || ++attempt.deaths == kMaxDeaths) {
+      const std::string story =
+          "its executor " + death_story(death, death.timed_out ? 1 : kMaxDeaths);
+      if (!same_sample && !death.timed_out) {
+        return fail(attempt,
+                    "a batch could not be made; if memory is short, lower num_workers, batch_size "
+                    "or prefetch_bytes: " +
+                        story,
+                    out);
+      }
+      attempt.run.condemned.push_back({death.sample, story});
+      attempt.deaths = 0;
     }
-    attempt->run.condemned.push_back({death.sample, story});
-    attempt->deaths = 0;
   }
-  queue_.push_front(std::move(*attempt));
-  return 0;
+  queue_.push_front(std::move(attempt));
+}
+
+void JobRunner::fail(const Attempt& attempt, std::string message, Effects& out) {
+  Result result{attempt.run.task.key, {}};
+  result.outcome.error = Failure{std::nullopt, std::move(message)};
+  out.emplace_back(Send{client_, std::move(result)});
+  finish(attempt.lease);
+}
+
+void JobRunner::finish(LeaseId lease) {
+  if (lease != 0) finished_.push_back(lease);
+}
+
+// A task that is still queued makes a new executor. Its result has the client close the lane again.
+void JobRunner::close_lane(std::uint64_t iterator, Effects& out) {
+  const LinkId link = executor_for({.key = {job().job, iterator}, .indices = {}, .in_lane = true});
+  if (link == kNoLink) return;
+  const Executor closed = dismiss(link, out);
+  out.emplace_back(Close{link});
+  if (closed.attempt) finish(closed.attempt->lease);
+}
+
+void JobRunner::inspect(const Inspect& request, Effects& out) const {
+  LinkId culprit = ancestry_.starting();
+  for (const auto& [link, executor] : executors_) {
+    if (executor.attempt && (culprit == kNoLink || executor.attempt->run.task.key == request.key)) {
+      culprit = link;
+    }
+  }
+  if (culprit != kNoLink) out.emplace_back(Send{culprit, request});
+}
+
+void JobRunner::report(LinkId process, Whereabouts answer, Effects& out) const {
+  const auto executor = executors_.find(process);
+  if (executor == executors_.end()) {
+    answer.doing = Whereabouts::Doing::kStarting;
+  } else if (const auto& attempt = executor->second.attempt;
+             !attempt || attempt->run.task.key != answer.key) {
+    answer.doing = Whereabouts::Doing::kAnotherTask;
+  }
+  out.emplace_back(Send{client_, std::move(answer)});
 }
 
 void JobRunner::close(Effects& out) {
-  for (const auto& [link, attempt] : executors_) out.emplace_back(Close{link});
+  for (const auto& [link, executor] : executors_) out.emplace_back(Close{link});
+  ancestry_.close(out);
   slots_.retire_all(out);
 }
 

@@ -3,8 +3,10 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "actors/protocol/events.hpp"
+#include "worker/core/ancestry.hpp"
 #include "worker/core/slot_pool.hpp"
 
 namespace feedline::worker {
@@ -21,14 +23,15 @@ class JobRunner {
   // A task's executor may die this many times before a sample, or the whole task, is given up.
   static constexpr int kMaxDeaths = 3;
 
-  JobRunner(protocol::OpenJob job, protocol::LinkId client);
+  JobRunner(Ancestry ancestry, protocol::LinkId client);
 
   protocol::LinkId client() const { return client_; }
-  protocol::Offer offer() const { return {job_.job, job_.executors}; }
+  protocol::Offer offer() const { return {job().job, job().executors}; }
   bool has_executor(protocol::LinkId link) const { return executors_.contains(link); }
   std::size_t running() const { return running_; }
   std::size_t queued() const { return queue_.size(); }
   SlotPool& slots() { return slots_; }
+  Ancestry& ancestry() { return ancestry_; }
 
   void accept(protocol::Lease lease);
   void revoke(const protocol::TaskKey& key);
@@ -36,7 +39,9 @@ class JobRunner {
   // The leases' broker has gone. Running tasks go on, since their results do not pass through it.
   void void_leases();
 
-  bool can_start() const { return !queue_.empty() && running_ < job_.executors; }
+  // Starts the templates that the next task needs, or fails the queue if that cannot be done.
+  void prepare(Counters& counters, protocol::Effects& out);
+  bool can_start() const;
 
   // Of the jobs that can start, the lowest claim goes first: fewest running, then oldest lease.
   auto claim() const { return std::pair(running_, queue_.front().lease); }
@@ -45,10 +50,16 @@ class JobRunner {
   // Whether `result` is a possible answer to what the executor was asked.
   bool expects(protocol::LinkId executor, const protocol::Result& result) const;
 
-  // Each returns the lease that has thereby finished, or 0.
-  protocol::LeaseId deliver(protocol::LinkId executor, protocol::Result result,
-                            protocol::Effects& out);
-  protocol::LeaseId bury(const protocol::LinkDown& death, protocol::Effects& out);
+  void deliver(protocol::LinkId executor, protocol::Result result, protocol::Effects& out);
+  void bury(const protocol::LinkDown& death, protocol::Effects& out);
+  void close_lane(std::uint64_t iterator, protocol::Effects& out);
+
+  // The leases that have finished since the last call.
+  std::vector<protocol::LeaseId> take_finished() { return std::exchange(finished_, {}); }
+
+  // Asks the process that holds the task up, whose answer goes to report().
+  void inspect(const protocol::Inspect& request, protocol::Effects& out) const;
+  void report(protocol::LinkId process, protocol::Whereabouts answer, protocol::Effects& out) const;
 
   void close(protocol::Effects& out);
 
@@ -60,14 +71,31 @@ class JobRunner {
     std::optional<std::uint64_t> suspect = {};  // The sample at the last death.
   };
 
-  protocol::LinkId idle_executor(Counters& counters, protocol::Effects& out);
+  struct Executor {
+    protocol::LinkId parent = protocol::kNoLink;
+    std::optional<std::uint64_t> lane = {};  // The iterator that has it to itself.
+    std::uint32_t seat = 0;
+    std::optional<Attempt> attempt = {};
+  };
 
-  protocol::OpenJob job_;
+  const protocol::OpenJob& job() const { return ancestry_.job(); }
+  bool has_room() const { return !queue_.empty() && running_ < job().executors; }
+
+  // The executor that the task must or can go to, or kNoLink if it needs a new one.
+  protocol::LinkId executor_for(const protocol::Task& task) const;
+  protocol::LinkId hire(const protocol::Task& task, Counters& counters, protocol::Effects& out);
+  Executor dismiss(protocol::LinkId executor, protocol::Effects& out);
+  void retry(Attempt attempt, const protocol::LinkDown& death, protocol::Effects& out);
+  void fail(const Attempt& attempt, std::string message, protocol::Effects& out);
+  void finish(protocol::LeaseId lease);
+
+  Ancestry ancestry_;
   protocol::LinkId client_;
   std::deque<Attempt> queue_;
-  std::map<protocol::LinkId, std::optional<Attempt>> executors_;
+  std::map<protocol::LinkId, Executor> executors_;
   std::size_t running_ = 0;
   SlotPool slots_;
+  std::vector<protocol::LeaseId> finished_;
 };
 
 }  // namespace feedline::worker

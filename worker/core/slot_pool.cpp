@@ -28,6 +28,10 @@ Attachment SlotPool::introduce(SlotId id, LinkId peer) {
   return slot.peers.insert(peer).second ? slot.memory : nullptr;
 }
 
+void SlotPool::forget(LinkId peer) {
+  for (auto& [id, slot] : slots_) slot.peers.erase(peer);
+}
+
 void SlotPool::lend(SlotId id, Effects& out) {
   if (id == kNoSlot) return;
   lent_.push_back(id);

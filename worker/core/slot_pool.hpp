@@ -28,6 +28,9 @@ class SlotPool {
   // The slot's memory if `peer` has yet to be sent it, and otherwise null.
   protocol::Attachment introduce(protocol::SlotId id, protocol::LinkId peer);
 
+  // `peer` has gone, and its mappings with it.
+  void forget(protocol::LinkId peer);
+
   void lend(protocol::SlotId id, protocol::Effects& out);
   void release(protocol::SlotId id, bool reusable, protocol::Effects& out);
   void put_back(protocol::SlotId id);

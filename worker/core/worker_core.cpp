@@ -24,6 +24,7 @@ Effects WorkerCore::handle(Event event, Time now) {
              },
              event);
   start_tasks();
+  report_finished();
   return std::exchange(out_, {});
 }
 
@@ -45,6 +46,8 @@ void WorkerCore::receive(LinkId link, Message& message) {
     from_broker(message);
   } else if (JobRunner* const job = job_of_executor(link)) {
     from_executor(*job, link, message);
+  } else if (JobRunner* const heir = job_of_template(link)) {
+    from_template(*heir, link, message);
   } else if (clients_.contains(link)) {
     from_client(link, message);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
@@ -79,6 +82,13 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                      job->slots().release(release.slot, release.reusable, out_);
                    }
                  },
+                 [&](CloseLane& lane) {
+                   if (JobRunner* const job = own_job(lane.job))
+                     job->close_lane(lane.iterator, out_);
+                 },
+                 [&](Inspect& request) {
+                   if (JobRunner* const job = own_job(request.key.job)) job->inspect(request, out_);
+                 },
                  [&](AskMetrics&) {
                    out_.emplace_back(Send{link, Metrics{readings()}});
                  },
@@ -90,7 +100,22 @@ void WorkerCore::from_client(LinkId link, Message& message) {
 void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
   auto* const result = std::get_if<Result>(&message);
   if (result != nullptr && job.expects(link, *result)) {
-    report_finished(job.deliver(link, std::move(*result), out_));
+    job.deliver(link, std::move(*result), out_);
+  } else if (auto* const output = std::get_if<Output>(&message)) {
+    out_.emplace_back(Send{job.client(), Output{job.offer().job, std::move(output->record)}});
+  } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
+    job.report(link, std::move(*answer), out_);
+  } else {
+    expel(link);
+  }
+}
+
+void WorkerCore::from_template(JobRunner& job, LinkId link, Message& message) {
+  if (const auto* threads = std::get_if<Threads>(&message)) {
+    job.ancestry().hear(link, *threads, out_);
+  } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
+    if (JobRunner* const asker = find_job(answer->key.job))
+      asker->report(link, std::move(*answer), out_);
   } else {
     expel(link);
   }
@@ -107,7 +132,9 @@ void WorkerCore::lose(const LinkDown& loss) {
     broker_.lost();
   } else if (JobRunner* const job = job_of_executor(loss.link)) {
     ++executor_deaths_;
-    report_finished(job->bury(loss, out_));
+    job->bury(loss, out_);
+  } else if (JobRunner* const heir = job_of_template(loss.link)) {
+    heir->ancestry().bury(loss, out_);
   } else {
     clients_.forget(loss.link);
     std::vector<JobId> orphans;
@@ -136,7 +163,13 @@ void WorkerCore::tick() {
 void WorkerCore::open_job(LinkId client, OpenJob job) {
   const JobId id = job.job;
   job.executors = std::clamp(job.executors, 1U, config_.executors);
-  const auto [place, is_new] = jobs_.try_emplace(id, std::move(job), client);
+  const Ancestry* kin = nullptr;
+  for (auto& [other_id, other] : jobs_) {
+    if (other.client() == client && other.ancestry().job().interpreter == job.interpreter) {
+      kin = &other.ancestry();
+    }
+  }
+  const auto [place, is_new] = jobs_.try_emplace(id, Ancestry(std::move(job), kin), client);
   if (is_new) {
     broker_.send(place->second.offer(), out_);
   } else {
@@ -149,14 +182,17 @@ void WorkerCore::close_job(JobId id) {
   broker_.send(Withdraw{id}, out_);
 }
 
-void WorkerCore::report_finished(LeaseId lease) {
-  if (lease != 0) broker_.send(Finished{lease}, out_);
+void WorkerCore::report_finished() {
+  for (auto& [id, job] : jobs_) {
+    for (const LeaseId lease : job.take_finished()) broker_.send(Finished{lease}, out_);
+  }
 }
 
 void WorkerCore::start_tasks() {
   for (std::size_t running = total(&JobRunner::running); running < config_.executors; ++running) {
     JobRunner* neediest = nullptr;
     for (auto& [id, job] : jobs_) {
+      job.prepare(counters_, out_);
       if (job.can_start() && (neediest == nullptr || job.claim() < neediest->claim()))
         neediest = &job;
     }
@@ -173,6 +209,13 @@ JobRunner* WorkerCore::find_job(JobId id) {
 JobRunner* WorkerCore::job_of_executor(LinkId link) {
   for (auto& [id, job] : jobs_) {
     if (job.has_executor(link)) return &job;
+  }
+  return nullptr;
+}
+
+JobRunner* WorkerCore::job_of_template(LinkId link) {
+  for (auto& [id, job] : jobs_) {
+    if (job.ancestry().has(link)) return &job;
   }
   return nullptr;
 }

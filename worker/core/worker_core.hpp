@@ -32,17 +32,19 @@ class WorkerCore : public protocol::Core {
   void from_broker(protocol::Message& message);
   void from_client(protocol::LinkId link, protocol::Message& message);
   void from_executor(JobRunner& job, protocol::LinkId link, protocol::Message& message);
+  void from_template(JobRunner& job, protocol::LinkId link, protocol::Message& message);
   void greet(protocol::LinkId link, const protocol::Hello& hello);
   void lose(const protocol::LinkDown& loss);
   void expel(protocol::LinkId link);
   void tick();
   void open_job(protocol::LinkId client, protocol::OpenJob job);
   void close_job(protocol::JobId id);
-  void report_finished(protocol::LeaseId lease);
+  void report_finished();
   void start_tasks();
 
   JobRunner* find_job(protocol::JobId id);
   JobRunner* job_of_executor(protocol::LinkId link);
+  JobRunner* job_of_template(protocol::LinkId link);  // Any one of those that share it.
   std::size_t total(std::size_t (JobRunner::*count)() const) const;
 
   WorkerConfig config_;

@@ -1,28 +1,37 @@
-#include <sys/prctl.h>
-
-#include <csignal>
 #include <cstdio>
 #include <exception>
 
-#include "actors/system/process.hpp"
-#include "actors/system/segment.hpp"
 #include "pipeline/render/native_batch_maker.hpp"
 #include "worker/executor/task_loop.hpp"
 
+namespace feedline::worker {
+namespace {
+
+class NativeProgram : public Program {
+ public:
+  void open(const protocol::OpenJob& job) override {
+    const auto data = sys::as_segment(job.attachments.at(0));
+    data->map_and_close();
+    maker_.emplace(pipeline::NativeJob::decode(job.definition),
+                   pipeline::Listing(data->bytes(), data));
+  }
+
+  protocol::Outcome make(const protocol::Run& run, protocol::Workbench& bench) override {
+    return maker_->make(run.task, run.condemned, bench);
+  }
+
+ private:
+  std::optional<pipeline::NativeBatchMaker> maker_;
+};
+
+}  // namespace
+}  // namespace feedline::worker
+
 // The executor of native jobs. A worker starts it with a socket and a progress cell.
 int main() {
-  using namespace feedline;
-  // The worker spawns from its main thread, so this fires exactly when the worker ends. If it has
-  // ended already, the socket says so.
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   try {
-    worker::run_task_loop(
-        sys::Descriptor(sys::kFirstInheritedFd), sys::Descriptor(sys::kFirstInheritedFd + 1),
-        [](const protocol::OpenJob& job) {
-          const auto data = sys::as_segment(job.attachment);
-          return std::make_unique<pipeline::NativeBatchMaker>(
-              pipeline::NativeJob::decode(job.definition), pipeline::Listing(data->bytes(), data));
-        });
+    feedline::worker::NativeProgram program;
+    feedline::worker::TaskLoop().serve(program);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "feedline-executor: %s\n", error.what());

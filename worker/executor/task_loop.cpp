@@ -1,78 +1,108 @@
 #include "worker/executor/task_loop.hpp"
 
-#include <map>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "actors/protocol/codec.hpp"
-#include "actors/system/channel.hpp"
-#include "actors/system/progress_cell.hpp"
-#include "actors/system/segment.hpp"
+#include "actors/protocol/overloaded.hpp"
+#include "actors/system/host.hpp"
+#include "actors/system/process.hpp"
 
 namespace feedline::worker {
-namespace {
 
 using namespace protocol;
 
-class Executor : private Workbench {
- public:
-  Executor(sys::Descriptor socket, sys::Descriptor progress_cell)
-      : channel_(std::move(socket)), progress_(std::move(progress_cell)) {}
+namespace {
 
-  void serve(const JobOpener& open_job) {
-    while (channel_.fill()) {
-      while (std::optional<Message> message = channel_.pop()) {
-        if (const Attachment* const memory = attachment_of(*message);
-            memory != nullptr && *memory) {
-          sys::as_segment(*memory)->map_and_close();
-        }
-        if (const auto* job = std::get_if<OpenJob>(&*message)) {
-          maker_ = open_job(*job);
-        } else if (const auto* retire = std::get_if<Retire>(&*message)) {
-          slots_.erase(retire->slot);
-        } else if (const auto* run = std::get_if<Run>(&*message); run != nullptr && maker_) {
-          answer(*run);
-        } else {
-          throw ProtocolError("the worker sent an unexpected message");
-        }
-      }
-    }
-  }
-
- private:
-  void answer(const Run& run) {
-    if (run.attachment) slots_[run.slot] = sys::as_segment(run.attachment);
-    const auto offered = run.slot != kNoSlot ? slots_.at(run.slot) : nullptr;
-    target_ = offered;
-    Result result{run.task.key, maker_->make(run.task, run.condemned, *this)};
-    working_on(std::nullopt);
-
-    if (result.outcome.bytes > 0) {
-      result.slot = target_ == offered ? run.slot : run.fresh_slot;
-      if (target_ != offered) result.attachment = slots_[run.fresh_slot] = target_;
-    }
-    channel_.queue(std::move(result));
-    channel_.flush();
-    if (target_) std::exchange(target_, nullptr)->close();
-  }
-
-  std::span<std::byte> reserve(std::uint64_t bytes) override {
-    if (!target_ || target_->bytes().size() < bytes) target_ = sys::Segment::create(bytes);
-    return target_->bytes();
-  }
-
-  void working_on(std::optional<std::uint64_t> index) override { progress_.set(index); }
-
-  sys::Channel channel_;
-  sys::ProgressCell progress_;
-  std::unique_ptr<BatchMaker> maker_;
-  std::map<SlotId, std::shared_ptr<sys::Segment>> slots_;
-  std::shared_ptr<sys::Segment> target_;  // Where the running task writes.
-};
+[[noreturn]] void refuse() { throw ProtocolError("the worker sent an unexpected message"); }
 
 }  // namespace
 
-void run_task_loop(sys::Descriptor socket, sys::Descriptor progress_cell,
-                   const JobOpener& open_job) {
-  Executor(std::move(socket), std::move(progress_cell)).serve(open_job);
+void Program::prepare(const std::string& /*preamble*/) { refuse(); }
+pid_t Program::fork() { refuse(); }
+
+TaskLoop::TaskLoop() {
+  connect(sys::Descriptor(sys::kFirstInheritedFd), sys::Descriptor(sys::kFirstInheritedFd + 1));
+}
+
+void TaskLoop::serve(Program& program) {
+  for (bool is_open = true; is_open;) {
+    while (std::optional<Message> message = channel_->pop()) obey(*message, program);
+    program.idle([&] { is_open = channel_->fill(); });
+  }
+}
+
+const std::shared_ptr<sys::Segment>& TaskLoop::replace_slot(std::uint64_t bytes) {
+  return target_ = sys::Segment::create(bytes);
+}
+
+void TaskLoop::send(const Message& message) {
+  const std::scoped_lock lock(sending_);
+  channel_->queue(message);
+  channel_->flush();
+}
+
+void TaskLoop::obey(Message& message, Program& program) {
+  std::visit(Overloaded{
+                 [&](Prepare& prepare) { program.prepare(prepare.preamble); },
+                 [&](OpenJob& job) {
+                   program.open(job);
+                   has_job_ = true;
+                 },
+                 [&](AskThreads&) { send(Threads{sys::thread_count()}); },
+                 [&](Fork& request) { fork(request, program); },
+                 [&](Run& run) { has_job_ ? answer(run, program) : refuse(); },
+                 [&](Retire& retire) { slots_.erase(retire.slot); },
+                 [&](auto& /*unexpected*/) { refuse(); },
+             },
+             message);
+}
+
+void TaskLoop::answer(const Run& run, Program& program) {
+  if (run.attachment) {
+    const auto& slot = slots_[run.slot] = sys::as_segment(run.attachment);
+    slot->map(MAP_POPULATE);
+    slot->release();
+  }
+  const auto offered = run.slot != kNoSlot ? slots_.at(run.slot) : nullptr;
+  target_ = offered;
+  progress_->start_task();
+  Result result{run.task.key, program.make(run, *this)};
+  working_on(std::nullopt);
+
+  if (result.outcome.bytes > 0) {
+    result.slot = target_ == offered ? run.slot : run.fresh_slot;
+    if (target_ != offered) result.attachment = slots_[run.fresh_slot] = target_;
+  }
+  send(std::move(result));
+  if (target_) std::exchange(target_, nullptr)->release();
+}
+
+void TaskLoop::fork(const Fork& request, Program& program) {
+  if (request.attachments.size() != 2) refuse();
+  if (sys::thread_count() != 1) throw std::runtime_error("a template has started a thread");
+  if (!sys::fork_for_parent([&] { return program.fork(); })) return;
+  channel_->abandon();
+  connect(sys::as_file(request.attachments[0]).release(),
+          sys::as_file(request.attachments[1]).release());
+  send(Hello{static_cast<Incarnation>(::getpid())});
+  program.on_forked();
+}
+
+void TaskLoop::connect(sys::Descriptor socket, sys::Descriptor progress_cell) {
+  // The worker's main thread is the parent, so this fires exactly when the worker ends. If it has
+  // ended already, the socket says so.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (const int fd : {socket.get(), progress_cell.get()}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+  channel_.emplace(std::move(socket));
+  progress_.emplace(std::move(progress_cell));
+}
+
+std::span<std::byte> TaskLoop::reserve(std::uint64_t bytes) {
+  if (!target_ || target_->bytes().size() < bytes) replace_slot(bytes);
+  return target_->bytes();
 }
 
 }  // namespace feedline::worker

@@ -1,22 +1,16 @@
-import json
-import logging
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
-from feedline import _arguments, _native, sources
+from feedline import _arguments, _native
 from feedline._trainer import placement
+from feedline._trainer.native_engine import NativeEngine, is_native
+from feedline._trainer.python_jobs.engine import PythonEngine
+from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.shard import resolve as resolve_shard
-
-_log = logging.getLogger("feedline")
-
-
-def _warn(message: str) -> None:
-    _log.warning("%s", message)
 
 
 class Loader:
-    """Gives a source's batches as (images, labels). Each pass over it is the next epoch.
+    """Gives the batches of a native source or a Python dataset. Each pass is the next epoch.
 
     Each batch comes once and in order, with the same bytes for the same seed, whatever the number
     of executors and whichever helper process dies. A batch is yours for as long as any view of it
@@ -27,12 +21,16 @@ class Loader:
 
     def __init__(
         self,
-        dataset: sources.ImageFolder | sources.ImageList,
+        dataset: Any,
         batch_size: int | None = 1,
         *,
         shuffle: bool = False,
         seed: int = 0,
         drop_last: bool = False,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Iterable[Any]] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        worker_init_fn: Callable[[int], object] | None = None,
         num_workers: int | None = None,
         shard: tuple[int, int] | str | None = None,
         uneven: str = "pad",
@@ -40,71 +38,93 @@ class Loader:
         framework: str | None = None,
         prefetch_bytes: int | None = None,
         on_error: str = "raise",
+        sample_timeout: float | None = None,
         metrics_port: int | str | None = None,
     ) -> None:
-        if not isinstance(dataset, sources.ImageFolder | sources.ImageList):
-            raise TypeError(
-                "dataset must be a feedline.sources.ImageFolder or ImageList, "
-                f"got {type(dataset).__module__}.{type(dataset).__qualname__}"
-            )
-        if type(dataset).__getitem__ is not sources.ImageList.__getitem__:
-            raise TypeError(
-                f"{type(dataset).__qualname__} overrides __getitem__, which native executors never "
-                "call; choose the files and labels with ImageList instead"
-            )
-        self._dataset = dataset
-        self._batch_size = _arguments.whole_or_none("batch_size", batch_size)
-        self._placement = placement.choose(device, framework, dataset._source.dtype())
-        options = _native.Options(
-            batch_size=1 if self._batch_size is None else self._batch_size,
+        self._request = request = Request(
+            dataset=dataset,
+            batch_size=_arguments.whole_or_none("batch_size", batch_size),
             shuffle=_arguments.flag("shuffle", shuffle),
             seed=_arguments.whole("seed", seed, _arguments.UINT64),
             drop_last=_arguments.flag("drop_last", drop_last),
-            num_workers=_arguments.whole_or_none("num_workers", num_workers),
-            shard=_native.Shard(*resolve_shard(shard)),
-            uneven=_native.Uneven[_arguments.choice("uneven", uneven, _native.Uneven.__members__)],
-            device=self._placement.device_name,
-            prefetch_bytes=_arguments.whole_or_none("prefetch_bytes", prefetch_bytes),
-            on_error=_native.OnError[
-                _arguments.choice("on_error", on_error, _native.OnError.__members__)
-            ],
-            metrics_port="" if metrics_port is None else str(metrics_port),
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            collate_fn=_arguments.function_or_none("collate_fn", collate_fn),
+            worker_init_fn=_arguments.function_or_none("worker_init_fn", worker_init_fn),
+            shard=None if shard is None else resolve_shard(shard),
+            on_error=_arguments.choice("on_error", on_error, _native.OnError.__members__),
         )
-        self._engine = _native.Engine(
-            dataset._source, options, _warn, self._placement.device_memory
+        place = placement.choose(device, framework)
+        runs_natively = is_native(dataset) and all(
+            part is None for part in (sampler, batch_sampler, collate_fn, worker_init_fn)
+        )
+        if num_workers is None and request.is_stream:
+            num_workers = 1
+        options = _native.Options(
+            batch_size=1 if request.batch_size is None else request.batch_size,
+            shuffle=request.shuffle,
+            seed=request.seed,
+            drop_last=request.drop_last,
+            num_workers=_arguments.whole_or_none("num_workers", num_workers),
+            shard=_native.Shard(*(request.shard or (0, 1))),
+            uneven=_native.Uneven[_arguments.choice("uneven", uneven, _native.Uneven.__members__)],
+            device=place.device_name,
+            prefetch_bytes=_arguments.whole_or_none("prefetch_bytes", prefetch_bytes),
+            on_error=_native.OnError[request.on_error],
+            metrics_port="" if metrics_port is None else str(metrics_port),
+            sample_timeout=_arguments.seconds_or_none("sample_timeout", sample_timeout),
+        )
+        self._engine = (
+            NativeEngine(dataset, options, place, request.batch_size is not None)
+            if runs_natively
+            else PythonEngine(request, options, place)
         )
 
     @property
-    def dataset(self) -> sources.ImageFolder | sources.ImageList:
-        return self._dataset
+    def dataset(self) -> Any:
+        return self._request.dataset
 
     @property
     def batch_size(self) -> int | None:
-        return self._batch_size
+        return None if self._request.batch_sampler is not None else self._request.batch_size
+
+    @property
+    def sampler(self) -> Iterable[Any] | None:
+        return self._request.sampler
+
+    @property
+    def collate_fn(self) -> Callable[[Any], Any] | None:
+        return self._request.collate_fn
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         return len(self._engine)
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+    def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        return _Epoch(self._engine.start_pass(), self._placement, self._batch_size is not None)
+        return self._engine.start_pass()
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch that the next pass runs. A loaded state's place in it is kept."""
-        self._engine.set_epoch(_arguments.whole("epoch", epoch, _arguments.UINT64))
+        """Chooses the epoch that the next pass runs, and tells the sampler and the dataset.
+
+        A loaded state's place in that epoch is kept.
+        """
+        number = _arguments.whole("epoch", epoch, _arguments.UINT64)
+        self._engine.set_epoch(number)
+        self._request.set_epoch(number)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the newest iterator's last batch, as plain JSON values."""
-        state: dict[str, Any] = json.loads(self._engine.state())
-        return state
+        """The place after the newest iterator's last batch.
+
+        It is plain JSON values, apart from a sampler's or a stream's own state.
+        """
+        return self._engine.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from `state`, at this loader's batch size and world size."""
+        """Makes the next pass go on from `state`."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be what state_dict() returned, got {type(state).__name__}")
-        # Other libraries add keys of their own, with any kind of value.
-        self._engine.load_state(json.dumps(dict(state), default=repr, skipkeys=True))
+        self._engine.load_state(state)
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""
@@ -129,21 +149,3 @@ class Loader:
             "a Loader cannot be pickled or copied; save its state_dict(), or send its dataset and "
             "make the Loader where it will be used"
         )
-
-
-class _Epoch(Iterator[tuple[Any, Any]]):
-    """Not a generator, so that it goes on after raising a batch's error."""
-
-    def __init__(self, native: _native.Pass, place: placement.Placement, batched: bool) -> None:
-        self._pass = native
-        self._placement = place
-        self._batched = batched
-        self._lock = threading.Lock()
-
-    def __next__(self) -> tuple[Any, Any]:
-        with self._lock:
-            arrays = self._pass.next(self._placement.stream())
-        if arrays is None:
-            raise StopIteration
-        images, labels = self._placement.convert(*arrays)
-        return (images, labels) if self._batched else (images[0], labels[0])

@@ -5,15 +5,13 @@ from typing import Any
 import torch
 
 from feedline._errors import Error
+from feedline._snapshot import torch_arrays
 from feedline._trainer.placement import Placement
 
 
 class TorchOnHost(Placement):
-    def __init__(self, dtype: str) -> None:
-        self._dtype = getattr(torch, dtype)
-
-    def convert(self, images: Any, labels: Any) -> tuple[Any, Any]:
-        return torch.from_numpy(images).view(self._dtype), torch.from_numpy(labels)
+    def convert(self, framework: str, array: Any, type_name: str | None) -> Any:
+        return self.move(torch_arrays.from_numpy(array, type_name))
 
 
 class CudaMemory:
@@ -33,7 +31,7 @@ class CudaMemory:
         tensor.record_stream(torch.cuda.current_stream(self._device))
 
 
-class TorchOnCuda(Placement):
+class TorchOnCuda(TorchOnHost):
     def __init__(self, requested: torch.device) -> None:
         if not torch.cuda.is_available():
             raise Error(
@@ -48,12 +46,15 @@ class TorchOnCuda(Placement):
     def stream(self) -> int:
         return int(torch.cuda.current_stream(self._device).cuda_stream)
 
+    def move(self, tensor: Any) -> Any:
+        return tensor.to(self._device) if isinstance(tensor, torch.Tensor) else tensor
 
-def choose(device: object, dtype: str) -> Placement:
+
+def choose(device: object) -> Placement:
     name = "cpu" if device is None else str(device)
     kind, colon, index = name.partition(":")
     if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
         raise ValueError(
             f'device must be "cpu", "cuda", "cuda:N" or such a torch.device, got {device!r}'
         )
-    return TorchOnCuda(torch.device(name)) if kind == "cuda" else TorchOnHost(dtype)
+    return TorchOnCuda(torch.device(name)) if kind == "cuda" else TorchOnHost()

@@ -21,10 +21,11 @@ std::string describe(const TaskKey& key) {
 }
 
 std::string describe(const Message& message) {
-  constexpr auto kNames =
-      std::to_array({"Hello", "Ping", "Submit", "Settle", "WorkerJoined", "WorkerLeft", "Offer",
-                     "Withdraw", "Lease", "Revoke", "Finished", "OpenJob", "CloseJob", "Run",
-                     "Result", "Release", "Retire", "AskMetrics", "Metrics"});
+  constexpr auto kNames = std::to_array(
+      {"Hello",    "Ping",    "Submit",    "Settle",     "WorkerJoined", "WorkerLeft", "Offer",
+       "Withdraw", "Lease",   "Revoke",    "Finished",   "OpenJob",      "CloseJob",   "Run",
+       "Result",   "Release", "Retire",    "AskMetrics", "Metrics",      "Prepare",    "AskThreads",
+       "Threads",  "Fork",    "CloseLane", "Output",     "Inspect",      "Whereabouts"});
   static_assert(kNames.size() == std::variant_size_v<Message>);
   std::string text = kNames.at(message.index());
   std::visit(
@@ -37,9 +38,9 @@ std::string describe(const Message& message) {
   return text;
 }
 
-Message through_codec(Message message) {
+Message through_codec(const Message& message) {
   Message copy = decode(encode(message));
-  if (Attachment* const attachment = attachment_of(message)) *attachment_of(copy) = *attachment;
+  for (const Attachment& attachment : attachments_of(message)) attach(copy, attachment);
   return copy;
 }
 
@@ -59,7 +60,7 @@ void Fabric::apply(Node& node, Effects effects) {
     const auto [connection, side] = find(node, request.link);
     if (connection == nullptr || connection->broken) return;
     End& peer = connection->ends.at(1 - side);
-    peer.inbox.emplace_back(Received{peer.link, through_codec(std::move(request.message))});
+    peer.inbox.emplace_back(Received{peer.link, through_codec(request.message)});
     require(peer.inbox.size() <= kMaxQueuedEvents, "a link's queue stays bounded");
   };
   const auto close = [&](const Close& request) {

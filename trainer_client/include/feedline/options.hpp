@@ -36,7 +36,8 @@ struct LoaderOptions {
   std::string device = "cpu";  // Or "cuda", or "cuda:N".
   std::optional<std::int64_t> prefetch_bytes = {};
   OnError on_error = OnError::kRaise;
-  std::string metrics_port = {};  // "PORT" or "HOST:PORT".
+  std::string metrics_port = {};              // "PORT" or "HOST:PORT".
+  std::optional<double> sample_timeout = {};  // In seconds.
 };
 
 }  // namespace feedline

@@ -4,9 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
-
-#include "actors/protocol/task.hpp"
 
 namespace feedline::protocol {
 
@@ -20,16 +17,6 @@ class Workbench {
 
   // Names the sample that is to blame if the process dies now.
   virtual void working_on(std::optional<std::uint64_t> index) = 0;
-};
-
-// Turns one job's tasks into batches.
-class BatchMaker {
- public:
-  virtual ~BatchMaker() = default;
-
-  // A bad sample is part of the outcome, not an exception.
-  virtual Outcome make(const Task& task, const std::vector<Failure>& condemned,
-                       Workbench& bench) = 0;
 };
 
 }  // namespace feedline::protocol

@@ -1,0 +1,106 @@
+#include <malloc.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <sys/prctl.h>
+
+#include "actors/system/host.hpp"
+#include "worker/executor/task_loop.hpp"
+
+// The task loop for Python executors. It links neither ZeroMQ nor CUDA.
+namespace feedline::python {
+namespace {
+
+namespace nb = nanobind;
+using worker::TaskLoop;
+
+nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+// An array that keeps `segment` mapped.
+template <class T>
+nb::object view(std::span<T> memory, const std::shared_ptr<sys::Segment>& segment) {
+  using Owner = std::shared_ptr<sys::Segment>;
+  const nb::capsule owner(new Owner(segment),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  using Element = std::conditional_t<std::is_same_v<T, std::byte>, std::uint8_t, T>;
+  return nb::cast(nb::ndarray<nb::numpy, Element>(memory.data(), {memory.size()}, owner));
+}
+
+// Passes the loop's calls on to feedline._executor.host.Host.
+class PythonProgram : public worker::Program {
+ public:
+  explicit PythonProgram(nb::object host) : host_(std::move(host)) {}
+
+  void prepare(const std::string& preamble) override { host_.attr("prepare")(as_bytes(preamble)); }
+
+  void open(const protocol::OpenJob& job) override {
+    nb::list files;
+    for (const auto& attachment : job.attachments) files.append(sys::as_file(attachment).fd());
+    host_.attr("open")(files);
+  }
+
+  protocol::Outcome make(const protocol::Run& run, protocol::Workbench& /*bench*/) override {
+    nb::dict condemned;
+    for (const protocol::Failure& verdict : run.condemned) {
+      if (verdict.index) condemned[nb::int_(*verdict.index)] = as_bytes(verdict.message);
+    }
+    protocol::Outcome outcome;
+    std::tie(outcome.bytes, outcome.executor_spent) = nb::cast<std::pair<std::uint64_t, bool>>(
+        host_.attr("make")(as_bytes(run.task.payload), run.task.key.number, run.seat, condemned));
+    return outcome;
+  }
+
+  pid_t fork() override { return nb::cast<pid_t>(host_.attr("fork")()); }
+  void on_forked() override { host_.attr("on_forked")(); }
+
+  void idle(const std::function<void()>& wait) override {
+    const nb::gil_scoped_release released;
+    wait();
+  }
+
+ private:
+  nb::object host_;
+};
+
+// By default glibc gives each large block back to the kernel, and faulting it in again costs more
+// than most transforms do.
+void keep_freed_memory() {
+  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 512 << 20);
+}
+
+}  // namespace
+
+void bind_task_loop(nb::module_& module) {
+  module.attr("STACK_SIGNAL") = sys::ProgressCell::kStackSignal;
+  module.def("keep_freed_memory", keep_freed_memory);
+  module.def("name_process", [](const char* name) { ::prctl(PR_SET_NAME, name); });
+
+  nb::class_<TaskLoop>(module, "TaskLoop")
+      .def(nb::init<>())
+      .def("serve",
+           [](TaskLoop& self, nb::object host) {
+             PythonProgram program(std::move(host));
+             self.serve(program);
+           })
+      .def("progress",
+           [](TaskLoop& self) { return view(self.progress().step(), self.progress().memory()); })
+      .def("stack_file", [](TaskLoop& self) { return self.progress().fd(); })
+      .def("slot",
+           [](const TaskLoop& self) {
+             return self.slot() ? view(self.slot()->bytes(), self.slot()) : nb::none();
+           })
+      .def("replace_slot",
+           [](TaskLoop& self, std::uint64_t bytes) {
+             sys::require_memory_for_batch(bytes);
+             const auto& slot = self.replace_slot(bytes);
+             return view(slot->bytes(), slot);
+           })
+      .def("tell", [](TaskLoop& self, const nb::bytes& record) {
+        self.send(protocol::Output{0, {record.c_str(), record.size()}});
+      });
+}
+
+}  // namespace feedline::python
+
+NB_MODULE(_task_loop, module) { feedline::python::bind_task_loop(module); }

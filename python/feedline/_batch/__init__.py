@@ -1,0 +1,1 @@
+"""Makes batches from a Python dataset, and packs them for the trainer."""

@@ -1,0 +1,89 @@
+"""Lays a task's arrays out in its slot."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_ALIGNMENT = 256
+_HEADROOM_BYTES = 32 << 10
+
+
+def heap(size: int) -> Array:
+    """Aligned memory for an arena that has no slot."""
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+class Arena:
+    def __init__(self, memory: Array | None, replace: Callable[[int], Array], expected: int) -> None:
+        """`replace` gives other memory of the size asked for. `expected` is a guess at the need."""
+        self._replace = replace
+        self._expected = expected
+        self.used = 0
+        self._adopt(np.empty(0, np.uint8) if memory is None else memory)
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        offset = self._claim(math.prod(shape) * dtype.itemsize)
+        return np.ndarray(shape, dtype, self.memory, offset)
+
+    def place(self, array: Array) -> tuple[int, tuple[int, ...] | None]:
+        """Copies `array` in unless it is here. Gives its offset, and its strides unless row-major."""
+        if not array.flags.c_contiguous:
+            axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+            if (dense := array.transpose(axes)).flags.c_contiguous:
+                return self.place(dense)[0], array.strides
+        elif 0 <= (offset := array.ctypes.data - self._address) < self.used:
+            return offset, None
+        offset = self._claim(array.nbytes)
+        np.ndarray(array.shape, array.dtype, self.memory, offset)[...] = array
+        return offset, None
+
+    def append(self, data: bytes) -> None:
+        offset = self._claim(len(data))
+        self.memory.data[offset : self.used] = data
+
+    def close(self) -> None:
+        """If the job's code has kept a view of the slot, moves what was laid out to another."""
+        viewed = weakref.ref(self.memory)
+        del self.memory
+        if (kept := viewed()) is not None:
+            self._replace(len(kept))[: self.used] = kept[: self.used]
+
+    def _claim(self, size: int) -> int:
+        offset = self.used + -self.used % _ALIGNMENT
+        if offset + size > len(self.memory):
+            need = max(offset + size, 2 * offset, self._expected)
+            larger = self._replace(need + need // 16 + _HEADROOM_BYTES)
+            larger[: self.used] = self.memory[: self.used]
+            self._adopt(larger)
+        self.used = offset + size
+        return offset
+
+    def _adopt(self, memory: Array) -> None:
+        self.memory = memory
+        self._address = memory.ctypes.data
+
+
+# Where collation puts its arrays; with None, on the heap.
+_current: Arena | None = None
+
+
+def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    return np.empty(shape, dtype) if _current is None else _current.empty(shape, dtype)
+
+
+@contextlib.contextmanager
+def collating_into(arena: Arena | None) -> Iterator[None]:
+    global _current
+    before, _current = _current, arena
+    try:
+        yield
+    finally:
+        _current = before

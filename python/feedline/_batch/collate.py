@@ -1,0 +1,140 @@
+"""The default collation."""
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._batch import arena
+from feedline._errors import Error
+
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_REMEDY = "make them alike in the dataset, or pass a collate_fn that pads or lists them"
+
+
+def collate(samples: Sequence[Any]) -> Any:
+    """Stacks arrays, tensors and numbers through tuples, lists, mappings and dataclasses.
+
+    Numbers become tensors if the sample holds one, and otherwise NumPy arrays. Anything else, such
+    as strings, is listed.
+    """
+    return _collate(samples, "sample", "torch" in sys.modules and _holds_tensor(samples[0]))
+
+
+def _collate(items: Sequence[Any], path: str, as_tensors: bool) -> Any:
+    first = items[0]
+    if isinstance(first, np.ndarray):
+        return _stack_arrays(items, path)
+    if isinstance(first, _NUMBERS):
+        numbers = np.array(items)
+        if numbers.dtype.kind not in "biufc":
+            raise _unlike(path, "type", [type(item).__name__ for item in items])
+        return sys.modules["torch"].from_numpy(numbers) if as_tensors else numbers
+    if _is_a(first, "torch", "Tensor"):
+        return _stack_tensors(items, path)
+    if _is_a(first, "jax", "Array"):
+        return sys.modules["jax"].numpy.stack(items)
+    if (names := _names(first)) is None:
+        return list(items)
+    try:
+        if isinstance(names, range):
+            columns: Any = list(zip(*items, strict=True))
+        elif dataclasses.is_dataclass(first):
+            columns = [[getattr(item, name) for item in items] for name in names]
+        elif any(len(item) != len(names) for item in items):
+            raise ValueError
+        else:
+            columns = [[item[name] for item in items] for name in names]
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise _unlike(path, "structure", [_outline(item) for item in items]) from None
+    values = [
+        _collate(column, f"{path}[{name!r}]", as_tensors)
+        for name, column in zip(names, columns, strict=True)
+    ]
+    return _like(first, names, values)
+
+
+def _names(item: Any) -> Sequence[Any] | None:
+    """The fields of a container, or None for a leaf."""
+    if isinstance(item, tuple | list):
+        return range(len(item))
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return [field.name for field in dataclasses.fields(item)]
+    return list(item) if isinstance(item, Mapping) else None
+
+
+def _like(model: Any, names: Sequence[Any], values: list[Any]) -> Any:
+    if isinstance(names, range):
+        return type(model)(*values) if hasattr(model, "_fields") else type(model)(values)
+    if not (dataclasses.is_dataclass(model) or isinstance(model, MutableMapping)):
+        return type(model)(dict(zip(names, values, strict=True)))
+    clone: Any = copy.copy(model)
+    for name, value in zip(names, values, strict=True):
+        if dataclasses.is_dataclass(model):
+            object.__setattr__(clone, name, value)
+        else:
+            clone[name] = value
+    return clone
+
+
+def _holds_tensor(item: Any) -> bool:
+    if isinstance(item, (np.ndarray, str, *_NUMBERS)):
+        return False
+    if _is_a(item, "torch", "Tensor"):
+        return True
+    is_record = dataclasses.is_dataclass(item)
+    return any(
+        _holds_tensor(getattr(item, name) if is_record else item[name])
+        for name in _names(item) or ()
+    )
+
+
+def _is_a(item: object, framework: str, kind: str) -> bool:
+    module = sys.modules.get(framework)
+    return module is not None and isinstance(item, getattr(module, kind))
+
+
+def _stack_arrays(arrays: Sequence[Any], path: str) -> Any:
+    first = arrays[0]
+    shape, dtype = first.shape, first.dtype
+    is_uniform = True
+    for array in arrays:
+        if getattr(array, "shape", None) != shape:
+            raise _unlike(path, "shape", [getattr(each, "shape", each) for each in arrays])
+        is_uniform = is_uniform and array.dtype == dtype
+    if isinstance(first, np.ma.MaskedArray):
+        return np.ma.stack(arrays)
+    if not is_uniform or not shape or dtype.hasobject:
+        return np.stack(arrays)
+    stacked = arena.empty((len(arrays), *shape), dtype)
+    np.concatenate(arrays, out=stacked.reshape(len(arrays) * shape[0], *shape[1:]))
+    return stacked
+
+
+def _stack_tensors(tensors: Sequence[Any], path: str) -> Any:
+    from feedline._batch import torch_collate
+
+    try:
+        return torch_collate.stack(tensors)
+    except (RuntimeError, TypeError, AttributeError):
+        shapes = [tuple(each.shape) if hasattr(each, "shape") else each for each in tensors]
+        if any(shape != shapes[0] for shape in shapes):
+            raise _unlike(path, "shape", shapes) from None
+        raise
+
+
+def _outline(item: Any) -> str:
+    names = _names(item)
+    fields = "" if names is None else f" of {len(names) if isinstance(names, range) else names}"
+    return type(item).__name__ + fields
+
+
+def _unlike(path: str, quality: str, values: list[Any]) -> Error:
+    other = next((value for value in values if value != values[0]), values[0])
+    return Error(
+        f"the samples of a batch cannot be stacked: {path} has the {quality} {values[0]} in one and "
+        f"{other} in another; {_REMEDY}"
+    )

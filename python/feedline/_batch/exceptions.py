@@ -1,0 +1,80 @@
+"""Carries an exception to the trainer with its type and fields, whatever its constructor takes."""
+
+import builtins
+import contextlib
+import traceback
+import types
+from typing import Any, NamedTuple
+
+from feedline._errors import Error
+from feedline._snapshot.namesakes import Namesakes
+
+
+class Packed(NamedTuple):
+    kind: bytes
+    arguments: list[tuple[bytes, str]]  # Each pickled, and as text in case that does not load.
+    fields: dict[str, tuple[bytes, str]]
+    summary: str
+    traceback: str
+
+
+def summary(error: BaseException) -> str:
+    return traceback.format_exception_only(type(error), error)[0].strip()
+
+
+def pack(error: BaseException, namesakes: Namesakes) -> Packed:
+    def both_ways(value: object) -> tuple[bytes, str]:
+        with contextlib.suppress(Exception):
+            return namesakes.dumps(value), object.__repr__(value)
+        return b"", object.__repr__(value)
+
+    _, arguments, *state = _built_in_base(type(error)).__reduce__(error)
+    fields: dict[str, Any] = {**(state[0] if state else {}), **vars(error)}  # type: ignore[dict-item]
+    for kind in type(error).__mro__:
+        for name, member in vars(kind).items():
+            is_field = isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
+            # An AttributeError's `obj` may be the whole dataset.
+            if is_field and (kind, name) != (AttributeError, "obj"):
+                with contextlib.suppress(AttributeError):
+                    if (value := member.__get__(error)) is not None:
+                        fields[name] = value
+    story = traceback.TracebackException.from_exception(error)
+    story.__notes__ = None  # type: ignore[attr-defined]
+    return Packed(
+        both_ways(type(error))[0],
+        [both_ways(argument) for argument in arguments],
+        {name: both_ways(value) for name, value in fields.items()},
+        summary(error),
+        "".join(story.format()).rstrip() if error.__traceback__ or error.__cause__ else "",
+    )
+
+
+def unpack(packed: Packed, namesakes: Namesakes) -> BaseException:
+    def value_of(pickled: bytes, text: str) -> Any:
+        with contextlib.suppress(Exception):
+            return namesakes.loads(pickled)
+        return text
+
+    error: BaseException
+    arguments = [value_of(*argument) for argument in packed.arguments]
+    try:
+        kind = namesakes.loads(packed.kind)
+        base = _built_in_base(kind)
+        error = base.__new__(kind, *arguments)
+        base.__init__(error, *arguments)
+    except Exception:
+        error = Error(f"{packed.summary} (its type cannot be made in the trainer)")
+    for name, value in packed.fields.items():
+        with contextlib.suppress(AttributeError):  # Some built-in fields are read-only.
+            object.__setattr__(error, name, value_of(*value))
+    if packed.traceback:
+        error.add_note(f"In the executor:\n{packed.traceback}")
+    return error
+
+
+def _built_in_base(kind: type) -> type[BaseException]:
+    return next(
+        base
+        for base in kind.__mro__
+        if issubclass(base, BaseException) and getattr(builtins, base.__name__, None) is base
+    )

@@ -1,0 +1,117 @@
+"""What a trainer asks of the makers of batches, and what they answer."""
+
+import dataclasses
+import reprlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+MAX_FAILURES_IN_A_ROW = 100
+_MAX_LISTED_LOSSES = 64
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
+def brief(key: object) -> str:
+    return _brief.repr(key)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    dataset: Any
+    collate_fn: Callable[[Any], Any] | None
+    worker_init_fn: Callable[[int], object] | None
+    is_stream: bool
+    batch_size: int | None  # None gives single samples. A keyed task brings its own size.
+    drop_last: bool
+    on_error: str
+    seed: int
+    rank: int
+    world_size: int
+    num_workers: int
+    growth_limit_bytes: int  # For each executor.
+
+
+# A batch's position in its epoch, its keys, and the keys from which to replace a failed one, or
+# None for any index of the dataset. A keyed task is an epoch and a list of these.
+Order = tuple[int, list[Any], list[Any] | None]
+
+
+
+
+
+class Bookmark(NamedTuple):
+    """A place in a lane, after one of its batches."""
+
+    batches: int = 0
+    samples: int = 0
+    ended: bool = False
+    digest: int = 0  # Of the batches so far, if the stream has no state of its own;
+    state: Any = None  # or else that state,
+    random: Any = None  # and the global generators'.
+
+
+class LaneTask(NamedTuple):
+    """A lane's first task. The later ones are None."""
+
+    epoch: int
+    lane: int
+    start: Bookmark
+    condemned: dict[int, str]  # From the executor that the lane has lost.
+
+
+@dataclasses.dataclass
+class Losses:
+    """The samples that a batch skipped or replaced."""
+
+    count: int = 0
+    leading: int = 0  # How many came before the first good sample,
+    trailing: int = 0  # and after the last: the trainer joins runs across batches.
+    listed: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
+    _good_samples: int = 0
+
+    def add(self, key: object, cause: str, good_samples: int) -> None:
+        if good_samples != self._good_samples:
+            self._good_samples, self.trailing = good_samples, 0
+        self.count += 1
+        self.leading += good_samples == 0
+        self.trailing += 1
+        if len(self.listed) < _MAX_LISTED_LOSSES:
+            self.listed.append((key, f"sample {brief(key)}: {cause}"))
+
+    def close(self, good_samples: int) -> "Losses | None":
+        if good_samples != self._good_samples:
+            self.trailing = 0
+        return self if self.count else None
+
+
+class Made(NamedTuple):
+    """One batch, or the error that takes its place. With no samples and no error, it is nothing."""
+
+    samples: int
+    value: Any = None
+    error: Any = None
+    losses: Losses | None = None
+    bookmark: Bookmark | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Effort:
+    """What one task cost."""
+
+    batches: int = 0
+    samples: int = 0
+    bytes: int = 0
+    code_seconds: float = 0
+    transfer_seconds: float = 0
+    slowest_seconds: float = 0
+    slowest_sample: Any = None  # Its key, or its number in a lane.
+    is_first: bool = False  # An executor's first task also pays for what is set up lazily.
+
+
+@dataclasses.dataclass
+class Reply:
+    made: list[Made]
+    effort: Effort
+    setup_error: Any = None  # The job could not be started; every task of it will say so.
+    lane_lost: dict[int, str] | None = None  # The task reached a new executor, with these verdicts.

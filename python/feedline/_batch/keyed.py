@@ -1,0 +1,122 @@
+"""Makes the batches of a map-style dataset."""
+
+import random
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from feedline._batch import seeding
+from feedline._batch.job import Job, Losses, Made, Order, brief
+from feedline._batch.maker import (
+    BATCH_STEP,
+    COLLATE_STEP,
+    FAILURES,
+    FETCH_STEP,
+    NO_STEP,
+    PLACE_STEP,
+    Crash,
+    Maker,
+)
+
+
+def describe_step(step: int | None, orders: Sequence[Order]) -> str:
+    """What a maker is doing at `step` of a task with these orders."""
+    if step is None or step // BATCH_STEP >= len(orders):
+        return f"the batch of samples {brief(orders[0][1])}"
+    keys = orders[step // BATCH_STEP][1]
+    place, attempt = divmod(step % BATCH_STEP, PLACE_STEP)
+    if place >= len(keys):
+        return f"the {'collation' if attempt else 'batch'} of samples {brief(keys)}"
+    return f"{'a replacement for ' if attempt else ''}sample {brief(keys[place])}"
+
+
+def _fetches_in_bulk(dataset: Any) -> bool:
+    """torch's Subset has __getitems__ only to pass it on; single calls are easier to account for."""
+    bulk = getattr(type(dataset), "__getitems__", None)
+    data = sys.modules.get("torch.utils.data")
+    if data is not None and bulk is data.Subset.__getitems__:
+        return _fetches_in_bulk(dataset.dataset)
+    return callable(bulk)
+
+
+class KeyedMaker(Maker):
+    def __init__(
+        self, job: Job, progress: Any, announce: Callable[[], None], generators: Sequence[Any]
+    ) -> None:
+        super().__init__(job, progress, announce)
+        self._generators = generators
+        self._in_bulk = job.batch_size is not None and _fetches_in_bulk(job.dataset)
+
+    def start(self, worker: int, epoch: int) -> None:
+        """Sets the scene for worker_init_fn."""
+        seed = seeding.derive(self._job.seed, epoch, self._job.rank) + worker
+        self._enter(worker, epoch, seed)
+        seeding.seed_globals(seed)
+
+    def make(self, worker: int, epoch: int, number: int, order: Order) -> Made:
+        """`number` is the batch's place in its task."""
+        position, keys, _ = order
+        seed = seeding.derive(self._job.seed, epoch, self._job.rank, position)
+        self._enter(worker, epoch, seed)
+        seeding.seed_globals(seed)
+        seeding.seed_held(self._generators, seed)
+        step, losses = number * BATCH_STEP, Losses()
+        try:
+            samples = (self._fetch_all if self._in_bulk else self._fetch_each)(order, step, seed, losses)
+        except FAILURES as failure:
+            return Made(0, None, failure, losses.close(0))
+        finally:
+            self._progress[0] = NO_STEP
+        return self._collate(samples, step + COLLATE_STEP, losses, lambda: f"samples {brief(keys)}", len(keys))
+
+    def _fetch_all(self, order: Order, step: int, seed: int, losses: Losses) -> Any:
+        keys = order[1]
+        try:
+            return self._run_step(step + FETCH_STEP, len(keys), self._job.dataset.__getitems__, keys)
+        except FAILURES as failure:
+            whole_failure = failure
+        # One at a time, to learn which sample is to blame.
+        samples = self._fetch_each(order, step, seed, losses)
+        if not losses.count:
+            raise self._blame(whole_failure, keys)
+        return samples
+
+    def _fetch_one(self, key: object) -> Any:
+        return self._job.dataset.__getitems__([key])[0]
+
+    def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
+        fetch = self._fetch_one if self._in_bulk else self._job.dataset.__getitem__
+        progress, condemned, effort, clock = self._progress, self.condemned, self.effort, time.perf_counter
+        samples: list[Any] = []
+        before, slowest = clock(), effort.slowest_seconds
+        for key in order[1]:
+            try:
+                if step in condemned:
+                    raise Crash(condemned[step])
+                progress[0] = step
+                samples.append(fetch(key))
+            except FAILURES as failure:
+                self._absorb(failure, key, losses, len(samples))
+                if self._job.on_error == "replace":
+                    samples.append(self._replace(fetch, order, step, seed, losses, len(samples)))
+            step += PLACE_STEP
+            now = clock()
+            if now - before > slowest:
+                slowest, effort.slowest_sample = now - before, key
+            before = now
+        effort.slowest_seconds = slowest
+        return samples
+
+    def _replace(
+        self, fetch: Callable[[Any], Any], order: Order, step: int, seed: int, losses: Losses, good: int
+    ) -> Any:
+        draws = random.Random(seeding.derive(seed, step % BATCH_STEP))
+        candidates = order[2] or range(len(self._job.dataset))
+        while True:
+            key = candidates[int(draws.random() * len(candidates))]
+            step += 1
+            try:
+                return self._run_step(step, 1, fetch, key)
+            except FAILURES as failure:
+                self._absorb(failure, key, losses, good)

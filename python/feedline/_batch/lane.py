@@ -1,0 +1,142 @@
+"""Makes the batches of one lane of a stream, from its start or from a bookmark."""
+
+import copy
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline._batch import arena, digest, seeding
+from feedline._batch.job import Bookmark, Job, LaneTask, Losses, Made
+from feedline._batch.maker import BATCH_STEP, FAILURES, Crash, Maker
+from feedline._errors import Error
+
+
+def is_stateful(value: object) -> bool:
+    return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
+
+
+def describe_step(step: int | None, lane: int) -> str:
+    """A lane's step is a sample's number in it, plus BATCH_STEP for the collation that it begins."""
+    if step is None:
+        return f"lane {lane}"
+    subject = "the collation of the batch from " if step >= BATCH_STEP else ""
+    return f"{subject}sample {step % BATCH_STEP} of lane {lane}"
+
+
+class Lane(Maker):
+    def __init__(self, job: Job, progress: Any, announce: Callable[[], None], task: LaneTask) -> None:
+        super().__init__(job, progress, announce)
+        self._task = task
+        self._mark = Bookmark()
+        self._samples: Iterator[Any] | None = None
+        self._drawn = 0
+        self._ended = False
+        self._seed = seeding.derive(job.seed, task.epoch, job.rank) + task.lane
+        self.enter()
+        seeding.seed_globals(self._seed)
+
+    @property
+    def has_own_state(self) -> bool:
+        return self._mark.state is not None
+
+    def enter(self) -> None:
+        self._enter(self._task.lane, self._task.epoch, self._seed)
+
+    def make(self) -> Made:
+        self.condemned = {**self._task.condemned, **self.condemned}
+        try:
+            if self._samples is None and not self._ended:
+                self._open()
+            return self._next_batch()
+        except FAILURES as failure:
+            self._ended = True
+            error = failure if isinstance(failure, Exception) else Error(repr(failure))
+            error.add_note(f"That has ended lane {self._task.lane} of the stream.")
+            return Made(0, None, error, None, self._mark._replace(ended=True))
+
+    def _open(self) -> None:
+        dataset, start = self._job.dataset, self._task.start
+        state = start.state or {}
+        if "dataset" in state:
+            dataset.load_state_dict(state["dataset"])
+        samples: Any = iter(dataset)
+        self._samples = samples
+        if "iterator" in state:
+            samples.load_state_dict(state["iterator"])
+        if state:
+            seeding.load_globals(start.random)
+            self._mark, self._drawn = start, start.samples
+        else:
+            self._replay(start)
+
+    def _replay(self, start: Bookmark) -> None:
+        with arena.collating_into(None):
+            while self._mark.batches < start.batches and not self._ended:
+                made = self._next_batch()
+                if self._ended and made.error is not None:
+                    raise made.error
+        if (self._mark.batches, self._mark.digest) != (start.batches, start.digest):
+            raise Error(
+                f"lane {self._task.lane} of the stream cannot go on after its {start.batches} "
+                "batches: read again, it gave other samples. Draw its randomness from `random`, "
+                "NumPy, torch or worker_info().seed, or give it state_dict() and load_state_dict()"
+            )
+
+    def _next_batch(self) -> Made:
+        job, first, losses = self._job, self._drawn, Losses()
+        wanted = job.batch_size or 1
+        try:
+            samples = self._draw(wanted, losses)
+        except FAILURES as failure:
+            made = Made(0, None, failure, losses.close(0))
+        else:
+            if job.drop_last and len(samples) < wanted:
+                samples = []
+            name = self._name(first)
+            made = self._collate(samples, BATCH_STEP + first, losses, lambda: f"the batch from {name}", len(samples))
+        self._mark = self._bookmark(made)
+        return made._replace(bookmark=self._mark)
+
+    def _draw(self, wanted: int, losses: Losses) -> list[Any]:
+        samples: list[Any] = []
+        while len(samples) < wanted and not self._ended:
+            number, start = self._drawn, time.perf_counter()
+            try:
+                samples.append(self._run_step(number, 1, next, self._samples))
+            except StopIteration:
+                self._ended = True
+                break
+            except FAILURES as failure:
+                self._drawn += 1
+                self._note_failure(failure, number, losses, len(samples))
+                continue
+            self._drawn += 1
+            if (spent := time.perf_counter() - start) > self.effort.slowest_seconds:
+                self.effort.slowest_seconds, self.effort.slowest_sample = spent, number
+        return samples
+
+    def _note_failure(self, failure: BaseException, number: int, losses: Losses, good: int) -> None:
+        if not isinstance(failure, Crash) and not inspect.isgenerator(self._samples):
+            self._absorb(failure, number, losses, good)
+            return
+        self._ended = True
+        error = self._blame(failure, number)
+        error.add_note(
+            f"The stream cannot go on past that sample, whatever on_error is, so lane "
+            f"{self._task.lane} has ended. To skip such samples, do so inside the stream."
+        )
+        raise error
+
+    def _name(self, key: Any) -> str:
+        return describe_step(key, self._task.lane)
+
+    def _bookmark(self, made: Made) -> Bookmark:
+        mark = self._mark._replace(batches=self._mark.batches + 1, samples=self._drawn, ended=self._ended)
+        holders = {"dataset": self._job.dataset, "iterator": self._samples}
+        if self._samples is self._job.dataset:
+            del holders["iterator"]
+        state = {name: it.state_dict() for name, it in holders.items() if is_stateful(it)}
+        if state:
+            return mark._replace(state=copy.deepcopy(state), random=seeding.save_globals())
+        return mark._replace(digest=digest.extend(mark.digest, made.value))

@@ -1,0 +1,70 @@
+"""The seeds of Python jobs. Saved state depends on this arithmetic, so it may never change."""
+
+import array
+import contextlib
+import random
+import struct
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+_LOW_WORD = 0xFFFFFFFF
+
+
+def derive(*numbers: int) -> int:
+    """A seed of 62 bits, so that torch's users may add to it."""
+    return xxhash.xxh3_64_intdigest(struct.pack(f"<{len(numbers)}Q", *numbers)) >> 2
+
+
+def seed_globals(seed: int) -> None:
+    # All three are Mersenne twisters, and NumPy's and torch's take 32 bits: each gets other ones.
+    random.seed(seed)
+    np.random.seed(derive(seed) & _LOW_WORD)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+def seed_held(generators: Sequence[Any], seed: int) -> None:
+    for number, generator in enumerate(generators):
+        own = derive(seed, number)
+        if isinstance(generator, np.random.Generator):
+            generator.bit_generator.state = type(generator.bit_generator)(own).state
+        elif isinstance(generator, random.Random | np.random.RandomState):
+            generator.seed(own & _LOW_WORD)
+        else:
+            generator.manual_seed(own)
+
+
+def save_globals() -> dict[str, Any]:
+    """The global generators' state, as plain JSON values."""
+    _, words, gauss = random.getstate()
+    numpy_state: Any = np.random.get_state()
+    state = {
+        "python": [array.array("I", words).tobytes().hex(), gauss],
+        "numpy": [numpy_state[1].tobytes().hex(), *numpy_state[2:]],
+    }
+    if torch := sys.modules.get("torch"):
+        state["torch"] = [torch.get_rng_state().numpy().tobytes().hex()]
+    return state
+
+
+def load_globals(state: dict[str, Any]) -> None:
+    words, gauss = state["python"]
+    random.setstate((3, tuple(array.array("I", bytes.fromhex(words))), gauss))
+    words, *rest = state["numpy"]
+    np.random.set_state(("MT19937", np.frombuffer(bytes.fromhex(words), np.uint32), *rest))
+    if "torch" in state and (torch := sys.modules.get("torch")):
+        words = bytearray.fromhex(state["torch"][0])
+        torch.set_rng_state(torch.frombuffer(words, dtype=torch.uint8))
+
+
+@contextlib.contextmanager
+def globals_kept() -> Iterator[None]:
+    state = save_globals()
+    try:
+        yield
+    finally:
+        load_globals(state)

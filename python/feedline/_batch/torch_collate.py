@@ -1,0 +1,29 @@
+"""Stacks tensors straight into the slot. Importing this imports torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.data._utils import collate as torch_collation
+
+from feedline._batch import arena
+from feedline._snapshot import torch_arrays
+
+
+def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:
+    first = tensors[0]
+    dtype = first.dtype
+    if not torch_arrays.is_dense(first) or any(
+        tensor.requires_grad or tensor.dtype is not dtype for tensor in tensors
+    ):
+        return torch.stack(list(tensors))
+    model, type_name = torch_arrays.to_numpy(first)
+    stacked = arena.empty((len(tensors), *model.shape), model.dtype)
+    return torch.stack(list(tensors), out=torch_arrays.from_numpy(stacked, type_name))
+
+
+def replace_torchs_own() -> None:
+    """For an executor, where torch would put each stack in /dev/shm."""
+    stackers = torch_collation.default_collate_fn_map
+    if stackers.get(torch.Tensor) is torch_collation.collate_tensor_fn:
+        stackers[torch.Tensor] = stack

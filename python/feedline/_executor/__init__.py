@@ -1,0 +1,1 @@
+"""What runs in a Python job's templates and executors."""

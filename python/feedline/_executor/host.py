@@ -1,0 +1,136 @@
+"""The Python side of the task loop. A process is a template until it is given a task."""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Callable
+
+from feedline import _task_loop
+from feedline._batch import exceptions, packing
+from feedline._batch.arena import Arena
+from feedline._batch.job import Effort, Reply
+from feedline._batch.maker import FAILURES
+from feedline._errors import SnapshotError
+from feedline._executor import isolation
+from feedline._executor.output import Output
+from feedline._executor.tasks import Tasks
+from feedline._imports import when_imported
+from feedline._snapshot import files, snapshot
+from feedline._snapshot.namesakes import Namesakes
+
+_log = logging.getLogger("feedline")
+
+
+class Host:
+    def __init__(self, loop: _task_loop.TaskLoop) -> None:
+        self._loop = loop
+        self._output = Output(loop.tell)
+        self._restored: snapshot.Restored | None = None
+        self._namesakes = Namesakes()
+        self._load_error: exceptions.Packed | None = None
+        self._loaded_by = 0
+        self._pid = 0  # Once it is an executor.
+        self._tasks: Tasks | None = None
+        self._mirror_worker_info: Callable[[], None] = lambda: None
+        self._last_bytes = 0
+        self._report_stacks()
+        isolation.pin_hidden_devices()
+
+    def prepare(self, preamble: bytes) -> None:
+        _task_loop.name_process("feedline-libs")
+        directory, libraries = pickle.loads(preamble)
+        os.chdir(directory)
+        when_imported("torch", lambda _: self._adopt_torch())
+        for name in libraries:
+            # One that matters fails again when the job is loaded, which reports it.
+            with contextlib.suppress(Exception):
+                importlib.import_module(name)
+        self._settle()
+
+    def open(self, parts: list[int]) -> None:
+        _task_loop.name_process("feedline-job")
+        self._loaded_by = os.getpid()
+        try:
+            self._restored = snapshot.restore(parts)
+            self._namesakes = self._restored.namesakes
+        except FAILURES as failure:
+            error = failure
+            if not isinstance(failure, SnapshotError):
+                error = SnapshotError(
+                    f"an executor cannot load the dataset: {exceptions.summary(failure)}; it must "
+                    "unpickle, and its modules must import, in a new process with no GPU"
+                )
+                error.__cause__ = failure
+            self._load_error = exceptions.pack(error, self._namesakes)
+        self._settle()
+
+    def fork(self) -> int:
+        try:
+            return os.fork()
+        except OSError:
+            return -1
+
+    def on_forked(self) -> None:
+        self._report_stacks()
+        files.separate_positions()
+
+    def make(self, payload: bytes, number: int, seat: int, condemned: dict[int, bytes]) -> tuple[int, bool]:
+        """Gives the bytes written to the slot, and whether to replace this executor."""
+        if not self._pid:
+            self._become_executor()
+        arena = Arena(self._loop.slot(), self._loop.replace_slot, self._last_bytes)
+        verdicts = {step: text.decode(errors="replace") for step, text in condemned.items()}
+        try:
+            if self._tasks is None:
+                reply = Reply([], Effort(), self._load_error)
+            else:
+                reply = self._tasks.run(payload, number, seat, verdicts, arena)
+            trailer = self._namesakes.dumps(reply)
+        except Exception as failure:
+            trailer = pickle.dumps(Reply([], Effort(), exceptions.pack(failure, self._namesakes)))
+        if os.getpid() != self._pid:
+            os._exit(1)  # A fork by the dataset's code has returned into ours.
+        packing.write_trailer(arena, trailer)
+        arena.close()
+        self._last_bytes = arena.used
+        is_spent = self._tasks is not None and self._tasks.is_spent()
+        self._output.flush()
+        return arena.used, is_spent
+
+    def _become_executor(self) -> None:
+        self._pid = os.getpid()
+        _task_loop.name_process("feedline-exec")
+        _task_loop.keep_freed_memory()
+        self._output.start()
+        if self._loaded_by == self._pid:
+            _log.info("loading the dataset starts a thread, so each executor loads it for itself")
+        if self._restored is not None:
+            self._tasks = Tasks(self._loop, self._restored, lambda: self._mirror_worker_info())
+
+    def _adopt_torch(self) -> None:
+        from feedline._executor import torch_worker
+
+        torch_worker.adopt()
+        self._mirror_worker_info = torch_worker.mirror_worker_info
+
+    def _report_stacks(self) -> None:
+        file = self._loop.stack_file()
+        faulthandler.enable(file)
+        faulthandler.register(_task_loop.STACK_SIGNAL, file)
+
+    # Forks must not inherit unwritten text, nor copy pages by collecting what they hold.
+    def _settle(self) -> None:
+        self._output.flush()
+        gc.freeze()
+
+
+def main() -> None:
+    loop = _task_loop.TaskLoop()
+    del sys.argv[1:]
+    loop.serve(Host(loop))
+    os._exit(0)  # Threads that the dataset started must not keep the process alive.

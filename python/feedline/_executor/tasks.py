@@ -1,0 +1,103 @@
+"""Runs a job's tasks in an executor."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from feedline import _task_loop
+from feedline._batch import exceptions, packing
+from feedline._batch.arena import Arena, collating_into
+from feedline._batch.job import Effort, Job, Made, Reply, brief
+from feedline._batch.keyed import KeyedMaker
+from feedline._batch.lane import Lane
+from feedline._batch.maker import FAILURES, Maker
+from feedline._executor.growth import Growth
+from feedline._snapshot.snapshot import Restored
+
+_log = logging.getLogger("feedline")
+
+
+class Tasks:
+    def __init__(self, loop: _task_loop.TaskLoop, restored: Restored, announce: Callable[[], None]) -> None:
+        self._progress = loop.progress().data
+        self._job: Job = restored.job
+        self._generators = restored.generators
+        self._namesakes = restored.namesakes
+        self._announce = announce
+        self._packer = packing.Packer(self._namesakes)
+        self._maker: Maker | None = None
+        self._setup_error: exceptions.Packed | None = None
+        self._done = 0
+        self._growth = Growth()
+        self._has_outgrown = False
+
+    def run(self, payload: bytes, number: int, seat: int, condemned: dict[int, str], arena: Arena) -> Reply:
+        effort = Effort(is_first=self._done == 0)
+        if self._job.is_stream and number != self._done:
+            return Reply([], effort, lane_lost=condemned)
+        self._done += 1
+        start = time.perf_counter()
+        task = self._namesakes.loads(payload)
+        if self._maker is None:
+            self._set_up(task, seat)
+        if self._setup_error is not None or self._maker is None:
+            return Reply([], effort, self._setup_error)
+
+        self._maker.effort, self._maker.condemned = effort, condemned
+        with collating_into(arena):
+            made = [self._pack(batch, arena, effort) for batch in self._make(task, seat)]
+        effort.batches, effort.bytes = len(made), arena.used
+        effort.slowest_sample = brief(effort.slowest_sample)
+        effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
+        return Reply(made, effort)
+
+    def is_spent(self) -> bool:
+        """Whether this executor has outgrown its share of memory, and should be replaced."""
+        if self._has_outgrown or (gained := self._growth.measure()) <= self._job.growth_limit_bytes:
+            return False
+        self._has_outgrown = True
+        is_replaceable = not isinstance(self._maker, Lane) or self._maker.has_own_state
+        _log.warning(
+            "an executor has grown by %d MB, which is past its share of memory, and %s; look for a "
+            "leak or an unbounded cache in the dataset",
+            gained // 10**6,
+            "is being replaced" if is_replaceable else "is kept because its stream has no state_dict()",
+        )
+        return is_replaceable
+
+    def _set_up(self, task: Any, seat: int) -> None:
+        job = self._job
+        try:
+            if job.is_stream:
+                self._maker, seat = Lane(job, self._progress, self._announce, task), task.lane
+            else:
+                self._maker = KeyedMaker(job, self._progress, self._announce, self._generators)
+                self._maker.start(seat, task[0])
+            if job.worker_init_fn is not None:
+                job.worker_init_fn(seat)
+        except FAILURES as failure:
+            failure.add_note(f"While starting executor {seat}.")
+            self._setup_error = exceptions.pack(failure, self._namesakes)
+
+    def _make(self, task: Any, seat: int) -> Iterator[Made]:
+        if isinstance(self._maker, Lane):
+            yield self._maker.make()
+        elif isinstance(self._maker, KeyedMaker):
+            epoch, orders = task
+            for number, order in enumerate(orders):
+                yield self._maker.make(seat, epoch, number, order)
+
+    def _pack(self, made: Made, arena: Arena, effort: Effort) -> Made:
+        start = time.perf_counter()
+        samples, value, error, losses, bookmark = made
+        if samples:
+            try:
+                value = self._packer.pack(value, arena)
+            except Exception as failure:
+                samples, value, error = 0, None, failure
+        if error is not None:
+            error = exceptions.pack(error, self._namesakes)
+        effort.samples += samples
+        effort.transfer_seconds += time.perf_counter() - start
+        return Made(samples, value, error, losses, bookmark)

@@ -1,0 +1,31 @@
+"""The variables that an executor has, whatever the trainer or the dataset's modules set."""
+
+HIDDEN_DEVICES = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "HIP_VISIBLE_DEVICES": "",
+    "ROCR_VISIBLE_DEVICES": "",
+    "TPU_VISIBLE_CHIPS": "",
+    "TPU_VISIBLE_DEVICES": "",
+    "JAX_PLATFORMS": "cpu",
+    "JAX_PLATFORM_NAME": "cpu",
+    "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1",  # Or its CUDA plugin reports the lack of a device.
+    "PJRT_DEVICE": "CPU",
+    "KERAS_TORCH_DEVICE": "cpu",
+}
+
+# Executors are the parallelism, and a template that has started a thread cannot be forked.
+ONE_THREAD = {
+    "BLIS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "NUMBA_NUM_THREADS": "1",
+    "NUMEXPR_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "POLARS_MAX_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+}

@@ -1,0 +1,84 @@
+"""cloudpickle that never fails on an object, and notes what it has met."""
+
+import pickle
+import types
+from collections.abc import Callable
+from typing import IO, Any
+
+import cloudpickle
+
+from feedline._snapshot import patches, project, reducers
+from feedline._snapshot.placeholder import Placeholder
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Successive dumps share one memo, so that they may refer to each other's objects."""
+
+    def __init__(
+        self, file: IO[bytes], keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
+        patched: patches.Patches | None = None,
+    ) -> None:
+        super().__init__(file, protocol=5, buffer_callback=keep_in_band)
+        self.modules: dict[str, None] = {}  # That loading will import, in order.
+        self.by_value: list[Any] = []  # Classes and functions that no module holds.
+        self.generators: list[Any] = []
+        self.left_behind: list[tuple[object, Exception]] = []  # One for each placeholder.
+        self.originals: list[str] = []  # The patched attributes whose old values are needed.
+        self._patched = patched
+        self._table: list[tuple[reducers.Kinds, reducers.Reducer]] = []
+        self._reducers: dict[type, reducers.Reducer] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        is_code = kind is types.FunctionType or issubclass(kind, type)
+        if self._patched and (is_code or kind is types.BuiltinFunctionType):
+            name = patches.name_of(value)
+            if name in self._patched and not _is_own(value):
+                self.originals.append(name)
+                self.modules[value.__module__] = None
+                return patches.original, (name,)
+            if self._patched.get(name) is value and kind is types.FunctionType:
+                return super().reducer_override(patches.copy_of(value))
+        if is_code:
+            return self._reduce_code(value)
+        if issubclass(kind, types.ModuleType):
+            self.modules[value.__name__] = None
+        try:
+            reduction = (self._reducers.get(kind) or self._choose_reducer(kind))(value)
+            if isinstance(reduction, str):
+                reducers.check_name(value)
+                self.modules[getattr(value, "__module__", None) or kind.__module__] = None
+        except RecursionError:
+            raise
+        except Exception as error:
+            self.left_behind.append((value, error.with_traceback(None)))
+            return Placeholder, (len(self.left_behind) - 1,)
+        return reduction
+
+    def _reduce_code(self, value: Any) -> Any:
+        reduction = super().reducer_override(value)
+        if reduction is NotImplemented:
+            self.modules[value.__module__] = None
+        elif value.__module__ != "builtins":
+            self.by_value.append(value)
+            if isinstance(value, type):
+                # Pickling an instance adds this, which would make the next snapshot differ.
+                reduction[2][0].pop("__slotnames__", None)
+        return reduction
+
+    def _choose_reducer(self, kind: type) -> reducers.Reducer:
+        self._table = self._table or reducers.table(self.generators)
+        own = (reducer for kinds, reducer in self._table if issubclass(kind, kinds))
+        general = types.ModuleType if issubclass(kind, types.ModuleType) else kind
+        reducer = next(own, None) or self.dispatch_table.get(general, _reduce)
+        self._reducers[kind] = reducer
+        return reducer
+
+
+def _is_own(value: Any) -> bool:
+    module = getattr(value, "__globals__", {}).get("__name__", "")
+    return module in project.SCRIPT_NAMES or project.file_of(module) is not None
+
+
+def _reduce(value: Any) -> Any:
+    return value.__reduce_ex__(5)

@@ -1,0 +1,40 @@
+"""What an executor gets in place of an object that cannot travel."""
+
+from typing import Any, NoReturn
+
+from feedline._errors import SnapshotError
+
+# In an executor: for each placeholder, what its use raises.
+stories: list[str] = []
+
+
+def story(path: str, kind: type, cause: BaseException) -> str:
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    return (
+        f"{path} ({name}) cannot be sent to executors, and the dataset's code used it; make it in "
+        f"worker_init_fn or on first use, or give it a __reduce__ method. Pickling it raised "
+        f"{type(cause).__name__}: {cause}"
+    )
+
+
+class Placeholder:
+    """It may be held, passed on and compared. Any other use raises SnapshotError."""
+
+    __slots__ = ("__weakref__", "_feedline_number")
+
+    def __init__(self, number: int) -> None:
+        object.__setattr__(self, "_feedline_number", number)
+
+    def __repr__(self) -> str:
+        return "<an object that could not be sent to this executor>"
+
+
+def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
+    raise SnapshotError(stories[self._feedline_number])
+
+
+_USES = """getattr setattr delattr call bool len iter next contains getitem setitem delitem enter exit
+    index int float fspath lt le gt ge add sub mul truediv matmul radd rsub rmul rtruediv rmatmul
+    reduce_ex"""
+for _use in _USES.split():
+    setattr(Placeholder, f"__{_use}__", _refuse)

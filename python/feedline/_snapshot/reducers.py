@@ -1,0 +1,100 @@
+"""How each kind of object travels that pickle cannot carry, or would carry wrongly."""
+
+import functools
+import marshal
+import mmap
+import pickle
+import random
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline._snapshot import arrays, files, project
+
+Reducer = Callable[[Any], Any]
+Kinds = type | tuple[type, ...]
+
+
+def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
+    """The reducers for one snapshot. They add each random generator to `held_generators`."""
+    mapped = files.MappedFiles()
+    global_generators: dict[int, Callable[[], Any]] = {
+        id(_python_generator()): _python_generator,
+        id(_numpy_generator()): _numpy_generator,
+    }
+
+    def reduce_generator(generator: Any) -> Any:
+        if id(generator) in global_generators:
+            return global_generators[id(generator)], ()
+        held_generators.append(generator)
+        return generator.__reduce_ex__(5)
+
+    reducers: list[tuple[Kinds, Reducer]] = [
+        (np.ndarray, arrays.Views(mapped).reduce),
+        (memoryview, _reduce_memoryview),
+        (mmap.mmap, mapped.reduce),
+        # cloudpickle would drop the file's name, which tracebacks need. Version 2 has no references,
+        # whose presence varies between calls.
+        (types.CodeType, lambda code: (marshal.loads, (marshal.dumps(code, 2),))),
+        (files.FILE_TYPES, files.reduce_file),
+        (type(threading.Lock()), lambda _: (threading.Lock, ())),
+        (type(threading.RLock()), lambda _: (threading.RLock, ())),
+        (type(functools.cache(len)), _reduce_cached_function),
+        (random.SystemRandom, lambda generator: (type(generator), ())),
+        ((random.Random, np.random.RandomState, np.random.Generator), reduce_generator),
+    ]
+    if torch := sys.modules.get("torch"):
+        from feedline._snapshot import torch_arrays
+
+        global_generators[id(torch.default_generator)] = torch_arrays.default_generator
+        reducers.append((torch.Tensor, torch_arrays.Tensors().reduce))
+        reducers.append((torch.Generator, _on_host(reduce_generator)))
+    if jax := sys.modules.get("jax"):
+        from feedline._snapshot import jax_arrays
+
+        reducers.append((jax.Array, jax_arrays.reduce))
+    return reducers
+
+
+def _python_generator() -> Any:
+    return random.random.__self__  # type: ignore[attr-defined]
+
+
+def _numpy_generator() -> Any:
+    return np.random.random.__self__  # type: ignore[attr-defined]
+
+
+def _reduce_memoryview(view: memoryview) -> Any:
+    return memoryview, (np.asarray(view),)
+
+
+def _on_host(reducer: Reducer) -> Reducer:
+    def reduce(value: Any) -> Any:
+        if value.device.type != "cpu":
+            raise TypeError(f"it belongs to the device {value.device}")
+        return reducer(value)
+
+    return reduce
+
+
+def check_name(value: Any) -> None:
+    """Raises unless an executor can find `value` under the name that it pickles as."""
+    if getattr(value, "__module__", None) in project.SCRIPT_NAMES:
+        raise TypeError("it pickles as a name in the script, which executors do not run")
+    pickle.dumps(value)
+
+
+def _reduce_cached_function(cached: Any) -> Any:
+    try:
+        check_name(cached)
+    except (TypeError, AttributeError, pickle.PicklingError):
+        return _cache, (cached.__wrapped__, cached.cache_parameters())
+    return cached.__qualname__
+
+
+def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)

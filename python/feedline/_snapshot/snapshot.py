@@ -1,0 +1,193 @@
+"""A job as bytes: taken in the trainer, and restored in a template or an executor.
+
+The first part holds a header and then a run of pickles that share one memo: the job with the
+patches to libraries, each variable of the project's modules, None, and the lists of generators and
+namesakes. The other parts hold large buffers, so that one which has not changed need not be copied
+again.
+"""
+
+import contextlib
+import dataclasses
+import gc
+import io
+import mmap
+import pickle
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import cloudpickle
+
+from feedline._errors import SnapshotError
+from feedline._snapshot import patches, paths, placeholder, project, settings
+from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.pickler import Pickler
+
+Part = list[memoryview]
+
+_OUT_OF_BAND_BYTES = 64 << 10
+_OWN_PART_BYTES = 8 << 20
+_ALIGNMENT = 256
+
+
+@dataclasses.dataclass
+class _Header:
+    argv: list[str]
+    project_files: dict[str, str]
+    settings: dict[int, Any]
+    stories: list[str]
+    originals: list[str]
+    buffers: list[tuple[int, int, int]]  # The part, offset and size of each.
+
+
+@dataclasses.dataclass
+class Snapshot:
+    parts: list[Part]  # They view the job's own arrays, so they must be copied at once.
+    libraries: list[str]
+    generators: list[Any]
+    namesakes: Namesakes
+
+
+@dataclasses.dataclass
+class Restored:
+    job: Any
+    generators: list[Any]
+    namesakes: Namesakes
+
+
+def take(job: object, roots: Mapping[str, object], most_parts: int, search: patches.Search) -> Snapshot:
+    """`roots` names the user's objects in `job`, for error messages."""
+    stream = io.BytesIO()
+    buffers: list[memoryview] = []
+
+    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _OUT_OF_BAND_BYTES:
+            return True
+        buffers.append(buffer.raw())
+        return False
+
+    patched = patches.find(search)
+    pickler = Pickler(stream, keep_in_band, patched)
+    try:
+        with _script_by_value(), _without_collection():
+            pickler.dump((job, patched))
+            files, variables = _dump_project(pickler)
+            pickler.dump((pickler.generators, pickler.by_value))
+    except pickle.PicklingError as error:
+        raise SnapshotError(
+            f"the dataset cannot be sent to executors: {error}; simplify it with a __getstate__ "
+            "method, or pass num_workers=0"
+        ) from error
+
+    found = paths.find({**roots, **variables, **patched}, {id(part) for part, _ in pickler.left_behind})
+    stories = [
+        placeholder.story(found.get(id(part), "an object deep in the dataset"), type(part), cause)
+        for part, cause in pickler.left_behind
+    ]
+    parts, places = _lay_out(buffers, most_parts - 1)
+    header = _Header(sys.argv, files, settings.read(), stories, pickler.originals, places)
+    return Snapshot(
+        [[memoryview(pickle.dumps(header)), stream.getbuffer()], *parts],
+        [name for name in sys.modules.copy() if name in pickler.modules and _is_library(name)],
+        pickler.generators,
+        Namesakes(pickler.by_value),
+    )
+
+
+def restore(files: Sequence[int]) -> Restored:
+    """Writes to the job's arrays stay in the process that makes them."""
+    first, *others = (mmap.mmap(file, 0, access=mmap.ACCESS_COPY) for file in files)
+    with first, _without_collection():
+        header: _Header = pickle.load(first)
+        sys.argv[:] = header.argv
+        sys.meta_path.insert(0, project.Finder(header.project_files))
+        placeholder.stories[:] = header.stories
+        settings.write(header.settings)
+        patches.keep_originals(header.originals)
+        buffers = [memoryview(others[part])[at : at + size] for part, at, size in header.buffers]
+        unpickler = pickle.Unpickler(first, buffers=buffers)
+        job, patched = unpickler.load()
+        while (variable := unpickler.load()) is not None:
+            project.assign(*variable, unpickler.load())
+        generators, by_value = unpickler.load()
+        settings.write(header.settings)  # The project's imports may have set their own.
+        patches.apply(patched)
+    return Restored(job, generators, Namesakes(by_value))
+
+
+def _dump_project(pickler: Pickler) -> tuple[dict[str, str], dict[str, object]]:
+    """Dumps the project's modules that the job leads to. Gives their files and their variables."""
+    files: dict[str, str] = {}
+    variables: dict[str, object] = {}
+    broken: set[int] = set()
+    seen: set[str] = set()
+    while unseen := [name for name in pickler.modules if name not in seen]:
+        seen.update(unseen)
+        for name in unseen:
+            if (file := project.file_of(name)) is None:
+                continue
+            files[name] = file
+            pickler.modules[name.rpartition(".")[0]] = None
+            for path, holder, attribute, value in project.variables(sys.modules[name]):
+                variables[path] = value
+                known = len(pickler.left_behind)
+                pickler.dump((holder, attribute, value))
+                if len(pickler.left_behind) > known:
+                    broken.add(id(value))
+                pickler.dump(type(value).__qualname__ if id(value) in broken else None)
+    pickler.dump(None)
+    return files, variables
+
+
+def _is_library(name: str) -> bool:
+    package = name.partition(".")[0]
+    return not (
+        package in project.SCRIPT_NAMES
+        or package in sys.stdlib_module_names
+        or project.file_of(name)
+        or project.file_of(package)
+    )
+
+
+def _lay_out(buffers: list[memoryview], most: int) -> tuple[list[Part], list[tuple[int, int, int]]]:
+    """The largest buffers get a part each, and the rest share one."""
+    large = [n for n, buffer in enumerate(buffers) if len(buffer) >= _OWN_PART_BYTES]
+    alone = sorted(large, key=lambda n: -len(buffers[n]))[: most - 1]
+    parts = [[buffers[n]] for n in alone]
+    shared: Part = []
+    places, offset = [], 0
+    for n, buffer in enumerate(buffers):
+        if n in alone:
+            places.append((alone.index(n), 0, len(buffer)))
+        else:
+            places.append((len(alone), offset, len(buffer)))
+            padding = -len(buffer) % _ALIGNMENT
+            shared += [buffer, memoryview(bytes(padding))]
+            offset += len(buffer) + padding
+    return [*parts, shared] if shared else parts, places
+
+
+@contextlib.contextmanager
+def _script_by_value() -> Iterator[None]:
+    """In a process that `multiprocessing` spawned, the script looks importable, and is not."""
+    script = sys.modules["__main__"]
+    if script.__name__ == "__main__":
+        yield
+        return
+    cloudpickle.register_pickle_by_value(script)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(script)
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Each full collection would walk the millions of objects that a dataset may hold."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

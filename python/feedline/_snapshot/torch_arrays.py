@@ -1,0 +1,88 @@
+"""Tensors as NumPy arrays, and back. Importing this imports torch."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_IN_NUMPY = frozenset(
+    getattr(torch, name) for name in np.sctypeDict if isinstance(getattr(torch, name, 0), torch.dtype)
+)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether it is no more than an array of numbers in host memory."""
+    return (
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_quantized or tensor.is_nested)
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    )
+
+
+def to_numpy(tensor: torch.Tensor) -> tuple[NDArray[Any], str | None]:
+    """A view of a dense tensor. A type that NumPy lacks comes as integers, with its name."""
+    if type(tensor) is not torch.Tensor:
+        tensor = tensor.as_subclass(torch.Tensor)
+    if tensor.dtype in _IN_NUMPY:
+        return tensor.numpy(force=True), None
+    bits = tensor.detach().view(_BITS[tensor.element_size()])
+    return bits.numpy(), str(tensor.dtype).removeprefix("torch.")
+
+
+def from_numpy(array: NDArray[Any], type_name: str | None) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor if type_name is None else tensor.view(getattr(torch, type_name))
+
+
+def trimmings(tensor: torch.Tensor) -> tuple[type, bool, dict[str, Any]] | None:
+    """What a dense tensor has beside its values, if anything, as arguments for trim()."""
+    if type(tensor) is torch.Tensor and not tensor.requires_grad and not vars(tensor):
+        return None
+    return type(tensor), tensor.requires_grad, vars(tensor)
+
+
+def trim(values: Any, kind: type, requires_grad: bool, attributes: dict[str, Any]) -> Any:
+    if not isinstance(values, torch.Tensor):
+        return values  # The loader was asked for another framework's arrays.
+    tensor: torch.Tensor = values.as_subclass(kind)
+    vars(tensor).update(attributes)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+class Tensors:
+    """Reduces the tensors of one snapshot, as views of their storage."""
+
+    def __init__(self) -> None:
+        self._storages: dict[tuple[int, int], NDArray[np.uint8]] = {}
+
+    def reduce(self, tensor: torch.Tensor) -> Any:
+        extras = trimmings(tensor)
+        if not tensor.is_cpu and not tensor.is_meta:
+            tensor = tensor.detach().cpu()
+        if not is_dense(tensor):
+            return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+        array, type_name = to_numpy(tensor)
+        if array.size and not (tensor.is_conj() or tensor.is_neg()):
+            offset = int(tensor.storage_offset()) * array.itemsize
+            array = np.ndarray(array.shape, array.dtype, self._bytes(tensor), offset, array.strides)
+        return _rebuild, (array, type_name, extras)
+
+    def _bytes(self, tensor: torch.Tensor) -> NDArray[np.uint8]:
+        storage = tensor.untyped_storage()
+        key = storage.data_ptr(), storage.nbytes()
+        if key not in self._storages:
+            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            self._storages[key] = np.from_dlpack(whole)
+        return self._storages[key]
+
+
+def _rebuild(array: NDArray[Any], type_name: str | None, extras: tuple[Any, ...] | None) -> Any:
+    tensor = from_numpy(array, type_name)
+    return tensor if extras is None else trim(tensor, *extras)
+
+
+def default_generator() -> torch.Generator:
+    return torch.default_generator

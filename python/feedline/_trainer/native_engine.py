@@ -1,0 +1,83 @@
+"""Runs a native source. The C++ engine does all but wrap the arrays."""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from feedline import _native, sources
+from feedline._trainer import log, placement
+
+
+def is_native(dataset: object) -> bool:
+    """False for a subclass that loads or counts its samples in its own way."""
+    return all(
+        getattr(type(dataset), name, None) is getattr(sources.ImageList, name)
+        for name in ("__getitem__", "__len__")
+    )
+
+
+def as_json(state: Mapping[str, Any]) -> str:
+    """Other libraries add keys of their own to a saved state, with any kind of value."""
+    return json.dumps(dict(state), default=repr, skipkeys=True)
+
+
+class NativeEngine:
+    def __init__(
+        self, source: sources.ImageList, options: _native.Options, place: placement.Placement, batched: bool
+    ) -> None:
+        self._type_name = source._type_name()
+        if self._type_name and type(place) in (placement.Placement, placement.NumpyOnHost):
+            placement.require_numpy_type(self._type_name)
+        self._place = place
+        self._batched = batched
+        self._engine = _native.Engine(source._source, options, log.warn, place.device_memory)
+
+    def __len__(self) -> int:
+        return len(self._engine)
+
+    def start_pass(self) -> Iterator[Any]:
+        return _Epoch(self._engine.start_pass(), self._place, self._type_name, self._batched)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._engine.set_epoch(epoch)
+
+    def state(self) -> dict[str, Any]:
+        state: dict[str, Any] = json.loads(self._engine.state())
+        return state
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self._engine.load_state(as_json(state))
+
+    def stats(self) -> dict[str, float]:
+        return self._engine.stats()
+
+    def report(self) -> str:
+        return self._engine.report()
+
+    def close(self) -> None:
+        self._engine.close()
+
+
+class _Epoch(Iterator[tuple[Any, Any]]):
+    """Not a generator, so that it goes on after raising a batch's error."""
+
+    def __init__(
+        self, native: _native.Pass, place: placement.Placement, type_name: str | None, batched: bool
+    ) -> None:
+        self._pass = native
+        self._place = place
+        self._type_name = type_name
+        self._batched = batched
+        self._lock = threading.Lock()
+
+    def __next__(self) -> tuple[Any, Any]:
+        with self._lock:
+            arrays = self._pass.next(self._place.stream())
+        if arrays is None:
+            raise StopIteration
+        images, labels = arrays
+        if self._place.device_memory is None:
+            images = self._place.convert("numpy", images, self._type_name)
+            labels = self._place.convert("numpy", labels, None)
+        return (images, labels) if self._batched else (images[0], labels[0])

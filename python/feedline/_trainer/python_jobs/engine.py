@@ -1,0 +1,115 @@
+"""Runs a Python dataset: its place in the run, and a snapshot of it for each epoch."""
+
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from feedline import _native
+from feedline._batch.job import Job
+from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs.diagnosis import Diagnosis
+from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared
+from feedline._trainer.python_jobs.index_plan import IndexPlan
+from feedline._trainer.python_jobs.inline_runner import InlineRunner
+from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.python_jobs.request import Request
+from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.python_jobs.sampler_plan import SamplerPlan
+from feedline._trainer.python_jobs.stream_plan import StreamPlan
+from feedline._trainer.shard import resolve as resolve_shard
+
+STALL_WARNING_SECONDS = 30.0
+# A loader's executors may together grow by this part of their rank's memory.
+GROWTH_SHARE = 1 / 2
+
+
+class PythonEngine:
+    def __init__(self, request: Request, options: _native.Options, place: Placement) -> None:
+        self._request = request
+        self._place = place
+        self._desk = _native.Desk(options)
+        self._shared = Shared(self._desk, Diagnosis(self._desk, request.is_stream), request.on_error)
+        self._plan: Plan = (
+            StreamPlan(request, self._shared)
+            if request.is_stream
+            else IndexPlan(request.dataset, self._shared)
+            if request.user_order is None
+            else SamplerPlan(request, self._shared)
+        )
+        self._lock = threading.RLock()
+        self._next_epoch = 0
+        self._reached = Cursor(0)  # The newest iterator moves it.
+        self._runner: PoolRunner | None = None
+        self._open_runners: weakref.WeakSet[PoolRunner] = weakref.WeakSet()
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def start_pass(self) -> Iterator[Any]:
+        with self._lock:
+            self._shared.require_open()
+            runner = self._open_runner()
+            cursor = self._next_start()
+            stopwatch = _native.Stopwatch(self._desk, STALL_WARNING_SECONDS)
+            batches = self._plan.begin(cursor, runner, stopwatch)
+            self._reached = cursor
+            self._next_epoch += 1
+            return Epoch(batches, self._shared, stopwatch)
+
+    def set_epoch(self, epoch: int) -> None:
+        with self._lock:
+            self._reached = self._next_start() if epoch == self._next_epoch else Cursor(epoch)
+            self._next_epoch = epoch
+
+    def state(self) -> dict[str, Any]:
+        self._reached.refresh()
+        return self._plan.write(self._reached)
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        with self._lock:
+            self._reached = self._plan.read(state)
+            self._next_epoch = self._reached.epoch
+
+    def stats(self) -> dict[str, float]:
+        return self._desk.stats()
+
+    def report(self) -> str:
+        return self._desk.report(self._shared.diagnosis.explain())
+
+    def close(self) -> None:
+        self._shared.is_closed = True
+        with self._lock:
+            self._runner = None
+            for runner in list(self._open_runners):
+                runner.close()
+        self._desk.close()
+
+    def _next_start(self) -> Cursor:
+        """The place reached counts only if it lies in the next epoch, so not after a `break`."""
+        is_next = self._reached.epoch == self._next_epoch
+        return Cursor(self._next_epoch, self._reached.place if is_next else None)
+
+    def _open_runner(self) -> Runner:
+        request, executors = self._request, self._desk.executors
+        rank, world_size = request.shard or resolve_shard("auto")
+        job = Job(
+            dataset=request.dataset,
+            collate_fn=request.collate_fn,
+            worker_init_fn=request.worker_init_fn,
+            is_stream=request.is_stream,
+            batch_size=request.batch_size,
+            drop_last=request.drop_last and request.batch_size is not None,
+            on_error=request.on_error,
+            seed=request.seed,
+            rank=rank,
+            world_size=world_size,
+            num_workers=executors,
+            growth_limit_bytes=int(GROWTH_SHARE * self._desk.memory_bytes / max(executors, 1)),
+        )
+        if not executors:
+            return InlineRunner(job, self._place)
+        # The new job opens before the last one closes, so that they can share their libraries.
+        self._runner = open_runner(job, self._desk, self._place, self._runner)
+        self._open_runners.add(self._runner)
+        return self._runner

@@ -1,0 +1,85 @@
+"""Runs a job on the training thread, for num_workers=0, with the draws that executors make."""
+
+import collections
+import copy
+import time
+from typing import Any
+
+from feedline import _native, _worker_info
+from feedline._batch import arena, packing, seeding
+from feedline._batch.job import Effort, Job, Made, Reply
+from feedline._batch.keyed import KeyedMaker
+from feedline._batch.lane import Lane
+from feedline._snapshot.namesakes import OwnNamesakes
+from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs.pool_runner import take_snapshot
+from feedline._trainer.python_jobs.runner import Answer, Describe
+
+
+class InlineRunner:
+    def __init__(self, job: Job, place: Placement) -> None:
+        self._job = job
+        self._place = place
+
+    def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_InlineQueue":
+        return _InlineQueue(self._job, self._place)
+
+    def discard(self) -> None:
+        """It keeps nothing between epochs."""
+
+
+class _InlineQueue:
+    def __init__(self, job: Job, place: Placement) -> None:
+        self._job = job
+        self._place = place
+        self._tasks: collections.deque[Any] = collections.deque()
+        self._answer: Answer | None = None
+        self._namesakes = OwnNamesakes()
+        self._lane: Lane | None = None
+        self._lane_random: dict[str, Any] = {}
+        self._generators = [] if job.is_stream else take_snapshot(job).generators
+
+    def supply(self, task: Any, batches: int) -> None:
+        self._tasks.append(task)
+
+    def peek(self, describe: Describe | None) -> Answer | None:
+        if self._answer is None and describe is not None:
+            outer_info = _worker_info.current
+            try:
+                with seeding.globals_kept(), arena.collating_into(None):
+                    self._answer = self._run(self._tasks[0])
+            finally:
+                _worker_info.current = outer_info
+        return self._answer
+
+    def drop(self) -> None:
+        self._tasks.popleft()
+        self._answer = None
+
+    def _run(self, task: Any) -> Answer:
+        start = time.perf_counter()
+        made = self._make_in_lane(task) if self._job.is_stream else self._make_keyed(task)
+        memory = arena.Arena(None, arena.heap, 0)
+        if made.samples:
+            try:
+                made = made._replace(value=packing.Packer(self._namesakes).pack(made.value, memory))
+            except Exception as failure:
+                made = made._replace(samples=0, value=None, error=failure)
+        effort = Effort(1, made.samples, memory.used, time.perf_counter() - start)
+        place = self._place
+        unpacker = packing.Unpacker(memory.memory, memory.used // 64, self._namesakes, place.convert, place.move)
+        return Answer(Reply([made], effort), unpacker)
+
+    def _make_keyed(self, task: Any) -> Made:
+        epoch, (order,) = task
+        return KeyedMaker(self._job, [0, 0], lambda: None, self._generators).make(0, epoch, 0, order)
+
+    def _make_in_lane(self, task: Any) -> Made:
+        if self._lane is None:
+            self._lane = Lane(self._job, [0, 0], lambda: None, copy.deepcopy(task))
+        else:
+            self._lane.enter()
+            seeding.load_globals(self._lane_random)
+        made = self._lane.make()
+        self._lane_random = seeding.save_globals()
+        return made

@@ -1,0 +1,166 @@
+"""Runs a job on the pool's executors."""
+
+import functools
+import logging
+import os
+import pickle
+import sys
+from typing import Any
+
+import xxhash
+
+from feedline import _native
+from feedline._batch import exceptions, packing
+from feedline._batch.job import Job, Reply
+from feedline._errors import Error
+from feedline._snapshot import snapshot
+from feedline._snapshot.namesakes import Namesakes
+from feedline._trainer import log
+from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs import interpreter
+from feedline._trainer.python_jobs.runner import Answer, Describe
+
+_WRITE_BYTES = 64 << 20  # At a time, so that Ctrl-C is prompt.
+
+
+def take_snapshot(job: Job) -> snapshot.Snapshot:
+    roots = {"dataset": job.dataset, "collate_fn": job.collate_fn, "worker_init_fn": job.worker_init_fn}
+    return snapshot.take(job, roots, _native.MAX_ATTACHMENTS, _native.find_own_functions)
+
+
+def open_runner(
+    job: Job, desk: _native.Desk, place: Placement, last: "PoolRunner | None"
+) -> "PoolRunner":
+    """Snapshots the job. Gives `last`, with its executors, if nothing has changed since."""
+    taken = take_snapshot(job)
+    digests = [_digest(part) for part in taken.parts]
+    python = interpreter.describe(taken.libraries)
+    if last is not None and last.is_reusable_for(python, digests):
+        return last
+    known = dict(last.parts) if last is not None else {}
+    parts = [
+        (digest, known.get(digest) or _native.Sealed(functools.partial(_write, part)))
+        for digest, part in zip(digests, taken.parts, strict=True)
+    ]
+    return PoolRunner(desk, place, python, parts, taken.namesakes)
+
+
+def _digest(part: snapshot.Part) -> bytes:
+    hasher = xxhash.xxh3_128()
+    for piece in part:
+        hasher.update(piece)
+    return hasher.digest()
+
+
+def _write(part: snapshot.Part, file: int) -> None:
+    for piece in part:
+        while piece:
+            piece = piece[os.write(file, piece[:_WRITE_BYTES]) :]
+
+
+class PoolRunner:
+    """One snapshot's job. It is closed when neither the loader nor an iterator holds it."""
+
+    def __init__(
+        self,
+        desk: _native.Desk,
+        place: Placement,
+        python: interpreter.Interpreter,
+        parts: list[tuple[bytes, _native.Sealed]],
+        namesakes: Namesakes,
+    ) -> None:
+        self.place = place
+        self.parts = parts
+        self.namesakes = namesakes
+        self._python = python
+        self._is_discarded = False
+        self._job = _native.Job(desk, *python, [sealed for _, sealed in parts])
+
+    def is_reusable_for(self, python: interpreter.Interpreter, digests: list[bytes]) -> bool:
+        is_same = python == self._python and digests == [digest for digest, _ in self.parts]
+        return is_same and self._job.is_ours() and not self._is_discarded
+
+    def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_PoolQueue":
+        return _PoolQueue(self, self._job.queue(lanes), stopwatch)
+
+    def discard(self) -> None:
+        self._is_discarded = True
+
+    def close(self) -> None:
+        self._job.close()
+        self.parts = []
+
+    def relay(self) -> None:
+        """Prints and logs what the executors have."""
+        for notice in _native.pool_notices():
+            log.warn(notice)
+        records, dropped = self._job.take_output()
+        for kind, content in map(pickle.loads, records):
+            if kind == "log":
+                record = logging.makeLogRecord(content)
+                if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
+                    logger.handle(record)
+            elif (stream := getattr(sys, kind)) is not None:
+                encoding = getattr(stream, "encoding", None) or "utf-8"
+                text = content.decode(errors="replace").encode(encoding, "backslashreplace")
+                stream.write(text.decode(encoding))
+                stream.flush()
+        if dropped:
+            log.warn(f"executors printed or logged too much to hold, and {dropped} lines were lost")
+
+
+class _PoolQueue:
+    def __init__(self, runner: PoolRunner, queue: _native.Queue, stopwatch: _native.Stopwatch) -> None:
+        self._runner = runner
+        self._queue = queue
+        self._stopwatch = stopwatch
+
+    def supply(self, task: Any, batches: int) -> None:
+        payload = self._runner.namesakes.dumps(task, introduce=True)
+        if len(payload) > _native.MAX_PAYLOAD_BYTES:
+            raise Error(
+                f"a batch's keys, or a stream's state, take {len(payload)} bytes, and the limit is "
+                f"{_native.MAX_PAYLOAD_BYTES}; keep the data in the dataset, and refer to it"
+            )
+        self._queue.supply(payload, batches)
+
+    def peek(self, describe: Describe | None) -> Answer | str | None:
+        while (result := self._queue.peek(describe is not None)) is None:
+            if describe is None:
+                return None
+            self._runner.relay()
+            if self._stopwatch.is_stalled():
+                self._warn_of_stall(describe)
+        self._runner.relay()
+        if isinstance(result, str):
+            return result
+
+        memory, copy_limit = result
+        namesakes, place = self._runner.namesakes, self._runner.place
+        reply: Reply = namesakes.loads(packing.read_trailer(memory))
+        if reply.setup_error is not None:
+            reply.setup_error = exceptions.unpack(reply.setup_error, namesakes)
+        for number, made in enumerate(reply.made):
+            if made.error is not None:
+                reply.made[number] = made._replace(error=exceptions.unpack(made.error, namesakes))
+        return Answer(reply, packing.Unpacker(memory, copy_limit, namesakes, place.convert, place.move))
+
+    def drop(self) -> None:
+        self._queue.drop()
+
+    def _warn_of_stall(self, describe: Describe) -> None:
+        doing, step, stack = self._queue.inspect() or (None, None, "")
+        subject = describe(step if doing is _native.Doing.this_task else None)
+        story = {
+            _native.Doing.this_task: "its executor is at",
+            _native.Doing.another_task: "executors are busy with other batches, one of them at",
+            _native.Doing.starting: "executors are still starting, at",
+        }
+        log.warn(
+            f"still waiting after {self._stopwatch.stalled_seconds():.0f} s for {subject}; "
+            + (
+                f"{story[doing]}:\n{stack.rstrip()}"
+                if doing is not None and stack
+                else "no executor answers, so check that no feedline process is stopped"
+            )
+        )

@@ -1,0 +1,37 @@
+"""What an epoch needs from whoever makes its batches: a pool's executors, or the trainer itself."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from feedline import _native
+from feedline._batch.job import Reply
+from feedline._batch.packing import Unpacker
+
+# Says in words what a maker is doing, from its step.
+Describe = Callable[[int | None], str]
+
+
+class Answer(NamedTuple):
+    reply: Reply  # Its errors are exceptions, and its values are packed.
+    unpacker: Unpacker | None
+
+
+class Queue(Protocol):
+    """Runs tasks, and gives their answers in order. Dropping it abandons them."""
+
+    def supply(self, task: Any, batches: int) -> None:
+        """Raises feedline.Error, and supplies nothing, if the task cannot be sent."""
+
+    def peek(self, describe: Describe | None) -> Answer | str | None:
+        """The oldest task's answer, or why it has none. With `describe`, it waits."""
+
+    def drop(self) -> None:
+        """Moves on to the next task."""
+
+
+class Runner(Protocol):
+    def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> Queue:
+        """With `lanes`, one of that many, whose tasks all go to one new executor."""
+
+    def discard(self) -> None:
+        """The job could not start, so the next epoch is not to reuse it."""

@@ -1,0 +1,128 @@
+"""The order of a user's sampler or batch sampler, which runs on the training thread."""
+
+import itertools
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from feedline import _native
+from feedline._batch import digest
+from feedline._batch.lane import is_stateful
+from feedline._trainer import log
+from feedline._trainer.python_jobs import saved_state
+from feedline._trainer.python_jobs.epoch import Cursor, Shared
+from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
+from feedline._trainer.python_jobs.request import Request
+from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.shard import resolve as resolve_shard
+
+
+class _Place(NamedTuple):
+    batches: int
+    state: bytes | None  # The pickled states of the sampler and its iterator, where they have one.
+    next_keys: list[Any] | None = None
+    is_loaded: bool = False
+    next_digest: int | None = None  # What a loaded state has of `next_keys`.
+
+
+class SamplerPlan:
+    def __init__(self, request: Request, shared: Shared) -> None:
+        self._request = request
+        self._sampler = request.user_order
+        self._shared = shared
+
+    def __len__(self) -> int:
+        request = self._request
+        if request.batch_sampler is not None or request.batch_size is None:
+            return len(self._sampler)
+        whole, rest = divmod(len(self._sampler), request.batch_size)
+        return whole + bool(rest and not request.drop_last)
+
+    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
+        draws = self._draw(cursor.place or _Place(0, None))
+        return KeyedBatches(draws, True, cursor, runner, self._shared, stopwatch)
+
+    def write(self, cursor: Cursor) -> dict[str, Any]:
+        place: _Place = cursor.place or _Place(0, None)
+        return {
+            "version": saved_state.VERSION,
+            "order": "sampler",
+            "epoch": cursor.epoch,
+            "seed": self._request.seed,
+            "batch_size": self._request.batch_size,
+            "batches": place.batches,
+            "rank": resolve_shard("auto")[0],
+            "next": place.next_digest if place.next_keys is None else _digest(place.next_keys),
+            "state": None if place.state is None else pickle.loads(place.state),
+        }
+
+    def read(self, state: Mapping[str, Any]) -> Cursor:
+        request = self._request
+        epoch = saved_state.check(state, "sampler", seed=request.seed, batch_size=request.batch_size)
+        batches = saved_state.field(state, "batches", int)
+        own = None if state.get("state") is None else saved_state.field(state, "state", dict)
+        if own is not None and "sampler" in own:
+            if not is_stateful(self._sampler):
+                saved_state.refuse("it has a sampler's state, and this sampler has no load_state_dict()")
+            self._sampler.load_state_dict(own["sampler"])
+        # One rank's state may serve all, and the others draw other keys.
+        expected = state.get("next") if state.get("rank") == resolve_shard("auto")[0] else None
+        return Cursor(epoch, _Place(batches, own and cloudpickle.dumps(own), None, True, expected))
+
+    def _draw(self, start: _Place) -> Iterator[Draw | End]:
+        keys, batches = self._resume(start)
+        place = _Place(start.batches, start.state)
+        expected = start.next_digest
+        for batch in itertools.chain(batches, [None]):
+            if expected is not None and (batch is None or _digest(batch) != expected):
+                log.warn(
+                    "the sampler draws other keys than it did when the loader's state was saved, so "
+                    "this epoch may repeat or miss samples; seed it, call set_epoch() as before, or "
+                    "give it state_dict() and load_state_dict()"
+                )
+            expected = None
+            state = self._capture(keys)
+            if batch is None:
+                yield End(_Place(0, state))
+            else:
+                yield Draw(place.batches, batch, place._replace(next_keys=batch))
+                place = _Place(place.batches + 1, state)
+
+    def _resume(self, start: _Place) -> tuple[Iterator[Any], Iterator[list[Any]]]:
+        """The sampler's iterator, and its batches from `start` on."""
+        keys: Any = iter(self._sampler)
+        batches = self._batch(keys)
+        if not start.is_loaded:
+            return keys, batches
+        if start.state is None:
+            return keys, itertools.islice(batches, start.batches, None)
+        if "iterator" in (own := pickle.loads(start.state)):
+            keys.load_state_dict(own["iterator"])
+        if start.batches > 0:
+            return keys, batches
+        # Between epochs, some samplers' state means the last one's end and others' the next's start.
+        if (first := next(batches, None)) is not None:
+            return keys, itertools.chain([first], batches)
+        return self._resume(_Place(0, None))
+
+    def _batch(self, keys: Iterator[Any]) -> Iterator[list[Any]]:
+        request = self._request
+        if request.batch_sampler is not None:
+            yield from map(list, keys)
+            return
+        size = request.batch_size or 1
+        while len(batch := list(itertools.islice(keys, size))) == size:
+            yield batch
+        if batch and not request.drop_last:
+            yield batch
+
+    def _capture(self, keys: Iterator[Any]) -> bytes | None:
+        holders = {"sampler": self._sampler, "iterator": None if keys is self._sampler else keys}
+        state = {name: it.state_dict() for name, it in holders.items() if is_stateful(it)}
+        return cloudpickle.dumps(state) if state else None
+
+
+def _digest(keys: list[Any]) -> int:
+    return digest.extend(0, keys)

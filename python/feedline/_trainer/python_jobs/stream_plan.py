@@ -1,0 +1,190 @@
+"""An iterable dataset's lanes, which take turns to give a batch."""
+
+import contextlib
+import copy
+import dataclasses
+import time
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from feedline import _native
+from feedline._batch.job import Bookmark, LaneTask, Made
+from feedline._batch.lane import describe_step
+from feedline._batch.packing import Unpacker
+from feedline._errors import Error
+from feedline._trainer import log
+from feedline._trainer.python_jobs import saved_state
+from feedline._trainer.python_jobs.epoch import Cursor, Shared
+from feedline._trainer.python_jobs.request import Request
+from feedline._trainer.python_jobs.runner import Queue, Runner
+from feedline._trainer.shard import resolve as resolve_shard
+
+_AHEAD_PER_LANE = 4
+# How long state_dict() waits to learn whether the last batch delivered was the epoch's last.
+_PATIENCE_SECONDS = 1.0
+
+
+class _Place(NamedTuple):
+    turn: int
+    bookmarks: tuple[Bookmark, ...]
+
+
+class StreamPlan:
+    def __init__(self, request: Request, shared: Shared) -> None:
+        self._request = request
+        self._shared = shared
+        self._start = _Place(0, (Bookmark(),) * max(shared.desk.executors, 1))
+
+    def __len__(self) -> int:
+        whole, rest = divmod(len(self._request.dataset), self._request.batch_size or 1)
+        return whole + bool(rest and not self._request.drop_last)
+
+    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> "_Lanes":
+        return _Lanes(cursor.place or self._start, cursor, runner, self._shared, stopwatch)
+
+    def write(self, cursor: Cursor) -> dict[str, Any]:
+        place: _Place = cursor.place or self._start
+        return {
+            "version": saved_state.VERSION,
+            "order": "stream",
+            "epoch": cursor.epoch,
+            **self._identity(),
+            "turn": place.turn,
+            "bookmarks": [copy.deepcopy(mark._asdict()) for mark in place.bookmarks],
+        }
+
+    def read(self, state: Mapping[str, Any]) -> Cursor:
+        epoch = saved_state.check(state, "stream", **self._identity())
+        marks = tuple(map(_read_bookmark, saved_state.field(state, "bookmarks", list)))
+        turn = saved_state.field(state, "turn", int)
+        if not turn < len(marks) == len(self._start.bookmarks):
+            saved_state.refuse("its lanes are damaged; pass what state_dict() returned")
+        return Cursor(epoch, _Place(turn, marks))
+
+    def _identity(self) -> dict[str, Any]:
+        request = self._request
+        rank, world_size = request.shard or resolve_shard("auto")
+        return {
+            "seed": request.seed,
+            "batch_size": request.batch_size,
+            "rank": rank,
+            "world_size": world_size,
+            "lanes": len(self._start.bookmarks),
+        }
+
+
+def _read_bookmark(saved: Any) -> Bookmark:
+    kinds: dict[str, type] = {"batches": int, "samples": int, "ended": bool, "digest": int}
+    values = {key: saved_state.field(saved, key, kind) for key, kind in kinds.items()}
+    if saved.get("state") is not None:
+        values |= {key: saved_state.field(saved, key, dict) for key in ("state", "random")}
+    return Bookmark(**copy.deepcopy(values))
+
+
+@dataclasses.dataclass
+class _Lane:
+    number: int
+    bookmark: Bookmark  # After its last batch delivered.
+    queue: Queue | None = None  # None once it has ended.
+    is_new: bool = True  # Its queue has yet to give a batch.
+    ready: tuple[Made, Unpacker | None] | None = None
+
+
+class _Lanes:
+    def __init__(
+        self, start: _Place, cursor: Cursor, runner: Runner, shared: Shared, stopwatch: _native.Stopwatch
+    ) -> None:
+        self._cursor = cursor
+        self._epoch = cursor.epoch
+        self._runner = runner
+        self._shared = shared
+        self._stopwatch = stopwatch
+        self._turn = start.turn
+        self._lanes = [_Lane(number, mark) for number, mark in enumerate(start.bookmarks)]
+        for lane in self._lanes:
+            if not lane.bookmark.ended:
+                self._open(lane, {})
+        self._move_cursor()
+        weak = weakref.ref(self)
+        cursor.refresh = lambda: (lanes := weak()) and lanes.look_for_end(_PATIENCE_SECONDS)
+
+    def __del__(self) -> None:
+        self.look_for_end(0)
+
+    def peek(self) -> tuple[Made, Unpacker | None] | None:
+        while (lane := self._lanes[self._turn]).queue is not None and lane.ready is None:
+            self._receive(lane, lane.queue)
+        return lane.ready
+
+    def advance(self) -> None:
+        lane = self._lanes[self._turn]
+        if lane.ready is not None and lane.queue is not None:
+            lane.bookmark = lane.ready[0].bookmark or lane.bookmark._replace(ended=True)
+            lane.ready = None
+            if lane.bookmark.ended:
+                lane.queue = None
+            else:
+                lane.queue.supply(None, 1)
+        self._turn += 1
+        self._move_cursor()
+
+    def look_for_end(self, seconds: float) -> None:
+        """Moves the cursor to the next epoch if no lane has another batch. It takes nothing."""
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(Error):
+            for lane in self._lanes:
+                if lane.queue is None:
+                    continue
+                while (answer := lane.queue.peek(None)) is None and time.monotonic() < deadline:
+                    time.sleep(0.001)
+                made = [] if answer is None or isinstance(answer, str) else answer.reply.made
+                if lane.ready or not made or made[0].samples or made[0].error or made[0].losses:
+                    return
+            self._cursor.epoch, self._cursor.place = self._epoch + 1, None
+
+    def _move_cursor(self) -> None:
+        count = len(self._lanes)
+        turns = (turn % count for turn in range(self._turn, self._turn + count))
+        turn = next((turn for turn in turns if self._lanes[turn].queue is not None), None)
+        self._turn = turn or 0
+        if turn is None:
+            self._cursor.epoch, self._cursor.place = self._epoch + 1, None
+        elif self._cursor.epoch == self._epoch:
+            self._cursor.place = _Place(turn, tuple(lane.bookmark for lane in self._lanes))
+
+    def _open(self, lane: _Lane, condemned: dict[int, str]) -> None:
+        queue = self._runner.queue(self._stopwatch, len(self._lanes))
+        lane.queue, lane.is_new = queue, True
+        try:
+            queue.supply(LaneTask(self._epoch, lane.number, lane.bookmark, condemned), 1)
+        except Error as error:
+            lane.ready = Made(0, None, error), None
+            return
+        for _ in range(_AHEAD_PER_LANE - 1):
+            queue.supply(None, 1)
+
+    def _receive(self, lane: _Lane, queue: Queue) -> None:
+        answer = queue.peek(lambda step: describe_step(step, lane.number))
+        if answer is None or isinstance(answer, str):
+            if lane.is_new:
+                lane.ready = Made(0, None, Error(f"lane {lane.number} has ended, because {answer}")), None
+            else:
+                self._recover(lane, {})
+        elif answer.reply.lane_lost is not None:
+            self._recover(lane, answer.reply.lane_lost)
+        else:
+            try:
+                self._shared.accept(answer, self._runner)
+            except BaseException:
+                for each in self._lanes:
+                    each.queue = each.ready = None
+                raise
+            lane.ready, lane.is_new = (answer.reply.made[0], answer.unpacker), False
+            queue.drop()
+
+    def _recover(self, lane: _Lane, condemned: dict[int, str]) -> None:
+        mark = lane.bookmark
+        way = "from its own state" if mark.state else f"by reading its {mark.batches} batches again"
+        log.warn(f"lane {lane.number} of the stream has lost its executor, and goes on {way}")
+        self._open(lane, condemned)

@@ -1,0 +1,65 @@
+#include "trainer_client/loader/monitor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "trainer_client/pool/client.hpp"
+
+namespace feedline::client {
+
+using namespace protocol;
+
+Monitor::Monitor(const std::optional<runtime::MetricsAddress>& address)
+    : registration_(
+          sys::make_process_local<MetricsRegistration>([this] { return readings(); }, address)) {}
+
+void Monitor::watch(JobId job) {
+  const std::scoped_lock lock(mutex_);
+  jobs_.insert(job);
+}
+
+void Monitor::forget(JobId job) {
+  const std::scoped_lock lock(mutex_);
+  jobs_.erase(job);
+}
+
+std::map<std::string, double> Monitor::stats() const {
+  Readings all = readings();
+  if (const auto client = Client::if_running()) {
+    std::ranges::move(client->pool_readings(), std::back_inserter(all));
+  }
+  std::map<std::string, double> stats;
+  for (const Reading& reading : all) {
+    std::string labels;
+    for (const auto& [name, value] : reading.labels) {
+      labels += fmt::format("{}{}=\"{}\"", labels.empty() ? "{" : ",", name, value);
+    }
+    stats[reading.name + labels + (labels.empty() ? "" : "}")] = reading.value;
+  }
+  return stats;
+}
+
+// The registration goes after the lock is released, since it waits for scrapes that need the lock.
+void Monitor::close() {
+  std::unique_lock lock(mutex_);
+  const auto registration = std::exchange(registration_, nullptr);
+  lock.unlock();
+}
+
+Readings Monitor::readings() const {
+  std::unique_lock lock(mutex_);
+  const std::set<JobId> jobs = jobs_;
+  lock.unlock();
+  QueueDepths total;
+  if (const auto client = Client::if_running()) {
+    for (const JobId job : jobs) {
+      const QueueDepths depths = client->depths(job);
+      total.in_flight += depths.in_flight;
+      total.ready += depths.ready;
+    }
+  }
+  return meters.readings(total, *staged);
+}
+
+}  // namespace feedline::client

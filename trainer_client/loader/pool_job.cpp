@@ -1,0 +1,121 @@
+#include "trainer_client/loader/pool_job.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "actors/system/host.hpp"
+#include "feedline/error.hpp"
+#include "trainer_client/loader/host_feeds.hpp"
+
+namespace feedline::client {
+namespace {
+
+using namespace protocol;
+
+// Keeps a slot mapped and on loan. It is destroyed with the last view, on any thread.
+class SlotHold {
+ public:
+  SlotHold(std::weak_ptr<Client> client, Loan loan, Attachment memory)
+      : client_(std::move(client)), loan_(loan), memory_(std::move(memory)) {
+    ++alive;
+  }
+  SlotHold(const SlotHold&) = delete;
+  SlotHold& operator=(const SlotHold&) = delete;
+
+  ~SlotHold() {
+    --alive;
+    if (const auto client = client_.lock())
+      client->release(loan_, sys::fork_count() == forks_before_);
+  }
+
+  static inline std::atomic<std::size_t> alive = 0;
+
+ private:
+  std::weak_ptr<Client> client_;
+  Loan loan_;
+  Attachment memory_;
+  std::uint64_t forks_before_ = sys::fork_count();
+};
+
+std::shared_ptr<Client> require_open(std::shared_ptr<Client> client) {
+  if (!client) throw Error("the loader is closed");
+  return client;
+}
+
+}  // namespace
+
+PoolFeed::~PoolFeed() {
+  if (const auto client = client_.lock()) client->stop(iterator_);
+}
+
+void PoolFeed::supply(Task task) {
+  require_open(client_.lock())->supply(iterator_, std::move(task));
+}
+
+std::optional<Parcel> PoolFeed::take(std::chrono::milliseconds timeout, StreamHandle /*stream*/) {
+  std::optional<Delivery> delivery = require_open(client_.lock())->take(iterator_, timeout);
+  if (!delivery) return std::nullopt;
+  const auto slot = sys::as_segment(delivery->memory);
+  const auto hold = std::make_shared<SlotHold>(client_, delivery->loan, slot);
+  const std::span<std::byte> memory = slot ? slot->bytes() : std::span<std::byte>();
+  Parcel parcel = wrap(std::move(delivery->outcome), hold, memory);
+  parcel.slot = slot;
+  if (parcel.data.empty() && slot) parcel.whole = {hold, memory.data()};
+  return parcel;
+}
+
+std::optional<Whereabouts> PoolFeed::inspect() {
+  return require_open(client_.lock())->inspect(iterator_);
+}
+
+PoolJob::PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor)
+    : id_(sys::random_id()), monitor_(std::move(monitor)), client_(Client::shared()) {
+  request.open.job = id_;
+  request.open.executors = settings.executors;
+  request.open.sample_timeout_seconds = settings.sample_timeout_seconds;
+  request.prefetch_bytes = settings.prefetch_bytes;
+  client_->open_job(std::move(request));
+  monitor_->watch(id_);
+}
+
+std::shared_ptr<PoolFeed> PoolJob::start(const Order& order, Position position) const {
+  const auto open = client();
+  return std::make_shared<PoolFeed>(open, open->start(id_, order, position));
+}
+
+std::shared_ptr<PoolFeed> PoolJob::start_supplied(std::uint32_t lanes) const {
+  const auto open = client();
+  return std::make_shared<PoolFeed>(open, open->start_supplied(id_, lanes));
+}
+
+JobOutput PoolJob::take_output() const { return client()->take_output(id_); }
+
+void PoolJob::close() {
+  std::unique_lock lock(mutex_);
+  const auto closing = std::exchange(client_, nullptr);
+  lock.unlock();
+  if (closing) closing->close_job(id_);
+  monitor_->forget(id_);
+}
+
+std::shared_ptr<Client> PoolJob::client() const {
+  const std::scoped_lock lock(mutex_);
+  return require_open(client_);
+}
+
+std::uint64_t copy_out_limit(const Parcel& parcel) {
+  // Each held slot is a mapping, and Linux allows a process 65,530 in all.
+  constexpr std::size_t kMaxHeldSlots = 8192;
+  const std::uint64_t bytes = parcel.outcome.bytes;
+  const bool is_mostly_empty = parcel.slot && bytes < parcel.slot->bytes().size() / 8;
+  if (is_mostly_empty || SlotHold::alive > kMaxHeldSlots) return bytes;
+  return std::max<std::uint64_t>(64U << 10U, bytes / 64);
+}
+
+std::vector<std::string> take_pool_notices() {
+  const auto client = Client::if_running();
+  return client ? client->take_notices() : std::vector<std::string>();
+}
+
+}  // namespace feedline::client

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "trainer_client/loader/monitor.hpp"
+#include "trainer_client/loader/settings.hpp"
+#include "trainer_client/pool/client.hpp"
+#include "trainer_client/staging/feed.hpp"
+
+namespace feedline::client {
+
+// One iterator's results from the pool, in their slots.
+class PoolFeed : public Feed {
+ public:
+  PoolFeed(const std::shared_ptr<Client>& client, IteratorId iterator)
+      : client_(client), iterator_(iterator) {}
+  PoolFeed(const PoolFeed&) = delete;
+  PoolFeed& operator=(const PoolFeed&) = delete;
+  ~PoolFeed() override;
+
+  void supply(protocol::Task task);
+  std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) override;
+  std::optional<protocol::Whereabouts> inspect() override;
+
+ private:
+  std::weak_ptr<Client> client_;  // A forgotten iterator must not keep the pool running.
+  IteratorId iterator_;
+};
+
+// A job that is open on the process's pool, which runs while any job is. Any thread may call it.
+class PoolJob {
+ public:
+  // Fills in the parts of `request` that come from the settings.
+  PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor);
+  PoolJob(const PoolJob&) = delete;
+  PoolJob& operator=(const PoolJob&) = delete;
+  ~PoolJob() { close(); }
+
+  // False in a forked child, which must open a job of its own.
+  bool is_ours() const { return birthplace_.is_here(); }
+
+  // As ClientCore's. They throw Error once the job is closed.
+  std::shared_ptr<PoolFeed> start(const Order& order, Position position) const;
+  std::shared_ptr<PoolFeed> start_supplied(std::uint32_t lanes) const;
+  JobOutput take_output() const;
+
+  void close();
+
+ private:
+  std::shared_ptr<Client> client() const;
+
+  sys::Birthplace birthplace_;
+  protocol::JobId id_;
+  std::shared_ptr<Monitor> monitor_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Client> client_;
+};
+
+// Arrays of up to this many bytes are to be copied out of the parcel's slot, so that a kept label
+// does not hold a whole batch, nor a small batch a large slot. Once the user keeps thousands of
+// batches, that is all arrays.
+std::uint64_t copy_out_limit(const Parcel& parcel);
+
+// What the user should be told about the pool, since the last call.
+std::vector<std::string> take_pool_notices();
+
+}  // namespace feedline::client

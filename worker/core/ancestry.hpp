@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "actors/protocol/events.hpp"
+
+namespace feedline::worker {
+
+// A process that has done some of an executor's start-up, and is forked to skip that part.
+struct Template {
+  enum class State : std::uint8_t {
+    kAbsent,
+    kStarting,
+    kReady,
+    kUnfit,  // That part starts a thread, so each executor does it for itself.
+  };
+
+  State state = State::kAbsent;
+  protocol::LinkId link = protocol::kNoLink;
+  protocol::LinkId parent = protocol::kNoLink;
+  int deaths = 0;  // Since an executor last gave a result.
+  std::string last_death = {};
+};
+
+// Where one job's executors come from. A native job's are exec'd. A Python job has two templates:
+// one that has imported the libraries, which jobs with the same interpreter share, and a fork of it
+// that has loaded the job. Both are started when an executor is first needed.
+class Ancestry {
+ public:
+  static constexpr int kMaxDeaths = 3;
+
+  // `kin` is the ancestry of a job with the same interpreter, or null.
+  Ancestry(protocol::OpenJob job, const Ancestry* kin);
+
+  const protocol::OpenJob& job() const { return job_; }
+  bool has(protocol::LinkId link) const;
+  bool is_ready() const { return pending() == nullptr; }
+
+  // The template that is being waited for, or kNoLink.
+  protocol::LinkId starting() const;
+
+  // Starts the next template that is missing. If it keeps dying, gives the story instead.
+  std::optional<std::string> prepare(protocol::LinkId& last_link, protocol::Effects& out);
+
+  // It must be ready. Gives the executor's link and that of the template it is forked from.
+  std::pair<protocol::LinkId, protocol::LinkId> start_executor(protocol::LinkId& last_link,
+                                                               protocol::Effects& out) const;
+
+  void hear(protocol::LinkId link, const protocol::Threads& threads, protocol::Effects& out);
+  void bury(const protocol::LinkDown& death, protocol::Effects& out);
+  void note_success();
+  void close(protocol::Effects& out);
+
+ private:
+  Template* pending() const;
+  Template* find(protocol::LinkId link) const;
+
+  // Starts a process that has done the first `steps` parts of the start-up.
+  std::pair<protocol::LinkId, protocol::LinkId> start(std::size_t steps, protocol::Time timeout,
+                                                      protocol::LinkId& last_link,
+                                                      protocol::Effects& out) const;
+
+  protocol::OpenJob job_;
+  std::vector<std::shared_ptr<Template>> templates_;
+};
+
+// The end of a sentence about a process that has died `tries` times, with its stack if it left one.
+std::string death_story(const protocol::LinkDown& death, int tries);
+
+}  // namespace feedline::worker
