@@ -23,8 +23,8 @@ function(feedline_test name)
 endfunction()
 
 feedline_test(cores
-  SOURCES cpp/broker_test.cpp cpp/codec_test.cpp cpp/order_test.cpp cpp/window_test.cpp
-          cpp/worker_test.cpp
+  SOURCES cpp/ancestry_test.cpp cpp/broker_test.cpp cpp/codec_test.cpp cpp/order_test.cpp
+          cpp/window_test.cpp cpp/worker_test.cpp
   LINK feedline_broker_core feedline_client_core feedline_worker_core)
 feedline_test(images SOURCES cpp/decoder_test.cpp cpp/plan_test.cpp)
 feedline_test(runtime THREADED SOURCES cpp/host_test.cpp cpp/links_test.cpp LINK feedline_runtime)
@@ -44,8 +44,8 @@ else()
   set_tests_properties(real_gpu.NeedsTheCudaToolkit PROPERTIES SKIP_RETURN_CODE 1)
 endif()
 
-add_executable(feedline-simulator cpp/simulator/fabric.cpp cpp/simulator/main.cpp
-  cpp/simulator/simulation.cpp cpp/simulator/trainer.cpp)
+add_executable(feedline-simulator cpp/simulator/fabric.cpp cpp/simulator/fake_executor.cpp
+  cpp/simulator/main.cpp cpp/simulator/simulation.cpp cpp/simulator/trainer.cpp)
 target_link_libraries(feedline-simulator
   PRIVATE feedline_broker_core feedline_client_core feedline_worker_core CLI11::CLI11 fmt::fmt)
 if(FEEDLINE_SANITIZERS)

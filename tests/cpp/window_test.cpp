@@ -43,6 +43,16 @@ TEST(Window, RunsOneTaskWhenABatchIsOverTheLimitOrOfUnknownSize) {
   }
 }
 
+TEST(Window, RunsALanesTasksOneAfterAnotherAndWithinItsByteLimit) {
+  const Budget lane{.executors = 2, .limit_bytes = 35, .batch_bytes = 10, .one_at_a_time = true};
+  Window window;
+  for (std::uint64_t number = 0; number < 3; ++number) {
+    EXPECT_EQ(fill(window, lane), number + 1);
+    complete(window, number);
+  }
+  EXPECT_EQ(fill(window, lane), 3);
+}
+
 TEST(Window, DeliversInOrderAndOnce) {
   Window window;
   fill(window, kAmple);

@@ -101,6 +101,24 @@ TEST_F(Worker, CondemnsASampleOnlyAfterItHasKilledExecutorsRepeatedly) {
   EXPECT_THAT(run_.condemned.at(0).message, HasSubstr("SIGSEGV"));
 }
 
+TEST_F(Worker, DoesNotRetryASampleThatTimedOut) {
+  lease();
+  handle(LinkDown{.link = executor_, .reason = "overran", .sample = 5, .timed_out = true});
+  EXPECT_EQ(run_.condemned.at(0).index, 5);
+}
+
+TEST_F(Worker, DeliversASpentExecutorsLastBatchAndReplacesIt) {
+  lease();
+  const LinkId spent = executor_;
+  Result last{run_.task.key, {}};
+  last.outcome.executor_spent = true;
+  const Effects effects = hear(spent, last);
+  EXPECT_EQ(sent<Result>(effects, kClient).size(), 1);
+  EXPECT_THAT(links<Close>(effects), ElementsAre(spent));
+  lease();
+  EXPECT_NE(executor_, spent);
+}
+
 TEST_F(Worker, FailsTheTaskWhenDeathsHaveNoOneSampleInCommon) {
   lease();
   crash(5);

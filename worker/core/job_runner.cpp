@@ -88,11 +88,11 @@ LinkId JobRunner::hire(const Task& task, Counters& counters, Effects& out) {
 
 JobRunner::Executor JobRunner::dismiss(LinkId executor, Effects& out) {
   Executor dismissed = std::move(executors_.extract(executor).mapped());
+  slots_.forget(executor);
   if (dismissed.attempt) {
     --running_;
     slots_.retire(dismissed.attempt->run.slot, out);
   }
-  slots_.forget(executor);
   return dismissed;
 }
 

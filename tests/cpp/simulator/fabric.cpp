@@ -50,8 +50,12 @@ void Fabric::handle(Node& node, Event event) { apply(node, node.handle(std::move
 
 void Fabric::apply(Node& node, Effects effects) {
   const auto dial = [&](const Dial& request) {
-    Node* const peer = resolve_(node, request.endpoint);
+    const auto [lineage, side] = find(node, request.fork_from);
+    Node* const origin =
+        lineage != nullptr && !lineage->broken ? lineage->ends.at(1 - side).node : nullptr;
     Connection& connection = *connections_.emplace_back(std::make_unique<Connection>());
+    connection.unborn = request.fork_from != kNoLink && origin == nullptr;
+    Node* const peer = connection.unborn ? nullptr : resolve_(node, request.endpoint, origin);
     connection.ends = {End{&node, request.link},
                        End{peer, peer != nullptr ? peer->next_accepted++ : 0}};
     if (peer == nullptr) sever(connection);
@@ -160,7 +164,8 @@ void Fabric::sever(Connection& connection) {
     end.inbox.resize(random_.below(end.inbox.size() + 1));
     end.inbox.emplace_back(LinkDown{.link = end.link,
                                     .reason = "was killed",
-                                    .sample = peer != nullptr ? peer->progress() : std::nullopt});
+                                    .sample = peer != nullptr ? peer->progress() : std::nullopt,
+                                    .unborn = connection.unborn});
   }
 }
 

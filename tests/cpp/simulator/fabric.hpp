@@ -44,8 +44,8 @@ class Node {
 // that advances only when step() picks it, and every message passes through the real codec.
 class Fabric {
  public:
-  // Gives the node behind an endpoint, or null.
-  using Resolver = std::function<Node*(Node& dialer, const std::string& endpoint)>;
+  // Gives the node behind an endpoint, or null. `origin` is the template that is to be forked.
+  using Resolver = std::function<Node*(Node& dialer, const std::string& endpoint, Node* origin)>;
 
   Fabric(protocol::Random& random, Resolver resolve)
       : random_(random), resolve_(std::move(resolve)) {}
@@ -83,6 +83,7 @@ class Fabric {
   struct Connection {
     std::array<End, 2> ends;
     bool broken = false;
+    bool unborn = false;  // A fork was asked of a template that had gone.
   };
 
   void sever(Connection& connection);

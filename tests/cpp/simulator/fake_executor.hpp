@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <string_view>
 #include <utility>
 
 #include "tests/cpp/simulator/fabric.hpp"
@@ -8,6 +9,9 @@
 namespace feedline::simulator {
 
 inline constexpr std::uint64_t kBytesPerSample = 100;
+
+// As a job's preamble or definition, this starts a thread in the process that is sent it.
+inline constexpr std::string_view kStartsAThread = "threaded";
 
 // A slot, whose content is one number that stands for its batch.
 struct FakeMemory : protocol::Memory {
@@ -19,68 +23,36 @@ struct FakeMemory : protocol::Memory {
   std::uint64_t content = 0;
 };
 
-inline std::uint64_t content_of(const protocol::Task& task) {
-  std::uint64_t content = 0;
-  for (std::size_t n = 0; n < task.indices.size(); ++n) {
-    content = protocol::derive_seed(content, task.indices[n] ^ task.sample_seed(n));
-  }
-  return content;
-}
+std::uint64_t content_of(const protocol::Task& task);
 
-// Scribbles on its slot when a task arrives, and finishes the task a little later.
+// A template or an executor. It scribbles on its slot when a task arrives, and finishes the task a
+// little later. A lane's task that is not the next that it expects gets a result with no samples.
 class FakeExecutor : public Node {
  public:
-  FakeExecutor(Node& worker, std::shared_ptr<int> census)
-      : Node(worker.name + "'s executor"), census_(std::move(census)) {
-    parent = &worker;
-  }
+  // `origin` is the template that it is forked from, or null.
+  FakeExecutor(Node& worker, std::shared_ptr<int> census, const FakeExecutor* origin);
 
-  protocol::Effects handle(protocol::Event event, protocol::Time /*now*/) override {
-    using namespace protocol;
-    auto* const received = std::get_if<Received>(&event);
-    if (received == nullptr) return {};
-    link_ = received->link;
-    if (const auto* retire = std::get_if<Retire>(&received->message)) slots_.erase(retire->slot);
-    if (auto* const run = std::get_if<Run>(&received->message)) {
-      require(!run_, "an executor is given one task at a time");
-      if (run->attachment)
-        slots_[run->slot] = std::static_pointer_cast<FakeMemory>(run->attachment);
-      require(run->slot == kNoSlot || slots_.contains(run->slot),
-              "an executor has its slot's memory");
-      if (run->slot != kNoSlot) slots_[run->slot]->content = 0;
-      run_ = std::move(*run);
-    }
-    return {};
-  }
+  protocol::Effects handle(protocol::Event event, protocol::Time now) override;
+  std::optional<std::uint64_t> progress() const override;
+  protocol::Effects finish();
 
-  std::optional<std::uint64_t> progress() const override {
-    return run_ ? std::optional(run_->task.indices.front()) : std::nullopt;
-  }
-
-  protocol::Effects finish() {
-    using namespace protocol;
-    if (!run_) return {};
-    const Run run = *std::exchange(run_, std::nullopt);
-    Result result{run.task.key, {}};
-    if (!run.condemned.empty()) {
-      result.outcome.error = run.condemned.front();
-      return {Send{link_, result}};
-    }
-    result.outcome.samples = run.task.indices.size();
-    result.outcome.bytes = kBytesPerSample * run.task.indices.size();
-    result.slot = run.slot;
-    if (run.slot == kNoSlot || slots_.at(run.slot)->bytes < result.outcome.bytes) {
-      result.slot = run.fresh_slot;
-      result.attachment = slots_[result.slot] =
-          std::make_shared<FakeMemory>(result.outcome.bytes, census_);
-    }
-    slots_.at(result.slot)->content = content_of(run.task);
-    return {Send{link_, result}};
-  }
+  bool runs_a_lane() const { return first_task_ && first_task_->in_lane; }
 
  private:
+  // What a fork inherits.
+  struct Image {
+    bool is_prepared = false;
+    std::optional<protocol::JobId> job;
+    std::uint32_t threads = 1;
+  };
+
+  void begin(protocol::Run run);
+
   std::shared_ptr<int> census_;
+  Image image_;
   protocol::LinkId link_ = protocol::kNoLink;
+  std::optional<protocol::Task> first_task_;
+  std::uint64_t done_ = 0;
   std::optional<protocol::Run> run_;
   std::map<protocol::SlotId, std::shared_ptr<FakeMemory>> slots_;
 };

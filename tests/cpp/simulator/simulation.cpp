@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "broker/core/broker_core.hpp"
 #include "tests/cpp/simulator/fake_executor.hpp"
@@ -44,8 +45,7 @@ class World {
  public:
   explicit World(std::uint64_t seed)
       : random_(seed),
-        fabric_(random_, [this](Node& dialer,
-                                const std::string& endpoint) { return resolve(dialer, endpoint); }),
+        fabric_(random_, std::bind_front(&World::resolve, this)),
         fault_rate_(random_.uniform(0.02, 0.6)),
         workers_(1 + random_.below(3)),
         trainers_(1 + random_.below(3)) {}
@@ -76,6 +76,15 @@ class World {
       require(trainer->failed_batches * worker::JobRunner::kMaxDeaths <= executor_deaths_,
               "a batch fails only if its executors keep dying");
     }
+    const auto count_lanes = [](const auto& all, auto lanes) {
+      return std::transform_reduce(all.begin(), all.end(), 0L, std::plus(), std::mem_fn(lanes));
+    };
+    for (int tick = 0; count_lanes(executors_, &FakeExecutor::runs_a_lane) >
+                       count_lanes(trainers_, &Trainer::lanes);
+         ++tick) {
+      require(tick < kHealingTicks, "a stopped lane's executor ends");
+      run_tick(/*stormy=*/false);
+    }
   }
 
   void shut_down() {
@@ -88,10 +97,13 @@ class World {
   }
 
  private:
-  Node* resolve(Node& dialer, const std::string& endpoint) {
+  Node* resolve(Node& dialer, const std::string& endpoint, Node* origin) {
     if (endpoint == "broker") return broker_.get();
     if (endpoint != kExecutorEndpoint) return workers_.at(std::stoul(endpoint)).get();
-    return executors_.emplace_back(std::make_unique<FakeExecutor>(dialer, census_)).get();
+    return executors_
+        .emplace_back(
+            std::make_unique<FakeExecutor>(dialer, census_, static_cast<FakeExecutor*>(origin)))
+        .get();
   }
 
   std::vector<Node*> nodes() const {
@@ -115,7 +127,8 @@ class World {
     for (std::size_t i = 0; i < trainers_.size(); ++i) {
       if (trainers_[i] || !random_.chance(probability)) continue;
       Effects effects;
-      trainers_[i] = std::make_unique<Trainer>(fmt::format("trainer {}", i), random_, effects);
+      trainers_[i] = std::make_unique<Trainer>(fmt::format("trainer {}", i), random_,
+                                               /*has_lanes=*/workers_.size() == 1, effects);
       fabric_.apply(*trainers_[i], std::move(effects));
     }
   }

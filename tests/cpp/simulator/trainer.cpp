@@ -10,6 +10,8 @@ using namespace protocol;
 
 namespace {
 
+constexpr int kSuppliedAhead = 20;
+
 std::uint64_t content(const client::Delivery& delivery) {
   require(delivery.memory != nullptr, "a batch comes with its memory");
   return std::static_pointer_cast<FakeMemory>(delivery.memory)->content;
@@ -17,9 +19,10 @@ std::uint64_t content(const client::Delivery& delivery) {
 
 }  // namespace
 
-Trainer::Trainer(std::string name, Random& random, Effects& out)
+Trainer::Trainer(std::string name, Random& random, bool has_lanes, Effects& out)
     : Node(std::move(name)),
       random_(random),
+      has_lanes_(has_lanes),
       core_(random.bits(), "broker"),
       readers_(1 + random.below(2)) {
   for (Reader& reader : readers_) open(reader, out);
@@ -41,6 +44,7 @@ Effects Trainer::act(bool restless) {
     open(reader, out);
   } else if (restless && random_.chance(0.03)) {
     core_.stop(reader.iterator, out);
+    reader.next = {random_.below(100), 0};
     restart(reader, out);
   } else {
     take(reader, out);
@@ -58,12 +62,14 @@ Effects Trainer::close() {
   return out;
 }
 
+long Trainer::lanes() const { return std::ranges::count(readers_, Kind::kLane, &Reader::kind); }
+
 std::uint64_t Trainer::least_progress() const {
-  return std::ranges::min(readers_, {}, &Reader::taken).taken;
+  return std::ranges::min(readers_, {}, &Reader::longest_run).longest_run;
 }
 
 void Trainer::reset_progress() {
-  for (Reader& reader : readers_) reader.taken = 0;
+  for (Reader& reader : readers_) reader.run = reader.longest_run = 0;
 }
 
 void Trainer::open(Reader& reader, Effects& out) {
@@ -76,23 +82,48 @@ void Trainer::open(Reader& reader, Effects& out) {
       kBytesPerSample * std::min(reader.order.batch_size, reader.order.size);
   reader.prefetch_bytes = 1 + random_.below(12 * batch_bytes);  // Sometimes less than one batch.
   const auto executors = static_cast<std::uint32_t>(1 + random_.below(kMaxExecutors));
-  core_.open_job({{reader.job, executors, "a job"}, reader.prefetch_bytes, batch_bytes}, out);
+  const auto some_code = [&] {
+    return std::string(random_.chance(0.2) ? kStartsAThread : "plain");
+  };
+  OpenJob job{reader.job, executors, some_code()};
+  reader.kind = static_cast<Kind>(random_.below(has_lanes_ ? 3 : 2));
+  if (reader.kind != Kind::kNative) job.interpreter = {{"python"}, {}, some_code()};
+  core_.open_job({job, reader.prefetch_bytes, batch_bytes}, out);
+  reader.next = {random_.below(100), 0};
   restart(reader, out);
 }
 
 void Trainer::restart(Reader& reader, Effects& out) {
-  reader.next = {random_.below(100), 0};
-  reader.iterator = core_.start(reader.job, reader.order, reader.next, out);
+  if (reader.kind == Kind::kNative) {
+    reader.iterator = core_.start(reader.job, reader.order, reader.next, out);
+    return;
+  }
+  reader.iterator = core_.start_supplied(reader.job, reader.kind == Kind::kLane ? 1 : 0);
+  reader.unsupplied = reader.next;
+  for (int task = 0; task < kSuppliedAhead; ++task) supply(reader, out);
+}
+
+void Trainer::supply(Reader& reader, Effects& out) {
+  core_.supply(reader.iterator, reader.order.task_at(reader.unsupplied), out);
+  reader.unsupplied = reader.order.after(reader.unsupplied);
 }
 
 void Trainer::take(Reader& reader, Effects& out) {
   std::optional<client::Delivery> delivery = core_.take(reader.iterator, out);
   if (!delivery) return;
+  const std::optional<Failure>& error = delivery->outcome.error;
+  if (reader.kind == Kind::kLane && !error && delivery->outcome.samples == 0) {
+    reader.run = 0;
+    core_.stop(reader.iterator, out);
+    return restart(reader, out);
+  }
+  if (reader.kind != Kind::kNative) supply(reader, out);
   const std::uint64_t expected = content_of(reader.order.task_at(reader.next));
   reader.next = reader.order.after(reader.next);
-  ++reader.taken;
-  if (delivery->outcome.error) {
-    ++failed_batches;
+  reader.longest_run = std::max(reader.longest_run, ++reader.run);
+  if (error) {
+    // A template that keeps dying fails every task that was waiting for it.
+    if (error->message.find("loads the dataset") == std::string::npos) ++failed_batches;
     return;
   }
   require(content(*delivery) == expected, "each batch comes once, in order, and whole");
@@ -111,6 +142,7 @@ void Trainer::check() const {
     const client::QueueDepths depths = core_.depths(reader.job);
     const std::uint64_t batches = depths.in_flight + depths.ready;
     require(batches >= 1, "the oldest task always runs");
+    require(reader.kind != Kind::kLane || depths.in_flight <= 1, "a lane runs one task at a time");
     const client::Order& order = reader.order;
     std::uint64_t bytes = 0;
     client::Position position = reader.next;

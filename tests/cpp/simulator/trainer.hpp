@@ -13,7 +13,8 @@ class Trainer : public Node {
   static constexpr std::size_t kMaxKeptBatches = 6;
   static constexpr std::uint32_t kMaxExecutors = 3;
 
-  Trainer(std::string name, protocol::Random& random, protocol::Effects& out);
+  // The broker does not keep a lane to one worker, so `has_lanes` needs a pool of one.
+  Trainer(std::string name, protocol::Random& random, bool has_lanes, protocol::Effects& out);
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
@@ -21,20 +22,27 @@ class Trainer : public Node {
   protocol::Effects act(bool restless);
   protocol::Effects close();
 
-  // The fewest batches that any of its iterators has given since the last call.
+  long lanes() const;
+
+  // The fewest batches in a row that any of its iterators has given since reset_progress().
   std::uint64_t least_progress() const;
   void reset_progress();
 
   std::uint64_t failed_batches = 0;
 
  private:
+  enum class Kind : std::uint8_t { kNative, kPython, kLane };
+
   struct Reader {
+    Kind kind = Kind::kNative;
     protocol::JobId job = 0;
     client::IteratorId iterator = 0;
     client::Order order;
     client::Position next;
+    client::Position unsupplied;
     std::uint64_t prefetch_bytes = 0;
-    std::uint64_t taken = 0;
+    std::uint64_t run = 0;  // Batches taken in a row, with no lane lost.
+    std::uint64_t longest_run = 0;
   };
 
   struct Kept {
@@ -44,11 +52,13 @@ class Trainer : public Node {
 
   void open(Reader& reader, protocol::Effects& out);
   void restart(Reader& reader, protocol::Effects& out);
+  void supply(Reader& reader, protocol::Effects& out);
   void take(Reader& reader, protocol::Effects& out);
   void drop_oldest(protocol::Effects& out);
   void check() const;
 
   protocol::Random& random_;
+  bool has_lanes_;
   client::ClientCore core_;
   std::vector<Reader> readers_;
   std::deque<Kept> kept_;

@@ -1,0 +1,93 @@
+#include "worker/core/ancestry.hpp"
+
+#include <gmock/gmock.h>
+
+#include "tests/cpp/support/effects.hpp"
+
+namespace feedline::testing {
+namespace {
+
+using namespace protocol;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using worker::Ancestry;
+
+class Templates : public ::testing::Test {
+ protected:
+  static Ancestry python_job(const Ancestry* kin = nullptr) {
+    return {OpenJob{.job = 1, .definition = "job", .interpreter = {{"python"}, {}, "libraries"}},
+            kin};
+  }
+
+  // Lets the next template start and report its threads.
+  LinkId bring_up(Ancestry& ancestry, std::uint32_t threads = 1) {
+    ancestry.prepare(last_link_, out_);
+    const LinkId link = ancestry.starting();
+    ancestry.hear(link, Threads{threads}, out_);
+    return link;
+  }
+
+  // Gives what a new executor is forked from, and how many parts of the start-up are left to it.
+  std::pair<LinkId, std::size_t> hire(const Ancestry& ancestry) {
+    EXPECT_TRUE(ancestry.is_ready());
+    const auto [link, parent] = ancestry.start_executor(last_link_, out_);
+    return {parent, sent<Prepare>(out_, link).size() + sent<OpenJob>(out_, link).size()};
+  }
+
+  LinkId last_link_ = kNoLink;
+  Effects out_;
+  Ancestry job_ = python_job();
+};
+
+TEST_F(Templates, ExecutorsAreForkedWithNothingLeftToLoad) {
+  bring_up(job_);
+  EXPECT_FALSE(job_.is_ready());
+  const LinkId own = bring_up(job_);
+  EXPECT_EQ(hire(job_), std::pair(own, 0UL));
+}
+
+TEST_F(Templates, AJobThatStartsAThreadIsLoadedByEachExecutor) {
+  const LinkId libraries = bring_up(job_);
+  const LinkId unfit = bring_up(job_, 2);
+  EXPECT_THAT(links<Close>(out_), ElementsAre(unfit));
+  EXPECT_EQ(hire(job_), std::pair(libraries, 1UL));
+}
+
+TEST_F(Templates, LibrariesThatStartAThreadMeanNoForkAtAll) {
+  bring_up(job_, 2);
+  EXPECT_EQ(hire(job_), std::pair(kNoLink, 2UL));
+}
+
+TEST_F(Templates, LibrariesAreSharedAndEndWithTheLastJob) {
+  const LinkId libraries = bring_up(job_);
+  const LinkId first = bring_up(job_);
+  Ancestry next = python_job(&job_);
+  const LinkId second = bring_up(next);
+  EXPECT_THAT(sent<Prepare>(out_, second), IsEmpty());
+  job_.close(out_);
+  EXPECT_THAT(links<Close>(out_), ElementsAre(first));
+  next.close(out_);
+  EXPECT_THAT(links<Close>(out_), ElementsAre(first, libraries, second));
+}
+
+TEST_F(Templates, OneThatKeepsDyingIsReportedAndMayBeTriedAgain) {
+  for (int death = 0; death < Ancestry::kMaxDeaths; ++death) {
+    EXPECT_EQ(job_.prepare(last_link_, out_), std::nullopt);
+    job_.bury({job_.starting(), "was killed by SIGBUS"}, out_);
+  }
+  EXPECT_THAT(job_.prepare(last_link_, out_).value(), HasSubstr("SIGBUS (3 tries)"));
+  EXPECT_NE(bring_up(job_), kNoLink);
+}
+
+TEST_F(Templates, AForkThatNeverCameRestartsItsParent) {
+  const LinkId libraries = bring_up(job_);
+  job_.prepare(last_link_, out_);
+  job_.bury({.link = job_.starting(), .unborn = true}, out_);
+  EXPECT_FALSE(job_.has(libraries));
+  const LinkId restarted = bring_up(job_);
+  EXPECT_EQ(sent<Prepare>(out_, restarted).size(), 1);
+}
+
+}  // namespace
+}  // namespace feedline::testing

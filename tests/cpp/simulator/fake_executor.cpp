@@ -1,0 +1,98 @@
+#include "tests/cpp/simulator/fake_executor.hpp"
+
+#include "actors/protocol/overloaded.hpp"
+
+namespace feedline::simulator {
+
+using namespace protocol;
+
+namespace {
+
+constexpr std::uint64_t kTasksUntilSpent = 20;
+
+}  // namespace
+
+std::uint64_t content_of(const Task& task) {
+  std::uint64_t content = 0;
+  for (std::size_t n = 0; n < task.indices.size(); ++n) {
+    content = derive_seed(content, task.indices[n] ^ task.sample_seed(n));
+  }
+  return content;
+}
+
+FakeExecutor::FakeExecutor(Node& worker, std::shared_ptr<int> census, const FakeExecutor* origin)
+    : Node(worker.name + "'s executor"), census_(std::move(census)) {
+  parent = &worker;
+  if (origin == nullptr) return;
+  require(origin->image_.threads == 1 && !origin->first_task_,
+          "only a process with one thread, which has run no task, is forked");
+  image_ = origin->image_;
+}
+
+Effects FakeExecutor::handle(Event event, Time /*now*/) {
+  auto* const received = std::get_if<Received>(&event);
+  if (received == nullptr) return {};
+  link_ = received->link;
+  Effects out;
+  std::visit(Overloaded{
+                 [&](Prepare& prepare) {
+                   require(!std::exchange(image_.is_prepared, true), "libraries are loaded once");
+                   if (prepare.preamble == kStartsAThread) ++image_.threads;
+                 },
+                 [&](OpenJob& job) {
+                   require(!std::exchange(image_.job, job.job), "a process loads one job");
+                   require(image_.is_prepared != job.interpreter.command.empty(),
+                           "a Python job, and no other, is loaded after its libraries");
+                   if (job.definition == kStartsAThread) ++image_.threads;
+                 },
+                 [&](AskThreads&) {
+                   out.emplace_back(Send{link_, Threads{image_.threads}});
+                 },
+                 [&](Retire& retire) { slots_.erase(retire.slot); },
+                 [&](Run& run) { begin(std::move(run)); },
+                 [](auto&) { require(false, "an executor is sent only what it understands"); },
+             },
+             received->message);
+  return out;
+}
+
+std::optional<std::uint64_t> FakeExecutor::progress() const {
+  return run_ ? std::optional(run_->task.indices.front()) : std::nullopt;
+}
+
+void FakeExecutor::begin(Run run) {
+  require(!run_, "an executor is given one task at a time");
+  require(image_.job == run.task.key.job, "an executor runs only the job that it has loaded");
+  if (!first_task_) first_task_ = run.task;
+  require(runs_a_lane() ? run.task.key.iterator == first_task_->key.iterator : !run.task.in_lane,
+          "a lane has a new executor to itself");
+  if (run.attachment) slots_[run.slot] = std::static_pointer_cast<FakeMemory>(run.attachment);
+  require(run.slot == kNoSlot || slots_.contains(run.slot), "an executor has its slot's memory");
+  if (run.slot != kNoSlot) slots_[run.slot]->content = 0;
+  run_ = std::move(run);
+}
+
+Effects FakeExecutor::finish() {
+  if (!run_) return {};
+  const Run run = *std::exchange(run_, std::nullopt);
+  Result result{run.task.key, {}};
+  result.outcome.bytes = kBytesPerSample * run.task.indices.size();
+  if (runs_a_lane() && run.task.key.number != done_) return {Send{link_, result}};
+  ++done_;
+  if (!run.condemned.empty()) {
+    result.outcome.error = run.condemned.front();
+    return {Send{link_, result}};
+  }
+  result.outcome.samples = run.task.indices.size();
+  result.outcome.executor_spent = image_.is_prepared && done_ == kTasksUntilSpent;
+  result.slot = run.slot;
+  if (run.slot == kNoSlot || slots_.at(run.slot)->bytes < result.outcome.bytes) {
+    result.slot = run.fresh_slot;
+    result.attachment = slots_[result.slot] =
+        std::make_shared<FakeMemory>(result.outcome.bytes, census_);
+  }
+  slots_.at(result.slot)->content = content_of(run.task);
+  return {Send{link_, result}};
+}
+
+}  // namespace feedline::simulator
