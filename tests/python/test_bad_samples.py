@@ -129,3 +129,15 @@ def test_a_batch_larger_than_memory_is_refused_before_it_is_made(photos):
     source = numbered(photos, [ops.Resize((13000, 13000))], count=100_000)
     with pytest.raises(feedline.Error, match=r"a batch needs \d+ bytes.*lower batch_size"):
         epoch(source, 100_000)
+
+
+def test_a_file_that_overruns_the_timeout_is_named_and_its_executor_replaced(tmp_path):
+    Image.new("1", (13_000, 13_000)).save(tmp_path / "vast.png")
+    source = sources.ImageList([tmp_path / "vast.png"] * 2, [0, 1], [ops.Resize(8, "bicubic")])
+    batches = iter(feedline.Loader(source, num_workers=1, sample_timeout=0.01))
+    for index in range(2):
+        with pytest.raises(
+            feedline.SampleError, match=r"vast\.png.*sample_timeout of 0\.01"
+        ) as caught:
+            next(batches)
+        assert caught.value.index == index

@@ -89,3 +89,27 @@ def test_only_the_documented_names_are_public():
     ):
         for name in dir(holder):
             assert name.startswith("_") or re.search(rf"`[\w.]*\b{name}\b", reference), name
+
+
+@pytest.mark.parametrize(
+    ("package", "unwanted"),
+    [
+        ("_trainer", "_executor|_task_loop"),
+        ("_executor", "_trainer|_native"),
+        ("_batch", "_trainer|_native|_executor|_task_loop"),
+        ("_snapshot", "_trainer|_native|_executor|_task_loop|_batch"),
+    ],
+)
+def test_python_packages_import_only_those_below_them(package, unwanted):
+    paths = list((ROOT / "python/feedline" / package).rglob("*.py"))
+    assert paths
+    for path in paths:
+        statement = rf"^ *(from|import) feedline.*\b({unwanted})\b"
+        assert not re.search(statement, path.read_text(), re.MULTILINE), path
+
+
+def test_the_executors_extension_links_neither_zeromq_nor_cuda():
+    (extension,) = PROGRAMS.parent.glob("_task_loop*.so")
+    libraries = subprocess.check_output(["ldd", extension], text=True)
+    assert "libc.so" in libraries
+    assert not re.search("zmq|cuda", libraries)

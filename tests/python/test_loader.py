@@ -153,7 +153,7 @@ def test_a_closed_loader_says_so_and_leaves_no_process(photos):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"dataset": [1, 2]}, "dataset must be .* got builtins.list"),
+        ({"dataset": "train/"}, "dataset must be .* got builtins.str"),
         ({"batch_size": 0}, "batch_size must be from 1 to 262144, got 0"),
         ({"batch_size": 2.0}, "batch_size must be an integer, got 2.0"),
         ({"batch_size": True}, "batch_size must be an integer, got True"),
@@ -179,13 +179,13 @@ def test_a_wrong_argument_is_named_with_its_value(photos, options, message):
         feedline.Loader(**{"dataset": numbered(photos), **options})
 
 
-def test_a_source_whose_getitem_would_be_ignored_is_refused(photos):
+def test_a_source_that_overrides_getitem_runs_as_a_python_dataset(photos):
     class Relabelled(sources.ImageFolder):
         def __getitem__(self, index):
-            return super().__getitem__(index)[0], 0
+            return super().__getitem__(index)[0], -index
 
-    with pytest.raises(TypeError, match="Relabelled overrides __getitem__"):
-        feedline.Loader(Relabelled(photos))
+    images, labels = next(iter(feedline.Loader(Relabelled(photos, [ops.CenterCrop(8)]), 3)))
+    assert (images.shape, labels.tolist()) == ((3, 8, 8, 3), [0, -1, -2])
 
 
 def test_pickling_a_loader_points_to_its_state(photos):

@@ -22,7 +22,9 @@ def heap(size: int) -> Array:
 
 
 class Arena:
-    def __init__(self, memory: Array | None, replace: Callable[[int], Array], expected: int) -> None:
+    def __init__(
+        self, memory: Array | None, replace: Callable[[int], Array], expected: int
+    ) -> None:
         """`replace` gives other memory of the size asked for. `expected` is a guess at the need."""
         self._replace = replace
         self._expected = expected

@@ -37,17 +37,14 @@ class Job:
 Order = tuple[int, list[Any], list[Any] | None]
 
 
-
-
-
 class Bookmark(NamedTuple):
     """A place in a lane, after one of its batches."""
 
     batches: int = 0
     samples: int = 0
     ended: bool = False
-    digest: int = 0  # Of the batches so far, if the stream has no state of its own;
-    state: Any = None  # or else that state,
+    digest: int = 0  # Of the batches so far, or of the first alone if there is
+    state: Any = None  # the stream's own state,
     random: Any = None  # and the global generators'.
 
 

@@ -63,17 +63,23 @@ class KeyedMaker(Maker):
         seeding.seed_held(self._generators, seed)
         step, losses = number * BATCH_STEP, Losses()
         try:
-            samples = (self._fetch_all if self._in_bulk else self._fetch_each)(order, step, seed, losses)
+            samples = (self._fetch_all if self._in_bulk else self._fetch_each)(
+                order, step, seed, losses
+            )
         except FAILURES as failure:
             return Made(0, None, failure, losses.close(0))
         finally:
             self._progress[0] = NO_STEP
-        return self._collate(samples, step + COLLATE_STEP, losses, lambda: f"samples {brief(keys)}", len(keys))
+        return self._collate(
+            samples, step + COLLATE_STEP, losses, lambda: f"samples {brief(keys)}", len(keys)
+        )
 
     def _fetch_all(self, order: Order, step: int, seed: int, losses: Losses) -> Any:
         keys = order[1]
         try:
-            return self._run_step(step + FETCH_STEP, len(keys), self._job.dataset.__getitems__, keys)
+            return self._run_step(
+                step + FETCH_STEP, len(keys), self._job.dataset.__getitems__, keys
+            )
         except FAILURES as failure:
             whole_failure = failure
         # One at a time, to learn which sample is to blame.
@@ -87,7 +93,12 @@ class KeyedMaker(Maker):
 
     def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
         fetch = self._fetch_one if self._in_bulk else self._job.dataset.__getitem__
-        progress, condemned, effort, clock = self._progress, self.condemned, self.effort, time.perf_counter
+        progress, condemned, effort, clock = (
+            self._progress,
+            self.condemned,
+            self.effort,
+            time.perf_counter,
+        )
         samples: list[Any] = []
         before, slowest = clock(), effort.slowest_seconds
         for key in order[1]:
@@ -109,7 +120,13 @@ class KeyedMaker(Maker):
         return samples
 
     def _replace(
-        self, fetch: Callable[[Any], Any], order: Order, step: int, seed: int, losses: Losses, good: int
+        self,
+        fetch: Callable[[Any], Any],
+        order: Order,
+        step: int,
+        seed: int,
+        losses: Losses,
+        good: int,
     ) -> Any:
         draws = random.Random(seeding.derive(seed, step % BATCH_STEP))
         candidates = order[2] or range(len(self._job.dataset))

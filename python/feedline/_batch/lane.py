@@ -9,11 +9,8 @@ from typing import Any
 from feedline._batch import arena, digest, seeding
 from feedline._batch.job import Bookmark, Job, LaneTask, Losses, Made
 from feedline._batch.maker import BATCH_STEP, FAILURES, Crash, Maker
+from feedline._batch.own_state import is_lossy, is_stateful
 from feedline._errors import Error
-
-
-def is_stateful(value: object) -> bool:
-    return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
 def describe_step(step: int | None, lane: int) -> str:
@@ -25,11 +22,14 @@ def describe_step(step: int | None, lane: int) -> str:
 
 
 class Lane(Maker):
-    def __init__(self, job: Job, progress: Any, announce: Callable[[], None], task: LaneTask) -> None:
+    def __init__(
+        self, job: Job, progress: Any, announce: Callable[[], None], task: LaneTask
+    ) -> None:
         super().__init__(job, progress, announce)
         self._task = task
         self._mark = Bookmark()
         self._samples: Iterator[Any] | None = None
+        self._holders: dict[str, Any] = {}  # Of the stream's own state.
         self._drawn = 0
         self._ended = False
         self._seed = seeding.derive(job.seed, task.epoch, job.rank) + task.lane
@@ -62,6 +62,9 @@ class Lane(Maker):
             dataset.load_state_dict(state["dataset"])
         samples: Any = iter(dataset)
         self._samples = samples
+        if not is_lossy(dataset):
+            parts = {"dataset": dataset, "iterator": None if samples is dataset else samples}
+            self._holders = {name: part for name, part in parts.items() if is_stateful(part)}
         if "iterator" in state:
             samples.load_state_dict(state["iterator"])
         if state:
@@ -94,7 +97,9 @@ class Lane(Maker):
             if job.drop_last and len(samples) < wanted:
                 samples = []
             name = self._name(first)
-            made = self._collate(samples, BATCH_STEP + first, losses, lambda: f"the batch from {name}", len(samples))
+            made = self._collate(
+                samples, BATCH_STEP + first, losses, lambda: f"the batch from {name}", len(samples)
+            )
         self._mark = self._bookmark(made)
         return made._replace(bookmark=self._mark)
 
@@ -132,11 +137,11 @@ class Lane(Maker):
         return describe_step(key, self._task.lane)
 
     def _bookmark(self, made: Made) -> Bookmark:
-        mark = self._mark._replace(batches=self._mark.batches + 1, samples=self._drawn, ended=self._ended)
-        holders = {"dataset": self._job.dataset, "iterator": self._samples}
-        if self._samples is self._job.dataset:
-            del holders["iterator"]
-        state = {name: it.state_dict() for name, it in holders.items() if is_stateful(it)}
-        if state:
-            return mark._replace(state=copy.deepcopy(state), random=seeding.save_globals())
-        return mark._replace(digest=digest.extend(mark.digest, made.value))
+        mark = self._mark._replace(
+            batches=self._mark.batches + 1, samples=self._drawn, ended=self._ended
+        )
+        if not self._holders or mark.batches == 1:
+            mark = mark._replace(digest=digest.extend(mark.digest, made.value))
+        if state := {name: holder.state_dict() for name, holder in self._holders.items()}:
+            mark = mark._replace(state=copy.deepcopy(state), random=seeding.save_globals())
+        return mark

@@ -46,7 +46,15 @@ class Maker:
     def _enter(self, worker: int, epoch: int, seed: int) -> None:
         job = self._job
         num_workers = max(job.num_workers, 1)
-        _worker_info.current = worker, num_workers, seed, epoch, job.rank, job.world_size, job.dataset
+        _worker_info.current = (
+            worker,
+            num_workers,
+            seed,
+            epoch,
+            job.rank,
+            job.world_size,
+            job.dataset,
+        )
         self._announce()
 
     def _run_step(self, step: int, samples: int, work: Callable[[Any], Any], argument: Any) -> Any:
@@ -84,7 +92,9 @@ class Maker:
     def _name(self, key: object) -> str:
         return f"sample {brief(key)}"
 
-    def _collate(self, samples: Any, step: int, losses: Losses, batch: Callable[[], str], asked: int) -> Made:
+    def _collate(
+        self, samples: Any, step: int, losses: Losses, batch: Callable[[], str], asked: int
+    ) -> Made:
         """`samples` is a list, or whatever __getitems__ gave for the `asked` keys."""
         job = self._job
         count = len(samples) if type(samples) is list else asked

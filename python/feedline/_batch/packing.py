@@ -98,7 +98,9 @@ class Unpacker:
             strides: tuple[int, ...] | None,
         ) -> Any:
             array: Array = np.ndarray(shape, dtype, memory, offset, strides)
-            return convert(framework, array.copy("K") if array.nbytes <= copy_limit else array, type_name)
+            return convert(
+                framework, array.copy("K") if array.nbytes <= copy_limit else array, type_name
+            )
 
         self._namesakes = namesakes
         self._resolvers = {"leaf": make_leaf, "odd_tensor": lambda data: move(odd_tensor(data))}

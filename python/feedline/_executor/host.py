@@ -79,7 +79,9 @@ class Host:
         self._report_stacks()
         files.separate_positions()
 
-    def make(self, payload: bytes, number: int, seat: int, condemned: dict[int, bytes]) -> tuple[int, bool]:
+    def make(
+        self, payload: bytes, number: int, seat: int, condemned: dict[int, bytes]
+    ) -> tuple[int, bool]:
         """Gives the bytes written to the slot, and whether to replace this executor."""
         if not self._pid:
             self._become_executor()

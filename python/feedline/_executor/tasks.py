@@ -19,7 +19,9 @@ _log = logging.getLogger("feedline")
 
 
 class Tasks:
-    def __init__(self, loop: _task_loop.TaskLoop, restored: Restored, announce: Callable[[], None]) -> None:
+    def __init__(
+        self, loop: _task_loop.TaskLoop, restored: Restored, announce: Callable[[], None]
+    ) -> None:
         self._progress = loop.progress().data
         self._job: Job = restored.job
         self._generators = restored.generators
@@ -32,7 +34,9 @@ class Tasks:
         self._growth = Growth()
         self._has_outgrown = False
 
-    def run(self, payload: bytes, number: int, seat: int, condemned: dict[int, str], arena: Arena) -> Reply:
+    def run(
+        self, payload: bytes, number: int, seat: int, condemned: dict[int, str], arena: Arena
+    ) -> Reply:
         effort = Effort(is_first=self._done == 0)
         if self._job.is_stream and number != self._done:
             return Reply([], effort, lane_lost=condemned)
@@ -62,7 +66,9 @@ class Tasks:
             "an executor has grown by %d MB, which is past its share of memory, and %s; look for a "
             "leak or an unbounded cache in the dataset",
             gained // 10**6,
-            "is being replaced" if is_replaceable else "is kept because its stream has no state_dict()",
+            "is being replaced"
+            if is_replaceable
+            else "is kept because its stream has no state_dict()",
         )
         return is_replaceable
 

@@ -63,4 +63,4 @@ def _variables(function: types.FunctionType) -> Iterator[tuple[str, object]]:
                 yield f"{function.__module__}.{name}", function.__globals__[name]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         for value in gc.get_referents(cell):
-            yield f"{function.__qualname__}.<locals>.{name}", value
+            yield f"{function.__qualname__.rpartition('.<locals>')[0]}.<locals>.{name}", value

@@ -15,7 +15,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Successive dumps share one memo, so that they may refer to each other's objects."""
 
     def __init__(
-        self, file: IO[bytes], keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
+        self,
+        file: IO[bytes],
+        keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
         patched: patches.Patches | None = None,
     ) -> None:
         super().__init__(file, protocol=5, buffer_callback=keep_in_band)
@@ -59,7 +61,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduction = super().reducer_override(value)
         if reduction is NotImplemented:
             self.modules[value.__module__] = None
-        elif value.__module__ != "builtins":
+        elif len(reduction) > 2:  # Not one of the interpreter's own types, which have no state.
             self.by_value.append(value)
             if isinstance(value, type):
                 # Pickling an instance adds this, which would make the next snapshot differ.

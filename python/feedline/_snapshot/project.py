@@ -50,7 +50,9 @@ def variables(module: types.ModuleType) -> Iterator[tuple[str, Any, str, Any]]:
     return _variables(module, module.__name__, module.__name__, "")
 
 
-def _variables(holder: Any, module: str, path: str, scope: str) -> Iterator[tuple[str, Any, str, Any]]:
+def _variables(
+    holder: Any, module: str, path: str, scope: str
+) -> Iterator[tuple[str, Any, str, Any]]:
     for name, value in list(vars(holder).items()):
         if (name.startswith("__") and name.endswith("__")) or name == "_abc_impl":
             continue

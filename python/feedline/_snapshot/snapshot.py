@@ -55,7 +55,9 @@ class Restored:
     namesakes: Namesakes
 
 
-def take(job: object, roots: Mapping[str, object], most_parts: int, search: patches.Search) -> Snapshot:
+def take(
+    job: object, roots: Mapping[str, object], most_parts: int, search: patches.Search
+) -> Snapshot:
     """`roots` names the user's objects in `job`, for error messages."""
     stream = io.BytesIO()
     buffers: list[memoryview] = []
@@ -79,7 +81,9 @@ def take(job: object, roots: Mapping[str, object], most_parts: int, search: patc
             "method, or pass num_workers=0"
         ) from error
 
-    found = paths.find({**roots, **variables, **patched}, {id(part) for part, _ in pickler.left_behind})
+    found = paths.find(
+        {**roots, **variables, **patched}, {id(part) for part, _ in pickler.left_behind}
+    )
     stories = [
         placeholder.story(found.get(id(part), "an object deep in the dataset"), type(part), cause)
         for part, cause in pickler.left_behind

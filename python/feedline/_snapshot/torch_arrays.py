@@ -7,9 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_IN_NUMPY = frozenset(
-    getattr(torch, name) for name in np.sctypeDict if isinstance(getattr(torch, name, 0), torch.dtype)
-)
+_IN_NUMPY = frozenset(getattr(torch, np.dtype(code).name) for code in "?bhiqBHIQefdFD")
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -24,7 +24,11 @@ def as_json(state: Mapping[str, Any]) -> str:
 
 class NativeEngine:
     def __init__(
-        self, source: sources.ImageList, options: _native.Options, place: placement.Placement, batched: bool
+        self,
+        source: sources.ImageList,
+        options: _native.Options,
+        place: placement.Placement,
+        batched: bool,
     ) -> None:
         self._type_name = source._type_name()
         if self._type_name and type(place) in (placement.Placement, placement.NumpyOnHost):

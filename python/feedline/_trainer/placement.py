@@ -65,7 +65,9 @@ def choose(device: object, framework: str | None) -> Placement:
         return NumpyOnHost()
 
     _require(framework, "output to a device or as tensors", "leave `device` and `framework` out")
-    placement: Placement = importlib.import_module(f"feedline._trainer.{framework}_placement").choose(device)
+    placement: Placement = importlib.import_module(
+        f"feedline._trainer.{framework}_placement"
+    ).choose(device)
     return placement
 
 

@@ -29,7 +29,9 @@ class PythonEngine:
         self._request = request
         self._place = place
         self._desk = _native.Desk(options)
-        self._shared = Shared(self._desk, Diagnosis(self._desk, request.is_stream), request.on_error)
+        self._shared = Shared(
+            self._desk, Diagnosis(self._desk, request.is_stream), request.on_error
+        )
         self._plan: Plan = (
             StreamPlan(request, self._shared)
             if request.is_stream

@@ -27,7 +27,9 @@ class IndexPlan:
         return KeyedBatches(draws, False, cursor, runner, self._shared, stopwatch)
 
     def write(self, cursor: Cursor) -> dict[str, Any]:
-        state: dict[str, Any] = json.loads(self._order().write_state(cursor.epoch, cursor.place or 0))
+        state: dict[str, Any] = json.loads(
+            self._order().write_state(cursor.epoch, cursor.place or 0)
+        )
         return state
 
     def read(self, state: Mapping[str, Any]) -> Cursor:

@@ -67,12 +67,16 @@ class _InlineQueue:
                 made = made._replace(samples=0, value=None, error=failure)
         effort = Effort(1, made.samples, memory.used, time.perf_counter() - start)
         place = self._place
-        unpacker = packing.Unpacker(memory.memory, memory.used // 64, self._namesakes, place.convert, place.move)
+        unpacker = packing.Unpacker(
+            memory.memory, memory.used // 64, self._namesakes, place.convert, place.move
+        )
         return Answer(Reply([made], effort), unpacker)
 
     def _make_keyed(self, task: Any) -> Made:
         epoch, (order,) = task
-        return KeyedMaker(self._job, [0, 0], lambda: None, self._generators).make(0, epoch, 0, order)
+        return KeyedMaker(self._job, [0, 0], lambda: None, self._generators).make(
+            0, epoch, 0, order
+        )
 
     def _make_in_lane(self, task: Any) -> Made:
         if self._lane is None:

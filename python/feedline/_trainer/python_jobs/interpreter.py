@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from feedline._isolation import HIDDEN_DEVICES, ONE_THREAD
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from feedline._executor.host import main; main()"
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[1:]; from feedline._executor.host import main; main()"
+)
 
 
 class Interpreter(NamedTuple):

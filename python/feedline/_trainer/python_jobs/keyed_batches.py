@@ -141,7 +141,13 @@ class KeyedBatches:
         # A sampler may keep to a part of the dataset, so replacements come from what it draws.
         orders: list[Order] = []
         for draw, following in zip(draws[:size], [*draws[1:], None], strict=False):
-            orders.append((draw.position, draw.keys, draw.keys + (following.keys if following else self._last_keys)))
+            orders.append(
+                (
+                    draw.position,
+                    draw.keys,
+                    draw.keys + (following.keys if following else self._last_keys),
+                )
+            )
             self._last_keys = draw.keys
         return orders
 

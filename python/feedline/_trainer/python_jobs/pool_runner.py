@@ -24,7 +24,11 @@ _WRITE_BYTES = 64 << 20  # At a time, so that Ctrl-C is prompt.
 
 
 def take_snapshot(job: Job) -> snapshot.Snapshot:
-    roots = {"dataset": job.dataset, "collate_fn": job.collate_fn, "worker_init_fn": job.worker_init_fn}
+    roots = {
+        "dataset": job.dataset,
+        "collate_fn": job.collate_fn,
+        "worker_init_fn": job.worker_init_fn,
+    }
     return snapshot.take(job, roots, _native.MAX_ATTACHMENTS, _native.find_own_functions)
 
 
@@ -110,7 +114,9 @@ class PoolRunner:
 
 
 class _PoolQueue:
-    def __init__(self, runner: PoolRunner, queue: _native.Queue, stopwatch: _native.Stopwatch) -> None:
+    def __init__(
+        self, runner: PoolRunner, queue: _native.Queue, stopwatch: _native.Stopwatch
+    ) -> None:
         self._runner = runner
         self._queue = queue
         self._stopwatch = stopwatch
@@ -143,7 +149,9 @@ class _PoolQueue:
         for number, made in enumerate(reply.made):
             if made.error is not None:
                 reply.made[number] = made._replace(error=exceptions.unpack(made.error, namesakes))
-        return Answer(reply, packing.Unpacker(memory, copy_limit, namesakes, place.convert, place.move))
+        return Answer(
+            reply, packing.Unpacker(memory, copy_limit, namesakes, place.convert, place.move)
+        )
 
     def drop(self) -> None:
         self._queue.drop()

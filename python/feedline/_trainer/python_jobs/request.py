@@ -37,16 +37,22 @@ class Request:
         def refuse(owner: str, reason: str, *names: str) -> None:
             for name in names:
                 if given[name]:
-                    raise ValueError(f"{name} cannot be given with {owner}, {reason}; leave {name} out")
+                    raise ValueError(
+                        f"{name} cannot be given with {owner}, {reason}; leave {name} out"
+                    )
 
         if self.is_stream:
-            refuse("an iterable dataset", "which orders itself", "shuffle", "sampler", "batch_sampler")
+            refuse(
+                "an iterable dataset", "which orders itself", "shuffle", "sampler", "batch_sampler"
+            )
         for name in ("batch_sampler", "sampler"):
             if given[name]:
                 _require_iterable(name, getattr(self, name))
                 refuse(f"a {name}", "which decides this rank's order", "shuffle", "shard")
         if given["batch_sampler"]:
-            refuse("a batch_sampler", "which forms the batches", "sampler", "batch_size", "drop_last")
+            refuse(
+                "a batch_sampler", "which forms the batches", "sampler", "batch_size", "drop_last"
+            )
 
     @functools.cached_property
     def is_stream(self) -> bool:

@@ -9,7 +9,7 @@ import cloudpickle
 
 from feedline import _native
 from feedline._batch import digest
-from feedline._batch.lane import is_stateful
+from feedline._batch.own_state import is_stateful
 from feedline._trainer import log
 from feedline._trainer.python_jobs import saved_state
 from feedline._trainer.python_jobs.epoch import Cursor, Shared
@@ -60,12 +60,16 @@ class SamplerPlan:
 
     def read(self, state: Mapping[str, Any]) -> Cursor:
         request = self._request
-        epoch = saved_state.check(state, "sampler", seed=request.seed, batch_size=request.batch_size)
+        epoch = saved_state.check(
+            state, "sampler", seed=request.seed, batch_size=request.batch_size
+        )
         batches = saved_state.field(state, "batches", int)
         own = None if state.get("state") is None else saved_state.field(state, "state", dict)
         if own is not None and "sampler" in own:
             if not is_stateful(self._sampler):
-                saved_state.refuse("it has a sampler's state, and this sampler has no load_state_dict()")
+                saved_state.refuse(
+                    "it has a sampler's state, and this sampler has no load_state_dict()"
+                )
             self._sampler.load_state_dict(own["sampler"])
         # One rank's state may serve all, and the others draw other keys.
         expected = state.get("next") if state.get("rank") == resolve_shard("auto")[0] else None

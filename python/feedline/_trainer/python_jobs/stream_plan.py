@@ -93,7 +93,12 @@ class _Lane:
 
 class _Lanes:
     def __init__(
-        self, start: _Place, cursor: Cursor, runner: Runner, shared: Shared, stopwatch: _native.Stopwatch
+        self,
+        start: _Place,
+        cursor: Cursor,
+        runner: Runner,
+        shared: Shared,
+        stopwatch: _native.Stopwatch,
     ) -> None:
         self._cursor = cursor
         self._epoch = cursor.epoch
@@ -101,6 +106,7 @@ class _Lanes:
         self._shared = shared
         self._stopwatch = stopwatch
         self._turn = start.turn
+        self._first_digests: list[int] = []
         self._lanes = [_Lane(number, mark) for number, mark in enumerate(start.bookmarks)]
         for lane in self._lanes:
             if not lane.bookmark.ended:
@@ -168,7 +174,10 @@ class _Lanes:
         answer = queue.peek(lambda step: describe_step(step, lane.number))
         if answer is None or isinstance(answer, str):
             if lane.is_new:
-                lane.ready = Made(0, None, Error(f"lane {lane.number} has ended, because {answer}")), None
+                lane.ready = (
+                    Made(0, None, Error(f"lane {lane.number} has ended, because {answer}")),
+                    None,
+                )
             else:
                 self._recover(lane, {})
         elif answer.reply.lane_lost is not None:
@@ -182,6 +191,16 @@ class _Lanes:
                 raise
             lane.ready, lane.is_new = (answer.reply.made[0], answer.unpacker), False
             queue.drop()
+            self._check_split(answer.reply.made[0])
+
+    def _check_split(self, made: Made) -> None:
+        if made.samples and made.bookmark is not None and made.bookmark.batches == 1:
+            self._first_digests.append(made.bookmark.digest)
+            if len(self._first_digests) == 2 and len(set(self._first_digests)) == 1:
+                log.warn(
+                    "two lanes of the stream begin with the same batch, so its samples may be "
+                    "repeated; have it split itself by worker_info(), or leave num_workers out"
+                )
 
     def _recover(self, lane: _Lane, condemned: dict[int, str]) -> None:
         mark = lane.bookmark

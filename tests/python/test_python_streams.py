@@ -1,0 +1,180 @@
+"""Iterable datasets: lanes, their saved state and their recovery."""
+
+import itertools
+import json
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+
+import feedline
+from processes import eventually, helpers
+from toys import Stream, is_first_time, lists, load, noisy, note, outcomes, own_share
+
+
+class Resumable:
+    """Knows its place, and gives what `function` makes of the lane's numbers."""
+
+    def __init__(self, size, function=noisy):
+        self.size, self.function, self.done = size, function, 0
+
+    def __iter__(self):
+        for number in own_share(self.size)[self.done :]:
+            self.done += 1
+            yield self.function(number)
+        self.done = 0
+
+    def state_dict(self):
+        return {"done": self.done}
+
+    def load_state_dict(self, state):
+        self.done = state["done"]
+
+
+def replayable(size, function=noisy):
+    return Stream(lambda: (function(number) for number in own_share(size)))
+
+
+def test_lanes_take_turns_until_each_has_ended():
+    def samples():
+        lane = feedline.worker_info().id
+        return range(10 * lane, 10 * lane + (5, 0, 2)[lane])
+
+    assert lists(load(Stream(samples), 2, num_workers=3)) == [[0, 1], [20, 21], [2, 3], [4]]
+    assert lists(load(Stream(samples), 2, num_workers=3, drop_last=True))[-1] == [2, 3]
+
+
+def test_there_is_one_lane_by_default_and_it_equals_the_training_threads():
+    batches = lists(feedline.Loader(replayable(10), 4))
+    assert [row[0] for batch in batches for row in batch] == list(range(10))
+    assert batches == lists(load(replayable(10), num_workers=0))
+
+
+def test_shard_only_sets_worker_info():
+    def samples():
+        info = feedline.worker_info()
+        return [(info.id, info.num_workers, info.rank, info.world_size)]
+
+    assert load(Stream(samples), None, shard=(2, 5)) == [(0, 2, 2, 5), (1, 2, 2, 5)]
+
+
+def test_lanes_draw_one_shuffle_from_a_stored_generator_and_their_own_from_global_ones():
+    stored = random.Random(4)
+    stream = Stream(lambda: map(noisy, np.take(stored.sample(range(99), 99), own_share(99))))
+    loader = feedline.Loader(stream, 5, num_workers=4)
+    first, second = np.concatenate(list(loader)), np.concatenate(list(loader))
+    assert sorted(first[:, 0]) == list(range(99))
+    assert len(np.unique([first[:, 1:], second[:, 1:]])) == 4 * 99
+
+
+def test_a_stream_that_never_ends_is_read_lazily_and_a_break_ends_its_lanes(tmp_path):
+    log = tmp_path / "log"
+    loader = feedline.Loader(Stream(lambda: (note(log, n) or n for n in itertools.count())))
+    for _ in range(3):
+        assert lists(itertools.islice(loader, 5)) == [[n] for n in range(5)]
+    eventually(lambda: not helpers("exec"))
+    assert len(log.read_text().split()) <= 3 * (5 + 4)
+
+
+def test_two_iterators_of_a_stream_are_independent():
+    loader = feedline.Loader(replayable(40, int), 2, num_workers=2)
+    paused = iter(loader)
+    first = next(paused)
+    assert lists(loader) == lists([first, *paused])
+
+
+@pytest.mark.parametrize("kind", [Resumable, replayable])
+@pytest.mark.parametrize(("size", "lanes"), [(7, 2), (4, 1)])
+def test_a_stream_resumes_from_every_step(kind, size, lanes):
+    def run(state):
+        loader.load_state_dict(json.loads(state))
+        for _ in range(loader.state_dict()["epoch"], 2):
+            yield from ((batch.tolist(), json.dumps(loader.state_dict())) for batch in loader)
+
+    loader = feedline.Loader(kind(size), 2, num_workers=lanes)
+    batches, states = zip(*run(json.dumps(loader.state_dict())), strict=True)
+    assert [json.loads(state)["epoch"] for state in states].count(0) == len(batches) // 2 - 1
+    for step, state in enumerate(states):
+        assert tuple(batch for batch, _ in run(state)) == batches[step + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [({"num_workers": 3}, "lanes"), ({"shard": (1, 2)}, "rank"), ({"shard": (0, 4)}, "world_size")],
+)
+def test_a_streams_state_belongs_to_its_rank_and_lane_count(options, named):
+    own = {"num_workers": 2, "shard": (0, 2)}
+    state = feedline.Loader(replayable(4), **own).state_dict()
+    with pytest.raises(ValueError, match=f"saved with {named} "):
+        feedline.Loader(replayable(4), **{**own, **options}).load_state_dict(state)
+
+
+@pytest.mark.parametrize(("kind", "reads_of_first"), [(Resumable, 1), (replayable, 2)])
+def test_a_killed_lane_goes_on_where_it_was(tmp_path, caplog, kind, reads_of_first):
+    def sample(number):
+        note(tmp_path / "log", number)
+        if number == 31 and is_first_time(tmp_path / "killed"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return noisy(number)
+
+    assert lists(load(kind(60, sample))) == lists(load(kind(60)))
+    assert (tmp_path / "log").read_text().split().count("1") == reads_of_first
+    assert "lane 1 of the stream has lost its executor" in caplog.text
+
+
+def test_a_killed_lane_that_cannot_be_replayed_is_an_error_and_the_others_go_on(tmp_path):
+    def sample(number):
+        if number == 11 and is_first_time(tmp_path / "killed"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return np.array([number, random.SystemRandom().random()])
+
+    found = outcomes(feedline.Loader(replayable(20, sample), None, num_workers=2))
+    error = found.pop(11)
+    assert type(error) is feedline.Error
+    assert "lane 1 of the stream cannot go on after its 5 batches" in str(error)
+    assert [row[0] for row in found] == [*range(11), 12, 14, 16, 18]
+
+
+@pytest.mark.parametrize("role", ["worker", "broker", "job"])
+@pytest.mark.parametrize("kind", [Resumable, replayable])
+def test_lanes_survive_the_pools_processes(kind, role):
+    batches = iter(feedline.Loader(kind(200), 2, num_workers=2))
+    kept = list(itertools.islice(batches, 9))
+    helpers(role)[0].kill()
+    assert lists([*kept, *batches]) == lists(load(kind(200), 2))
+
+
+def test_a_sample_that_always_kills_its_lane_is_reported():
+    def sample(number):
+        return os.kill(os.getpid(), signal.SIGKILL) if number == 5 else number
+
+    *batches, error = outcomes(feedline.Loader(replayable(9, sample), 2))
+    assert batches == [[0, 1], [2, 3]]
+    assert "sample 5 of lane 0: its executor was killed by SIGKILL" in str(error)
+
+
+def test_a_generators_exception_ends_its_lane_alone():
+    found = outcomes(feedline.Loader(replayable(6, lambda n: 6 // (n - 2)), num_workers=2))
+    error = found.pop(2)
+    assert type(error) is ZeroDivisionError
+    assert "lane 0 has ended" in error.__notes__[1]
+    assert found == [[-3], [-6], [6], [2]]
+
+
+def test_an_iterator_that_survives_its_exception_can_skip_the_sample():
+    stream = Stream(lambda: map(lambda n: 6 // (n - 2), range(5)))  # noqa: C417
+    assert lists(feedline.Loader(stream, 2, on_error="skip")) == [[-3, -6], [6, 3]]
+
+
+def test_a_generator_object_is_refused_with_the_remedy():
+    with pytest.raises(feedline.SnapshotError, match=r"dataset \(generator\) cannot be sent"):
+        load(n for n in range(3))
+
+
+def test_a_stream_that_does_not_split_itself_is_pointed_out(caplog):
+    load(Stream(lambda: own_share(16)))
+    assert not caplog.text
+    assert len(load(Stream(lambda: range(16)))) == 8
+    assert "two lanes of the stream begin with the same batch" in caplog.text
