@@ -4,7 +4,7 @@ feedline_library(feedline_protocol
 
 feedline_library(feedline_system
   SOURCES system/channel.cpp system/descriptor.cpp system/host.cpp system/process.cpp system/progress_cell.cpp
-          system/segment.cpp system/unix_socket.cpp
+          system/segment.cpp system/stream_copy.cpp system/unix_socket.cpp
   LINK feedline_protocol ${CMAKE_DL_LIBS})
 
 feedline_library(feedline_runtime

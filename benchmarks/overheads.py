@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from contestants import feedline_loader
+from recipes import feedline_loader
 
 _MEGABYTE = 1e6
 

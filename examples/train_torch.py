@@ -4,6 +4,7 @@ import argparse
 
 import torch
 from torch import nn
+from torchvision import datasets, transforms
 
 import feedline
 from feedline import ops, sources
@@ -11,15 +12,26 @@ from feedline import ops, sources
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", help="holds a folder of images for each class")
 parser.add_argument("--epochs", type=int, default=20)
+parser.add_argument("--native", action="store_true", help="use feedline's ops, not torchvision's")
 arguments = parser.parse_args()
 device = "cuda" if torch.cuda.is_available() else "cpu"
 
-recipe = [
-    ops.RandomResizedCrop(32, scale=(0.6, 1.0)),
-    ops.RandomHorizontalFlip(),
-    ops.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-]
-photos = sources.ImageFolder(arguments.folder, recipe, layout="CHW")
+mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+if arguments.native:
+    steps = [
+        ops.RandomResizedCrop(32, (0.6, 1)),
+        ops.RandomHorizontalFlip(),
+        ops.Normalize(mean, std),
+    ]
+    photos = sources.ImageFolder(arguments.folder, steps, layout="CHW")
+else:
+    recipe = [
+        transforms.RandomResizedCrop(32, (0.6, 1)),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize(mean, std),
+    ]
+    photos = datasets.ImageFolder(arguments.folder, transforms.Compose(recipe))
 loader = feedline.Loader(photos, batch_size=32, shuffle=True, device=device)
 
 torch.manual_seed(0)

@@ -2,6 +2,7 @@ import os
 import pickle
 
 import pytest
+from PIL import Image
 
 import feedline
 from feedline import ops, sources

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import feedline
 from feedline import ops, sources
@@ -39,9 +40,15 @@ def losses(text):
     return [float(loss) for loss in re.findall(r"loss (\d+\.\d+)", text)]
 
 
-def test_the_python_example_trains(photos):
-    history = losses(output(sys.executable, ROOT / "examples/train_torch.py", photos))
+@pytest.mark.parametrize("flags", [[], ["--native"]])
+def test_the_torch_example_trains(photos, flags):
+    history = losses(output(sys.executable, ROOT / "examples/train_torch.py", photos, *flags))
     assert history[-1] < 0.9 * history[0]
+
+
+def test_the_jax_example_trains():
+    history = losses(output(sys.executable, ROOT / "examples/train_jax.py"))
+    assert history[-1] < 0.5 * history[0]
 
 
 def test_the_cpp_example_trains_when_built_against_the_installed_library(photos, tmp_path):
@@ -76,7 +83,7 @@ def test_cpp_and_python_give_the_same_bytes(photos):
     assert subprocess.check_output([BUILD / "out/dump_epoch", photos]) == expected
 
 
-def test_the_readmes_example_runs(photos, tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def test_the_readmes_examples_run(photos, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "train").symlink_to(photos)
-    assert output(sys.executable, "-c", code, cwd=tmp_path).strip()
+    assert "The limit is" in output(sys.executable, "-c", "".join(blocks), cwd=tmp_path)

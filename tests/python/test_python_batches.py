@@ -193,3 +193,16 @@ def test_framework_converts_every_array_and_leaves_strings():
 def test_an_integer_that_jax_would_truncate_is_an_error():
     with pytest.raises(feedline.Error, match="int64 value 4294967296, which JAX would cut"):
         load(Calls(lambda i: 2**32), framework="jax")
+
+
+@pytest.mark.parametrize("batch_size", [None, 3])
+@pytest.mark.parametrize("wrap", [np.asarray, lambda array: __import__("torch").from_numpy(array)])
+def test_large_arrays_of_odd_sizes_and_layouts_arrive_whole(wrap, batch_size):
+    def sample(index):
+        array = np.random.default_rng(index).integers(0, 256, (3001, 3001), np.uint8)
+        return wrap(array.T if index == 4 else array)
+
+    found = load(Calls(sample, 6), batch_size)
+    np.testing.assert_array_equal(
+        np.concatenate(found).ravel(), np.ravel([np.asarray(sample(i)) for i in range(6)])
+    )

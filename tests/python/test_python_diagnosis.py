@@ -118,7 +118,7 @@ def test_a_replacement_under_a_sampler_is_one_of_its_keys():
 
 @pytest.mark.parametrize("on_error", ["skip", "replace"])
 def test_a_hundred_failures_in_a_row_are_an_error(on_error):
-    with pytest.raises(feedline.SampleError, match="100 samples failed in a row.*ZeroDivision"):
+    with pytest.raises(feedline.SampleError, match=r"100 samples failed in a row.*ZeroDivision"):
         load(Calls(lambda i: 1 / 0, 200), on_error=on_error)
 
 

@@ -80,7 +80,8 @@ def test_a_notebooks_cells_may_redefine_the_dataset():
     from jupyter_client.manager import start_new_kernel
 
     cells = [
-        "import feedline\nclass Cell(list):\n def __getitem__(self, i): print('at', i); return f(i)",
+        "import feedline",
+        "class Cell(list):\n def __getitem__(self, i): print('at', i); return f(i)",
         "f = lambda i: i + 1\nloader = feedline.Loader(Cell([0]), None)\nprint(*loader)",
         "f = lambda i: i + 2\nprint(*loader)",
     ]

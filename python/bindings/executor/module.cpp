@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "actors/system/host.hpp"
+#include "actors/system/stream_copy.hpp"
 #include "worker/executor/task_loop.hpp"
 
 // The task loop for Python executors. It links neither ZeroMQ nor CUDA.
@@ -62,6 +63,31 @@ class PythonProgram : public worker::Program {
   nb::object host_;
 };
 
+// The bytes of a contiguous array of any type.
+class Bytes {
+ public:
+  Bytes(nb::handle array, int flags) {
+    if (PyObject_GetBuffer(array.ptr(), &view_, flags) != 0) throw nb::python_error();
+  }
+  Bytes(const Bytes&) = delete;
+  Bytes& operator=(const Bytes&) = delete;
+  ~Bytes() { PyBuffer_Release(&view_); }
+
+  std::span<std::byte> get() const {
+    return {static_cast<std::byte*>(view_.buf), static_cast<std::size_t>(view_.len)};
+  }
+
+ private:
+  Py_buffer view_{};
+};
+
+void stream_copy(nb::handle target, nb::handle source) {
+  const Bytes to(target, PyBUF_WRITABLE);
+  const Bytes from(source, PyBUF_SIMPLE);
+  if (to.get().size() != from.get().size()) throw nb::value_error("the arrays differ in size");
+  sys::stream_copy(to.get().data(), from.get());
+}
+
 // By default glibc gives each large block back to the kernel, and faulting it in again costs more
 // than most transforms do.
 void keep_freed_memory() {
@@ -74,6 +100,7 @@ void keep_freed_memory() {
 void bind_task_loop(nb::module_& module) {
   module.attr("STACK_SIGNAL") = sys::ProgressCell::kStackSignal;
   module.def("keep_freed_memory", keep_freed_memory);
+  module.def("stream_copy", stream_copy);
   module.def("name_process", [](const char* name) { ::prctl(PR_SET_NAME, name); });
 
   nb::class_<TaskLoop>(module, "TaskLoop")

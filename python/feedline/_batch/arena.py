@@ -3,7 +3,7 @@
 import contextlib
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,20 @@ Array = NDArray[Any]
 
 _ALIGNMENT = 256
 _HEADROOM_BYTES = 32 << 10
+# An array is written past the cache if it would not fit there, and its rows are worth a call each.
+_STREAMED_BYTES, _STREAMED_ROW_BYTES = 8 << 20, 64 << 10
+
+# Copies between contiguous arrays of one shape and type. An executor puts a faster one here.
+stream_copy: Callable[[Array, Array], object] = np.copyto
+
+
+def is_worth_streaming(array: Array, rows: int = 1) -> bool:
+    return array.nbytes >= max(_STREAMED_BYTES, rows * _STREAMED_ROW_BYTES)
+
+
+def stream_rows(target: Array, rows: Iterable[Array]) -> None:
+    for place, row in zip(target, rows, strict=True):
+        (stream_copy if row.flags.c_contiguous else np.copyto)(place, row)
 
 
 def heap(size: int) -> Array:
@@ -36,7 +50,7 @@ class Arena:
         return np.ndarray(shape, dtype, self.memory, offset)
 
     def place(self, array: Array) -> tuple[int, tuple[int, ...] | None]:
-        """Copies `array` in unless it is here. Gives its offset, and its strides unless row-major."""
+        """Copies `array` in unless it is here. Gives its offset, and strides unless row-major."""
         if not array.flags.c_contiguous:
             axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
             if (dense := array.transpose(axes)).flags.c_contiguous:
@@ -44,7 +58,9 @@ class Arena:
         elif 0 <= (offset := array.ctypes.data - self._address) < self.used:
             return offset, None
         offset = self._claim(array.nbytes)
-        np.ndarray(array.shape, array.dtype, self.memory, offset)[...] = array
+        target: Array = np.ndarray(array.shape, array.dtype, self.memory, offset)
+        is_streamed = array.flags.c_contiguous and is_worth_streaming(array)
+        (stream_copy if is_streamed else np.copyto)(target, array)
         return offset, None
 
     def append(self, data: bytes) -> None:

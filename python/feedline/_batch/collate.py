@@ -110,7 +110,10 @@ def _stack_arrays(arrays: Sequence[Any], path: str) -> Any:
     if not is_uniform or not shape or dtype.hasobject:
         return np.stack(arrays)
     stacked = arena.empty((len(arrays), *shape), dtype)
-    np.concatenate(arrays, out=stacked.reshape(len(arrays) * shape[0], *shape[1:]))
+    if arena.is_worth_streaming(stacked, len(arrays)):
+        arena.stream_rows(stacked, arrays)
+    else:
+        np.concatenate(arrays, out=stacked.reshape(len(arrays) * shape[0], *shape[1:]))
     return stacked
 
 
@@ -135,6 +138,6 @@ def _outline(item: Any) -> str:
 def _unlike(path: str, quality: str, values: list[Any]) -> Error:
     other = next((value for value in values if value != values[0]), values[0])
     return Error(
-        f"the samples of a batch cannot be stacked: {path} has the {quality} {values[0]} in one and "
-        f"{other} in another; {_REMEDY}"
+        f"the samples of a batch cannot be stacked: {path} has the {quality} {values[0]} in one "
+        f"and {other} in another; {_REMEDY}"
     )

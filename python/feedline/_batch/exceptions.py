@@ -28,8 +28,9 @@ def pack(error: BaseException, namesakes: Namesakes) -> Packed:
             return namesakes.dumps(value), object.__repr__(value)
         return b"", object.__repr__(value)
 
-    _, arguments, *state = _built_in_base(type(error)).__reduce__(error)
-    fields: dict[str, Any] = {**(state[0] if state else {}), **vars(error)}  # type: ignore[dict-item]
+    reduction: Any = _built_in_base(type(error)).__reduce__(error)
+    _, arguments, *state = reduction
+    fields: dict[str, Any] = {**(state[0] if state else {}), **vars(error)}
     for kind in type(error).__mro__:
         for name, member in vars(kind).items():
             is_field = isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
@@ -39,7 +40,7 @@ def pack(error: BaseException, namesakes: Namesakes) -> Packed:
                     if (value := member.__get__(error)) is not None:
                         fields[name] = value
     story = traceback.TracebackException.from_exception(error)
-    story.__notes__ = None  # type: ignore[attr-defined]
+    story.__notes__ = None
     return Packed(
         both_ways(type(error))[0],
         [both_ways(argument) for argument in arguments],
@@ -73,8 +74,5 @@ def unpack(packed: Packed, namesakes: Namesakes) -> BaseException:
 
 
 def _built_in_base(kind: type) -> type[BaseException]:
-    return next(
-        base
-        for base in kind.__mro__
-        if issubclass(base, BaseException) and getattr(builtins, base.__name__, None) is base
-    )
+    errors: list[type[BaseException]] = [b for b in kind.__mro__ if issubclass(b, BaseException)]
+    return next(base for base in errors if getattr(builtins, base.__name__, None) is base)

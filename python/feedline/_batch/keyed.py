@@ -32,7 +32,7 @@ def describe_step(step: int | None, orders: Sequence[Order]) -> str:
 
 
 def _fetches_in_bulk(dataset: Any) -> bool:
-    """torch's Subset has __getitems__ only to pass it on; single calls are easier to account for."""
+    """torch's Subset has __getitems__ only to pass it on, and single calls are easier to blame."""
     bulk = getattr(type(dataset), "__getitems__", None)
     data = sys.modules.get("torch.utils.data")
     if data is not None and bulk is data.Subset.__getitems__:

@@ -14,7 +14,7 @@ from feedline._errors import Error
 
 
 def describe_step(step: int | None, lane: int) -> str:
-    """A lane's step is a sample's number in it, plus BATCH_STEP for the collation that it begins."""
+    """A step is a sample's number in the lane, plus BATCH_STEP for the collation it begins."""
     if step is None:
         return f"lane {lane}"
     subject = "the collation of the batch from " if step >= BATCH_STEP else ""

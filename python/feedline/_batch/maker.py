@@ -36,7 +36,7 @@ def too_many_failures(losses: Losses) -> SampleError:
 
 class Maker:
     def __init__(self, job: Job, progress: Any, announce: Callable[[], None]) -> None:
-        """`progress` takes the step and its number of samples; `announce` a change of worker_info()."""
+        """`progress` takes the step and its count of samples; `announce` a new worker_info()."""
         self.effort = Effort()
         self.condemned: Mapping[int, str] = {}
         self._job = job

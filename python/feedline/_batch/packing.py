@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline._batch.arena import Arena, Array
-from feedline._snapshot.namesakes import Namesakes, Sender
+from feedline._snapshot.namesakes import Namesakes, Resolvers, Sender
 
 # Makes the user's array from its framework's name, its values and, if NumPy lacks their type and
 # they are therefore given as integers, that type's name.
@@ -103,7 +103,10 @@ class Unpacker:
             )
 
         self._namesakes = namesakes
-        self._resolvers = {"leaf": make_leaf, "odd_tensor": lambda data: move(odd_tensor(data))}
+        self._resolvers: Resolvers = {
+            "leaf": make_leaf,
+            "odd_tensor": lambda data: move(odd_tensor(data)),
+        }
 
     def unpack(self, packed: bytes) -> Any:
         return self._namesakes.loads(packed, self._resolvers)

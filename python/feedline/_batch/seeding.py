@@ -55,7 +55,8 @@ def load_globals(state: dict[str, Any]) -> None:
     words, gauss = state["python"]
     random.setstate((3, tuple(array.array("I", bytes.fromhex(words))), gauss))
     words, *rest = state["numpy"]
-    np.random.set_state(("MT19937", np.frombuffer(bytes.fromhex(words), np.uint32), *rest))
+    numpy_state: Any = "MT19937", np.frombuffer(bytes.fromhex(words), np.uint32), *rest
+    np.random.set_state(numpy_state)
     if "torch" in state and (torch := sys.modules.get("torch")):
         words = bytearray.fromhex(state["torch"][0])
         torch.set_rng_state(torch.frombuffer(words, dtype=torch.uint8))

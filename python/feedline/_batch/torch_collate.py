@@ -19,7 +19,17 @@ def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> 
         return torch.stack(list(tensors))
     model, type_name = torch_arrays.to_numpy(first)
     stacked = arena.empty((len(tensors), *model.shape), model.dtype)
-    return torch.stack(list(tensors), out=torch_arrays.from_numpy(stacked, type_name))
+    out = torch_arrays.from_numpy(stacked, type_name)
+    if arena.is_worth_streaming(stacked, len(tensors)) and all(
+        type(tensor) is torch.Tensor
+        and torch_arrays.is_dense(tensor)
+        and tensor.is_contiguous()
+        and tensor.shape == first.shape
+        for tensor in tensors
+    ):
+        arena.stream_rows(stacked, (torch_arrays.to_numpy(tensor)[0] for tensor in tensors))
+        return out
+    return torch.stack(list(tensors), out=out)
 
 
 def replace_torchs_own() -> None:

@@ -11,8 +11,7 @@ import sys
 from collections.abc import Callable
 
 from feedline import _task_loop
-from feedline._batch import exceptions, packing
-from feedline._batch.arena import Arena
+from feedline._batch import arena, exceptions, packing
 from feedline._batch.job import Effort, Reply
 from feedline._batch.maker import FAILURES
 from feedline._errors import SnapshotError
@@ -85,29 +84,30 @@ class Host:
         """Gives the bytes written to the slot, and whether to replace this executor."""
         if not self._pid:
             self._become_executor()
-        arena = Arena(self._loop.slot(), self._loop.replace_slot, self._last_bytes)
+        slot = arena.Arena(self._loop.slot(), self._loop.replace_slot, self._last_bytes)
         verdicts = {step: text.decode(errors="replace") for step, text in condemned.items()}
         try:
             if self._tasks is None:
                 reply = Reply([], Effort(), self._load_error)
             else:
-                reply = self._tasks.run(payload, number, seat, verdicts, arena)
+                reply = self._tasks.run(payload, number, seat, verdicts, slot)
             trailer = self._namesakes.dumps(reply)
         except Exception as failure:
             trailer = pickle.dumps(Reply([], Effort(), exceptions.pack(failure, self._namesakes)))
         if os.getpid() != self._pid:
             os._exit(1)  # A fork by the dataset's code has returned into ours.
-        packing.write_trailer(arena, trailer)
-        arena.close()
-        self._last_bytes = arena.used
+        packing.write_trailer(slot, trailer)
+        slot.close()
+        self._last_bytes = slot.used
         is_spent = self._tasks is not None and self._tasks.is_spent()
         self._output.flush()
-        return arena.used, is_spent
+        return slot.used, is_spent
 
     def _become_executor(self) -> None:
         self._pid = os.getpid()
         _task_loop.name_process("feedline-exec")
         _task_loop.keep_freed_memory()
+        arena.stream_copy = _task_loop.stream_copy
         self._output.start()
         if self._loaded_by == self._pid:
             _log.info("loading the dataset starts a thread, so each executor loads it for itself")

@@ -23,7 +23,8 @@ class Views:
     def reduce(self, array: Array) -> Any:
         if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject or not array.size:
             return array.__reduce_ex__(5)
-        root = owner = array
+        root = array
+        owner: object = array
         while (base := getattr(owner, "base", None)) is not None:
             owner = base.obj if isinstance(base, memoryview) else base
             root = owner if isinstance(owner, np.ndarray) else root

@@ -45,7 +45,7 @@ def reduce_file(file: Any) -> Reduction:
 def _reopen(
     name: str, path: str, flags: int, options: dict[str, Any], position: int, _inode: int
 ) -> IO[Any]:
-    file = open(name, opener=lambda *_: os.open(path, flags), **options)  # noqa: SIM115
+    file: IO[Any] = open(name, opener=lambda *_: os.open(path, flags), **options)  # noqa: SIM115
     file.seek(position)
     return file
 

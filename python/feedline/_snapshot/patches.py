@@ -23,7 +23,8 @@ _originals: dict[str, Any] = {}
 
 
 def find(search: Search) -> Patches:
-    libraries, own = {}, {}
+    libraries: dict[str, Any] = {}
+    own: dict[str, Any] = {}
     for name, module in sys.modules.copy().items():
         if issubclass(type(module), types.ModuleType) and not name.startswith("feedline"):
             is_own = name in project.SCRIPT_NAMES or project.file_of(name)

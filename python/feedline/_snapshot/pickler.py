@@ -39,7 +39,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self.originals.append(name)
                 self.modules[value.__module__] = None
                 return patches.original, (name,)
-            if self._patched.get(name) is value and kind is types.FunctionType:
+            if kind is types.FunctionType and value is self._patched.get(name, self):
                 return super().reducer_override(patches.copy_of(value))
         if is_code:
             return self._reduce_code(value)

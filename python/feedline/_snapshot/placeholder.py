@@ -33,8 +33,8 @@ def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
     raise SnapshotError(stories[self._feedline_number])
 
 
-_USES = """getattr setattr delattr call bool len iter next contains getitem setitem delitem enter exit
-    index int float fspath lt le gt ge add sub mul truediv matmul radd rsub rmul rtruediv rmatmul
-    reduce_ex"""
+_USES = """getattr setattr delattr call bool len iter next contains getitem setitem delitem enter
+    exit index int float fspath lt le gt ge add sub mul truediv matmul radd rsub rmul rtruediv
+    rmatmul reduce_ex"""
 for _use in _USES.split():
     setattr(Placeholder, f"__{_use}__", _refuse)

@@ -37,8 +37,8 @@ def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
         (np.ndarray, arrays.Views(mapped).reduce),
         (memoryview, _reduce_memoryview),
         (mmap.mmap, mapped.reduce),
-        # cloudpickle would drop the file's name, which tracebacks need. Version 2 has no references,
-        # whose presence varies between calls.
+        # cloudpickle would drop the file's name, which tracebacks need. Version 2 has no
+        # references, whose presence varies between calls.
         (types.CodeType, lambda code: (marshal.loads, (marshal.dumps(code, 2),))),
         (files.FILE_TYPES, files.reduce_file),
         (type(threading.Lock()), lambda _: (threading.Lock, ())),

@@ -112,7 +112,8 @@ def restore(files: Sequence[int]) -> Restored:
         unpickler = pickle.Unpickler(first, buffers=buffers)
         job, patched = unpickler.load()
         while (variable := unpickler.load()) is not None:
-            project.assign(*variable, unpickler.load())
+            holder, name, value = variable
+            project.assign(holder, name, value, unpickler.load())
         generators, by_value = unpickler.load()
         settings.write(header.settings)  # The project's imports may have set their own.
         patches.apply(patched)

@@ -54,7 +54,7 @@ class Tensors:
     """Reduces the tensors of one snapshot, as views of their storage."""
 
     def __init__(self) -> None:
-        self._storages: dict[tuple[int, int], NDArray[np.uint8]] = {}
+        self._storages: dict[tuple[int, int], NDArray[Any]] = {}
 
     def reduce(self, tensor: torch.Tensor) -> Any:
         extras = trimmings(tensor)

@@ -18,7 +18,7 @@ class JaxOnDevice(Placement):
         if values.dtype.kind in "iu":
             _require_fit(values)
         if isinstance(self._target, jax.sharding.Sharding):
-            return jax.make_array_from_process_local_data(self._target, values)
+            return jax.make_array_from_process_local_data(self._target, values)  # type: ignore[no-untyped-call]
         return jax.device_put(values, self._target)
 
 
@@ -34,7 +34,7 @@ def _require_fit(values: Any) -> None:
 
 
 def choose(device: object) -> Placement:
-    if isinstance(device, jax.Device | jax.sharding.Sharding):  # type: ignore[arg-type]
+    if isinstance(device, jax.Device | jax.sharding.Sharding):
         return JaxOnDevice(device)
     platform, colon, index = ("cpu" if device is None else str(device)).partition(":")
     try:

@@ -56,9 +56,10 @@ class Diagnosis:
             worst = max(slow, key=lambda effort: effort.slowest_seconds)
             return (
                 f"The limit is a few slow samples: {len(slow)} of the last "
-                f"{sum(effort.samples for effort in efforts)} took {slow_share:.0%} of the executors' "
-                f"time. The slowest, sample {worst.slowest_sample}, took {worst.slowest_seconds:.2f} "
-                f"s, and the usual is {1000 * usual:.2f} ms. Speed those up, or raise num_workers."
+                f"{sum(effort.samples for effort in efforts)} took {slow_share:.0%} of the "
+                f"executors' time. The slowest, sample {worst.slowest_sample}, took "
+                f"{worst.slowest_seconds:.2f} s, and the usual is {1000 * usual:.2f} ms. Speed "
+                "those up, or raise num_workers."
             )
         if transfer > code:
             megabytes = sum(e.bytes for e in efforts) / sum(e.batches for e in efforts) / 1e6
@@ -68,7 +69,8 @@ class Diagnosis:
                 "types, such as uint8, and arrays in place of many Python objects; if batches are "
                 "tiny, raise batch_size."
             )
-        return f"The limit is the dataset's code, on {self._desk.executors} executor(s). {self._advice()}"
+        executors = self._desk.executors
+        return f"The limit is the dataset's code, on {executors} executor(s). {self._advice()}"
 
     def _advice(self) -> str:
         executors, cpus = self._desk.executors, self._desk.cpus

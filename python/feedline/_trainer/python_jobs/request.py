@@ -17,7 +17,7 @@ class Request:
     shuffle: bool
     seed: int
     drop_last: bool
-    sampler: Any
+    sampler: Iterable[Any] | None
     batch_sampler: Any
     collate_fn: Callable[[Any], Any] | None
     worker_init_fn: Callable[[int], object] | None
@@ -78,8 +78,8 @@ class Request:
     def set_epoch(self, epoch: int) -> None:
         parts = (self.dataset, self.user_order, getattr(self.batch_sampler, "sampler", None))
         for part in {id(part): part for part in parts}.values():
-            if callable(getattr(part, "set_epoch", None)):
-                part.set_epoch(epoch)
+            if callable(tell := getattr(part, "set_epoch", None)):
+                tell(epoch)
 
 
 def _require_iterable(name: str, value: Any) -> None:

@@ -82,9 +82,9 @@ class SamplerPlan:
         for batch in itertools.chain(batches, [None]):
             if expected is not None and (batch is None or _digest(batch) != expected):
                 log.warn(
-                    "the sampler draws other keys than it did when the loader's state was saved, so "
-                    "this epoch may repeat or miss samples; seed it, call set_epoch() as before, or "
-                    "give it state_dict() and load_state_dict()"
+                    "the sampler draws other keys than it did when the loader's state was saved, "
+                    "so this epoch may repeat or miss samples; seed it, call set_epoch() as "
+                    "before, or give it state_dict() and load_state_dict()"
                 )
             expected = None
             state = self._capture(keys)
@@ -106,7 +106,7 @@ class SamplerPlan:
             keys.load_state_dict(own["iterator"])
         if start.batches > 0:
             return keys, batches
-        # Between epochs, some samplers' state means the last one's end and others' the next's start.
+        # Between epochs, a sampler's state may mean the last one's end or the next one's start.
         if (first := next(batches, None)) is not None:
             return keys, itertools.chain([first], batches)
         return self._resume(_Place(0, None))

@@ -113,7 +113,12 @@ class _Lanes:
                 self._open(lane, {})
         self._move_cursor()
         weak = weakref.ref(self)
-        cursor.refresh = lambda: (lanes := weak()) and lanes.look_for_end(_PATIENCE_SECONDS)
+
+        def refresh() -> None:
+            if (lanes := weak()) is not None:
+                lanes.look_for_end(_PATIENCE_SECONDS)
+
+        cursor.refresh = refresh
 
     def __del__(self) -> None:
         self.look_for_end(0)

@@ -1,4 +1,4 @@
-"""Times one loader on one workload, in this process, and prints its samples a second.
+"""Runs one loader on the photos with its own ops, in this process, for turns.py to time.
 
 Each loader reads the same folder, crops at random to 224x224, flips, optionally normalises to
 float32, and gives shuffled batches to a consumer that does nothing with them. Frameworks are
@@ -7,10 +7,11 @@ imported late because DALI and TensorFlow each run in an environment that has on
 
 import argparse
 import os
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import turns
 
 BATCH_SIZE = 64
 SIDE = 224
@@ -144,14 +145,10 @@ def main() -> None:
     parser.add_argument("name", choices=CONTESTANTS)
     parser.add_argument("root", type=Path)
     parser.add_argument("--normalize", action="store_true")
-    parser.add_argument("--epochs", type=int, default=3)
     arguments = parser.parse_args()
 
     epoch = CONTESTANTS[arguments.name](arguments.root, arguments.normalize)
-    sum(epoch())  # Warms up.
-    start = time.perf_counter()
-    samples = sum(sum(epoch()) for _ in range(arguments.epochs))
-    print(samples / (time.perf_counter() - start))
+    turns.play(lambda: sum(epoch()))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,133 @@
+"""Each loader on a Python dataset, giving shuffled batches in order."""
+
+import functools
+import itertools
+import multiprocessing
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from workloads import Workload
+
+
+class Endless:
+    """Epochs from a peer's one endless iterator, which is how it keeps its workers."""
+
+    def __init__(self, batches: Iterable[Any], dataset: Any, workload: Workload) -> None:
+        self._batches = iter(batches)
+        self._count = -(-len(dataset) // workload.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self._batches, self._count)
+
+
+def feedline(dataset: Any, workload: Workload) -> Iterable[Any]:
+    from feedline import Loader
+
+    return Loader(
+        dataset, workload.batch_size, shuffle=True, num_workers=workload.workers, framework="torch"
+    )
+
+
+def _torch(
+    dataset: Any, workload: Workload, start: str | None, persistent: bool = False
+) -> Iterable[Any]:
+    import torch
+
+    torch.set_num_threads(1)
+    return torch.utils.data.DataLoader(
+        dataset,
+        workload.batch_size,
+        shuffle=True,
+        num_workers=workload.workers if start else 0,
+        persistent_workers=persistent,
+        multiprocessing_context=start,
+    )
+
+
+def _stack(samples: Any) -> Any:
+    values, labels = zip(*samples, strict=True)
+    return np.stack(values), np.array(labels)
+
+
+def _one_thread(*_: int) -> None:
+    import torch
+
+    torch.set_num_threads(1)
+
+
+def grain(dataset: Any, workload: Workload) -> Iterable[Any]:
+    """In worker processes, with no reading threads, as it advises for data in memory."""
+    import grain
+
+    batches = (
+        grain.MapDataset.source(dataset)
+        .shuffle(0)
+        .repeat()
+        .batch(workload.batch_size, batch_fn=_stack)
+    )
+    stream = batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+    processes = grain.MultiprocessingOptions(workload.workers, per_worker_buffer_size=2)
+    return Endless(stream.mp_prefetch(processes, _one_thread), dataset, workload)
+
+
+def spdl(dataset: Any, workload: Workload) -> Iterable[Any]:
+    """In threads, which is its design, a whole batch at a time."""
+    from spdl.pipeline import PipelineBuilder
+
+    def indices() -> Iterator[list[int]]:
+        for epoch in itertools.count():
+            order = np.random.default_rng(epoch).permutation(len(dataset)).tolist()
+            for start in range(0, len(order), workload.batch_size):
+                yield order[start : start + workload.batch_size]
+
+    def load(batch: list[int]) -> Any:
+        return _stack([dataset[index] for index in batch])
+
+    _one_thread()
+    builder: Any = PipelineBuilder()
+    pipeline = (
+        builder.add_source(indices())
+        .pipe(load, concurrency=workload.workers, output_order="input")
+        .add_sink(2 * workload.workers)
+        .build(num_threads=workload.workers)
+    )
+    pipeline.start()
+    return Endless(pipeline, dataset, workload)
+
+
+_forked_dataset: Any = None
+
+
+def _fetch(indices: range) -> tuple[None, range]:
+    for index in indices:
+        _forked_dataset[index]
+    return None, indices
+
+
+class DatasetAlone:
+    """Forked processes call __getitem__, and nothing is collated or delivered."""
+
+    def __init__(self, dataset: Any, workload: Workload) -> None:
+        global _forked_dataset
+        _forked_dataset = dataset
+        _one_thread()
+        self._pool = multiprocessing.get_context("fork").Pool(workload.workers)
+        parts = 32 * workload.workers + 1
+        self._shares = [range(part, len(dataset), parts) for part in range(parts)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._pool.imap_unordered(_fetch, self._shares)
+
+
+LOADERS: dict[str, Callable[[Any, Workload], Iterable[Any]]] = {
+    "feedline": feedline,
+    "torch": functools.partial(_torch, start="fork", persistent=True),
+    "torch_no_workers": functools.partial(_torch, start=None),
+    "torch_fork": functools.partial(_torch, start="fork"),
+    "torch_spawn": functools.partial(_torch, start="spawn"),
+    "grain": grain,
+    "spdl": spdl,
+    "dataset_alone": DatasetAlone,
+}

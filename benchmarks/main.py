@@ -1,0 +1,157 @@
+"""Measures feedline beside its peers. Run it with nothing else running."""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import overheads
+import turns
+from recipes import CONTESTANTS, CORES
+from turns import Command
+from workloads import STRAGGLERS_IDEAL, WORKLOADS
+
+Figures = dict[str, list[float]]  # Each one's value in every round.
+
+_HERE = Path(__file__).parent
+_TRIAL = sys.executable, _HERE / "trial.py"
+# These peers each need an environment of their own, from conda-forge.
+_CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
+_PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl", "dataset_alone"
+_TOO_SLOW_ALONE = "photos", "stragglers"
+_HEAVY_PEERS = "torch_fork", "torch_spawn"
+_LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
+
+
+def link_copies(source: Path, target: Path, copies: int) -> None:
+    for file in source.glob("*/*"):
+        (target / file.parent.name).mkdir(exist_ok=True)
+        for copy in range(copies):
+            (target / file.parent.name / f"{copy}_{file.name}").symlink_to(file.resolve())
+
+
+def interpreter(name: str, environments: Path) -> Path:
+    if name not in _CONDA_PACKAGES:
+        return Path(sys.executable)
+    home = environments / f"peer-{name}"
+    if not (home / "bin/python").exists():
+        if shutil.which("micromamba") is None:
+            sys.exit(f"{name} is installed with micromamba; install that, or pass --without {name}")
+        command = ["micromamba", "create", "-qy", "-c", "conda-forge", _CONDA_PACKAGES[name]]
+        subprocess.run([*command, "-p", str(home)], check=True)
+    return home / "bin/python"
+
+
+def interleave(commands: Mapping[str, Command], rounds: int) -> dict[str, Figures]:
+    """Runs the commands in turn. Each prints its figures as JSON."""
+    results: dict[str, Figures] = {name: {} for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            run = subprocess.run(command, capture_output=True, text=True)
+            if run.returncode != 0:
+                sys.exit(f"{name} failed:\n{run.stderr}")
+            for figure, value in json.loads(run.stdout.splitlines()[-1]).items():
+                results[name].setdefault(figure, []).append(value)
+    return results
+
+
+def compare(commands: Mapping[str, Command], rounds: int) -> dict[str, Figures]:
+    return {name: {"rate": rates} for name, rates in turns.rates(commands, rounds).items()}
+
+
+def tabulate(title: str, results: Mapping[str, Figures]) -> None:
+    """Medians with their ranges, and the median of each round's ratio to the first row."""
+
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    first = next(iter(results.values()))
+    print(f"\n| {title} |", *(f"{figure} | ratio |" for figure in first))
+    print("|---|" + "---|---|" * len(first))
+    for name, figures in results.items():
+        cells = []
+        for figure, runs in figures.items():
+            median = statistics.median(runs)
+            cells.append(f"{number(median)} ({number(min(runs))} to {number(max(runs))}) |")
+            ratios = (ours / theirs for ours, theirs in zip(first[figure], runs, strict=True))
+            cells.append(f"{number(statistics.median(ratios))} |")
+        print(f"| {name} |", *cells, flush=True)
+
+
+def native(folder: Path, options: argparse.Namespace) -> None:
+    names = [name for name in CONTESTANTS if name not in options.without]
+    pythons = {name: interpreter(name, options.environments) for name in names}
+    for title, flags in {"photos": ["--normalize"], "photos-u8": []}.items():
+        commands: dict[str, Command] = {
+            name: [pythons[name], _HERE / "recipes.py", name, folder, *flags] for name in names
+        }
+        tabulate(f"{title}, each loader's own ops", compare(commands, options.rounds))
+    print()
+    overheads.report(folder, options.epochs)
+
+
+def python(folder: Path, options: argparse.Namespace) -> None:
+    for workload in options.workloads:
+        without = [*options.without, *["torch_no_workers"] * (workload in _TOO_SLOW_ALONE)]
+        names = [name for name in ("feedline", *_PYTHON_PEERS) if name not in without]
+        commands: dict[str, Command] = {
+            name: [*_TRIAL, "rate", name, workload, folder] for name in names
+        }
+        results = compare(commands, options.rounds)
+        if workload == "stragglers":
+            results["the ideal"] = {"rate": [STRAGGLERS_IDEAL] * options.rounds}
+        tabulate(f"{workload}, as a Python dataset", results)
+
+
+def heavy(folder: Path, options: argparse.Namespace) -> None:
+    names = [name for name in ("feedline", *_HEAVY_PEERS) if name not in options.without]
+    commands: dict[str, Command] = {
+        name: [*_TRIAL, "starts", name, "heavy", folder] for name in names
+    }
+    tabulate("heavy", interleave(commands, 3))
+
+
+def growth(folder: Path, options: argparse.Namespace) -> None:
+    trials = [("whole", workload, 10.0) for workload in options.workloads]
+    for trial, workload, larger in (*trials, ("whole", "heavy", 1.0), ("starts", "heavy", 1.0)):
+        commands: dict[str, Command] = {
+            f"{scale:g} times": [*_TRIAL, trial, "feedline", workload, folder, f"--scale={scale}"]
+            for scale in (larger, larger / 10)
+        }
+        tabulate(f"feedline, by the size of {workload}", interleave(commands, 1))
+
+
+def main() -> None:
+    suites = {suite.__name__: suite for suite in (native, python, heavy, growth)}
+    peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS]
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")
+    parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--suites", nargs="+", default=list(suites), choices=suites)
+    parser.add_argument(
+        "--workloads", nargs="+", default=_LIGHT_WORKLOADS, choices=_LIGHT_WORKLOADS
+    )
+    parser.add_argument("--without", nargs="+", default=[], choices=peers)
+    parser.add_argument("--copies", type=int, default=10, help="how often to link each file")
+    parser.add_argument("--rounds", type=int, default=9, help="of each rate")
+    parser.add_argument("--epochs", type=int, default=100, help="of the native CPU and memory run")
+    options = parser.parse_args()
+    if not any(options.folder.glob("*/*")):
+        parser.error(f"{options.folder} has no files in class folders")
+
+    print(
+        f"On {CORES} cores. Rates are samples a second; a ratio is the first row's over this one."
+    )
+    with tempfile.TemporaryDirectory(prefix="feedline-bench-") as linked:
+        link_copies(options.folder, Path(linked), options.copies)
+        for name in options.suites:
+            suites[name](Path(linked), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Times loaders in short turns, so that a machine whose speed drifts treats them all alike."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+Command = Sequence[str | Path]
+
+_TURN_SECONDS = 1.5
+
+
+def play(epoch: Callable[[], int]) -> None:
+    """Warms up, then prints the rate of some whole epochs for each line of its input."""
+    epoch()
+    print(0, flush=True)
+    for _ in sys.stdin:
+        samples, start = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
+            samples += epoch()
+        print(samples / seconds, flush=True)
+
+
+def rates(commands: Mapping[str, Command], rounds: int) -> dict[str, list[float]]:
+    """Each command calls play()."""
+    with contextlib.ExitStack() as stack:
+        players = {}
+        for name, command in commands.items():
+            player = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+            )
+            players[name] = stack.enter_context(player)
+            _hear(name, player)
+        found: dict[str, list[float]] = {name: [] for name in commands}
+        for _ in range(rounds):
+            for name, player in players.items():
+                print(file=player.stdin)
+                found[name].append(_hear(name, player))
+    return found
+
+
+def _hear(name: str, player: "subprocess.Popen[str]") -> float:
+    assert player.stdout is not None
+    if not (line := player.stdout.readline()):
+        sys.exit(f"{name} failed")
+    time.sleep(0.5)  # Lets it finish what it prefetches.
+    return float(line)
