@@ -28,8 +28,7 @@ def pack(error: BaseException, namesakes: Namesakes) -> Packed:
             return namesakes.dumps(value), object.__repr__(value)
         return b"", object.__repr__(value)
 
-    reduction: Any = _built_in_base(type(error)).__reduce__(error)
-    _, arguments, *state = reduction
+    _, arguments, *state = _built_in_base(type(error)).__reduce__(error)
     fields: dict[str, Any] = {**(state[0] if state else {}), **vars(error)}
     for kind in type(error).__mro__:
         for name, member in vars(kind).items():
@@ -73,6 +72,6 @@ def unpack(packed: Packed, namesakes: Namesakes) -> BaseException:
     return error
 
 
-def _built_in_base(kind: type) -> type[BaseException]:
-    errors: list[type[BaseException]] = [b for b in kind.__mro__ if issubclass(b, BaseException)]
+def _built_in_base(kind: type) -> Any:
+    errors = (base for base in kind.__mro__ if issubclass(base, BaseException))
     return next(base for base in errors if getattr(builtins, base.__name__, None) is base)
