@@ -206,3 +206,35 @@ def test_large_arrays_of_odd_sizes_and_layouts_arrive_whole(wrap, batch_size):
     np.testing.assert_array_equal(
         np.concatenate(found).ravel(), np.ravel([np.asarray(sample(i)) for i in range(6)])
     )
+
+
+def test_a_collate_fn_that_changes_its_last_result_spoils_no_quick_batch():
+    import torch
+
+    kept = [torch.ones(1)]
+
+    def collate(samples):
+        kept.pop().zero_()
+        kept.append(torch.utils.data.default_collate(samples))
+        return kept[0]
+
+    assert all(batch.all() for batch in load([torch.ones(2)] * 1000, 2, collate_fn=collate))
+
+
+def test_integers_are_never_rounded():
+    found = outcomes(feedline.Loader([2**63 + 1, 3, 2**63, -1], 2, num_workers=0))
+    assert found[0] == [2**63 + 1, 3]
+    assert "no 64-bit integer holds" in str(found[1])
+
+
+def test_a_container_that_cannot_hold_arrays_becomes_a_plain_one():
+    import torch
+
+    (batch,) = load([torch.Size([2, 3])] * 2, num_workers=0)
+    assert lists(batch) == [[2, 2], [3, 3]]
+
+
+@either_way
+def test_a_batch_samplers_empty_batch_is_delivered(num_workers):
+    options = {"batch_sampler": [[0], [], [1]], "collate_fn": list, "num_workers": num_workers}
+    assert load([7, 8], 1, **options) == [[7], [], [8]]

@@ -1,5 +1,6 @@
 """What a user learns when a Python dataset fails, stalls, prints or is slow."""
 
+import asyncio
 import ctypes
 import itertools
 import logging
@@ -16,7 +17,11 @@ import pytest
 import feedline
 from feedline._trainer.python_jobs import engine
 from processes import eventually
-from toys import Calls, hold, is_first_time, lists, load, note, outcomes
+from toys import Calls, Stream, hold, is_first_time, lists, load, note, outcomes
+
+
+def cancel():
+    raise asyncio.CancelledError
 
 
 def failing_at(bad, failure):
@@ -65,7 +70,7 @@ def test_built_in_exceptions_keep_their_fields():
     assert (text.start, text.object, key.args, status.returncode) == (1, b"a\xff", ("key",), 3)
 
 
-@pytest.mark.parametrize("failure", [lambda: next(iter([])), sys.exit])
+@pytest.mark.parametrize("failure", [lambda: next(iter([])), sys.exit, cancel])
 def test_a_sample_cannot_end_the_epoch_or_the_program(failure):
     first, error, last = outcomes(feedline.Loader(Calls(failing_at({1}, failure), 3)))
     assert (first, type(error), error.index, last) == ([0], feedline.SampleError, 1, [2])
@@ -114,6 +119,10 @@ def test_a_failed_sample_may_be_skipped_or_replaced(caplog, failure):
 def test_a_replacement_under_a_sampler_is_one_of_its_keys():
     dataset = Calls(failing_at({50}, lambda: 1 / 0), 1000)
     assert lists(load(dataset, 1, sampler=[50, 51], on_error="replace")) == [[51], [51]]
+    dataset = Calls(failing_at({51, 52}, lambda: 1 / 0), 1000)
+    assert lists(load(dataset, 1, sampler=[50, 51, 52], on_error="replace")) == [[50]] * 3
+    with pytest.raises(feedline.SampleError, match="sample 51 cannot be replaced"):
+        load(dataset, 1, sampler=[51, 52], on_error="replace")
 
 
 @pytest.mark.parametrize("on_error", ["skip", "replace"])
@@ -210,3 +219,23 @@ def test_the_report_names_the_limit(sample, size, step_seconds, verdict):
     for _ in loader:
         time.sleep(step_seconds)
     assert re.search(f"The limit is {verdict}", loader.report())
+
+
+def test_an_exceptions_slots_that_hold_none_are_kept():
+    (error,) = outcomes(feedline.Loader(Calls(lambda i: np.ones(2).sum(axis=4), 1)))
+    assert str(error) == "axis 4 is out of bounds for array of dimension 1"
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_with_no_workers_a_caught_ctrl_c_loses_nothing(tmp_path, is_stream):
+    def sample(index):
+        if index == 2 and is_first_time(tmp_path / "met"):
+            raise KeyboardInterrupt
+        return index
+
+    dataset = Stream(lambda: (sample(i) for i in range(4))) if is_stream else Calls(sample, 4)
+    batches = iter(feedline.Loader(dataset, None, num_workers=0, on_error="skip"))
+    assert [next(batches), next(batches)] == [0, 1]
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert list(batches) == [2, 3]

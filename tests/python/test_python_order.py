@@ -219,7 +219,23 @@ class Counter:
         vars(self).update(state)
 
 
-@pytest.mark.parametrize("sampler", [lambda: None, Shuffler, Counter])
+class Drawer:
+    """Its state is its generator's, which says nothing of its place."""
+
+    def __init__(self):
+        self.generator = np.random.default_rng(0)
+
+    def __iter__(self):
+        yield from self.generator.permutation(10).tolist()
+
+    def state_dict(self):
+        return self.generator.bit_generator.state
+
+    def load_state_dict(self, state):
+        self.generator.bit_generator.state = state
+
+
+@pytest.mark.parametrize("sampler", [lambda: None, Shuffler, Counter, Drawer])
 @pytest.mark.parametrize("batch_size", [3, 5])
 def test_a_run_resumes_from_every_step(sampler, batch_size):
     def run(state, num_workers):
@@ -284,3 +300,35 @@ def test_arguments_that_do_not_fit_are_refused_by_name(options, message):
 
 def test_an_empty_dataset_has_no_batches():
     assert load([]) == load(Calls(int), sampler=[]) == []
+
+
+def test_with_no_workers_the_trainers_own_generators_are_left_as_they_were():
+    import torch
+
+    def generators():
+        return (
+            random.Random(1),
+            np.random.RandomState(1),
+            np.random.default_rng(1),
+            torch.Generator(),
+        )
+
+    def draw(python, legacy, numpy, tensor):
+        return (
+            python.random(),
+            legacy.rand(),
+            numpy.random(),
+            torch.rand(1, generator=tensor).item(),
+        )
+
+    shared = generators()
+    load(Calls(lambda i: draw(*shared)), num_workers=0)
+    assert draw(*shared) == draw(*generators())
+
+
+def test_state_belongs_to_the_size_that_its_epoch_began_with():
+    loader = feedline.Loader(dataset := Calls(int, 8), 2, shuffle=True, num_workers=0)
+    next(iter(loader))
+    dataset.size = 10
+    with pytest.raises(ValueError, match="size"):
+        loader.load_state_dict(loader.state_dict())

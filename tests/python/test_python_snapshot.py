@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 
@@ -25,7 +26,9 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 
     def write(name, source):
-        (tmp_path / f"{name}.py").write_text(textwrap.dedent(source))
+        file = tmp_path / f"{name.replace('.', '/')}.py"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(textwrap.dedent(source))
         importlib.invalidate_caches()
         return importlib.import_module(name)
 
@@ -222,14 +225,13 @@ def test_a_global_of_the_script_that_cannot_travel_is_named(tmp_path):
 
 
 def test_a_module_that_executors_cannot_import_is_named_and_may_be_mended(project, tmp_path):
-    module = project("needs_a_file", f"open({str(tmp_path)!r} + '/needs_a_file.py').close()")
+    (needed := tmp_path / "needed").touch()
+    module = project("needs_a_file", f"open({str(needed)!r}).close()")
     loader = feedline.Loader(Calls(lambda i: module.__name__, 1), None)
-    (tmp_path / "needs_a_file.py").write_text("raise RuntimeError('no GPU')")
-    with pytest.raises(
-        feedline.SnapshotError, match="cannot load the dataset: RuntimeError: no GPU"
-    ):
+    needed.unlink()
+    with pytest.raises(feedline.SnapshotError, match="cannot load the dataset: FileNotFoundError"):
         list(loader)
-    (tmp_path / "needs_a_file.py").write_text("")
+    needed.touch()
     assert list(loader) == ["needs_a_file"]
 
 
@@ -276,3 +278,101 @@ def test_executors_inherit_no_file_thread_or_framework(tmp_path):
     for process in helpers("exec") + helpers("job") + helpers("libs"):
         assert process.num_threads() == 1
         assert process.parent() == helpers("worker")[0] != psutil.Process()
+
+
+def test_editing_a_module_changes_nothing_until_it_is_reloaded(project, tmp_path):
+    module = project("edited_meanwhile", "def sample(index): return 1")
+    loader = feedline.Loader(Calls(lambda i: module.sample(i), 1), None)
+    assert list(loader) == [1]
+    (tmp_path / "edited_meanwhile.py").write_text("def sample(index): return 999")
+    loader.dataset.changed = True
+    assert list(loader) == [1]
+    importlib.reload(module)
+    assert list(loader) == [999]
+
+
+def test_values_follow_through_late_imports_namespace_packages_and_rebound_members(project):
+    late, spaced = project("imported_late", "VALUE = 0"), project("no_init.settings", "VALUE = 0")
+    project("needs_a_gpu", "import psutil; assert 'feedline' not in psutil.Process().name()")
+    module = project(
+        "rebound_members",
+        """
+        import no_init.settings
+        def train():
+            import needs_a_gpu
+        def helper():
+            from imported_late import VALUE
+            return VALUE
+        class Reader:
+            scale = property(lambda self: 0)
+            def __len__(self):
+                return 0
+            def __getitem__(self, index):
+                return helper(), no_init.settings.VALUE, self.scale, helper.offset
+        """,
+    )
+    late.VALUE, spaced.VALUE, module.helper.offset = 1, 2, 4
+    module.Reader.scale, module.Reader.__len__ = property(lambda self: 3), lambda self: 1
+    reader = module.Reader()
+    assert load(Calls(lambda i: (*reader[i], len(reader)), 1), None) == [(1, 2, 3, 4, 1)]
+
+
+def test_objects_that_plain_pickle_could_not_load_arrive_whole():
+    class Wrapper:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    class Refusal(Exception):
+        def __init__(self, path, code):
+            super().__init__(path)
+            self.code = code
+
+    wrapper, refusal, local = Wrapper("a"), Refusal("b", 7), threading.local()
+    local.value = 8
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(b"c")
+
+        def sample(_):
+            return (
+                wrapper.upper(),
+                refusal.args,
+                refusal.code,
+                local.value,
+                os.pread(file.fileno(), 1, 0),
+            )
+
+        assert load(Calls(sample, 1), None) == [("A", ("b",), 7, 8, b"c")]
+        assert os.path.exists(file.name)
+
+
+def test_a_variable_that_cannot_be_loaded_is_named(project):
+    module = project("holds_a_dud", "class Dud:\n def __reduce__(self): return int, ('x',)")
+    module.KEPT = module.Dud()
+    with pytest.raises(feedline.SnapshotError, match=r"While loading holds_a_dud\.KEPT"):
+        load(Calls(lambda i: module.__name__))
+
+
+def test_a_datasets_own_pickles_find_the_scripts_classes(tmp_path):
+    script = """
+    import pickle
+    class Sent: value = 1
+    class Unnamed: value = 2
+    blobs = [pickle.dumps(Sent()), pickle.dumps(Unnamed())]
+    print(*outcomes(feedline.Loader(Calls(lambda i: pickle.loads(blobs[i]).value, 2, kind=Sent))))
+    """
+    assert run_trainer(script, tmp_path).startswith("[1] the script's class Unnamed was not sent")
+
+
+def test_a_placeholder_whose_error_the_dataset_swallows_is_logged_once(caplog):
+    def sample(_):
+        try:
+            return str(dataset.db)
+        except Exception:
+            return None
+
+    dataset = Calls(sample, 3, db=sqlite3.connect(":memory:"))
+    assert load(dataset, None, num_workers=1) == [None] * 3
+    assert caplog.text.count("has caught this error: dataset.db (sqlite3.Connection)") == 1

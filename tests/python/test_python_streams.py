@@ -178,3 +178,8 @@ def test_a_stream_that_does_not_split_itself_is_pointed_out(caplog):
     assert not caplog.text
     assert len(load(Stream(lambda: range(16)))) == 8
     assert "two lanes of the stream begin with the same batch" in caplog.text
+
+
+def test_with_no_workers_the_state_after_a_full_last_batch_is_the_next_epochs():
+    loader = feedline.Loader(Stream(lambda: range(4)), 2, num_workers=0)
+    assert [loader.state_dict()["epoch"] for _ in loader] == [0, 1]

@@ -15,7 +15,10 @@ Ancestry::Ancestry(OpenJob job, const Ancestry* kin) : job_(std::move(job)) {
 
 bool Ancestry::has(LinkId link) const { return find(link) != nullptr; }
 
-LinkId Ancestry::starting() const { return is_ready() ? kNoLink : pending()->link; }
+LinkId Ancestry::starting() const {
+  const Template* const next = pending();
+  return next != nullptr ? next->link : kNoLink;
+}
 
 std::optional<std::string> Ancestry::prepare(LinkId& last_link, Effects& out) {
   Template* const next = pending();

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-import weakref
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +13,7 @@ Array = NDArray[Any]
 
 _ALIGNMENT = 256
 _HEADROOM_BYTES = 32 << 10
+_UNVIEWED = 2  # References to a slot: the arena's, and that of the call which counts them.
 # An array is written past the cache if it would not fit there, and its rows are worth a call each.
 _STREAMED_BYTES, _STREAMED_ROW_BYTES = 8 << 20, 64 << 10
 
@@ -67,22 +68,23 @@ class Arena:
         offset = self._claim(len(data))
         self.memory.data[offset : self.used] = data
 
-    def close(self) -> None:
+    def escape_views(self) -> None:
         """If the job's code has kept a view of the slot, moves what was laid out to another."""
-        viewed = weakref.ref(self.memory)
-        del self.memory
-        if (kept := viewed()) is not None:
-            self._replace(len(kept))[: self.used] = kept[: self.used]
+        if sys.getrefcount(self.memory) > _UNVIEWED:
+            self._move(len(self.memory))
 
     def _claim(self, size: int) -> int:
         offset = self.used + -self.used % _ALIGNMENT
         if offset + size > len(self.memory):
             need = max(offset + size, 2 * offset, self._expected)
-            larger = self._replace(need + need // 16 + _HEADROOM_BYTES)
-            larger[: self.used] = self.memory[: self.used]
-            self._adopt(larger)
+            self._move(need + need // 16 + _HEADROOM_BYTES)
         self.used = offset + size
         return offset
+
+    def _move(self, size: int) -> None:
+        laid_out = self.memory[: self.used]
+        self._adopt(self._replace(size))
+        self.memory[: self.used] = laid_out
 
     def _adopt(self, memory: Array) -> None:
         self.memory = memory

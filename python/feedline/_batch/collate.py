@@ -30,6 +30,8 @@ def _collate(items: Sequence[Any], path: str, as_tensors: bool) -> Any:
         return _stack_arrays(items, path)
     if isinstance(first, _NUMBERS):
         numbers = np.array(items)
+        if numbers.dtype.kind in "fO" and all(isinstance(item, int | np.integer) for item in items):
+            numbers = _wide_integers([int(item) for item in items], path)
         if numbers.dtype.kind not in "biufc":
             raise _unlike(path, "type", [type(item).__name__ for item in items])
         return sys.modules["torch"].from_numpy(numbers) if as_tensors else numbers
@@ -57,6 +59,18 @@ def _collate(items: Sequence[Any], path: str, as_tensors: bool) -> Any:
     return _like(first, names, values)
 
 
+def _wide_integers(values: list[int], path: str) -> Any:
+    """NumPy would round them to floats."""
+    low, high = min(values), max(values)
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return np.array(values, dtype)
+    raise Error(
+        f"the samples of a batch cannot be stacked: {path} runs from {low} to {high}, which no "
+        "64-bit integer holds; return it as a string, or pass a collate_fn that lists it"
+    )
+
+
 def _names(item: Any) -> Sequence[Any] | None:
     """The fields of a container, or None for a leaf."""
     if isinstance(item, tuple | list):
@@ -67,10 +81,14 @@ def _names(item: Any) -> Sequence[Any] | None:
 
 
 def _like(model: Any, names: Sequence[Any], values: list[Any]) -> Any:
-    if isinstance(names, range):
-        return type(model)(*values) if hasattr(model, "_fields") else type(model)(values)
+    if hasattr(model, "_fields") and isinstance(model, tuple):
+        return type(model)(*values)
     if not (dataclasses.is_dataclass(model) or isinstance(model, MutableMapping)):
-        return type(model)(dict(zip(names, values, strict=True)))
+        plain = values if isinstance(names, range) else dict(zip(names, values, strict=True))
+        try:
+            return type(model)(plain)
+        except TypeError:  # It cannot hold arrays, as a torch.Size cannot.
+            return plain
     clone: Any = copy.copy(model)
     for name, value in zip(names, values, strict=True):
         if dataclasses.is_dataclass(model):

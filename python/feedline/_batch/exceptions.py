@@ -36,7 +36,10 @@ def pack(error: BaseException, namesakes: Namesakes) -> Packed:
             # An AttributeError's `obj` may be the whole dataset.
             if is_field and (kind, name) != (AttributeError, "obj"):
                 with contextlib.suppress(AttributeError):
-                    if (value := member.__get__(error)) is not None:
+                    # To a built-in type, an unset field and one set to None may differ.
+                    if (
+                        value := member.__get__(error)
+                    ) is not None or kind.__module__ != "builtins":
                         fields[name] = value
     story = traceback.TracebackException.from_exception(error)
     story.__notes__ = None

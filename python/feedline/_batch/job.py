@@ -32,9 +32,9 @@ class Job:
     growth_limit_bytes: int  # For each executor.
 
 
-# A batch's position in its epoch, its keys, and the keys from which to replace a failed one, or
-# None for any index of the dataset. A keyed task is an epoch and a list of these.
-Order = tuple[int, list[Any], list[Any] | None]
+# A batch's position in its epoch, its keys, and the groups of keys from which, in turn, to replace
+# a failed one, or None for any index of the dataset. A keyed task is an epoch and a list of these.
+Order = tuple[int, list[Any], list[list[Any]] | None]
 
 
 class Bookmark(NamedTuple):
@@ -83,9 +83,9 @@ class Losses:
 
 
 class Made(NamedTuple):
-    """One batch, or the error that takes its place. With no samples and no error, it is nothing."""
+    """One batch, or the error that takes its place. With neither, it is nothing."""
 
-    samples: int
+    samples: int | None  # None if there is no batch.
     value: Any = None
     error: Any = None
     losses: Losses | None = None

@@ -3,7 +3,7 @@
 import random
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from feedline._batch import seeding
@@ -11,13 +11,13 @@ from feedline._batch.job import Job, Losses, Made, Order, brief
 from feedline._batch.maker import (
     BATCH_STEP,
     COLLATE_STEP,
-    FAILURES,
     FETCH_STEP,
     NO_STEP,
     PLACE_STEP,
     Crash,
     Maker,
 )
+from feedline._errors import SampleError
 
 
 def describe_step(step: int | None, orders: Sequence[Order]) -> str:
@@ -66,8 +66,8 @@ class KeyedMaker(Maker):
             samples = (self._fetch_all if self._in_bulk else self._fetch_each)(
                 order, step, seed, losses
             )
-        except FAILURES as failure:
-            return Made(0, None, failure, losses.close(0))
+        except BaseException as failure:
+            return Made(None, None, failure, losses.close(0))
         finally:
             self._progress[0] = NO_STEP
         return self._collate(
@@ -80,7 +80,9 @@ class KeyedMaker(Maker):
             return self._run_step(
                 step + FETCH_STEP, len(keys), self._job.dataset.__getitems__, keys
             )
-        except FAILURES as failure:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as failure:
             whole_failure = failure
         # One at a time, to learn which sample is to blame.
         samples = self._fetch_each(order, step, seed, losses)
@@ -107,7 +109,7 @@ class KeyedMaker(Maker):
                     raise Crash(condemned[step])
                 progress[0] = step
                 samples.append(fetch(key))
-            except FAILURES as failure:
+            except BaseException as failure:
                 self._absorb(failure, key, losses, len(samples))
                 if self._job.on_error == "replace":
                     samples.append(self._replace(fetch, order, step, seed, losses, len(samples)))
@@ -129,11 +131,21 @@ class KeyedMaker(Maker):
         good: int,
     ) -> Any:
         draws = random.Random(seeding.derive(seed, step % BATCH_STEP))
-        candidates = order[2] or range(len(self._job.dataset))
-        while True:
-            key = candidates[int(draws.random() * len(candidates))]
+        failed = order[1][step % BATCH_STEP // PLACE_STEP]
+        for key in self._candidates(order[2], draws):
             step += 1
             try:
                 return self._run_step(step, 1, fetch, key)
-            except FAILURES as failure:
+            except BaseException as failure:
                 self._absorb(failure, key, losses, good)
+        raise SampleError(
+            f"sample {brief(failed)} cannot be replaced, since the keys that the sampler drew near "
+            f'it fail too; pass on_error="skip". One was {losses.listed[0][1]}',
+            failed,
+        )
+
+    def _candidates(self, groups: list[list[Any]] | None, draws: random.Random) -> Iterator[Any]:
+        while groups is None:
+            yield int(draws.random() * len(self._job.dataset))
+        for keys in groups:
+            yield from sorted(keys, key=lambda _: draws.random())

@@ -8,7 +8,7 @@ from typing import Any
 
 from feedline._batch import arena, digest, seeding
 from feedline._batch.job import Bookmark, Job, LaneTask, Losses, Made
-from feedline._batch.maker import BATCH_STEP, FAILURES, Crash, Maker
+from feedline._batch.maker import BATCH_STEP, Crash, Maker, ends_quietly
 from feedline._batch.own_state import is_lossy, is_stateful
 from feedline._errors import Error
 
@@ -49,11 +49,11 @@ class Lane(Maker):
             if self._samples is None and not self._ended:
                 self._open()
             return self._next_batch()
-        except FAILURES as failure:
+        except BaseException as failure:
             self._ended = True
-            error = failure if isinstance(failure, Exception) else Error(repr(failure))
+            error = Error(repr(failure)) if ends_quietly(failure) else failure
             error.add_note(f"That has ended lane {self._task.lane} of the stream.")
-            return Made(0, None, error, None, self._mark._replace(ended=True))
+            return Made(None, None, error, None, self._mark._replace(ended=True))
 
     def _open(self) -> None:
         dataset, start = self._job.dataset, self._task.start
@@ -91,8 +91,8 @@ class Lane(Maker):
         wanted = job.batch_size or 1
         try:
             samples = self._draw(wanted, losses)
-        except FAILURES as failure:
-            made = Made(0, None, failure, losses.close(0))
+        except BaseException as failure:
+            made = Made(None, None, failure, losses.close(0))
         else:
             if job.drop_last and len(samples) < wanted:
                 samples = []
@@ -112,7 +112,7 @@ class Lane(Maker):
             except StopIteration:
                 self._ended = True
                 break
-            except FAILURES as failure:
+            except BaseException as failure:
                 self._drawn += 1
                 self._note_failure(failure, number, losses, len(samples))
                 continue

@@ -10,9 +10,6 @@ from feedline._batch.collate import collate
 from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
 from feedline._errors import Error, SampleError, SnapshotError
 
-# What a dataset's code may raise. KeyboardInterrupt is the user's, where the trainer runs it.
-FAILURES = (Exception, SystemExit)
-
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
 # a place in that batch, and the attempt to fill that place.
 BATCH_STEP, PLACE_STEP = 1 << 48, 1 << 8
@@ -23,6 +20,13 @@ NO_STEP = 2**64 - 1
 
 class Crash(Exception):
     """Stands for a step that is not run, because it has killed executors or overrun its time."""
+
+
+def ends_quietly(failure: BaseException) -> bool:
+    """Whether, raised in the trainer, it could end a loop, a task or the program without a word."""
+    return isinstance(failure, StopIteration) or not isinstance(
+        failure, Exception | KeyboardInterrupt
+    )
 
 
 def too_many_failures(losses: Losses) -> SampleError:
@@ -70,7 +74,7 @@ class Maker:
 
     def _absorb(self, failure: BaseException, key: object, losses: Losses, good: int) -> None:
         """Counts a sample as lost, or raises the error that takes its batch's place."""
-        if self._job.on_error == "raise" or isinstance(failure, SnapshotError):
+        if self._job.on_error == "raise" or isinstance(failure, SnapshotError | KeyboardInterrupt):
             raise self._blame(failure, key)
         cause = str(failure) if isinstance(failure, Crash) else exceptions.summary(failure)
         losses.add(key, cause, good)
@@ -81,8 +85,7 @@ class Maker:
         sample = self._name(key)
         if isinstance(failure, Crash):
             return SampleError(f"{sample}: {failure}", key)
-        # Raised in the trainer, these would end its loop or the program without a word.
-        if isinstance(failure, StopIteration | SystemExit):
+        if ends_quietly(failure):
             error = SampleError(f"{sample} raised {failure!r}", key)
             error.__cause__ = failure
             return error
@@ -99,20 +102,20 @@ class Maker:
         job = self._job
         count = len(samples) if type(samples) is list else asked
         lost = losses.close(count)
-        if not count:
-            return Made(0, losses=lost)
+        if not count and (lost or job.is_stream):
+            return Made(None, losses=lost)
         if job.batch_size is None and job.collate_fn is None:
             return Made(1, samples[0], None, lost)
         start = time.perf_counter()
         try:
             argument = samples[0] if job.batch_size is None else samples
             value = self._run_step(step, count, job.collate_fn or collate, argument)
-        except (Crash, StopIteration, SystemExit) as failure:
-            cause = failure if isinstance(failure, Crash) else repr(failure)
-            return Made(0, None, Error(f"collating {batch()} failed: {cause}"), lost)
-        except Exception as failure:
+        except BaseException as failure:
+            if isinstance(failure, Crash) or ends_quietly(failure):
+                cause = failure if isinstance(failure, Crash) else repr(failure)
+                return Made(None, None, Error(f"collating {batch()} failed: {cause}"), lost)
             failure.add_note(f"While collating {batch()}.")
-            return Made(0, None, failure, lost)
+            return Made(None, None, failure, lost)
         if job.collate_fn is None:
             self.effort.transfer_seconds += time.perf_counter() - start
         return Made(count, value, None, lost)

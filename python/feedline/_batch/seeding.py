@@ -63,9 +63,14 @@ def load_globals(state: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def globals_kept() -> Iterator[None]:
+def kept(generators: Sequence[Any]) -> Iterator[None]:
+    """Afterwards the global generators, and these, are as they were."""
     state = save_globals()
+    stateful = [getattr(generator, "bit_generator", generator) for generator in generators]
+    states = [generator.__reduce__()[2] for generator in stateful]
     try:
         yield
     finally:
         load_globals(state)
+        for generator, own in zip(stateful, states, strict=True):
+            generator.__setstate__(own)

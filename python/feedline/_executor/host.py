@@ -13,7 +13,6 @@ from collections.abc import Callable
 from feedline import _task_loop
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.job import Effort, Reply
-from feedline._batch.maker import FAILURES
 from feedline._errors import SnapshotError
 from feedline._executor import isolation
 from feedline._executor.output import Output
@@ -57,7 +56,7 @@ class Host:
         try:
             self._restored = snapshot.restore(parts)
             self._namesakes = self._restored.namesakes
-        except FAILURES as failure:
+        except BaseException as failure:
             error = failure
             if not isinstance(failure, SnapshotError):
                 error = SnapshotError(
@@ -65,6 +64,7 @@ class Host:
                     "unpickle, and its modules must import, in a new process with no GPU"
                 )
                 error.__cause__ = failure
+                error.__notes__ = vars(failure).pop("__notes__", [])
             self._load_error = exceptions.pack(error, self._namesakes)
         self._settle()
 
@@ -97,7 +97,6 @@ class Host:
         if os.getpid() != self._pid:
             os._exit(1)  # A fork by the dataset's code has returned into ours.
         packing.write_trailer(slot, trailer)
-        slot.close()
         self._last_bytes = slot.used
         is_spent = self._tasks is not None and self._tasks.is_spent()
         self._output.flush()

@@ -1,5 +1,6 @@
 """Runs a job's tasks in an executor."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +12,10 @@ from feedline._batch.arena import Arena, collating_into
 from feedline._batch.job import Effort, Job, Made, Reply, brief
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.lane import Lane
-from feedline._batch.maker import FAILURES, Maker
+from feedline._batch.maker import Maker
+from feedline._errors import SnapshotError
 from feedline._executor.growth import Growth
+from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
 
 _log = logging.getLogger("feedline")
@@ -31,6 +34,7 @@ class Tasks:
         self._maker: Maker | None = None
         self._setup_error: exceptions.Packed | None = None
         self._done = 0
+        self._warnings: set[str] = set()
         self._growth = Growth()
         self._has_outgrown = False
 
@@ -49,8 +53,11 @@ class Tasks:
             return Reply([], effort, self._setup_error)
 
         self._maker.effort, self._maker.condemned = effort, condemned
+        made = []
         with collating_into(arena):
-            made = [self._pack(batch, arena, effort) for batch in self._make(task, seat)]
+            for make in self._batches(task, seat):
+                made.append(self._pack(make(), arena, effort))
+                arena.escape_views()
         effort.batches, effort.bytes = len(made), arena.used
         effort.slowest_sample = brief(effort.slowest_sample)
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
@@ -82,28 +89,37 @@ class Tasks:
                 self._maker.start(seat, task[0])
             if job.worker_init_fn is not None:
                 job.worker_init_fn(seat)
-        except FAILURES as failure:
+        except BaseException as failure:
             failure.add_note(f"While starting executor {seat}.")
             self._setup_error = exceptions.pack(failure, self._namesakes)
 
-    def _make(self, task: Any, seat: int) -> Iterator[Made]:
+    def _batches(self, task: Any, seat: int) -> Iterator[Callable[[], Made]]:
         if isinstance(self._maker, Lane):
-            yield self._maker.make()
+            yield self._maker.make
         elif isinstance(self._maker, KeyedMaker):
             epoch, orders = task
             for number, order in enumerate(orders):
-                yield self._maker.make(seat, epoch, number, order)
+                yield functools.partial(self._maker.make, seat, epoch, number, order)
+
+    def _warn_of_placeholders(self, error: object) -> None:
+        while placeholder.told:
+            story = placeholder.told.pop()
+            if not isinstance(error, SnapshotError) and story not in self._warnings:
+                self._warnings.add(story)
+                _log.warning("the dataset's code has caught this error: %s", story)
 
     def _pack(self, made: Made, arena: Arena, effort: Effort) -> Made:
         start = time.perf_counter()
         samples, value, error, losses, bookmark = made
-        if samples:
+        if samples is not None:
             try:
                 value = self._packer.pack(value, arena)
             except Exception as failure:
-                samples, value, error = 0, None, failure
+                samples, value, error = None, None, failure
+        if placeholder.told:
+            self._warn_of_placeholders(error)
         if error is not None:
             error = exceptions.pack(error, self._namesakes)
-        effort.samples += samples
+        effort.samples += samples or 0
         effort.transfer_seconds += time.perf_counter() - start
         return Made(samples, value, error, losses, bookmark)

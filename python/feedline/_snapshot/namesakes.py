@@ -87,7 +87,13 @@ class Sender(pickler.Pickler):
     def reset(self) -> None:
         """Forgets, and lets go of, all that it has sent."""
         self.clear_memo()
-        for notes in (self.globals_ref, self.by_value, self.generators, self.left_behind):
+        for notes in (
+            self.globals_ref,
+            self.code,
+            self.by_value,
+            self.generators,
+            self.left_behind,
+        ):
             notes.clear()
         self._table, self._reducers = [], {}
 

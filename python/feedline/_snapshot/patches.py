@@ -27,8 +27,7 @@ def find(search: Search) -> Patches:
     own: dict[str, Any] = {}
     for name, module in sys.modules.copy().items():
         if issubclass(type(module), types.ModuleType) and not name.startswith("feedline"):
-            is_own = name in project.SCRIPT_NAMES or project.file_of(name)
-            (own if is_own else libraries)[name] = project.namespace(module)
+            (own if project.is_own(name) else libraries)[name] = project.namespace(module)
     patches: Patches = {}
     for module_name, attribute, method, value in search(libraries, list(own.values())):
         if method is None or value.__module__ in own:

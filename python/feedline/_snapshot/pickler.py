@@ -22,6 +22,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     ) -> None:
         super().__init__(file, protocol=5, buffer_callback=keep_in_band)
         self.modules: dict[str, None] = {}  # That loading will import, in order.
+        self.code: list[Any] = []  # Every class and function.
         self.by_value: list[Any] = []  # Classes and functions that no module holds.
         self.generators: list[Any] = []
         self.left_behind: list[tuple[object, Exception]] = []  # One for each placeholder.
@@ -35,7 +36,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         is_code = kind is types.FunctionType or issubclass(kind, type)
         if self._patched and (is_code or kind is types.BuiltinFunctionType):
             name = patches.name_of(value)
-            if name in self._patched and not _is_own(value):
+            if name in self._patched and not project.is_own_function(value):
                 self.originals.append(name)
                 self.modules[value.__module__] = None
                 return patches.original, (name,)
@@ -58,6 +59,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduction
 
     def _reduce_code(self, value: Any) -> Any:
+        self.code.append(value)
         reduction = super().reducer_override(value)
         if reduction is NotImplemented:
             self.modules[value.__module__] = None
@@ -72,15 +74,6 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._table = self._table or reducers.table(self.generators)
         own = (reducer for kinds, reducer in self._table if issubclass(kind, kinds))
         general = types.ModuleType if issubclass(kind, types.ModuleType) else kind
-        reducer = next(own, None) or self.dispatch_table.get(general, _reduce)
+        reducer = next(own, None) or self.dispatch_table.get(general, reducers.general(kind))
         self._reducers[kind] = reducer
         return reducer
-
-
-def _is_own(value: Any) -> bool:
-    module = getattr(value, "__globals__", {}).get("__name__", "")
-    return module in project.SCRIPT_NAMES or project.file_of(module) is not None
-
-
-def _reduce(value: Any) -> Any:
-    return value.__reduce_ex__(5)

@@ -6,6 +6,8 @@ from feedline._errors import SnapshotError
 
 # In an executor: for each placeholder, what its use raises.
 stories: list[str] = []
+# The stories that have been raised since someone last looked. The dataset may have caught them.
+told: list[str] = []
 
 
 def story(path: str, kind: type, cause: BaseException) -> str:
@@ -30,11 +32,12 @@ class Placeholder:
 
 
 def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
-    raise SnapshotError(stories[self._feedline_number])
+    told[:] = {*told, story := stories[self._feedline_number]}
+    raise SnapshotError(story)
 
 
 _USES = """getattr setattr delattr call bool len iter next contains getitem setitem delitem enter
     exit index int float fspath lt le gt ge add sub mul truediv matmul radd rsub rmul rtruediv
-    rmatmul reduce_ex"""
+    rmatmul reduce_ex str"""
 for _use in _USES.split():
     setattr(Placeholder, f"__{_use}__", _refuse)

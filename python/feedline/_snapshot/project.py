@@ -3,13 +3,11 @@
 import contextlib
 import enum
 import functools
-import importlib.util
 import os
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +43,29 @@ def file_of(name: str) -> str | None:
     return os.path.abspath(file) if isinstance(file, str) and _is_project_file(file) else None
 
 
+def is_own(module: str) -> bool:
+    return module in SCRIPT_NAMES or file_of(module) is not None
+
+
+def is_own_function(value: Any) -> bool:
+    return type(value) is types.FunctionType and is_own(value.__globals__.get("__name__", ""))
+
+
+def function_of(member: Any) -> Any:
+    """The function inside a property, a class method or a static method."""
+    if type(member) in (classmethod, staticmethod):
+        return member.__func__
+    return member.fget if type(member) is property else member
+
+
+def submodules(name: str) -> list[str]:
+    """The imported modules of a namespace package, which has no variables to lead to them."""
+    module = sys.modules.get(name)
+    if type(module) is not types.ModuleType or vars(module).get("__file__"):
+        return []
+    return [full for part in list(vars(module)) if (full := f"{name}.{part}") in sys.modules]
+
+
 def variables(module: types.ModuleType) -> Iterator[tuple[str, Any, str, Any]]:
     """(path, holder, name, value) for all that may have changed since the module was imported."""
     return _variables(module, module.__name__, module.__name__, "")
@@ -54,20 +75,28 @@ def _variables(
     holder: Any, module: str, path: str, scope: str
 ) -> Iterator[tuple[str, Any, str, Any]]:
     for name, value in list(vars(holder).items()):
-        if (name.startswith("__") and name.endswith("__")) or name == "_abc_impl":
-            continue
-        if not _is_defined_as(value, module, scope + name):
-            is_accessor = scope and hasattr(type(value), "__get__") and not callable(value)
-            if not is_accessor:
+        function = function_of(value)
+        if not _is_defined_as(function, module, scope + name):
+            # The interpreter and decorators make many of these, and make them again on import.
+            is_machinery = _is_special(name) or (
+                scope and hasattr(type(value), "__get__") and not callable(value)
+            )
+            if not is_machinery or is_own_function(function):
                 yield f"{path}.{name}", holder, name, value
         elif isinstance(value, type) and not issubclass(value, enum.Enum):
             yield from _variables(value, module, f"{path}.{name}", f"{scope}{name}.")
-    # A default may be the very object that a global is, and must stay so.
-    for name, value in list(vars(holder).items()):
-        if type(value) is types.FunctionType and _is_defined_as(value, module, scope + name):
+        elif type(value) is types.FunctionType and is_own_function(value):
+            attributes = {key: item for key, item in vars(value).items() if not _is_special(key)}
+            # A default may be the very object that a global is, and must stay so.
             for kind in ("__defaults__", "__kwdefaults__"):
                 if defaults := getattr(value, kind):
-                    yield f"{path}.{name}.{kind}", value, kind, defaults
+                    attributes[kind] = defaults
+            for key, item in attributes.items():
+                yield f"{path}.{name}.{key}", value, key, item
+
+
+def _is_special(name: str) -> bool:
+    return (name.startswith("__") and name.endswith("__")) or name == "_abc_impl"
 
 
 def _is_defined_as(value: Any, module: str, qualified_name: str) -> bool:
@@ -81,15 +110,3 @@ def assign(holder: Any, name: str, value: Any, broken_kind: str | None) -> None:
     if broken_kind != type(getattr(holder, name, None)).__qualname__:
         with contextlib.suppress(AttributeError, TypeError):  # A metaclass may guard its classes.
             setattr(holder, name, value)
-
-
-class Finder:
-    """Imports each of the project's modules from the file that the trainer did."""
-
-    def __init__(self, files: dict[str, str]) -> None:
-        self._files = files
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name not in self._files:
-            return None
-        return importlib.util.spec_from_file_location(name, self._files[name])

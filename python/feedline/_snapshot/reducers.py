@@ -43,6 +43,7 @@ def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
         (files.FILE_TYPES, files.reduce_file),
         (type(threading.Lock()), lambda _: (threading.Lock, ())),
         (type(threading.RLock()), lambda _: (threading.RLock, ())),
+        (threading.local, _reduce_thread_local),
         (type(functools.cache(len)), _reduce_cached_function),
         (random.SystemRandom, lambda generator: (type(generator), ())),
         ((random.Random, np.random.RandomState, np.random.Generator), reduce_generator),
@@ -58,6 +59,49 @@ def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
 
         reducers.append((jax.Array, jax_arrays.reduce))
     return reducers
+
+
+def general(kind: type) -> Reducer:
+    """For a class with no reducer of its own. It mends what would pickle and then fail to load."""
+    if issubclass(kind, BaseException) and isinstance(kind.__init__, types.FunctionType):
+        return _reduce_exception
+    if hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__"):
+        return _reduce_delegator
+    return lambda value: value.__reduce_ex__(5)
+
+
+def _reduce_exception(error: BaseException) -> Any:
+    """Its constructor need not take its `args`."""
+    reduction = error.__reduce_ex__(5)
+    if isinstance(type(error).__reduce__, types.FunctionType) or reduction[0] is not type(error):
+        return reduction
+    return _new, (type(error), *reduction[1]), *reduction[2:]
+
+
+def _new(kind: Any, *arguments: object) -> Any:
+    return kind.__new__(kind, *arguments)
+
+
+def _reduce_delegator(value: Any) -> Any:
+    """Pickle would ask the empty object for __setstate__, and its __getattr__ would recurse."""
+    reduction = value.__reduce_ex__(5)
+    if isinstance(reduction, str) or len(reduction) == 6:
+        return reduction
+    return *reduction, *[None] * (5 - len(reduction)), _set_state
+
+
+def _set_state(value: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if attributes:
+        object.__getattribute__(value, "__dict__").update(attributes)
+    for name, item in (slots or {}).items():
+        object.__setattr__(value, name, item)
+
+
+def _reduce_thread_local(local: threading.local) -> Any:
+    if type(local) is not threading.local:
+        return local.__reduce_ex__(5)  # Its constructor's arguments are out of reach.
+    return threading.local, (), dict(vars(local))
 
 
 def _python_generator() -> Any:

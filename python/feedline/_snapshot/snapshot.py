@@ -1,7 +1,7 @@
 """A job as bytes: taken in the trainer, and restored in a template or an executor.
 
 The first part holds a header and then a run of pickles that share one memo: the job with the
-patches to libraries, each variable of the project's modules, None, and the lists of generators and
+patches to libraries, each variable of the project's modules, and the lists of generators and
 namesakes. The other parts hold large buffers, so that one which has not changed need not be copied
 again.
 """
@@ -16,10 +16,17 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
-
 from feedline._errors import SnapshotError
-from feedline._snapshot import patches, paths, placeholder, project, settings
+from feedline._snapshot import (
+    late_imports,
+    patches,
+    paths,
+    placeholder,
+    project,
+    script,
+    settings,
+    sources,
+)
 from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.pickler import Pickler
 
@@ -33,7 +40,9 @@ _ALIGNMENT = 256
 @dataclasses.dataclass
 class _Header:
     argv: list[str]
-    project_files: dict[str, str]
+    sources: sources.Sources
+    script_classes: list[str]
+    variables: list[str]  # Their paths, in the order of their pickles.
     settings: dict[int, Any]
     stories: list[str]
     originals: list[str]
@@ -71,9 +80,12 @@ def take(
     patched = patches.find(search)
     pickler = Pickler(stream, keep_in_band, patched)
     try:
-        with _script_by_value(), _without_collection():
+        with script.by_value(), _without_collection():
             pickler.dump((job, patched))
-            files, variables = _dump_project(pickler)
+            pickler.modules.update(
+                dict.fromkeys(filter(project.file_of, late_imports.find(pickler.code)))
+            )
+            variables = _dump_project(pickler)
             pickler.dump((pickler.generators, pickler.by_value))
     except pickle.PicklingError as error:
         raise SnapshotError(
@@ -82,14 +94,23 @@ def take(
         ) from error
 
     found = paths.find(
-        {**roots, **variables, **patched}, {id(part) for part, _ in pickler.left_behind}
+        {**roots, **dict(variables), **patched}, {id(part) for part, _ in pickler.left_behind}
     )
     stories = [
         placeholder.story(found.get(id(part), "an object deep in the dataset"), type(part), cause)
         for part, cause in pickler.left_behind
     ]
     parts, places = _lay_out(buffers, most_parts - 1)
-    header = _Header(sys.argv, files, settings.read(), stories, pickler.originals, places)
+    header = _Header(
+        sys.argv,
+        sources.read(),
+        script.classes(),
+        [path for path, _ in variables],
+        settings.read(),
+        stories,
+        pickler.originals,
+        places,
+    )
     return Snapshot(
         [[memoryview(pickle.dumps(header)), stream.getbuffer()], *parts],
         [name for name in sys.modules.copy() if name in pickler.modules and _is_library(name)],
@@ -104,44 +125,53 @@ def restore(files: Sequence[int]) -> Restored:
     with first, _without_collection():
         header: _Header = pickle.load(first)
         sys.argv[:] = header.argv
-        sys.meta_path.insert(0, project.Finder(header.project_files))
+        sys.meta_path.insert(0, sources.Finder(header.sources))
         placeholder.stories[:] = header.stories
         settings.write(header.settings)
         patches.keep_originals(header.originals)
         buffers = [memoryview(others[part])[at : at + size] for part, at, size in header.buffers]
         unpickler = pickle.Unpickler(first, buffers=buffers)
-        job, patched = unpickler.load()
-        while (variable := unpickler.load()) is not None:
-            holder, name, value = variable
+        job, patched = _load(unpickler, "the dataset")
+        for path in header.variables:
+            holder, name, value = _load(unpickler, path)
             project.assign(holder, name, value, unpickler.load())
         generators, by_value = unpickler.load()
+        script.stand_in(by_value, header.script_classes)
         settings.write(header.settings)  # The project's imports may have set their own.
         patches.apply(patched)
     return Restored(job, generators, Namesakes(by_value))
 
 
-def _dump_project(pickler: Pickler) -> tuple[dict[str, str], dict[str, object]]:
-    """Dumps the project's modules that the job leads to. Gives their files and their variables."""
-    files: dict[str, str] = {}
-    variables: dict[str, object] = {}
+def _load(unpickler: pickle.Unpickler, subject: str) -> Any:
+    try:
+        return unpickler.load()
+    except BaseException as error:
+        error.add_note(f"While loading {subject}.")
+        raise
+
+
+def _dump_project(pickler: Pickler) -> list[tuple[str, object]]:
+    """Dumps the variables of the project's modules that the job leads to, and gives them."""
+    variables: list[tuple[str, object]] = []
     broken: set[int] = set()
     seen: set[str] = set()
     while unseen := [name for name in pickler.modules if name not in seen]:
         seen.update(unseen)
         for name in unseen:
-            if (file := project.file_of(name)) is None:
+            if project.file_of(name) is None:
+                pickler.modules.update(
+                    dict.fromkeys(filter(project.file_of, project.submodules(name)))
+                )
                 continue
-            files[name] = file
             pickler.modules[name.rpartition(".")[0]] = None
             for path, holder, attribute, value in project.variables(sys.modules[name]):
-                variables[path] = value
+                variables.append((path, value))
                 known = len(pickler.left_behind)
                 pickler.dump((holder, attribute, value))
                 if len(pickler.left_behind) > known:
                     broken.add(id(value))
                 pickler.dump(type(value).__qualname__ if id(value) in broken else None)
-    pickler.dump(None)
-    return files, variables
+    return variables
 
 
 def _is_library(name: str) -> bool:
@@ -170,20 +200,6 @@ def _lay_out(buffers: list[memoryview], most: int) -> tuple[list[Part], list[tup
             shared += [buffer, memoryview(bytes(padding))]
             offset += len(buffer) + padding
     return [*parts, shared] if shared else parts, places
-
-
-@contextlib.contextmanager
-def _script_by_value() -> Iterator[None]:
-    """In a process that `multiprocessing` spawned, the script looks importable, and is not."""
-    script = sys.modules["__main__"]
-    if script.__name__ == "__main__":
-        yield
-        return
-    cloudpickle.register_pickle_by_value(script)
-    try:
-        yield
-    finally:
-        cloudpickle.unregister_pickle_by_value(script)
 
 
 @contextlib.contextmanager

@@ -83,16 +83,16 @@ class Epoch(Iterator[Any]):
         if os.getpid() != self._pid:
             raise Error("this iterator belongs to the parent process; call iter() after the fork")
         with self._lock:
-            samples = 0
+            samples = None
             self._stopwatch.start()
             try:
-                while not samples:
+                while samples is None:
                     samples, batch = self._take()
                 return batch
             finally:
-                self._stopwatch.stop(samples)
+                self._stopwatch.stop(samples or 0)
 
-    def _take(self) -> tuple[int, Any]:
+    def _take(self) -> tuple[int | None, Any]:
         if self._batches is None:
             raise StopIteration
         self._shared.require_open()
@@ -101,9 +101,9 @@ class Epoch(Iterator[Any]):
             raise StopIteration
         made, unpacker = found
         try:
-            batch = unpacker.unpack(made.value) if made.samples and unpacker else None
+            batch = unpacker.unpack(made.value) if made.samples is not None and unpacker else None
         except Exception as failure:
-            made, batch = made._replace(samples=0, error=failure), None
+            made, batch = made._replace(samples=None, error=failure), None
         self._batches.advance()
         if made.losses or made.error is not None or self._shared.failures_in_a_row:
             self._account_for(made)

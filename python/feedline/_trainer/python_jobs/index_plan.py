@@ -13,7 +13,7 @@ from feedline._trainer.python_jobs.runner import Runner
 
 
 class IndexPlan:
-    """A place is the epoch's global offset."""
+    """A place is the epoch's order, with the size that it began with, and an offset in it."""
 
     def __init__(self, dataset: Any, shared: Shared) -> None:
         self._dataset = dataset
@@ -23,18 +23,20 @@ class IndexPlan:
         return self._order().batches_from(0)
 
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
-        draws = _draw(self._order(), cursor.epoch, cursor.place or 0)
+        order, offset = cursor.place or (self._order(), 0)
+        draws = _draw(order, cursor.epoch, offset)
         return KeyedBatches(draws, False, cursor, runner, self._shared, stopwatch)
 
     def write(self, cursor: Cursor) -> dict[str, Any]:
-        state: dict[str, Any] = json.loads(
-            self._order().write_state(cursor.epoch, cursor.place or 0)
-        )
+        order, offset = cursor.place or (self._order(), 0)
+        state: dict[str, Any] = json.loads(order.write_state(cursor.epoch, offset))
         return state
 
     def read(self, state: Mapping[str, Any]) -> Cursor:
         saved_state.check(state, "indices")
-        return Cursor(*self._order().read_state(as_json(state)))
+        order = self._order()
+        epoch, offset = order.read_state(as_json(state))
+        return Cursor(epoch, (order, offset) if offset else None)
 
     def _order(self) -> _native.Order:
         return _native.Order(self._shared.desk, len(self._dataset))
@@ -43,5 +45,5 @@ class IndexPlan:
 def _draw(order: _native.Order, epoch: int, start: int) -> Iterator[Draw | End]:
     stride = order.stride
     for offset in range(start, start + stride * order.batches_from(start), stride):
-        yield Draw(offset, order.indices(epoch, offset), offset)
+        yield Draw(offset, order.indices(epoch, offset), (order, offset))
     yield End(None)

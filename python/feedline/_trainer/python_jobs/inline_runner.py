@@ -36,6 +36,7 @@ class _InlineQueue:
         self._answer: Answer | None = None
         self._namesakes = OwnNamesakes()
         self._lane: Lane | None = None
+        self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
         self._generators = [] if job.is_stream else take_snapshot(job).generators
 
@@ -46,7 +47,7 @@ class _InlineQueue:
         if self._answer is None and describe is not None:
             outer_info = _worker_info.current
             try:
-                with seeding.globals_kept(), arena.collating_into(None):
+                with seeding.kept(self._generators), arena.collating_into(None):
                     self._answer = self._run(self._tasks[0])
             finally:
                 _worker_info.current = outer_info
@@ -60,12 +61,17 @@ class _InlineQueue:
         start = time.perf_counter()
         made = self._make_in_lane(task) if self._job.is_stream else self._make_keyed(task)
         memory = arena.Arena(None, arena.heap, 0)
-        if made.samples:
+        if isinstance(made.error, KeyboardInterrupt):
+            self._lane = None  # The next call makes this batch again.
+            raise made.error
+        if made.bookmark is not None:
+            self._lane_task = self._lane_task._replace(start=made.bookmark)
+        if made.samples is not None:
             try:
                 made = made._replace(value=packing.Packer(self._namesakes).pack(made.value, memory))
             except Exception as failure:
-                made = made._replace(samples=0, value=None, error=failure)
-        effort = Effort(1, made.samples, memory.used, time.perf_counter() - start)
+                made = made._replace(samples=None, value=None, error=failure)
+        effort = Effort(1, made.samples or 0, memory.used, time.perf_counter() - start)
         place = self._place
         unpacker = packing.Unpacker(
             memory.memory, memory.used // 64, self._namesakes, place.convert, place.move
@@ -80,7 +86,8 @@ class _InlineQueue:
 
     def _make_in_lane(self, task: Any) -> Made:
         if self._lane is None:
-            self._lane = Lane(self._job, [0, 0], lambda: None, copy.deepcopy(task))
+            self._lane_task = self._lane_task or task
+            self._lane = Lane(self._job, [0, 0], lambda: None, copy.deepcopy(self._lane_task))
         else:
             self._lane.enter()
             seeding.load_globals(self._lane_random)

@@ -15,6 +15,7 @@ from feedline._trainer.python_jobs.runner import Answer, Runner
 
 _AHEAD_PER_EXECUTOR = 16  # Batches, and the most that a user's sampler is read ahead.
 _TASKS_PER_EXECUTOR = 3  # When that is more, because each has several batches.
+_REMEMBERED_KEYS = 64
 
 
 class Draw(NamedTuple):
@@ -49,7 +50,7 @@ class KeyedBatches:
         self._drawn: collections.deque[Draw] = collections.deque()  # And not yet delivered.
         self._end: End | None = None
         self._sent = 0  # Of those drawn.
-        self._last_keys: list[Any] = []
+        self._earlier_keys: list[Any] = []
         # Each unanswered task's orders, and the error that kept it from being sent.
         self._tasks: collections.deque[tuple[list[Order], Exception | None]] = collections.deque()
         self._ready: collections.deque[Made] = collections.deque()
@@ -98,7 +99,7 @@ class KeyedBatches:
                 made, self._unpacker = answer.reply.made, answer.unpacker
             self._queue.drop()
         self._tasks.popleft()
-        self._ready.extend(made or [Made(0, None, error)] * len(orders))
+        self._ready.extend(made or [Made(None, None, error)] * len(orders))
 
     def _accept(self, answer: Answer) -> None:
         try:
@@ -141,14 +142,9 @@ class KeyedBatches:
         # A sampler may keep to a part of the dataset, so replacements come from what it draws.
         orders: list[Order] = []
         for draw, following in zip(draws[:size], [*draws[1:], None], strict=False):
-            orders.append(
-                (
-                    draw.position,
-                    draw.keys,
-                    draw.keys + (following.keys if following else self._last_keys),
-                )
-            )
-            self._last_keys = draw.keys
+            near = draw.keys + (following.keys if following else [])
+            orders.append((draw.position, draw.keys, [near, self._earlier_keys]))
+            self._earlier_keys = (self._earlier_keys + draw.keys)[-_REMEMBERED_KEYS:]
         return orders
 
     def _send(self, orders: list[Order]) -> None:

@@ -1,5 +1,6 @@
 """The order of a user's sampler or batch sampler, which runs on the training thread."""
 
+import contextlib
 import itertools
 import pickle
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,7 @@ from feedline._trainer.shard import resolve as resolve_shard
 class _Place(NamedTuple):
     batches: int
     state: bytes | None  # The pickled states of the sampler and its iterator, where they have one.
+    skip: int = 0  # How many of the batches came after that state.
     next_keys: list[Any] | None = None
     is_loaded: bool = False
     next_digest: int | None = None  # What a loaded state has of `next_keys`.
@@ -53,6 +55,7 @@ class SamplerPlan:
             "seed": self._request.seed,
             "batch_size": self._request.batch_size,
             "batches": place.batches,
+            "skip": place.skip,
             "rank": resolve_shard("auto")[0],
             "next": place.next_digest if place.next_keys is None else _digest(place.next_keys),
             "state": None if place.state is None else pickle.loads(place.state),
@@ -73,11 +76,17 @@ class SamplerPlan:
             self._sampler.load_state_dict(own["sampler"])
         # One rank's state may serve all, and the others draw other keys.
         expected = state.get("next") if state.get("rank") == resolve_shard("auto")[0] else None
-        return Cursor(epoch, _Place(batches, own and cloudpickle.dumps(own), None, True, expected))
+        skip = saved_state.field(state, "skip", int)
+        return Cursor(
+            epoch, _Place(batches, own and cloudpickle.dumps(own), skip, None, True, expected)
+        )
 
     def _draw(self, start: _Place) -> Iterator[Draw | End]:
+        first = _Place(
+            start.batches, start.state if start.is_loaded else self._capture_early(None), start.skip
+        )
         keys, batches = self._resume(start)
-        place = _Place(start.batches, start.state)
+        place, last_state = first, self._capture_early(keys)
         expected = start.next_digest
         for batch in itertools.chain(batches, [None]):
             if expected is not None and (batch is None or _digest(batch) != expected):
@@ -90,9 +99,14 @@ class SamplerPlan:
             state = self._capture(keys)
             if batch is None:
                 yield End(_Place(0, state))
-            else:
-                yield Draw(place.batches, batch, place._replace(next_keys=batch))
-                place = _Place(place.batches + 1, state)
+                return
+            # A state that a batch leaves as it was, such as a seed, holds no position.
+            if state == last_state:
+                place = _Place(
+                    place.batches, first.state, first.skip + place.batches - first.batches
+                )
+            yield Draw(place.batches, batch, place._replace(next_keys=batch))
+            place, last_state = _Place(place.batches + 1, state), state
 
     def _resume(self, start: _Place) -> tuple[Iterator[Any], Iterator[list[Any]]]:
         """The sampler's iterator, and its batches from `start` on."""
@@ -100,12 +114,10 @@ class SamplerPlan:
         batches = self._batch(keys)
         if not start.is_loaded:
             return keys, batches
-        if start.state is None:
-            return keys, itertools.islice(batches, start.batches, None)
-        if "iterator" in (own := pickle.loads(start.state)):
+        if start.state is not None and "iterator" in (own := pickle.loads(start.state)):
             keys.load_state_dict(own["iterator"])
-        if start.batches > 0:
-            return keys, batches
+        if start.batches > 0 or start.state is None:
+            return keys, itertools.islice(batches, start.skip, None)
         # Between epochs, a sampler's state may mean the last one's end or the next one's start.
         if (first := next(batches, None)) is not None:
             return keys, itertools.chain([first], batches)
@@ -122,7 +134,13 @@ class SamplerPlan:
         if batch and not request.drop_last:
             yield batch
 
-    def _capture(self, keys: Iterator[Any]) -> bytes | None:
+    def _capture_early(self, keys: Iterator[Any] | None) -> bytes | None:
+        """A sampler may have no state until it has drawn."""
+        with contextlib.suppress(Exception):
+            return self._capture(keys)
+        return None
+
+    def _capture(self, keys: Iterator[Any] | None) -> bytes | None:
         holders = {"sampler": self._sampler, "iterator": None if keys is self._sampler else keys}
         state = {name: it.state_dict() for name, it in holders.items() if is_stateful(it)}
         return cloudpickle.dumps(state) if state else None

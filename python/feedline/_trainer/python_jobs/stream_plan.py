@@ -143,11 +143,13 @@ class _Lanes:
     def look_for_end(self, seconds: float) -> None:
         """Moves the cursor to the next epoch if no lane has another batch. It takes nothing."""
         deadline = time.monotonic() + seconds
+        # With no executors, nothing is made unless it is waited for.
+        wait = str if seconds and not self._shared.desk.executors else None
         with contextlib.suppress(Error):
             for lane in self._lanes:
                 if lane.queue is None:
                     continue
-                while (answer := lane.queue.peek(None)) is None and time.monotonic() < deadline:
+                while (answer := lane.queue.peek(wait)) is None and time.monotonic() < deadline:
                     time.sleep(0.001)
                 made = [] if answer is None or isinstance(answer, str) else answer.reply.made
                 if lane.ready or not made or made[0].samples or made[0].error or made[0].losses:
@@ -170,7 +172,7 @@ class _Lanes:
         try:
             queue.supply(LaneTask(self._epoch, lane.number, lane.bookmark, condemned), 1)
         except Error as error:
-            lane.ready = Made(0, None, error), None
+            lane.ready = Made(None, None, error), None
             return
         for _ in range(_AHEAD_PER_LANE - 1):
             queue.supply(None, 1)
@@ -180,7 +182,7 @@ class _Lanes:
         if answer is None or isinstance(answer, str):
             if lane.is_new:
                 lane.ready = (
-                    Made(0, None, Error(f"lane {lane.number} has ended, because {answer}")),
+                    Made(None, None, Error(f"lane {lane.number} has ended, because {answer}")),
                     None,
                 )
             else:
