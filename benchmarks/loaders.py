@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,9 +16,15 @@ class Endless:
     def __init__(self, batches: Iterable[Any], dataset: Any, workload: Workload) -> None:
         self._batches = iter(batches)
         self._count = -(-len(dataset) // workload.batch_size)
+        self._ahead = 8 * workload.workers
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.islice(self._batches, self._count)
+
+    def drain(self) -> None:
+        """Takes more than it can have made ahead."""
+        for _ in range(self._ahead):
+            next(self._batches)
 
 
 def feedline(dataset: Any, workload: Workload) -> Iterable[Any]:
@@ -97,30 +102,6 @@ def spdl(dataset: Any, workload: Workload) -> Iterable[Any]:
     return Endless(pipeline, dataset, workload)
 
 
-_forked_dataset: Any = None
-
-
-def _fetch(indices: range) -> tuple[None, range]:
-    for index in indices:
-        _forked_dataset[index]
-    return None, indices
-
-
-class DatasetAlone:
-    """Forked processes call __getitem__, and nothing is collated or delivered."""
-
-    def __init__(self, dataset: Any, workload: Workload) -> None:
-        global _forked_dataset
-        _forked_dataset = dataset
-        _one_thread()
-        self._pool = multiprocessing.get_context("fork").Pool(workload.workers)
-        parts = 32 * workload.workers + 1
-        self._shares = [range(part, len(dataset), parts) for part in range(parts)]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._pool.imap_unordered(_fetch, self._shares)
-
-
 LOADERS: dict[str, Callable[[Any, Workload], Iterable[Any]]] = {
     "feedline": feedline,
     "torch": functools.partial(_torch, start="fork", persistent=True),
@@ -129,5 +110,4 @@ LOADERS: dict[str, Callable[[Any, Workload], Iterable[Any]]] = {
     "torch_spawn": functools.partial(_torch, start="spawn"),
     "grain": grain,
     "spdl": spdl,
-    "dataset_alone": DatasetAlone,
 }

@@ -22,7 +22,7 @@ _HERE = Path(__file__).parent
 _TRIAL = sys.executable, _HERE / "trial.py"
 # These peers each need an environment of their own, from conda-forge.
 _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
-_PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl", "dataset_alone"
+_PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl"
 _TOO_SLOW_ALONE = "photos", "stragglers"
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]

@@ -148,7 +148,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     epoch = CONTESTANTS[arguments.name](arguments.root, arguments.normalize)
-    turns.play(lambda: sum(epoch()))
+    turns.play(lambda: sum(epoch()), lambda: sum(epoch()))
 
 
 if __name__ == "__main__":

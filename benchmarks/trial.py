@@ -82,7 +82,7 @@ def main() -> None:
     dataset = workload.make(arguments.scale, arguments.folder)
     loader = LOADERS[arguments.loader](dataset, workload)
     if arguments.trial == "rate":
-        turns.play(lambda: _epoch(loader))
+        turns.play(lambda: _epoch(loader), getattr(loader, "drain", lambda: None))
     else:
         print(json.dumps(_TRIALS[arguments.trial](loader, dataset)))
 

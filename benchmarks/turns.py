@@ -12,11 +12,15 @@ Command = Sequence[str | Path]
 _TURN_SECONDS = 1.5
 
 
-def play(epoch: Callable[[], int]) -> None:
-    """Warms up, then prints the rate of some whole epochs for each line of its input."""
+def play(epoch: Callable[[], int], drain: Callable[[], object]) -> None:
+    """Warms up, then prints the rate of some whole epochs for each line of its input.
+
+    `drain` uses up what the loader has made ahead between its turns.
+    """
     epoch()
     print(0, flush=True)
     for _ in sys.stdin:
+        drain()
         samples, start = 0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
             samples += epoch()
