@@ -49,5 +49,19 @@ def _hear(name: str, player: "subprocess.Popen[str]") -> float:
     assert player.stdout is not None
     if not (line := player.stdout.readline()):
         sys.exit(f"{name} failed")
-    time.sleep(0.5)  # Lets it finish what it prefetches.
+    _wait_for_quiet()
     return float(line)
+
+
+def _wait_for_quiet() -> None:
+    """A loader goes on prefetching after its turn, which must not cost the next one."""
+
+    def busy_ticks() -> int:
+        return sum(map(int, Path("/proc/stat").read_text().split()[1:4]))
+
+    for _ in range(200):
+        before = busy_ticks()
+        time.sleep(0.3)
+        if busy_ticks() - before <= 3:
+            return
+    sys.exit("the machine has been busy for a minute between turns; stop what else is running")
