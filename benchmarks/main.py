@@ -47,16 +47,14 @@ def interpreter(name: str, environments: Path) -> Path:
     return home / "bin/python"
 
 
-def interleave(commands: Mapping[str, Command], rounds: int) -> dict[str, Figures]:
-    """Runs the commands in turn. Each prints its figures as JSON."""
-    results: dict[str, Figures] = {name: {} for name in commands}
-    for _ in range(rounds):
-        for name, command in commands.items():
-            run = subprocess.run(command, capture_output=True, text=True)
-            if run.returncode != 0:
-                sys.exit(f"{name} failed:\n{run.stderr}")
-            for figure, value in json.loads(run.stdout.splitlines()[-1]).items():
-                results[name].setdefault(figure, []).append(value)
+def run_once(commands: Mapping[str, Command]) -> dict[str, Figures]:
+    """Each command prints its figures as JSON."""
+    results = {}
+    for name, command in commands.items():
+        run = subprocess.run(command, capture_output=True, text=True)
+        if run.returncode != 0:
+            sys.exit(f"{name} failed:\n{run.stderr}")
+        results[name] = {figure: [value] for figure, value in json.loads(run.stdout).items()}
     return results
 
 
@@ -76,8 +74,8 @@ def tabulate(title: str, results: Mapping[str, Figures]) -> None:
     for name, figures in results.items():
         cells = []
         for figure, runs in figures.items():
-            median = statistics.median(runs)
-            cells.append(f"{number(median)} ({number(min(runs))} to {number(max(runs))}) |")
+            spread = f" ({number(min(runs))} to {number(max(runs))})" if len(runs) > 1 else ""
+            cells.append(f"{number(statistics.median(runs))}{spread} |")
             ratios = (ours / theirs for ours, theirs in zip(first[figure], runs, strict=True))
             cells.append(f"{number(statistics.median(ratios))} |")
         print(f"| {name} |", *cells, flush=True)
@@ -113,7 +111,7 @@ def heavy(folder: Path, options: argparse.Namespace) -> None:
     commands: dict[str, Command] = {
         name: [*_TRIAL, "starts", name, "heavy", folder] for name in names
     }
-    tabulate("heavy", interleave(commands, 3))
+    tabulate("heavy", run_once(commands))
 
 
 def growth(folder: Path, options: argparse.Namespace) -> None:
@@ -123,7 +121,7 @@ def growth(folder: Path, options: argparse.Namespace) -> None:
             f"{scale:g} times": [*_TRIAL, trial, "feedline", workload, folder, f"--scale={scale}"]
             for scale in (larger, larger / 10)
         }
-        tabulate(f"feedline, by the size of {workload}", interleave(commands, 1))
+        tabulate(f"feedline, by the size of {workload}", run_once(commands))
 
 
 def main() -> None:
