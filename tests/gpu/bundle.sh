@@ -12,7 +12,10 @@ rm -rf "$target"
 mkdir -p "$target"/{out,python,tests}
 cp -rL "$build"/out/{real_gpu,libfeedline.so.0,libsimulated_cuda.so,feedline-programs} "$target/out"
 cp -rL "$build/python/feedline" "$target/python"
-cp "$here"/../python/{conftest,pictures,processes,test_torch_cuda}.py "$target/tests"
+cp "$here"/../python/{conftest,pictures,processes,test_torch_cuda,toys}.py "$target/tests"
+for package in cloudpickle xxhash; do
+  cp -r "$(python -c "import $package; print(*$package.__path__)")" "$target/python"
+done
 cp "$here/run.sh" "$target/run"
 
 # All but the C and C++ runtimes, which must be the host's own.

@@ -12,6 +12,7 @@ from feedline import ops
 from feedline._trainer import torch_placement
 from pictures import AUGMENT, numbered
 from processes import depth, wait_until_idle
+from toys import Calls, load
 
 SIMULATED_MODULE = Path(feedline.__file__).parents[2] / "out/libsimulated_cuda.so"
 CUDA_MODULE = Path(feedline.__file__).parent / "feedline-programs/feedline-cuda.so"
@@ -128,3 +129,12 @@ def test_real_gpu_content_is_right_under_a_delayed_side_stream(photos):
         wait_until_idle(loader)
     torch.cuda.synchronize()
     assert_same(copies, make(photos))
+
+
+@real_gpu
+def test_real_gpu_is_hidden_from_a_python_dataset_that_holds_a_device_tensor():
+    table = torch.arange(4, device="cuda")
+    dataset = Calls(lambda i: (table[i], table.is_cuda, torch.cuda.is_available()), 4)
+    ((values, *seen),) = load(dataset, device="cuda")
+    assert (values.is_cuda, values.tolist()) == (True, [0, 1, 2, 3])
+    assert not any(flags.any() for flags in seen)
