@@ -38,10 +38,10 @@ def feedline(dataset: Any, workload: Workload) -> Iterable[Any]:
 def _torch(
     dataset: Any, workload: Workload, start: str | None, persistent: bool = False
 ) -> Iterable[Any]:
-    import torch
+    from torch.utils.data import DataLoader
 
-    torch.set_num_threads(1)
-    return torch.utils.data.DataLoader(
+    _one_thread()
+    return DataLoader(
         dataset,
         workload.batch_size,
         shuffle=True,

@@ -35,7 +35,7 @@ def feedline(root: Path, normalize: bool) -> Epoch:
     return _counting(feedline_loader(root, normalize))
 
 
-def torch_usual(root: Path, normalize: bool) -> Epoch:
+def torchvision_dataset(root: Path, normalize: bool) -> Any:
     from torchvision import datasets, transforms
 
     steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
@@ -43,7 +43,11 @@ def torch_usual(root: Path, normalize: bool) -> Epoch:
         steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     else:
         steps += [transforms.PILToTensor()]
-    return _torch_epoch(datasets.ImageFolder(root, transforms.Compose(steps)))
+    return datasets.ImageFolder(root, transforms.Compose(steps))
+
+
+def torch_usual(root: Path, normalize: bool) -> Epoch:
+    return _torch_epoch(torchvision_dataset(root, normalize))
 
 
 def torch_tuned(root: Path, normalize: bool) -> Epoch:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from recipes import CORES, MEAN, SIDE, STD
+from recipes import CORES, MEAN, SIDE, STD, torchvision_dataset
 
 TOKENS_PER_WINDOW = 2048
 USUAL_SECONDS, SLOW_SECONDS, SLOW_EVERY = 0.001, 0.2, 100
@@ -23,15 +23,7 @@ class Dataset:
 
 
 def photos(scale: float, folder: Path) -> Any:
-    from torchvision import datasets, transforms
-
-    recipe = [
-        transforms.RandomResizedCrop(SIDE),
-        transforms.RandomHorizontalFlip(),
-        transforms.ToTensor(),
-        transforms.Normalize(MEAN, STD),
-    ]
-    dataset = datasets.ImageFolder(folder, transforms.Compose(recipe))
+    dataset = torchvision_dataset(folder, normalize=True)
     dataset.samples = dataset.samples * round(scale)
     return dataset
 

@@ -27,7 +27,11 @@ def is_worth_streaming(array: Array, rows: int = 1) -> bool:
 
 def stream_rows(target: Array, rows: Iterable[Array]) -> None:
     for place, row in zip(target, rows, strict=True):
-        (stream_copy if row.flags.c_contiguous else np.copyto)(place, row)
+        _stream(place, row)
+
+
+def _stream(target: Array, source: Array) -> None:
+    (stream_copy if source.flags.c_contiguous else np.copyto)(target, source)
 
 
 def heap(size: int) -> Array:
@@ -60,8 +64,7 @@ class Arena:
             return offset, None
         offset = self._claim(array.nbytes)
         target: Array = np.ndarray(array.shape, array.dtype, self.memory, offset)
-        is_streamed = array.flags.c_contiguous and is_worth_streaming(array)
-        (stream_copy if is_streamed else np.copyto)(target, array)
+        (_stream if is_worth_streaming(array) else np.copyto)(target, array)
         return offset, None
 
     def append(self, data: bytes) -> None:

@@ -13,7 +13,7 @@ import io
 import mmap
 import pickle
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from feedline._errors import SnapshotError
@@ -82,9 +82,7 @@ def take(
     try:
         with script.by_value(), _without_collection():
             pickler.dump((job, patched))
-            pickler.modules.update(
-                dict.fromkeys(filter(project.file_of, late_imports.find(pickler.code)))
-            )
+            _follow(pickler, late_imports.find(pickler.code))
             variables = _dump_project(pickler)
             pickler.dump((pickler.generators, pickler.by_value))
     except pickle.PicklingError as error:
@@ -150,6 +148,11 @@ def _load(unpickler: pickle.Unpickler, subject: str) -> Any:
         raise
 
 
+def _follow(pickler: Pickler, modules: Iterable[str]) -> None:
+    """Has those that are the project's dumped, though no pickle has mentioned them."""
+    pickler.modules.update(dict.fromkeys(filter(project.file_of, modules)))
+
+
 def _dump_project(pickler: Pickler) -> list[tuple[str, object]]:
     """Dumps the variables of the project's modules that the job leads to, and gives them."""
     variables: list[tuple[str, object]] = []
@@ -159,9 +162,7 @@ def _dump_project(pickler: Pickler) -> list[tuple[str, object]]:
         seen.update(unseen)
         for name in unseen:
             if project.file_of(name) is None:
-                pickler.modules.update(
-                    dict.fromkeys(filter(project.file_of, project.submodules(name)))
-                )
+                _follow(pickler, project.submodules(name))
                 continue
             pickler.modules[name.rpartition(".")[0]] = None
             for path, holder, attribute, value in project.variables(sys.modules[name]):
