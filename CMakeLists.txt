@@ -13,6 +13,7 @@ add_subdirectory(actors)
 add_subdirectory(pipeline)
 add_subdirectory(broker)
 add_subdirectory(worker)
+add_subdirectory(commands)
 add_subdirectory(trainer_client)
 
 get_property(FEEDLINE_COMPANIONS GLOBAL PROPERTY FEEDLINE_COMPANIONS)

@@ -1,14 +1,16 @@
 feedline_library(feedline_protocol
-  SOURCES protocol/codec.cpp protocol/sessions.cpp protocol/tensor.cpp protocol/uplink.cpp
+  SOURCES protocol/codec.cpp protocol/framing.cpp protocol/sessions.cpp protocol/tensor.cpp
+          protocol/uplink.cpp
   LINK Boost::headers)
 
 feedline_library(feedline_system
   SOURCES system/channel.cpp system/descriptor.cpp system/host.cpp system/process.cpp system/progress_cell.cpp
-          system/segment.cpp system/stream_copy.cpp system/unix_socket.cpp
+          system/segment.cpp system/stream_copy.cpp system/tcp_address.cpp system/unix_socket.cpp
   LINK feedline_protocol ${CMAKE_DL_LIBS})
 
 feedline_library(feedline_runtime
   SOURCES runtime/channel_link.cpp runtime/event_loop.cpp runtime/metrics_endpoint.cpp
-          runtime/network.cpp runtime/service.cpp runtime/zmq_links.cpp runtime/zmq_socket.cpp
-  LINK feedline_system PkgConfig::zmq ${PROMETHEUS_PULL} ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
+          runtime/network.cpp runtime/pool_key.cpp runtime/service.cpp runtime/wire.cpp
+          runtime/wire_link.cpp runtime/zmq_curve.cpp runtime/zmq_socket.cpp runtime/zmq_wires.cpp
+  LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${PROMETHEUS_PULL} ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
        Threads::Threads)

@@ -25,6 +25,7 @@ _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
 _PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl"
 _TOO_SLOW_ALONE = "photos", "stragglers"
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
+_DEVICE_LOADERS = "feedline", "feedline_python", "torch_pinned"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
 
 
@@ -124,13 +125,20 @@ def growth(folder: Path, options: argparse.Namespace) -> None:
         tabulate(f"feedline, by the size of {workload}", run_once(commands))
 
 
+def device(folder: Path, options: argparse.Namespace) -> None:
+    commands: dict[str, Command] = {
+        name: [sys.executable, _HERE / "device.py", name, folder] for name in _DEVICE_LOADERS
+    }
+    tabulate("photos, to the GPU", compare(commands, options.rounds))
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (native, python, heavy, growth)}
+    suites = {suite.__name__: suite for suite in (native, python, heavy, growth, device)}
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")
     parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--suites", nargs="+", default=list(suites), choices=suites)
+    parser.add_argument("--suites", nargs="+", default=list(suites)[:-1], choices=suites)
     parser.add_argument(
         "--workloads", nargs="+", default=_LIGHT_WORKLOADS, choices=_LIGHT_WORKLOADS
     )

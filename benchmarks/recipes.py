@@ -23,12 +23,13 @@ CORES = len(os.sched_getaffinity(0))
 Epoch = Callable[[], Iterator[int]]
 
 
-def feedline_loader(root: Path, normalize: bool) -> Any:
+def feedline_loader(root: Path, normalize: bool, **options: Any) -> Any:
     from feedline import Loader, ops, sources
 
     recipe = [ops.RandomResizedCrop(SIDE), ops.RandomHorizontalFlip()]
     steps = [*recipe, ops.Normalize(MEAN, STD)] if normalize else recipe
-    return Loader(sources.ImageFolder(root, steps, layout="CHW"), BATCH_SIZE, shuffle=True)
+    photos = sources.ImageFolder(root, steps, layout="CHW")
+    return Loader(photos, BATCH_SIZE, shuffle=True, **options)
 
 
 def feedline(root: Path, normalize: bool) -> Epoch:

@@ -23,11 +23,13 @@ function(feedline_test name)
 endfunction()
 
 feedline_test(cores
-  SOURCES cpp/ancestry_test.cpp cpp/broker_test.cpp cpp/codec_test.cpp cpp/order_test.cpp
-          cpp/window_test.cpp cpp/worker_test.cpp
+  SOURCES cpp/ancestry_test.cpp cpp/broker_test.cpp cpp/client_test.cpp cpp/codec_test.cpp
+          cpp/order_test.cpp cpp/window_test.cpp cpp/worker_test.cpp
   LINK feedline_broker_core feedline_client_core feedline_worker_core)
 feedline_test(images SOURCES cpp/decoder_test.cpp cpp/plan_test.cpp)
-feedline_test(runtime THREADED SOURCES cpp/host_test.cpp cpp/links_test.cpp LINK feedline_runtime)
+feedline_test(runtime THREADED
+  SOURCES cpp/host_test.cpp cpp/links_test.cpp cpp/wires_test.cpp
+  LINK feedline_runtime)
 feedline_test(loader THREADED SOURCES cpp/loader_test.cpp LINK feedline feedline_engine dlpack::dlpack)
 
 add_library(simulated_cuda SHARED gpu/simulated_cuda.cpp)
@@ -45,13 +47,23 @@ else()
 endif()
 
 add_executable(feedline-simulator cpp/simulator/fabric.cpp cpp/simulator/fake_executor.cpp
-  cpp/simulator/main.cpp cpp/simulator/simulation.cpp cpp/simulator/trainer.cpp)
+  cpp/simulator/history.cpp cpp/simulator/main.cpp cpp/simulator/simulation.cpp
+  cpp/simulator/trainer.cpp cpp/simulator/world.cpp)
 target_link_libraries(feedline-simulator
   PRIVATE feedline_broker_core feedline_client_core feedline_worker_core CLI11::CLI11 fmt::fmt)
 if(FEEDLINE_SANITIZERS)
   add_test(NAME simulator COMMAND feedline-simulator --count 30)
 else()
-  add_test(NAME simulator COMMAND feedline-simulator --count 200)
+  add_test(NAME simulator COMMAND feedline-simulator --count 400)
+  add_test(NAME simulator.crowd COMMAND feedline-simulator --crowd)
+endif()
+
+# Every build compiles it, and the fuzz preset links it.
+add_library(fuzz_target OBJECT cpp/fuzz_messages.cpp)
+target_link_libraries(fuzz_target PUBLIC feedline_broker_core feedline_client_core feedline_worker_core)
+if(FEEDLINE_SANITIZERS MATCHES fuzzer)
+  add_executable(feedline-fuzz)
+  target_link_libraries(feedline-fuzz PRIVATE fuzz_target -fsanitize=fuzzer)
 endif()
 
 add_executable(dump_epoch cpp/dump_epoch.cpp)

@@ -4,7 +4,7 @@ feedline_library(feedline_worker_core
 
 feedline_library(feedline_task_loop SOURCES executor/task_loop.cpp LINK feedline_system)
 
-add_executable(feedline-worker main.cpp executor_link.cpp)
+add_executable(feedline-worker main.cpp executor_link.cpp listening.cpp)
 target_link_libraries(feedline-worker PRIVATE feedline_worker_core feedline_runtime CLI11::CLI11)
 feedline_companion(feedline-worker)
 

@@ -1,6 +1,7 @@
 #include "worker/executor_link.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <thread>
@@ -139,8 +140,8 @@ class ExecutorLink : public runtime::ChannelLink {
 
 }  // namespace
 
-ExecutorTransport::ExecutorTransport(std::filesystem::path native_program)
-    : native_program_(std::move(native_program)) {
+ExecutorTransport::ExecutorTransport(std::filesystem::path native_program, OwnPython python)
+    : native_program_(std::move(native_program)), python_(std::move(python)) {
   sys::adopt_orphans();
 }
 
@@ -150,16 +151,33 @@ ExecutorTransport::~ExecutorTransport() {
     std::this_thread::sleep_for(2ms);
 }
 
+Interpreter ExecutorTransport::choose(Interpreter wanted) const {
+  if (wanted.command.empty()) return {{native_program_}};
+  if (!python_) return wanted;
+  if (python_->empty()) {
+    throw std::runtime_error("this worker has no Python; start it with `feedline worker`");
+  }
+  const auto name = [](std::string_view variable) {
+    return variable.substr(0, variable.find('='));
+  };
+  Interpreter own{*python_, wanted.environment};
+  for (char* const* variable = environ; *variable != nullptr; ++variable) {
+    if (std::ranges::count(wanted.environment, name(*variable), name) == 0) {
+      own.environment.emplace_back(*variable);
+    }
+  }
+  return own;
+}
+
 EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network) {
   network.add_transport(kExecutorEndpoint, [this, &network](const Dial& dial) {
     auto [ours, theirs] = sys::socket_pair();
     auto link = std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_);
     if (dial.fork_from != kNoLink) {
       link->fork_from(dial.fork_from, std::move(theirs));
-    } else if (dial.interpreter.command.empty()) {
-      link->exec({native_program_}, {}, theirs);
     } else {
-      link->exec(dial.interpreter.command, dial.interpreter.environment, theirs);
+      const Interpreter chosen = choose(dial.interpreter);
+      link->exec(chosen.command, chosen.environment, theirs);
     }
     if (dial.sample_timeout > Time{}) link->limit_samples(dial.sample_timeout);
     return link;

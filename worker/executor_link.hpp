@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "actors/runtime/network.hpp"
@@ -15,8 +16,11 @@ namespace feedline::worker {
 // learns how each one ends, and a template's death costs nothing that it has forked.
 class ExecutorTransport {
  public:
+  // What a shared pool's worker runs in place of a job's interpreter. It may be empty.
+  using OwnPython = std::optional<std::vector<std::string>>;
+
   // `native_program` runs the jobs that name no interpreter.
-  explicit ExecutorTransport(std::filesystem::path native_program);
+  ExecutorTransport(std::filesystem::path native_program, OwnPython python);
   ExecutorTransport(const ExecutorTransport&) = delete;
   ExecutorTransport& operator=(const ExecutorTransport&) = delete;
 
@@ -27,7 +31,10 @@ class ExecutorTransport {
   [[nodiscard]] runtime::EventLoop::Registration add_to(runtime::Network& network);
 
  private:
+  protocol::Interpreter choose(protocol::Interpreter wanted) const;
+
   std::filesystem::path native_program_;
+  OwnPython python_;
   std::set<pid_t> watched_;  // Children that a link will reap.
 };
 

@@ -11,15 +11,22 @@ namespace {
 
 // msgpack allocates for the length that a container claims. This first pass allocates nothing, and
 // succeeds only if every claimed element is really there.
-class NestingCheck : public msgpack::null_visitor {
+class ShapeCheck : public msgpack::null_visitor {
  public:
-  bool start_array(std::uint32_t /*size*/) { return ++depth_ <= kMaxNesting; }
-  bool start_map(std::uint32_t /*size*/) { return ++depth_ <= kMaxNesting; }
+  bool start_array(std::uint32_t size) { return enter(size); }
+  bool start_map(std::uint32_t size) { return enter(2 * std::size_t{size}); }
   bool end_array() { return depth_-- > 0; }
   bool end_map() { return depth_-- > 0; }
 
  private:
+  bool enter(std::size_t values) {
+    return ++depth_ <= kMaxNesting && ++containers_ <= kMaxContainers &&
+           (values_ += values) <= kMaxValues;
+  }
+
   std::size_t depth_ = 0;
+  std::size_t containers_ = 0;
+  std::size_t values_ = 0;
 };
 
 void check_size(std::size_t bytes) {
@@ -43,10 +50,11 @@ Message convert_body(std::size_t tag, const msgpack::object& body,
 
 msgpack::object_handle parse_bounded(std::string_view bytes) {
   check_size(bytes.size());
-  NestingCheck check;
+  ShapeCheck check;
   std::size_t used = 0;
   if (!msgpack::parse(bytes.data(), bytes.size(), used, check) || used != bytes.size()) {
-    throw ProtocolError("a message is cut short, nested too deeply or followed by other bytes");
+    throw ProtocolError(
+        "a message is cut short, is followed by other bytes, or has too many levels or values");
   }
   const std::size_t most = bytes.size();
   return msgpack::unpack(bytes.data(), bytes.size(), nullptr, nullptr,

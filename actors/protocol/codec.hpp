@@ -11,9 +11,6 @@
 namespace feedline::protocol {
 
 inline constexpr unsigned kProtocolVersion = 1;
-inline constexpr std::size_t kMaxMessageBytes = 8U << 20U;
-inline constexpr std::size_t kMaxNesting = 12;
-inline constexpr std::size_t kMaxAttachments = 64;
 
 // A peer sent what the protocol does not allow. It costs the peer its link.
 class ProtocolError : public std::runtime_error {

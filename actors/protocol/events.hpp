@@ -14,8 +14,10 @@
 //
 // A link carries messages both ways, in order and without gaps, until it breaks. Each side learns
 // of the break in its own time, and what was in flight may be lost or may still arrive. A link
-// never comes back: redialling makes a new one. An executor is a link too. Dialling starts the
-// process, closing kills it, and it is down once it has been reaped.
+// never comes back: redialling makes a new one. One between hosts also breaks when either side has
+// been silent for kSilenceLimitTicks, or if it is not answered within kAnswerLimitTicks. An
+// executor is a link too. Dialling starts the process, closing kills it, and it is down once it has
+// been reaped.
 namespace feedline::protocol {
 
 using Time = std::chrono::duration<double>;  // Seconds on a monotonic clock.
@@ -24,6 +26,7 @@ using Time = std::chrono::duration<double>;  // Seconds on a monotonic clock.
 // does not blame its peers for its own absence.
 inline constexpr std::chrono::milliseconds kTickPeriod{250};
 inline constexpr int kSilenceLimitTicks = 40;
+inline constexpr int kAnswerLimitTicks = 10;
 
 // A core numbers the links that it dials, from 1. The runtime numbers those that it accepts.
 using LinkId = std::uint64_t;
@@ -31,6 +34,8 @@ inline constexpr LinkId kNoLink = 0;
 inline constexpr LinkId kFirstAcceptedLink = LinkId{1} << 62U;
 
 inline constexpr std::string_view kExecutorEndpoint = "executor://";
+// Before a worker's endpoint: the link passes through the broker's process, and breaks with it.
+inline constexpr std::string_view kRelayScheme = "relay://";
 
 struct Received {
   LinkId link = kNoLink;
@@ -46,11 +51,16 @@ struct LinkDown {
   std::string stack = {};                    // A Python executor's, if it had time to write it.
   bool timed_out = false;                    // It was killed for taking too long over that sample.
   bool unborn = false;                       // Its template never forked it.
+  bool refused = false;                      // The peer closed it for something that this side did.
+  bool locked_out = false;                   // The peer was there, but the handshake failed.
 };
 
 struct Tick {};
 
-using Event = std::variant<Received, LinkDown, Tick>;
+// SIGTERM or Ctrl-C.
+struct Terminate {};
+
+using Event = std::variant<Received, LinkDown, Tick, Terminate>;
 
 // The link may be sent to at once.
 struct Dial {
@@ -69,9 +79,21 @@ struct Send {
 
 struct Close {
   LinkId link = kNoLink;
+  std::string refusal = {};  // What the peer did wrong, if anything; it is told if it can be.
 };
 
-using Effect = std::variant<Dial, Send, Close>;
+// A line for the program's log, or for the trainer's user.
+struct Notice {
+  std::string text;
+  bool is_warning = true;
+};
+
+// Ends the program.
+struct Exit {
+  std::string error = {};
+};
+
+using Effect = std::variant<Dial, Send, Close, Notice, Exit>;
 using Effects = std::vector<Effect>;
 
 // A core that needs nothing but events: the broker's and the worker's.
@@ -79,6 +101,7 @@ class Core {
  public:
   virtual ~Core() = default;
   virtual Effects handle(Event event, Time now) = 0;
+  virtual Readings readings() const { return {}; }
 };
 
 }  // namespace feedline::protocol

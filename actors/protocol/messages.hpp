@@ -9,13 +9,13 @@
 
 #include "actors/protocol/fields.hpp"
 #include "actors/protocol/reading.hpp"
+#include "actors/protocol/status.hpp"
 #include "actors/protocol/task.hpp"
 
 namespace feedline::protocol {
 
-using Incarnation = std::uint64_t;  // Random; one life of a client or worker.
-using LeaseId = std::uint64_t;      // Counted by a broker, from 1.
-using SlotId = std::uint64_t;       // Counted by a worker, from 1, and never reused.
+using LeaseId = std::uint64_t;  // Counted by a broker, from 1.
+using SlotId = std::uint64_t;   // Counted by a worker, from 1, and never reused.
 
 inline constexpr SlotId kNoSlot = 0;
 
@@ -33,10 +33,11 @@ struct Hello {
   Incarnation addressee = 0;    // The worker that a client means to reach.
   std::string endpoint = {};    // Where clients dial this worker; empty for a client.
   std::uint32_t executors = 0;  // How many tasks this worker runs at once.
-  FEEDLINE_FIELDS(sender, attempt, addressee, endpoint, executors)
+  std::string name = {};        // For people: its host and process id.
+  FEEDLINE_FIELDS(sender, attempt, addressee, endpoint, executors, name)
 };
 
-// To the broker, which answers with another.
+// To the broker, which answers with another. Also the answer to a Hello that has no other.
 struct Ping {
   FEEDLINE_FIELDS()
 };
@@ -58,7 +59,14 @@ struct WorkerJoined {
   Incarnation worker = 0;
   std::string endpoint;
   std::uint32_t executors = 0;
-  FEEDLINE_FIELDS(worker, endpoint, executors)
+  std::string name = {};
+  FEEDLINE_FIELDS(worker, endpoint, executors, name)
+};
+
+// Broker to client, in answer to its Hello.
+struct Roster {
+  std::vector<WorkerJoined> workers;
+  FEEDLINE_FIELDS(workers)
 };
 
 // Broker to client.
@@ -99,14 +107,26 @@ struct Finished {
   FEEDLINE_FIELDS(lease)
 };
 
-// How to start the process that runs a job. With no command it is feedline-executor.
+// Worker to broker: it is finishing what it has, and takes no more.
+struct Drain {
+  FEEDLINE_FIELDS()
+};
+
+// How to start the process that runs a job. With no command it is feedline-executor. A shared
+// pool's worker puts its own Python in place of any command, and adds to its own environment.
 struct Interpreter {
   std::vector<std::string> command = {};
-  std::vector<std::string> environment = {};  // All of it, as NAME=value.
+  std::vector<std::string> environment = {};  // As NAME=value.
   std::string preamble = {};                  // What to do before any job: see Prepare.
   FEEDLINE_FIELDS(command, environment, preamble)
 
   bool operator==(const Interpreter&) const = default;
+};
+
+struct PartLabel {
+  std::string digest;
+  std::uint64_t bytes = 0;
+  FEEDLINE_FIELDS(digest, bytes)
 };
 
 // Client to worker, and worker to each executor of the job. Only executors read the definition.
@@ -117,7 +137,23 @@ struct OpenJob {
   std::vector<Attachment> attachments = {};  // The job's bulk data.
   Interpreter interpreter = {};
   double sample_timeout_seconds = 0;  // 0 for none.
-  FEEDLINE_FIELDS(job, executors, definition, interpreter, sample_timeout_seconds)
+  std::vector<PartLabel> parts = {};  // In a shared pool, these go in place of the attachments.
+  FEEDLINE_FIELDS(job, executors, definition, interpreter, sample_timeout_seconds, parts)
+};
+
+// Worker to client: it does not have this one of the job's parts.
+struct Want {
+  JobId job = 0;
+  std::uint32_t number = 0;
+  FEEDLINE_FIELDS(job, number)
+};
+
+struct Part {
+  JobId job = 0;
+  std::uint32_t number = 0;
+  std::uint64_t bytes = 0;
+  Attachment attachment = {};
+  FEEDLINE_FIELDS(job, number, bytes)
 };
 
 // Client to worker.
@@ -138,7 +174,8 @@ struct Run {
   FEEDLINE_FIELDS(task, condemned, slot, fresh_slot, seat)
 };
 
-// Executor to worker, and worker to client.
+// Executor to worker, and worker to client. A shared pool's client gets a copy of the slot's used
+// bytes each time, and releases the slot at once.
 struct Result {
   TaskKey key;
   Outcome outcome;
@@ -162,7 +199,7 @@ struct Retire {
   FEEDLINE_FIELDS(slot)
 };
 
-// Client to its private broker and worker, which answer with Metrics.
+// Client to the broker, or to a private worker, which answer with Metrics.
 struct AskMetrics {
   FEEDLINE_FIELDS()
 };
@@ -227,10 +264,22 @@ struct Whereabouts {
   FEEDLINE_FIELDS(key, sample, stack, doing)
 };
 
+// Client to broker, which answers with Status.
+struct AskStatus {
+  FEEDLINE_FIELDS()
+};
+
+struct Status {
+  std::vector<WorkerStatus> workers;
+  std::vector<JobStatus> jobs;
+  FEEDLINE_FIELDS(workers, jobs)
+};
+
 // A message's place in this list is its tag on the wire, so add new ones at the end.
-using Message = std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw,
-                             Lease, Revoke, Finished, OpenJob, CloseJob, Run, Result, Release,
-                             Retire, AskMetrics, Metrics, Prepare, AskThreads, Threads, Fork,
-                             CloseLane, Output, Inspect, Whereabouts>;
+using Message =
+    std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw, Lease,
+                 Revoke, Finished, OpenJob, CloseJob, Run, Result, Release, Retire, AskMetrics,
+                 Metrics, Prepare, AskThreads, Threads, Fork, CloseLane, Output, Inspect,
+                 Whereabouts, Roster, Drain, Want, Part, AskStatus, Status>;
 
 }  // namespace feedline::protocol

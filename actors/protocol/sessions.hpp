@@ -15,6 +15,7 @@ class Sessions {
   [[nodiscard]] LinkId admit(LinkId link, const Hello& hello);
 
   bool contains(LinkId link) const { return senders_.contains(link); }
+  bool is_overfull() const { return senders_.size() > kMaxPeers; }
   void forget(LinkId link);
 
  private:

@@ -7,15 +7,16 @@
 #include <vector>
 
 #include "actors/protocol/fields.hpp"
+#include "actors/protocol/limits.hpp"
 #include "actors/protocol/random.hpp"
 #include "actors/protocol/tensor.hpp"
 
 namespace feedline::protocol {
 
-using JobId = std::uint64_t;  // Random, so that clients need no agreement.
+using JobId = std::uint64_t;        // Random, so that clients need no agreement.
+using Incarnation = std::uint64_t;  // Random; one life of a client or worker.
 
-inline constexpr std::uint64_t kMaxSamplesPerTask = 1U << 18U;
-inline constexpr std::uint64_t kMaxPayloadBytes = 4U << 20U;
+inline constexpr Incarnation kAnyWorker = 0;
 inline constexpr std::uint64_t kMaxFailuresInARow = 100;
 inline constexpr std::size_t kMaxListedFailures = 64;
 
@@ -41,7 +42,9 @@ struct Task {
   std::string payload = {};
   std::uint32_t batches = 1;
   bool in_lane = false;  // Its iterator has an executor to itself, which runs all of its tasks.
-  FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride, payload, batches, in_lane)
+  Incarnation worker = kAnyWorker;  // The one that has that executor, or is to start it.
+  FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride, payload, batches, in_lane,
+                  worker)
 
   std::uint64_t sample_seed(std::uint64_t n) const {
     return derive_seed(seed, first_position + n * position_stride);
@@ -51,7 +54,8 @@ struct Task {
 struct Failure {
   std::optional<std::uint64_t> index;  // Empty when no single sample is to blame.
   std::string message;
-  FEEDLINE_FIELDS(index, message)
+  std::string missing_path = {};  // The file that was not found, if that was the cause.
+  FEEDLINE_FIELDS(index, message, missing_path)
 };
 
 // The error that ends a run of kMaxFailuresInARow skipped or replaced samples.
@@ -59,7 +63,8 @@ inline Failure too_many_failures(const Failure& example) {
   return {example.index,
           std::to_string(kMaxFailuresInARow) +
               " samples failed in a row, so check the data and its storage; one was " +
-              example.message};
+              example.message,
+          example.missing_path};
 }
 
 // The samples that a task skipped or replaced.

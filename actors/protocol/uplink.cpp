@@ -1,16 +1,26 @@
 #include "actors/protocol/uplink.hpp"
 
+#include <algorithm>
+
 namespace feedline::protocol {
+namespace {
 
 constexpr unsigned kTicksPerPing = 4;
 
+// A broker that dies during a handshake looks like one with another key, but only once.
+constexpr int kConvincingLockouts = 6;
+
+}  // namespace
+
 bool Uplink::tick(LinkId& last_link, Effects& out) {
+  if (!is_up_) down_ticks_ = std::min(down_ticks_ + 1, kPatienceTicks);
   if (link_ != kNoLink) {
     if (++silent_ticks_ <= kSilenceLimitTicks) {
       if (++ticks_ % kTicksPerPing == 0) send(Ping{}, out);
       return false;
     }
     out.emplace_back(Close{link_});
+    lost({link_, "it has stopped answering"});
   }
   link_ = ++last_link;
   silent_ticks_ = 0;
@@ -18,6 +28,36 @@ bool Uplink::tick(LinkId& last_link, Effects& out) {
   out.emplace_back(Dial{link_, endpoint_});
   send(hello_, out);
   return true;
+}
+
+void Uplink::heard() {
+  silent_ticks_ = down_ticks_ = lockouts_ = 0;
+  is_up_ = was_ever_up_ = true;
+  last_loss_ = {};
+}
+
+void Uplink::lost(const LinkDown& loss) {
+  link_ = kNoLink;
+  is_up_ = false;
+  last_loss_ = loss;
+  lockouts_ = loss.locked_out ? std::min(lockouts_ + 1, kConvincingLockouts) : 0;
+}
+
+// A proxy in front of a broker that is restarting also breaks handshakes, so a key that has worked
+// is not given up.
+std::optional<Trouble> Uplink::trouble() const {
+  const std::string broker = "the broker at " + endpoint_;
+  if (last_loss_.refused) return Trouble{broker + " refused: " + last_loss_.reason, true};
+  if (lockouts_ == kConvincingLockouts) {
+    return Trouble{broker +
+                       " did not accept the key, or is not a feedline broker; check the address, "
+                       "and use a copy of the broker's own key file",
+                   !was_ever_up_};
+  }
+  if (down_ticks_ < kPatienceTicks || lockouts_ > 0) return std::nullopt;
+  return Trouble{"cannot reach " + broker + " (" +
+                 (last_loss_.reason.empty() ? "it does not answer" : last_loss_.reason) +
+                 "); check the address, and that `feedline broker` listens there"};
 }
 
 void Uplink::send(Message message, Effects& out) const {

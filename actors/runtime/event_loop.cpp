@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include <optional>
 #include <utility>  // Boost 1.74 needs it before Asio.
 
 #include <boost/asio/executor_work_guard.hpp>
@@ -54,11 +53,21 @@ struct TimerSource {
   EventLoop::Handler handler;
 };
 
+struct SignalSource {
+  template <class Callback>
+  void wait(Callback callback) {
+    signals.async_wait([callback = std::move(callback)](const boost::system::error_code& cancelled,
+                                                        int /*number*/) { callback(cancelled); });
+  }
+
+  asio::signal_set signals;
+  EventLoop::Handler handler;
+};
+
 }  // namespace
 
 struct EventLoop::State {
   asio::io_context context{1};
-  std::optional<asio::signal_set> signals;
 };
 
 EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
@@ -87,11 +96,11 @@ EventLoop::Registration EventLoop::every(std::chrono::milliseconds period, Handl
   return source;
 }
 
-void EventLoop::stop_on_signal(int number) {
-  state_->signals.emplace(state_->context, number);
-  state_->signals->async_wait([this](const boost::system::error_code& cancelled, int /*number*/) {
-    if (!cancelled) stop();
-  });
+EventLoop::Registration EventLoop::on_signal(int number, Handler handler) {
+  const std::shared_ptr<SignalSource> source(
+      new SignalSource{asio::signal_set(state_->context, number), std::move(handler)});
+  repeat(source);
+  return source;
 }
 
 void EventLoop::post(Handler handler) { asio::post(state_->context, std::move(handler)); }

@@ -23,7 +23,7 @@ class EventLoop {
   // Calls `handler` whenever `fd` is ready. `fd` must outlive the registration.
   [[nodiscard]] Registration watch(int fd, Ready ready, Handler handler);
   [[nodiscard]] Registration every(std::chrono::milliseconds period, Handler handler);
-  void stop_on_signal(int number);
+  [[nodiscard]] Registration on_signal(int number, Handler handler);
 
   void post(Handler handler);
 

@@ -1,5 +1,7 @@
 #include "actors/runtime/network.hpp"
 
+#include <stdexcept>
+
 #include "actors/protocol/overloaded.hpp"
 
 namespace feedline::runtime {
@@ -17,7 +19,9 @@ void Network::apply(Effects effects) {
                    [&](Send& send) {
                      guard(send.link, [&](Link& link) { link.send(std::move(send.message)); });
                    },
-                   [&](const Close& close) { links_.erase(close.link); },
+                   [&](const Close& request) { close(request); },
+                   [&](const Notice& notice) { owner_.on_notice(notice); },
+                   [&](const Exit& exit) { owner_.on_exit(exit); },
                },
                effect);
   }
@@ -26,20 +30,27 @@ void Network::apply(Effects effects) {
 void Network::dial(const Dial& dial) {
   add(dial.link, nullptr);
   try {
-    const std::string scheme = dial.endpoint.substr(0, dial.endpoint.find("://") + 3);
-    add(dial.link, transports_.at(scheme)(dial));
+    const auto transport = transports_.find(dial.endpoint.substr(0, dial.endpoint.find("://") + 3));
+    if (transport == transports_.end())
+      throw std::runtime_error("its address is of an unknown kind");
+    add(dial.link, transport->second(dial));
   } catch (const std::exception& error) {
     lose({dial.link, error.what(), true});
   }
 }
 
+void Network::close(const Close& close) {
+  const auto link = links_.extract(close.link);
+  if (link && !close.refusal.empty()) link.mapped()->refuse(close.refusal);
+}
+
 void Network::deliver(LinkId id, Message message) {
-  if (is_open(id)) on_event_(Received{id, std::move(message)});
+  if (is_open(id)) owner_.on_event(Received{id, std::move(message)});
 }
 
 void Network::lose(LinkDown loss) {
   if (links_.erase(loss.link) == 0) return;
-  loop_.post([this, loss = std::move(loss)] { on_event_(loss); });
+  loop_.post([this, loss = std::move(loss)] { owner_.on_event(loss); });
 }
 
 void Network::guard(LinkId id, const std::function<void(Link&)>& work) {
@@ -49,6 +60,7 @@ void Network::guard(LinkId id, const std::function<void(Link&)>& work) {
   try {
     work(*alive);
   } catch (const std::exception& error) {
+    alive->refuse(error.what());
     lose({id, error.what(), true});
   }
 }

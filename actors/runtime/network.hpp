@@ -17,6 +17,9 @@ class Link {
 
   // An exception from here breaks the link.
   virtual void send(protocol::Message message) = 0;
+
+  // Tells the peer why it is about to lose the link, if the transport can.
+  virtual void refuse(std::string_view /*reason*/) {}
 };
 
 // Carries out a core's effects and feeds it events. It is used on the loop's thread alone, and
@@ -25,8 +28,14 @@ class Network {
  public:
   using Dialer = std::function<std::shared_ptr<Link>(const protocol::Dial&)>;
 
-  Network(EventLoop& loop, std::function<void(protocol::Event)> on_event)
-      : loop_(loop), on_event_(std::move(on_event)) {}
+  // What the network's owner hears: events, and the effects that are not about links.
+  struct Owner {
+    std::function<void(protocol::Event)> on_event;
+    std::function<void(const protocol::Notice&)> on_notice = [](const protocol::Notice&) {};
+    std::function<void(const protocol::Exit&)> on_exit = [](const protocol::Exit&) {};
+  };
+
+  Network(EventLoop& loop, Owner owner) : loop_(loop), owner_(std::move(owner)) {}
 
   // `scheme` is an endpoint's beginning, such as "ipc://".
   void add_transport(std::string_view scheme, Dialer dialer);
@@ -46,9 +55,10 @@ class Network {
 
  private:
   void dial(const protocol::Dial& dial);
+  void close(const protocol::Close& close);
 
   EventLoop& loop_;
-  std::function<void(protocol::Event)> on_event_;
+  Owner owner_;
   std::map<std::string, Dialer, std::less<>> transports_;
   std::map<protocol::LinkId, std::shared_ptr<Link>> links_;
   protocol::LinkId next_accepted_ = protocol::kFirstAcceptedLink;

@@ -4,33 +4,61 @@
 #include <spdlog/spdlog.h>
 
 #include <csignal>
+#include <cstdio>
 
 #include "actors/system/host.hpp"
 
 namespace feedline::runtime {
 
-Service::Service(protocol::Core& core, int trainer_pid)
-    : core_(core),
-      trainer_pid_(trainer_pid),
-      network_(loop_, [this](protocol::Event event) { handle(std::move(event)); }) {}
+using namespace protocol;
 
-void Service::run() {
-  const sys::Descriptor trainer = sys::watch_parent(trainer_pid_);
-  const auto stop = [this] { loop_.stop(); };
-  const auto watching_death = loop_.watch(trainer.get(), EventLoop::Ready::kToRead, stop);
-  const auto watching_exec = loop_.watch(kLifelineFd, EventLoop::Ready::kToRead, stop);
-  const auto ticking = loop_.every(protocol::kTickPeriod, [&] { handle(protocol::Tick{}); });
-  loop_.stop_on_signal(SIGTERM);
-  handle(protocol::Tick{});
-  loop_.run();
+Service::Service()
+    : network_(loop_, {[this](Event event) { handle(std::move(event)); },
+                       [](const Notice& notice) { log(notice); },
+                       [this](const Exit& exit) {
+                         error_ = exit.error;
+                         loop_.stop();
+                       }}) {
+  for (const int number : {SIGTERM, SIGINT}) {
+    registrations_.push_back(loop_.on_signal(number, [this] { handle(Terminate{}); }));
+  }
 }
 
-void Service::handle(protocol::Event event) {
-  if (const auto* loss = std::get_if<protocol::LinkDown>(&event);
-      loss != nullptr && loss->faulted) {
-    spdlog::warn("dropped a connection: {}", loss->reason);
+void Service::follow_trainer(int trainer_pid) {
+  spdlog::set_level(spdlog::level::warn);
+  trainer_ = sys::watch_parent(trainer_pid);
+  for (const int fd : {trainer_.get(), kLifelineFd}) {
+    registrations_.push_back(loop_.watch(fd, EventLoop::Ready::kToRead, [this] { loop_.stop(); }));
   }
-  network_.apply(core_.handle(std::move(event), sys::now()));
+}
+
+void Service::serve_metrics(const std::string& port, std::function<Readings()> read) {
+  if (port.empty()) return;
+  const auto refresh = [this, read = std::move(read)] {
+    const std::scoped_lock lock(mutex_);
+    readings_ = read();
+  };
+  refresh();
+  registrations_.push_back(loop_.every(kTickPeriod, refresh));
+  endpoint_ = std::make_unique<MetricsEndpoint>(MetricsAddress::parse(port), [this] {
+    const std::scoped_lock lock(mutex_);
+    return readings_;
+  });
+}
+
+void Service::run(Core& core) {
+  core_ = &core;
+  const auto ticking = loop_.every(kTickPeriod, [&] { handle(Tick{}); });
+  handle(Tick{});
+  loop_.run();
+  if (!error_.empty()) throw std::runtime_error(error_);
+}
+
+void Service::handle(Event event) {
+  if (const auto* loss = std::get_if<LinkDown>(&event); loss != nullptr && loss->faulted) {
+    log({"dropped a connection: " + loss->reason});
+  }
+  network_.apply(core_->handle(std::move(event), sys::now()));
 }
 
 int run_program(const std::string& name, const std::function<int()>& body) {
@@ -39,9 +67,13 @@ int run_program(const std::string& name, const std::function<int()>& body) {
     sys::raise_open_file_limit();
     return body();
   } catch (const std::exception& error) {
-    spdlog::error("{}", error.what());
+    std::fprintf(stderr, "%s: %s\n", name.c_str(), error.what());
     return 1;
   }
+}
+
+void log(const Notice& notice) {
+  spdlog::log(notice.is_warning ? spdlog::level::warn : spdlog::level::info, "{}", notice.text);
 }
 
 }  // namespace feedline::runtime

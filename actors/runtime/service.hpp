@@ -1,9 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "actors/protocol/events.hpp"
+#include "actors/runtime/metrics_endpoint.hpp"
 #include "actors/runtime/network.hpp"
 #include "actors/system/process.hpp"
 
@@ -14,24 +18,40 @@ namespace feedline::runtime {
 inline constexpr int kListenerFd = sys::kFirstInheritedFd;
 inline constexpr int kLifelineFd = sys::kFirstInheritedFd + 1;
 
-// Runs a core as the whole of a program, until SIGTERM or the end of the trainer that started it.
+// The loop, the network and the log of a program that runs one core.
 class Service {
  public:
-  Service(protocol::Core& core, int trainer_pid);
+  Service();
 
   Network& network() { return network_; }
-  void run();
+
+  // For a private pool: the program ends with the trainer that started it, and logs only warnings.
+  void follow_trainer(int trainer_pid);
+
+  // Serves what `read` gave at the latest tick, unless `port` is empty.
+  void serve_metrics(const std::string& port, std::function<protocol::Readings()> read);
+
+  // Until the core exits. Throws std::runtime_error if that is with an error.
+  void run(protocol::Core& core);
 
  private:
   void handle(protocol::Event event);
 
-  protocol::Core& core_;
-  int trainer_pid_;
+  protocol::Core* core_ = nullptr;
+  std::string error_;
   EventLoop loop_;
   Network network_;
+  sys::Descriptor trainer_;
+  std::vector<EventLoop::Registration> registrations_;
+
+  std::mutex mutex_;  // Guards the readings.
+  protocol::Readings readings_;
+  std::unique_ptr<MetricsEndpoint> endpoint_;
 };
 
 // A program's main(): runs `body`, logging under `name`, and turns an exception into exit status 1.
 int run_program(const std::string& name, const std::function<int()>& body);
+
+void log(const protocol::Notice& notice);
 
 }  // namespace feedline::runtime

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 #include <zmq.hpp>
@@ -10,35 +12,38 @@
 
 namespace feedline::runtime {
 
+std::shared_ptr<zmq::context_t> make_zmq_context(int io_threads);
+
 // A ZeroMQ socket driven by the event loop. A handler may destroy it.
 class ZmqSocket {
  public:
-  using Frames = std::vector<zmq::message_t>;
+  using Frames = std::span<zmq::message_t>;
 
   ZmqSocket(EventLoop& loop, std::shared_ptr<zmq::context_t> context, zmq::socket_type type,
-            std::function<void()> on_readable);
+            std::function<void(Frames)> on_message);
   ZmqSocket(const ZmqSocket&) = delete;
   ZmqSocket& operator=(const ZmqSocket&) = delete;
   ~ZmqSocket();
 
   zmq::socket_t& raw() { return socket_; }
 
-  // Neither waits. send() gives false if the peer's queue is full, and throws if a ROUTER has no
-  // such peer. receive() gives no frames if none have come; on_readable must call it until then.
-  bool send(std::initializer_list<std::string_view> frames);
-  Frames receive();
+  // Does not wait. False if the peer's queue is full; throws if a ROUTER has no such peer.
+  bool send(Frames frames);
 
-  // Calls `handler` after connections of this socket have broken.
-  void on_disconnection(std::function<void()> handler);
+  // Passes on the messages that have come, or as many as is fair to the loop's other work.
+  void read();
+
+  // Calls `handler` with each of these ZMQ_EVENT_ flags, as it befalls a connection of this socket.
+  void monitor(int events, std::function<void(int event)> handler);
 
  private:
-  void check_soon();
+  void read_soon();
 
   EventLoop& loop_;
   std::shared_ptr<zmq::context_t> context_;
   zmq::socket_t socket_;
-  std::shared_ptr<std::function<void()>> on_readable_;
-  bool check_posted_ = false;
+  std::shared_ptr<std::function<void(Frames)>> on_message_;  // Its end shows the socket's.
+  bool read_posted_ = false;
   EventLoop::Registration watching_;
   std::unique_ptr<ZmqSocket> monitor_;
 };

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -56,6 +57,12 @@ std::uint64_t random_id() {
   std::uint64_t id = 0;
   checked(::getentropy(&id, sizeof id), "drawing a random number");
   return id;
+}
+
+std::string process_name() {
+  utsname system{};
+  checked(::uname(&system), "reading the host's name");
+  return std::string(system.nodename) + "/" + std::to_string(::getpid());
 }
 
 std::uint64_t fork_count() {

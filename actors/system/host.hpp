@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include "actors/protocol/events.hpp"
@@ -13,6 +14,9 @@ namespace feedline::sys {
 protocol::Time now();
 
 std::uint64_t random_id();
+
+// "HOST/PID", by which people can find this process.
+std::string process_name();
 
 // Grows with every fork() of this process after the first call, in parent and child alike.
 std::uint64_t fork_count();

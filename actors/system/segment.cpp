@@ -30,9 +30,28 @@ std::shared_ptr<Segment> Segment::create(std::size_t bytes) {
   return segment;
 }
 
+std::shared_ptr<Segment> Segment::create_private(std::size_t bytes) {
+  auto segment = std::make_shared<Segment>();
+  void* const address =
+      ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (address == MAP_FAILED) throw_errno("reserving " + std::to_string(bytes) + " bytes of memory");
+  ::madvise(address, bytes, MADV_HUGEPAGE);
+  segment->data_ = static_cast<std::byte*>(address);
+  segment->size_ = bytes;
+  return segment;
+}
+
 Descriptor Segment::draft() {
   return Descriptor(checked(::memfd_create("feedline", MFD_CLOEXEC | MFD_ALLOW_SEALING),
                             "creating shared memory"));
+}
+
+void Segment::append(const Descriptor& draft, std::span<const std::byte> content) {
+  while (!content.empty()) {
+    const ssize_t written =
+        TEMP_FAILURE_RETRY(::write(draft.get(), content.data(), content.size()));
+    content = content.subspan(checked(written, "filling shared memory"));
+  }
 }
 
 std::shared_ptr<Segment> Segment::seal(Descriptor draft) {
@@ -42,10 +61,7 @@ std::shared_ptr<Segment> Segment::seal(Descriptor draft) {
 
 std::shared_ptr<Segment> Segment::sealed_copy(std::span<const std::byte> content) {
   Descriptor file = draft();
-  while (!content.empty()) {
-    const ssize_t written = TEMP_FAILURE_RETRY(::write(file.get(), content.data(), content.size()));
-    content = content.subspan(checked(written, "filling shared memory"));
-  }
+  append(file, content);
   return seal(std::move(file));
 }
 

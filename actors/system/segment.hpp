@@ -25,13 +25,18 @@ class File : public protocol::Memory {
 
 // Shared memory of a fixed size, in a memfd. It has no name and is not in /dev/shm, and the kernel
 // frees it when the last process lets go, however that process ends.
-class Segment : public File {
+class Segment : public File, public std::enable_shared_from_this<Segment> {
  public:
   // New zeroed memory, mapped.
   static std::shared_ptr<Segment> create(std::size_t bytes);
 
+  // The same, but this process's alone. It has no descriptor, and a fork gets a copy.
+  static std::shared_ptr<Segment> create_private(std::size_t bytes);
+
   // An empty file to write into and then pass to seal().
   static Descriptor draft();
+
+  static void append(const Descriptor& draft, std::span<const std::byte> content);
 
   // What `draft` holds, which no process can change from now on; not mapped.
   static std::shared_ptr<Segment> seal(Descriptor draft);
@@ -40,10 +45,12 @@ class Segment : public File {
   // Throws ProtocolError unless the file is sealed against shrinking, which would turn a read of
   // the mapping into SIGBUS.
   explicit Segment(Descriptor file);
+  Segment() : File({}) {}
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
   ~Segment() override;
 
+  std::size_t size() const { return size_; }
   void map(int extra_flags = 0);
   void map_and_close();
   std::span<std::byte> bytes() const { return {data_, data_ != nullptr ? size_ : 0}; }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <set>
+#include <string>
 
 #include "actors/protocol/events.hpp"
 #include "actors/protocol/sessions.hpp"
@@ -15,27 +15,33 @@ class BrokerCore : public protocol::Core {
  public:
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
-  protocol::Readings readings() const;
+  protocol::Readings readings() const override;
+  bool has_worker_at(const std::string& endpoint) const;
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
   struct Worker {
     protocol::WorkerJoined announcement;
     int silent_ticks = 0;
+    bool is_draining = false;
   };
 
   void receive(protocol::LinkId link, protocol::Message& message);
   void greet(protocol::LinkId link, const protocol::Hello& hello);
   void from_worker(protocol::LinkId link, const protocol::Message& message);
   void from_client(protocol::LinkId link, protocol::Message& message);
+  void submit(protocol::LinkId link, protocol::Submit& submit);
+  void drain(protocol::LinkId link);
+  protocol::Status status() const;
   void expire_silent_workers();
-  void expel(protocol::LinkId link);
-  void forget(protocol::LinkId link);
+  void refuse(protocol::LinkId link, const std::string& fault);
+  void close(protocol::LinkId link, const std::string& reason);
+  void forget(protocol::LinkId link, const std::string& reason);
   void tell_clients(const protocol::Message& message);
 
   protocol::Sessions sessions_;
   std::map<protocol::LinkId, Worker> workers_;
-  std::set<protocol::LinkId> clients_;
+  std::map<protocol::LinkId, std::string> clients_;  // With their names.
   Scheduler scheduler_;
   protocol::Time last_event_{};
   protocol::Time waited_{};

@@ -16,7 +16,8 @@ class Scheduler {
   // A worker holds this many leases for each executor, so the next task is there when one ends.
   static constexpr std::size_t kLeasesPerExecutor = 2;
 
-  void add_worker(protocol::LinkId worker, std::uint32_t executors);
+  void add_worker(protocol::LinkId worker, protocol::Incarnation id, std::uint32_t executors);
+  void drain(protocol::LinkId worker) { workers_.at(worker).credit.limit = 0; }
   void remove_worker(protocol::LinkId worker, protocol::Effects& out);
   void offer(protocol::LinkId worker, const protocol::Offer& offer, protocol::Effects& out);
   void withdraw(protocol::LinkId worker, protocol::JobId job, protocol::Effects& out);
@@ -29,6 +30,13 @@ class Scheduler {
 
   std::size_t pending_tasks() const { return pending_; }
   std::size_t known_tasks() const { return tasks_.size(); }
+
+  // Whether the peer has gone past a limit of limits.hpp.
+  bool holds_too_much(protocol::LinkId peer) const;
+
+  // These fill in the counts. Each job comes with the link of its client, or kNoLink.
+  void describe(protocol::LinkId worker, protocol::WorkerStatus& status) const;
+  std::vector<std::pair<protocol::LinkId, protocol::JobStatus>> describe_jobs() const;
 
  private:
   // How many unfinished leases something holds, and may hold.
@@ -47,19 +55,40 @@ class Scheduler {
     protocol::LeaseId lease = 0;                  // Set while leased and unfinished.
   };
 
-  struct Job {
-    std::map<std::uint64_t, Entry*> pending;  // By arrival.
-    std::map<protocol::LinkId, Credit> offers;
-    std::size_t leases = 0;
+  struct Worker {
+    protocol::Incarnation id = 0;
+    Credit credit;
+    std::set<protocol::JobId> jobs = {};
+    std::uint64_t batches = 0;
   };
 
-  struct Worker {
+  struct Place {
     Credit credit;
-    std::set<protocol::JobId> jobs;
+    const Worker* worker = nullptr;
+  };
+
+  struct Job {
+    // The oldest pending task that is for any worker or for this one, or null.
+    Entry* next_for(protocol::Incarnation worker) const;
+
+    // By the worker that a task is for, and then by arrival.
+    std::map<std::pair<protocol::Incarnation, std::uint64_t>, Entry*> pending;
+    std::map<protocol::LinkId, Place> offers;
+    std::size_t leases = 0;
+    protocol::LinkId client = protocol::kNoLink;
+    std::uint64_t batches = 0;
+  };
+
+  // A client's unsettled tasks.
+  struct Holding {
+    std::size_t tasks = 0;
+    std::uint64_t bytes = 0;
   };
 
   void enqueue(Entry& entry);
-  void grant(Job& job, protocol::LinkId worker, protocol::Effects& out);
+  void dequeue(Job& job, const Entry& entry);
+  void grant(Entry& entry, protocol::LinkId worker, protocol::Effects& out);
+  void count_batches(const Entry& entry);
   void end_lease(Entry& entry);
   void serve_job(protocol::JobId id, protocol::Effects& out);
   void serve_worker(protocol::LinkId link, protocol::Effects& out);
@@ -70,6 +99,8 @@ class Scheduler {
   std::map<protocol::LeaseId, Entry*> leases_;
   std::map<protocol::JobId, Job> jobs_;  // Those with an offer or a pending task.
   std::map<protocol::LinkId, Worker> workers_;
+  std::map<protocol::Incarnation, protocol::LinkId> worker_links_;
+  std::map<protocol::LinkId, Holding> holdings_;
   std::size_t pending_ = 0;
   std::uint64_t arrivals_ = 0;
   protocol::LeaseId last_lease_ = 0;

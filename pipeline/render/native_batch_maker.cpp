@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstring>
 #include <stdexcept>
+#include <system_error>
 
 #include "actors/system/host.hpp"
 #include "pipeline/render/image_file.hpp"
@@ -78,7 +79,7 @@ void NativeBatchMaker::add_sample(Draft& draft, std::uint64_t index, std::uint64
     } catch (const BatchFault& fault) {
       draft.outcome.error = {std::nullopt, fault.what()};
     } catch (const std::runtime_error& error) {
-      note_failure(draft, index, error.what());
+      note_failure(draft, index, error);
     }
     if (job_.on_error != OnError::kReplace) return;
     index = replacements.below(listing_.size());
@@ -124,8 +125,13 @@ void NativeBatchMaker::append_image(Draft& draft, std::uint64_t index, std::uint
 }
 
 void NativeBatchMaker::note_failure(Draft& draft, std::uint64_t index,
-                                    std::string_view cause) const {
-  Failure failure{index, fmt::format("sample {}, {:?}: {}", index, listing_.path(index), cause)};
+                                    const std::runtime_error& cause) const {
+  Failure failure{index,
+                  fmt::format("sample {}, {:?}: {}", index, listing_.path(index), cause.what())};
+  if (const auto* system = dynamic_cast<const std::system_error*>(&cause);
+      system != nullptr && system->code() == std::errc::no_such_file_or_directory) {
+    failure.missing_path = std::filesystem::path(job_.directory) / listing_.path(index);
+  }
   if (job_.on_error == OnError::kRaise) {
     failure.message += R"(; fix or remove the file, or set on_error to "skip" or "replace")";
     draft.outcome.error = std::move(failure);

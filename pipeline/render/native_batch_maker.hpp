@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdexcept>
+
 #include "actors/protocol/task.hpp"
 #include "actors/protocol/workbench.hpp"
 #include "pipeline/ops/recipe.hpp"
@@ -27,7 +29,7 @@ class NativeBatchMaker {
 
   void add_sample(Draft& draft, std::uint64_t index, std::uint64_t seed);
   void append_image(Draft& draft, std::uint64_t index, std::uint64_t seed);
-  void note_failure(Draft& draft, std::uint64_t index, std::string_view cause) const;
+  void note_failure(Draft& draft, std::uint64_t index, const std::runtime_error& cause) const;
   std::uint64_t batch_bytes(std::uint64_t samples, Size size) const;
 
   NativeJob job_;

@@ -1,5 +1,6 @@
 #include "pipeline/render/pixel_format.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "pipeline/render/row_kernels.hpp"
@@ -21,7 +22,8 @@ void look_up(const std::uint8_t* __restrict rgb, int width, const std::uint32_t*
 }
 
 template <class Element>
-void write_values(const PixelFormat& format, const std::uint8_t* rgb, Size size, std::byte* row) {
+void write_row_values(const PixelFormat& format, const std::uint8_t* rgb, Size size,
+                      std::byte* row) {
   auto* const out = reinterpret_cast<Element*>(row);
   if (format.layout == Layout::kChw) {
     look_up<1>(rgb, size.width, format.values->bits.data(), out, size.pixels());
@@ -30,7 +32,42 @@ void write_values(const PixelFormat& format, const std::uint8_t* rgb, Size size,
   }
 }
 
+template <class Element>
+void look_up_plane(const std::uint8_t* __restrict levels, std::size_t count,
+                   const std::uint32_t* __restrict bits, Element* __restrict out) {
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < count; ++i) out[i] = bits[levels[i]];
+}
+
+template <class Element>
+void write_run(const PixelFormat& format, std::span<const std::uint8_t> levels, std::uint64_t at,
+               std::uint64_t pixels, std::byte* images) {
+  constexpr std::uint64_t kMostPixels = 1U << 20U;
+  const std::uint32_t* const bits = format.values->bits.data();
+  const std::uint64_t plane = format.layout == Layout::kChw ? pixels : 1;
+  while (!levels.empty()) {
+    Element* const out = reinterpret_cast<Element*>(images) + at;
+    std::uint64_t count = std::min<std::uint64_t>(levels.size(), plane - at % plane);
+    if (plane == 1 && at % kChannels == 0 && levels.size() >= kChannels) {
+      const std::uint64_t whole = std::min(levels.size() / kChannels, kMostPixels);
+      look_up<kChannels>(levels.data(), static_cast<int>(whole), bits, out, 1);
+      count = whole * kChannels;
+    } else {
+      look_up_plane(levels.data(), count, bits + at / plane % kChannels * ValueTable::kLevels, out);
+    }
+    levels = levels.subspan(count);
+    at += count;
+  }
+}
+
 }  // namespace
+
+void PixelFormat::write_values(std::span<const std::uint8_t> levels, std::uint64_t first,
+                               std::uint64_t pixels, std::byte* images) const {
+  (dtype() == protocol::DType::kFloat32
+       ? write_run<std::uint32_t>
+       : write_run<std::uint16_t>)(*this, levels, first, pixels, images);
+}
 
 std::vector<std::int64_t> PixelFormat::batch_shape(std::int64_t images, Size size) const {
   if (layout == Layout::kChw) return {images, kChannels, size.height, size.width};
@@ -41,9 +78,9 @@ void PixelFormat::write_row(const std::uint8_t* rgb, int y, Size size, std::byte
   const bool planar = layout == Layout::kChw;
   std::byte* const row = image + y * bytes({size.width, 1}) / (planar ? kChannels : 1);
   if (dtype() == protocol::DType::kFloat32) {
-    write_values<std::uint32_t>(*this, rgb, size, row);
+    write_row_values<std::uint32_t>(*this, rgb, size, row);
   } else if (values) {
-    write_values<std::uint16_t>(*this, rgb, size, row);
+    write_row_values<std::uint16_t>(*this, rgb, size, row);
   } else if (planar) {
     split_channels(rgb, size.width, reinterpret_cast<std::uint8_t*>(row), size.pixels());
   } else {

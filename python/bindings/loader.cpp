@@ -102,11 +102,11 @@ void bind_options(nb::module_& module) {
   using Optional = std::optional<std::int64_t>;
   nb::class_<LoaderOptions>(module, "Options")
       .def(nb::init<std::int64_t, bool, std::uint64_t, bool, Optional, Shard, Uneven, std::string,
-                    Optional, OnError, std::string, std::optional<double>>(),
+                    Optional, OnError, std::string, std::optional<double>, std::string>(),
            nb::arg("batch_size"), nb::arg("shuffle"), nb::arg("seed"), nb::arg("drop_last"),
            nb::arg("num_workers").none(), nb::arg("shard"), nb::arg("uneven"), nb::arg("device"),
            nb::arg("prefetch_bytes").none(), nb::arg("on_error"), nb::arg("metrics_port"),
-           nb::arg("sample_timeout").none());
+           nb::arg("sample_timeout").none(), nb::arg("broker"));
 
   module.def("launcher_shard", [] {
     const client::Launch launch = client::Launch::detect();

@@ -23,14 +23,15 @@ constexpr std::uint64_t kAssumedBatchBytes = 64U << 20U;
 
 struct Desk {
   explicit Desk(const LoaderOptions& options)
-      : settings(options, 0), monitor(std::make_shared<Monitor>(settings.metrics)) {}
+      : settings(options, 0), monitor(std::make_shared<Monitor>(settings)) {}
 
   Settings settings;
   std::shared_ptr<Monitor> monitor;
 };
 
 struct Sealed {
-  protocol::Attachment segment;
+  std::shared_ptr<sys::Segment> segment;
+  std::string digest;
 };
 
 std::vector<std::string> to_strings(const std::vector<nb::bytes>& items) {
@@ -47,7 +48,10 @@ void open_job(PoolJob* self, const Desk& desk, const std::vector<nb::bytes>& com
   request.assumed_bytes = kAssumedBatchBytes;
 
   request.open.interpreter = {to_strings(command), to_strings(environment), to_string(preamble)};
-  for (const Sealed& part : memory) request.open.attachments.push_back(part.segment);
+  for (const Sealed& part : memory) {
+    request.open.attachments.push_back(part.segment);
+    if (desk.settings.pool) request.open.parts.push_back({part.digest, part.segment->size()});
+  }
   new (self) PoolJob(std::move(request), desk.settings, desk.monitor);
 }
 
@@ -66,32 +70,51 @@ struct Queue {
   std::optional<Parcel> oldest = {};
 };
 
-// None, the task's failure as text, or the slot's used bytes with their copy_out_limit().
+// None, the task's failure as text, or the slot's used bytes with their copy_out_limit() and the
+// title of a shared pool's worker.
 nb::object peek(Queue& queue, bool wait) {
   std::optional<Parcel>& parcel = queue.oldest;
   if (!parcel) parcel = queue.feed->take({}, nullptr);
   if (!parcel && wait) without_gil([&] { parcel = queue.feed->take(Stopwatch::kSlice, nullptr); });
   if (!parcel) return nb::none();
-  if (parcel->outcome.error) return message_text(parcel->outcome.error->message);
+  if (parcel->outcome.error) {
+    return message_text(parcel->outcome.error->message +
+                        (parcel->worker.empty() ? "" : "\nOn " + parcel->worker + "."));
+  }
   const protocol::TensorInfo bytes{protocol::DType::kUint8,
                                    {static_cast<std::int64_t>(parcel->outcome.bytes)}};
   if (!parcel->slot || !bytes.fits_in(parcel->slot->bytes().size())) {
     throw Error("a worker described a batch that lies outside its slot");
   }
-  return nb::make_tuple(host_array(bytes, parcel->whole), copy_out_limit(*parcel));
+  return nb::make_tuple(host_array(bytes, parcel->whole), copy_out_limit(*parcel),
+                        message_text(parcel->worker));
 }
 
+// None, the pool's trouble as text, or what a worker has seen.
 nb::object inspect(const Queue& queue) {
-  std::optional<Whereabouts> seen;
-  without_gil([&] { seen = queue.feed->inspect(); });
-  if (!seen) return nb::none();
-  return nb::make_tuple(seen->doing, seen->sample, message_text(seen->stack));
+  std::optional<Holdup> holdup;
+  without_gil([&] { holdup = queue.feed->inspect(); });
+  if (!holdup) return nb::none();
+  if (!holdup->pool_trouble.empty()) return message_text(holdup->pool_trouble);
+  const Whereabouts& seen = holdup->seen;
+  return nb::make_tuple(seen.doing, seen.sample, message_text(seen.stack),
+                        message_text(holdup->worker));
+}
+
+nb::list take_notices(const Desk& desk) {
+  nb::list notices;
+  for (const std::string& notice : desk.monitor->take_notices())
+    notices.append(message_text(notice));
+  return notices;
 }
 
 void bind_desk(nb::module_& module) {
   nb::class_<Desk>(module, "Desk")
       .def(nb::init<const LoaderOptions&>())
       .def_prop_ro("executors", [](const Desk& self) { return self.settings.executors; })
+      .def_prop_ro("is_remote", [](const Desk& self) { return self.settings.pool.has_value(); })
+      .def("pool_executors", [](const Desk& self) { return self.monitor->executors(); })
+      .def("take_notices", take_notices)
       .def_prop_ro("cpus", [](const Desk& self) { return self.settings.cpus; })
       .def_prop_ro("memory_bytes", [](const Desk& self) { return self.settings.memory_bytes; })
       .def_prop_ro("prefetch_bytes", [](const Desk& self) { return self.settings.prefetch_bytes; })
@@ -105,8 +128,10 @@ void bind_desk(nb::module_& module) {
                               std::uint64_t count) { self.monitor->meters.sample_errors += count; })
       .def("stats", [](const Desk& self) { return self.monitor->stats(); })
       .def("report",
-           [](const Desk& self, const std::string& diagnosis) {
-             return self.monitor->meters.report(self.settings, diagnosis);
+           [](const Desk& self, const std::string& diagnosis, bool is_stream) {
+             const std::uint64_t executors =
+                 is_stream ? self.settings.executors : self.monitor->executors();
+             return self.monitor->meters.report(self.settings, executors, diagnosis);
            })
       .def("close", [](const Desk& self) { self.monitor->close(); });
 
@@ -151,17 +176,13 @@ void bind_python_jobs(nb::module_& module) {
 
   module.attr("MAX_ATTACHMENTS") = protocol::kMaxAttachments;
   module.attr("MAX_PAYLOAD_BYTES") = protocol::kMaxPayloadBytes;
-  module.def("pool_notices", [] {
-    nb::list notices;
-    for (const std::string& notice : take_pool_notices()) notices.append(message_text(notice));
-    return notices;
-  });
 
-  nb::class_<Sealed>(module, "Sealed").def("__init__", [](Sealed* self, const nb::callable& fill) {
-    sys::Descriptor draft = sys::Segment::draft();
-    fill(draft.get());
-    new (self) Sealed{sys::Segment::seal(std::move(draft))};
-  });
+  nb::class_<Sealed>(module, "Sealed")
+      .def("__init__", [](Sealed* self, const nb::callable& fill, const nb::bytes& digest) {
+        sys::Descriptor draft = sys::Segment::draft();
+        fill(draft.get());
+        new (self) Sealed{sys::Segment::seal(std::move(draft)), to_string(digest)};
+      });
 
   nb::enum_<Whereabouts::Doing>(module, "Doing")
       .value("this_task", Whereabouts::Doing::kThisTask)

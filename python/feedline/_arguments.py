@@ -59,3 +59,9 @@ def numbers(name: str, value: Any) -> list[float]:
     if not all(hasattr(item, "__float__") for item in items):
         raise TypeError(f"{name} must be a number or a sequence of numbers, got {value!r}")
     return [float(item) for item in items]
+
+
+def text_or_none(name: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{name} must be a string or None, got {value!r}")
+    return value

@@ -94,6 +94,47 @@ TEST_F(Broker, AMessageOutOfPlaceCostsItsSenderTheLink) {
   EXPECT_THAT(links<Close>(hear(kClient, Finished{1})), ElementsAre(kClient));
 }
 
+TEST_F(Broker, ATaskForOneWorkerWaitsForItAndHoldsUpNoOther) {
+  Task for_other{{kJob, 2, 9}, {0}};
+  for_other.worker = 200 + kOther;
+  EXPECT_THAT(hear(kClient, Submit{{for_other}}), IsEmpty());
+  EXPECT_THAT(leased(submit(kJob, 1), kWorker), ElementsAre(0));
+  EXPECT_THAT(leased(join(kOther), kOther), ElementsAre(9));
+}
+
+TEST_F(Broker, ADrainingWorkerKeepsItsLeasesAndGetsNoMore) {
+  submit(kJob, 3);
+  EXPECT_EQ(sent<WorkerLeft>(hear(kWorker, Drain{}), kClient).size(), 1);
+  EXPECT_THAT(hear(kWorker, Finished{1}), IsEmpty());
+  EXPECT_THAT(leased(join(kOther), kOther), ElementsAre(2));
+}
+
+TEST_F(Broker, ATaskPastALimitCostsItsClientTheLinkAndReachesNoWorker) {
+  Task large{{kJob, 1, 0}, {}};
+  large.payload.resize(kMaxPayloadBytes + 1);
+  const Effects effects = hear(kClient, Submit{{large}});
+  EXPECT_THAT(links<Close>(effects), ElementsAre(kClient));
+  EXPECT_THAT(leased(effects, kWorker), IsEmpty());
+}
+
+TEST_F(Broker, HoldsOnlySoManyTasksForOneClient) {
+  EXPECT_THAT(links<Close>(submit(kJob, kMaxTasksPerClient)), IsEmpty());
+  EXPECT_THAT(links<Close>(submit(kJob + 1, 1)), ElementsAre(kClient));
+  EXPECT_EQ(core_.scheduler().known_tasks(), 0);
+}
+
+TEST_F(Broker, ReportsItsWorkersAndJobsWithNamesThatAreSafeToPrint) {
+  hear(kClient + 10, Hello{.sender = 100, .attempt = 2, .name = "a\033[2J\n"});
+  hear(
+      kClient + 10,
+      Submit{{{{kJob, 1, 0}, {0}}, {{kJob, 1, 1}, {0}}, {{kJob, 1, 2}, {0}}, {{kJob, 1, 3}, {0}}}});
+  hear(kWorker, Finished{1});
+  const Status status = sent<Status>(hear(kClient + 10, AskStatus{}), kClient + 10).at(0);
+  EXPECT_EQ(status.workers.at(0).fields(),
+            (WorkerStatus{200 + kWorker, "", "address", 1, false, 2, 1}.fields()));
+  EXPECT_EQ(status.jobs.at(0).fields(), (JobStatus{kJob, "a?[2J?", 1, 1, 2, 1}.fields()));
+}
+
 TEST_F(Broker, CountsPendingTasksAndTheirWait) {
   submit(kJob, 5);
   core_.handle(Tick{}, Time(2));

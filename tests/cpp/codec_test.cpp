@@ -49,6 +49,8 @@ TEST(Codec, RefusesMalformedMessages) {
            "\x93\x01\x0a\x91\xff"s,   // A negative id.
            std::string(100, '\x91') + "\x01",
            std::string(kMaxMessageBytes + 1, '\x01'),
+           encode(Settle{std::vector<TaskKey>(kMaxContainers)}),
+           encode(Lease{1, {{}, std::vector<std::uint64_t>(kMaxValues)}}),
        }) {
     EXPECT_THROW(decode(bytes), ProtocolError) << ::testing::PrintToString(bytes.substr(0, 20));
   }

@@ -2,9 +2,9 @@
 #include <sys/socket.h>
 
 #include "actors/runtime/channel_link.hpp"
-#include "actors/runtime/zmq_links.hpp"
 #include "actors/system/segment.hpp"
 #include "actors/system/unix_socket.hpp"
+#include "tests/cpp/support/loopback.hpp"
 
 namespace feedline::testing {
 namespace {
@@ -12,56 +12,33 @@ namespace {
 using namespace protocol;
 using namespace runtime;
 
-constexpr LinkId kDialled = 1;
-
-// Both ends of the links are on one network, and its events are collected.
-class Links : public ::testing::TestWithParam<std::string_view> {
+class Links : public Loopback, public ::testing::WithParamInterface<std::string_view> {
  protected:
   Links() {
-    add_zmq_transport(network_);
+    if (GetParam() == sys::kTcpScheme) {
+      listen_on_tcp();
+      return;
+    }
+    add_wire_transport(network_, std::nullopt);
     add_unix_transport(network_);
-    accepting_ = GetParam() == kIpcScheme ? accept_zmq_links(network_, listener_.get())
+    endpoint_ = std::string(GetParam()) + sys::socket_name(listener_.get());
+    accepting_ = GetParam() == kIpcScheme ? accept_ipc_wires(loop_, listener_.get(), acceptor())
                                           : accept_unix_links(network_, listener_.get());
   }
-
-  // Dials, and returns the id of the accepted end.
-  LinkId connect(LinkId link = kDialled) {
-    network_.apply({Dial{link, std::string(GetParam()) + sys::socket_name(listener_.get())},
-                    Send{link, Ping{}}});
-    return std::get<Received>(await(1).at(0)).link;
-  }
-
-  std::vector<Event> await(std::size_t count) {
-    wanted_ = count;
-    const auto deadline =
-        loop_.every(std::chrono::seconds(30), [] { throw std::runtime_error("timed out"); });
-    // An exception is the one way to leave the loop that lets it run again.
-    EXPECT_THROW(loop_.run(), Enough);
-    return std::exchange(events_, {});
-  }
-
-  struct Enough : std::exception {};
+  ~Links() override { accepting_.reset(); }
 
   sys::Descriptor listener_ = sys::listen_unix();
-  EventLoop loop_;
-  std::vector<Event> events_;
-  std::size_t wanted_ = 0;
-  Network network_{loop_, [this](Event event) {
-                     events_.push_back(std::move(event));
-                     if (events_.size() == wanted_) loop_.post([] { throw Enough(); });
-                   }};
-  EventLoop::Registration accepting_;
 };
 
 TEST_P(Links, CarryMoreThanTheSocketHoldsInOrderBothWays) {
   const LinkId accepted = connect();
   for (const LinkId link : {kDialled, accepted}) {
     for (JobId n = 0; n < 300; ++n)
-      network_.apply({Send{link, OpenJob{n, 1, std::string(n * 100, 'x')}}});
+      network_.apply({Send{link, OpenJob{n, 1, std::string(n * 400, 'x')}}});
     JobId expected = 0;
     for (const Event& event : await(300)) {
       const auto& job = std::get<OpenJob>(std::get<Received>(event).message);
-      EXPECT_EQ(job.definition.size(), expected * 100);
+      EXPECT_EQ(job.definition.size(), expected * 400);
       EXPECT_EQ(job.job, expected++);
     }
   }
@@ -76,8 +53,10 @@ TEST_P(Links, TellEachSideWhenTheOtherCloses) {
   EXPECT_EQ(std::get<LinkDown>(await(1).at(0)).link, kDialled + 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Links, ::testing::Values(kIpcScheme, kUnixScheme),
-                         [](const auto& info) { return info.index == 0 ? "ZeroMQ" : "Unix"; });
+INSTANTIATE_TEST_SUITE_P(, Links, ::testing::Values(kIpcScheme, kUnixScheme, sys::kTcpScheme),
+                         [](const auto& info) {
+                           return std::string(info.param.substr(0, info.param.find(':')));
+                         });
 
 class UnixLinks : public Links {};
 

@@ -18,7 +18,7 @@ constexpr JobId kJob = 7;
 
 class Worker : public ::testing::Test {
  protected:
-  Worker() {
+  explicit Worker(bool is_shared = false) : core_({kSelf, "broker", "worker", 4, "", is_shared}) {
     handle(Tick{});
     hear(kClient, Hello{100, 1, kSelf});
     hear(kClient, OpenJob{kJob, 1, "a job"});
@@ -49,7 +49,7 @@ class Worker : public ::testing::Test {
     return sent<Result>(hear(executor_, result), kClient).at(0);
   }
 
-  worker::WorkerCore core_{{kSelf, "broker", "worker", 4}};
+  worker::WorkerCore core_;
   LinkId executor_ = kNoLink;
   LeaseId leases_ = 0;
   protocol::Run run_;
@@ -144,6 +144,51 @@ TEST_F(Worker, EndsAJobWithItsClientsLink) {
 
 TEST_F(Worker, TurnsAwayAClientThatWantsItsPredecessor) {
   EXPECT_THAT(links<Close>(hear(kClient + 1, Hello{101, 1, kSelf + 1})), ElementsAre(kClient + 1));
+}
+
+class SharedWorker : public Worker {
+ protected:
+  SharedWorker() : Worker(true) {}
+
+  bool exits_within(int ticks) {
+    for (; ticks > 0; --ticks) {
+      hear(kBroker, Ping{});
+      for (const Effect& effect : handle(Tick{})) {
+        if (std::holds_alternative<Exit>(effect)) return true;
+      }
+    }
+    return false;
+  }
+
+  Effects open(JobId job) { return hear(kClient, OpenJob{job, 1, "", {}, {}, 0, {{"digest", 5}}}); }
+};
+
+TEST_F(SharedWorker, OffersAJobOnceItHasItsPartsAndAsksForNoneThatItHas) {
+  const Effects opened = open(kJob + 1);
+  EXPECT_EQ(sent<Want>(opened, kClient).size(), 1);
+  EXPECT_THAT(sent<Offer>(opened, kBroker), IsEmpty());
+  EXPECT_EQ(
+      sent<Offer>(hear(kClient, Part{kJob + 1, 0, 5, std::make_shared<Memory>()}), kBroker).size(),
+      1);
+
+  const Effects again = open(kJob + 2);
+  EXPECT_THAT(sent<Want>(again, kClient), IsEmpty());
+  EXPECT_EQ(sent<Offer>(again, kBroker).size(), 1);
+}
+
+TEST_F(SharedWorker, DrainsUntilItsLastResultHasArrived) {
+  const Result result = make_batch();
+  EXPECT_EQ(sent<Drain>(handle(Terminate{}), kBroker).size(), 1);
+  EXPECT_FALSE(exits_within(10));
+  hear(kClient, Release{kJob, result.slot});
+  EXPECT_TRUE(exits_within(2));
+}
+
+TEST_F(SharedWorker, DoesNotDrainForEver) {
+  lease();
+  handle(Terminate{});
+  EXPECT_FALSE(exits_within(worker::WorkerCore::kDrainLimitTicks));
+  EXPECT_TRUE(exits_within(1));
 }
 
 }  // namespace

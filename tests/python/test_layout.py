@@ -25,15 +25,22 @@ ALLOWED = {
     "worker/core": ["actors/protocol"],
     "worker/executor": ["actors/protocol", "actors/system", "pipeline"],
     "worker": ["actors"],
+    "commands": ["actors"],
     "trainer_client/core": ["actors/protocol"],
     "trainer_client/include": ["feedline"],
     "trainer_client/pool": ["actors", "feedline", "trainer_client/core"],
-    "trainer_client/staging": ["actors/protocol", "actors/system", "feedline", "pipeline"],
+    "trainer_client/staging": [
+        "actors/protocol",
+        "actors/system",
+        "feedline",
+        "pipeline",
+        "trainer_client/core",
+    ],
     "trainer_client": ["actors", "feedline", "pipeline"],
 }
 SOURCES = [
     path
-    for top in ("actors", "pipeline", "broker", "worker", "trainer_client")
+    for top in ("actors", "pipeline", "broker", "worker", "commands", "trainer_client")
     for path in (ROOT / top).rglob("*")
     if path.suffix in (".cpp", ".hpp", ".cu")
 ]

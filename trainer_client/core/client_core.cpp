@@ -9,29 +9,44 @@ namespace feedline::client {
 
 using namespace protocol;
 
-ClientCore::ClientCore(Incarnation incarnation, std::string broker_endpoint)
-    : incarnation_(incarnation), broker_(std::move(broker_endpoint), Hello{incarnation}) {}
+namespace {
+
+bool is_well_formed(const Delivery& delivery) {
+  const Outcome& outcome = delivery.outcome;
+  return (delivery.memory || (outcome.bytes == 0 && outcome.tensors.empty())) &&
+         std::ranges::all_of(outcome.tensors, [&](const TensorInfo& tensor) {
+           return tensor.fits_in(outcome.bytes);
+         });
+}
+
+}  // namespace
+
+ClientCore::ClientCore(const ClientConfig& config)
+    : is_shared_(config.is_shared),
+      broker_(config.broker_endpoint, Hello{.sender = config.incarnation, .name = config.name}),
+      workers_(Hello{.sender = config.incarnation, .name = config.name}, config.is_shared) {}
 
 void ClientCore::handle(Event event, Effects& out) {
   std::visit(Overloaded{
                  [&](Received& received) {
                    if (broker_.is(received.link)) {
                      from_broker(received.message, out);
-                   } else if (auto* const worker = workers_.find(received.link)) {
+                   } else if (auto* const worker = workers_.hear(received.link, out)) {
                      from_worker(*worker, received.message, out);
                    }
                  },
                  [&](const LinkDown& loss) {
-                   if (broker_.is(loss.link)) broker_.lost();
-                   workers_.lose(loss.link);
+                   if (broker_.is(loss.link)) broker_.lost(loss);
+                   workers_.lose(loss, out);
                  },
                  [&](Tick) { tick(out); },
+                 [](Terminate) {},
              },
              event);
 }
 
 void ClientCore::open_job(JobRequest request, Effects& out) {
-  workers_.send_to_all(request.open, out);
+  workers_.send_to_all(opening(request), out);
   const JobId id = request.open.job;
   jobs_.emplace(id, std::move(request));
 }
@@ -89,7 +104,7 @@ std::optional<Delivery> ClientCore::take(IteratorId id, Effects& out) {
 }
 
 void ClientCore::release(const Loan& loan, bool reusable, Effects& out) {
-  if (loan.slot != kNoSlot && workers_.find(loan.link) != nullptr) {
+  if (loan.slot != kNoSlot && workers_.has(loan.link)) {
     out.emplace_back(Send{loan.link, Release{loan.job, loan.slot, reusable}});
   }
 }
@@ -97,14 +112,28 @@ void ClientCore::release(const Loan& loan, bool reusable, Effects& out) {
 void ClientCore::inspect(IteratorId id, Effects& out) {
   if (!is_running(id)) return;
   Iterator& iterator = iterators_.at(id);
-  iterator.whereabouts.reset();
+  iterator.holdup.reset();
   if (const auto& entries = iterator.window.entries(); !entries.empty()) {
     workers_.send_to_all(Inspect{entries.front().task.key}, out);
   }
 }
 
-std::optional<Whereabouts> ClientCore::whereabouts(IteratorId id) const {
-  return is_running(id) ? iterators_.at(id).whereabouts : std::nullopt;
+std::optional<Holdup> ClientCore::holdup(IteratorId id) const {
+  if (const auto cause = trouble()) {
+    Holdup holdup;
+    holdup.pool_trouble = cause->story;
+    return holdup;
+  }
+  return is_running(id) ? iterators_.at(id).holdup : std::nullopt;
+}
+
+std::optional<Trouble> ClientCore::trouble() const {
+  if (!is_shared_) return std::nullopt;
+  return broker_.is_up() ? workers_.trouble(broker_.endpoint()) : broker_.trouble();
+}
+
+std::uint64_t ClientCore::executors(std::uint32_t per_worker) const {
+  return std::min(workers_.executors(per_worker), kMaxExecutors);
 }
 
 JobOutput ClientCore::take_output(JobId job) {
@@ -131,7 +160,10 @@ Readings ClientCore::pool_readings() const {
 
 void ClientCore::from_broker(Message& message, Effects& out) {
   broker_.heard();
-  if (const auto* joined = std::get_if<WorkerJoined>(&message)) {
+  if (const auto* roster = std::get_if<Roster>(&message)) {
+    for (const WorkerJoined& worker : roster->workers) workers_.list(worker);
+    dial_workers(out);
+  } else if (const auto* joined = std::get_if<WorkerJoined>(&message)) {
     workers_.list(*joined);
     dial_workers(out);
   } else if (const auto* left = std::get_if<WorkerLeft>(&message)) {
@@ -149,7 +181,9 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
   } else if (auto* const output = std::get_if<Output>(&message)) {
     keep(std::move(*output));
   } else if (const auto* answer = std::get_if<Whereabouts>(&message)) {
-    if (is_running(answer->key.iterator)) iterators_.at(answer->key.iterator).whereabouts = *answer;
+    keep(worker, *answer);
+  } else if (const auto* want = std::get_if<Want>(&message)) {
+    send_part(worker.link, *want, out);
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
     worker_readings_ = std::move(metrics->readings);
   }
@@ -157,7 +191,11 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
 
 void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& out) {
   Delivery delivery{std::move(result.outcome), nullptr, {worker.link, result.key.job, result.slot}};
-  if (result.slot != kNoSlot) {
+  if (is_shared_) {
+    delivery.memory = std::move(result.attachment);
+    delivery.worker = worker.title();
+    release(std::exchange(delivery.loan, {}), true, out);
+  } else if (result.slot != kNoSlot) {
     Attachment& known = worker.slots[result.slot];
     if (result.attachment) known = std::move(result.attachment);
     delivery.memory = known;
@@ -165,13 +203,19 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
 
   const auto found = iterators_.find(result.key.iterator);
   if (found == iterators_.end() || found->second.job != result.key.job ||
-      !found->second.window.awaits(result.key.number)) {
+      !found->second.window.awaits(result.key.number) ||
+      (found->second.lanes > 0 && found->second.home != worker.address.worker)) {
     release(delivery.loan, true, out);
     // A lane's last task may have reached the worker after the lane was closed.
     if (found == iterators_.end()) {
       out.emplace_back(Send{worker.link, CloseLane{result.key.job, result.key.iterator}});
     }
     return;
+  }
+  if (!is_well_formed(delivery)) {
+    const LinkDown loss{worker.link, "it described a batch that lies outside its bytes", true};
+    out.emplace_back(Close{loss.link, loss.reason});
+    return workers_.lose(loss, out);
   }
   std::uint64_t& batch_bytes = jobs_.at(result.key.job).batch_bytes;
   batch_bytes = std::max(batch_bytes, delivery.outcome.bytes);
@@ -191,7 +235,48 @@ void ClientCore::keep(Output output) {
   }
 }
 
+// Every worker that is busy with the job answers, and the one that has the task knows best.
+void ClientCore::keep(const WorkerLinks::Worker& worker, const Whereabouts& seen) {
+  if (!is_running(seen.key.iterator)) return;
+  std::optional<Holdup>& kept = iterators_.at(seen.key.iterator).holdup;
+  if (!kept || kept->seen.doing != Whereabouts::Doing::kThisTask) {
+    kept = {seen, is_shared_ ? worker.title() : ""};
+  }
+}
+
+void ClientCore::send_part(LinkId link, const Want& want, Effects& out) const {
+  const auto job = jobs_.find(want.job);
+  if (job == jobs_.end() || want.number >= job->second.open.parts.size()) return;
+  const OpenJob& open = job->second.open;
+  out.emplace_back(Send{link, Part{want.job, want.number, open.parts[want.number].bytes,
+                                   open.attachments.at(want.number)}});
+}
+
+OpenJob ClientCore::opening(const JobRequest& job) const {
+  OpenJob open = job.open;
+  if (is_shared_) open.attachments.clear();
+  return open;
+}
+
+// The client chooses a lane's worker, since a broker would forget it in a restart. A lane that is
+// moved gets a new executor, which says that the lane was lost.
+void ClientCore::place_lane(IteratorId id, Effects& out) {
+  Iterator& lane = iterators_.at(id);
+  if (lane.lanes == 0 || workers_.is_usable(lane.home)) return;
+  std::map<Incarnation, std::uint64_t> homes;
+  for (const auto& [other_id, other] : iterators_) ++homes[other.home];
+  const Incarnation home = workers_.least_loaded(homes);
+  if (home == kAnyWorker) return;
+  lane.home = home;
+  if (Task* const task = lane.window.lane_task()) {
+    broker_.send(Settle{{task->key}}, out);
+    task->worker = home;
+    submit({*task}, out);
+  }
+}
+
 void ClientCore::tick(Effects& out) {
+  workers_.tick(broker_.is_up());
   if (broker_.tick(last_link_, out)) {
     workers_.unlist_all();
     std::vector<Task> outstanding;
@@ -202,24 +287,27 @@ void ClientCore::tick(Effects& out) {
     }
     submit(std::move(outstanding), out);
   }
+  const auto is_lane = [](const auto& entry) { return entry.second.lanes > 0; };
+  if (std::ranges::none_of(iterators_, is_lane)) workers_.make_way(out);
   dial_workers(out);
   broker_.send(AskMetrics{}, out);
-  workers_.send_to_all(AskMetrics{}, out);
+  if (!is_shared_) workers_.send_to_all(AskMetrics{}, out);
 }
 
 void ClientCore::dial_workers(Effects& out) {
-  for (const LinkId link : workers_.dial(incarnation_, last_link_, out)) {
-    for (const auto& [id, job] : jobs_) out.emplace_back(Send{link, job.open});
-    out.emplace_back(Send{link, AskMetrics{}});
+  for (const LinkId link : workers_.dial(last_link_, out)) {
+    for (const auto& [id, job] : jobs_) out.emplace_back(Send{link, opening(job)});
+    if (!is_shared_) out.emplace_back(Send{link, AskMetrics{}});
   }
   for (const auto& [id, iterator] : iterators_) refill(id, out);
 }
 
 void ClientCore::refill(IteratorId id, Effects& out) {
+  place_lane(id, out);
   Iterator& iterator = iterators_.at(id);
   const JobRequest& job = jobs_.at(iterator.job);
   const Budget budget{
-      workers_.executors(job.open.executors), job.prefetch_bytes / std::max(iterator.lanes, 1U),
+      executors(job.open.executors), job.prefetch_bytes / std::max(iterator.lanes, 1U),
       job.batch_bytes > 0 ? job.batch_bytes : job.assumed_bytes, iterator.lanes > 0};
   std::vector<Task> tasks;
   while ((iterator.order || !iterator.supplied.empty()) && iterator.window.make_room(budget)) {
@@ -233,6 +321,7 @@ void ClientCore::refill(IteratorId id, Effects& out) {
     }
     task.key = {iterator.job, id};
     task.in_lane = iterator.lanes > 0;
+    task.worker = iterator.home;
     tasks.push_back(iterator.window.issue(std::move(task)));
   }
   submit(std::move(tasks), out);
@@ -241,11 +330,12 @@ void ClientCore::refill(IteratorId id, Effects& out) {
 // As few messages as the size limit allows.
 void ClientCore::submit(std::vector<Task> tasks, Effects& out) const {
   constexpr std::uint64_t kMostBytesPerNumber = 9;
-  constexpr std::uint64_t kOtherNumbersPerTask = 12;
+  constexpr std::uint64_t kOtherNumbersPerTask = 13;
   constexpr std::uint64_t kFullBytes = 2U << 20U;  // Leaves room for the largest task.
   Submit message;
   std::uint64_t bytes = 0;
   for (Task& task : tasks) {
+    if (task.in_lane && task.worker == kAnyWorker) continue;  // Until place_lane() finds it one.
     bytes +=
         (task.indices.size() + kOtherNumbersPerTask) * kMostBytesPerNumber + task.payload.size();
     message.tasks.push_back(std::move(task));

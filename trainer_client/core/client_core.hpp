@@ -7,6 +7,7 @@
 
 #include "actors/protocol/events.hpp"
 #include "actors/protocol/uplink.hpp"
+#include "trainer_client/core/holdup.hpp"
 #include "trainer_client/core/order.hpp"
 #include "trainer_client/core/window.hpp"
 #include "trainer_client/core/worker_links.hpp"
@@ -15,8 +16,15 @@ namespace feedline::client {
 
 using IteratorId = std::uint64_t;
 
+struct ClientConfig {
+  protocol::Incarnation incarnation = 0;
+  std::string broker_endpoint;
+  std::string name = {};
+  bool is_shared = false;  // The pool may be on other hosts.
+};
+
 struct JobRequest {
-  protocol::OpenJob open;
+  protocol::OpenJob open;  // For a shared pool, with a label in `parts` for each attachment.
   std::uint64_t prefetch_bytes = 0;  // For each of its iterators.
   std::uint64_t batch_bytes = 0;     // If known in advance;
   std::uint64_t assumed_bytes = 0;   // or else what to assume until it is. With 0, one task runs.
@@ -42,7 +50,11 @@ struct QueueDepths {
 // calls both add effects to `out`, which must be carried out in the order in which they were added.
 class ClientCore {
  public:
-  ClientCore(protocol::Incarnation incarnation, std::string broker_endpoint);
+  // An iterator's window is sized for at most this many executors, which keeps a client within
+  // kMaxTasksPerClient.
+  static constexpr std::uint64_t kMaxExecutors = 1024;
+
+  explicit ClientCore(const ClientConfig& config);
 
   void handle(protocol::Event event, protocol::Effects& out);
 
@@ -66,12 +78,19 @@ class ClientCore {
 
   // Asks what holds up the iterator's oldest task. The answer, if any, comes a little later.
   void inspect(IteratorId id, protocol::Effects& out);
-  std::optional<protocol::Whereabouts> whereabouts(IteratorId id) const;
+  std::optional<Holdup> holdup(IteratorId id) const;
+
+  // Why a shared pool can give no batches just now.
+  std::optional<protocol::Trouble> trouble() const;
+
+  // How many tasks the pool can run at once, with at most `per_worker` on each worker.
+  std::uint64_t executors(std::uint32_t per_worker) const;
 
   JobOutput take_output(protocol::JobId job);
   QueueDepths depths(protocol::JobId job) const;
 
-  // The latest that the broker and a worker have reported; at most a tick old while they run.
+  // The latest that the broker and a private worker have reported; at most a tick old while they
+  // run.
   protocol::Readings pool_readings() const;
 
  private:
@@ -82,19 +101,24 @@ class ClientCore {
     std::deque<protocol::Task> supplied = {};  // and otherwise those not yet issued.
     std::uint32_t lanes = 0;
     Window window = {};
-    std::optional<protocol::Whereabouts> whereabouts = {};
+    protocol::Incarnation home = protocol::kAnyWorker;  // A lane's worker, once it has one.
+    std::optional<Holdup> holdup = {};
   };
 
   void from_broker(protocol::Message& message, protocol::Effects& out);
   void from_worker(WorkerLinks::Worker& worker, protocol::Message& message, protocol::Effects& out);
   void accept(WorkerLinks::Worker& worker, protocol::Result& result, protocol::Effects& out);
   void keep(protocol::Output output);
+  void keep(const WorkerLinks::Worker& worker, const protocol::Whereabouts& seen);
+  void send_part(protocol::LinkId link, const protocol::Want& want, protocol::Effects& out) const;
+  protocol::OpenJob opening(const JobRequest& job) const;
+  void place_lane(IteratorId id, protocol::Effects& out);
   void tick(protocol::Effects& out);
   void dial_workers(protocol::Effects& out);
   void refill(IteratorId id, protocol::Effects& out);
   void submit(std::vector<protocol::Task> tasks, protocol::Effects& out) const;
 
-  protocol::Incarnation incarnation_;
+  bool is_shared_;
   protocol::LinkId last_link_ = protocol::kNoLink;
   protocol::Uplink broker_;
   WorkerLinks workers_;

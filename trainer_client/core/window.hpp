@@ -18,6 +18,7 @@ struct Delivery {
   protocol::Outcome outcome;
   protocol::Attachment memory;
   Loan loan;
+  std::string worker = {};  // Its title, in a shared pool.
 };
 
 struct Budget {
@@ -44,6 +45,9 @@ class Window {
 
   // Numbers the task, whose key is otherwise complete.
   const protocol::Task& issue(protocol::Task task);
+
+  // A lane's one unanswered task, or null.
+  protocol::Task* lane_task() { return in_flight() > 0 ? &entries_.back().task : nullptr; }
 
   // False for a duplicate, or a task that was never issued.
   bool awaits(std::uint64_t number) const;

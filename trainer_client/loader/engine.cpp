@@ -1,5 +1,7 @@
 #include "trainer_client/loader/engine.hpp"
 
+#include <sodium.h>
+
 #include <utility>
 
 #include "trainer_client/loader/host_feeds.hpp"
@@ -9,11 +11,23 @@ namespace feedline::client {
 
 using namespace protocol;
 
+namespace {
+
+std::string digest_of(std::span<const std::byte> bytes) {
+  std::string digest(crypto_generichash_BYTES, '\0');
+  ::crypto_generichash(reinterpret_cast<unsigned char*>(digest.data()), digest.size(),
+                       reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), nullptr,
+                       0);
+  return digest;
+}
+
+}  // namespace
+
 Engine::Engine(Source source, const LoaderOptions& options, Hooks hooks)
     : source_(std::move(source)),
       settings_(options, source_.listing.size()),
       hooks_(std::move(hooks)),
-      monitor_(std::make_shared<Monitor>(settings_.metrics)) {
+      monitor_(std::make_shared<Monitor>(settings_)) {
   source_.job.on_error = options.on_error == OnError::kRaise  ? pipeline::OnError::kRaise
                          : options.on_error == OnError::kSkip ? pipeline::OnError::kSkip
                                                               : pipeline::OnError::kReplace;
@@ -48,7 +62,8 @@ void Engine::load_state(const std::string& json) {
 }
 
 std::string Engine::report() const {
-  return monitor_->meters.report(settings_, monitor_->meters.diagnose_decoding(settings_));
+  const Meters& meters = monitor_->meters;
+  return meters.report(settings_, monitor_->executors(), meters.diagnose_decoding(settings_));
 }
 
 void Engine::close() {
@@ -100,11 +115,17 @@ std::shared_ptr<PoolJob> Engine::open_job() {
   if (!job_ || !job_->is_ours()) {
     const pipeline::NativeBatchMaker maker(source_.job, source_.listing);
     JobRequest request;
-    request.open.definition = source_.job.encode();
+    pipeline::NativeJob sent = source_.job;
+    pipeline::PixelFormat on_arrival{sent.layout};
+    if (settings_.pool) {
+      if (!std::exchange(sent.keep_uint8, true)) on_arrival.values = source_.values;
+      request.open.parts = {{digest_of(source_.listing.bytes()), source_.listing.bytes().size()}};
+    }
+    request.open.definition = sent.encode();
     request.open.attachments = {sys::Segment::sealed_copy(source_.listing.bytes())};
     request.batch_bytes =
         maker.batch_bytes(std::min(settings_.order.batch_size, settings_.order.size));
-    job_ = std::make_shared<PoolJob>(std::move(request), settings_, monitor_);
+    job_ = std::make_shared<PoolJob>(std::move(request), settings_, monitor_, on_arrival);
   }
   return job_;
 }

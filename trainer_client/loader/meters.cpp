@@ -10,18 +10,33 @@ namespace {
 // A trainer that waits for less of its time than this is being kept fed.
 constexpr double kNegligibleWait = 0.05;
 
-std::string remedy(const Meters& meters, const Settings& settings, const std::string& diagnosis) {
+// Executors that work for less of their time than this are not the limit.
+constexpr double kFullUse = 0.7;
+
+std::string remedy(const Meters& meters, const Settings& settings, std::uint64_t executors,
+                   const std::string& diagnosis) {
   if (settings.executors == 0) {
     return "The limit is num_workers=0, which makes each batch on the training thread. Leave "
            "num_workers out.";
   }
   const std::uint64_t batch_bytes = std::max<std::uint64_t>(meters.largest_batch_bytes, 1);
-  if (const std::uint64_t fitting = settings.prefetch_bytes / batch_bytes;
-      fitting < settings.executors) {
+  if (const std::uint64_t fitting = settings.prefetch_bytes / batch_bytes; fitting < executors) {
     return fmt::format(
         "The limit is prefetch_bytes: {} bytes hold {} batch(es), too few for {} executors. Raise "
         "it to {} or more.",
-        settings.prefetch_bytes, fitting, settings.executors, 2 * batch_bytes * settings.executors);
+        settings.prefetch_bytes, fitting, executors, 2 * batch_bytes * executors);
+  }
+  if (settings.pool) {
+    const double seconds = meters.wait_seconds - meters.first_wait_seconds + meters.trainer_seconds;
+    if (const double use = meters.busy_seconds / seconds / static_cast<double>(executors);
+        use < kFullUse) {
+      return fmt::format(
+          "The limit is the network, other trainers or a few slow samples: the pool's {} "
+          "executor(s) "
+          "worked for this loader {:.0f}% of the time, on batches of up to {:.3g} MB. `feedline "
+          "status` shows who else uses them.",
+          executors, 100 * use, static_cast<double>(batch_bytes) / 1e6);
+    }
   }
   return diagnosis;
 }
@@ -29,7 +44,16 @@ std::string remedy(const Meters& meters, const Settings& settings, const std::st
 }  // namespace
 
 std::string Meters::diagnose_decoding(const Settings& settings) const {
-  if (const double reading = read_seconds / busy_seconds; reading > 0.5) {
+  const double reading = read_seconds / busy_seconds;
+  if (settings.pool) {
+    return reading > 0.5
+               ? fmt::format(
+                     "The limit is storage: executors spend {:.0f}% of their time reading files. "
+                     "Raise the workers' --executors, or move the files to a faster disk.",
+                     100 * reading)
+               : "The limit is decoding. Add workers to the pool, or store smaller images.";
+  }
+  if (reading > 0.5) {
     return fmt::format(
         "The limit is storage: executors spend {:.0f}% of their time reading files. Raise "
         "num_workers above {} to overlap more reads, or move the files to a faster disk.",
@@ -66,7 +90,8 @@ protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) con
   };
 }
 
-std::string Meters::report(const Settings& settings, const std::string& diagnosis) const {
+std::string Meters::report(const Settings& settings, std::uint64_t executors,
+                           const std::string& diagnosis) const {
   if (batches < 2) return "Too few batches have been delivered to say what limits the loader.";
   const double waited = wait_seconds - first_wait_seconds;
   const double wait_share = waited / (waited + trainer_seconds);
@@ -83,7 +108,7 @@ std::string Meters::report(const Settings& settings, const std::string& diagnosi
     text += fmt::format("{} sample(s) failed to load.\n", sample_errors.load());
   return text + (wait_share < kNegligibleWait
                      ? "The limit is the trainer: the loader keeps up with it."
-                     : remedy(*this, settings, diagnosis));
+                     : remedy(*this, settings, executors, diagnosis));
 }
 
 }  // namespace feedline::client

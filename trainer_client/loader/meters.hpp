@@ -15,9 +15,10 @@ struct Meters {
   protocol::Readings readings(QueueDepths depths, std::int64_t staged) const;
 
   // What limits the loader, and what to change. `diagnosis` says so if it is the executors' work.
-  std::string report(const Settings& settings, const std::string& diagnosis) const;
+  std::string report(const Settings& settings, std::uint64_t executors,
+                     const std::string& diagnosis) const;
 
-  // That diagnosis for a native job.
+  // The diagnosis for a native job.
   std::string diagnose_decoding(const Settings& settings) const;
 
   std::atomic<std::uint64_t> samples = 0;

@@ -21,7 +21,7 @@ struct Registry {
 
 Readings read_all() {
   Readings all;
-  if (const auto client = Client::if_running()) all = client->pool_readings();
+  if (const auto client = Client::if_running(std::nullopt)) all = client->pool_readings();
   auto& registry = sys::per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);
   for (const auto& [label, read] : registry.loaders) {

@@ -10,9 +10,10 @@ namespace feedline::client {
 
 using namespace protocol;
 
-Monitor::Monitor(const std::optional<runtime::MetricsAddress>& address)
-    : registration_(
-          sys::make_process_local<MetricsRegistration>([this] { return readings(); }, address)) {}
+Monitor::Monitor(const Settings& settings)
+    : settings_(settings),
+      registration_(sys::make_process_local<MetricsRegistration>([this] { return readings(); },
+                                                                 settings.metrics)) {}
 
 void Monitor::watch(JobId job) {
   const std::scoped_lock lock(mutex_);
@@ -26,7 +27,7 @@ void Monitor::forget(JobId job) {
 
 std::map<std::string, double> Monitor::stats() const {
   Readings all = readings();
-  if (const auto client = Client::if_running()) {
+  if (const auto client = Client::if_running(settings_.pool)) {
     std::ranges::move(client->pool_readings(), std::back_inserter(all));
   }
   std::map<std::string, double> stats;
@@ -38,6 +39,18 @@ std::map<std::string, double> Monitor::stats() const {
     stats[reading.name + labels + (labels.empty() ? "" : "}")] = reading.value;
   }
   return stats;
+}
+
+std::uint64_t Monitor::executors() const {
+  if (!settings_.pool) return settings_.executors;
+  const auto client = Client::if_running(settings_.pool);
+  return std::max<std::uint64_t>(client ? client->executors(settings_.executors_per_worker()) : 0,
+                                 1);
+}
+
+std::vector<std::string> Monitor::take_notices() const {
+  const auto client = Client::if_running(settings_.pool);
+  return client ? client->take_notices() : std::vector<std::string>();
 }
 
 // The registration goes after the lock is released, since it waits for scrapes that need the lock.
@@ -52,7 +65,7 @@ Readings Monitor::readings() const {
   const std::set<JobId> jobs = jobs_;
   lock.unlock();
   QueueDepths total;
-  if (const auto client = Client::if_running()) {
+  if (const auto client = Client::if_running(settings_.pool)) {
     for (const JobId job : jobs) {
       const QueueDepths depths = client->depths(job);
       total.in_flight += depths.in_flight;

@@ -15,7 +15,7 @@ namespace feedline::client {
 // One loader's metrics, whatever kind of job it runs. Any thread may call it.
 class Monitor {
  public:
-  explicit Monitor(const std::optional<runtime::MetricsAddress>& address);
+  explicit Monitor(const Settings& settings);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
 
@@ -24,6 +24,12 @@ class Monitor {
   void forget(protocol::JobId job);
 
   std::map<std::string, double> stats() const;
+
+  // How many tasks its pool can run at once just now. A shared one counts as 1 while it has none.
+  std::uint64_t executors() const;
+
+  // What the user should be told about its pool, since the last call.
+  std::vector<std::string> take_notices() const;
 
   // Takes the loader off the endpoint, and frees its label.
   void close();
@@ -35,6 +41,7 @@ class Monitor {
  private:
   protocol::Readings readings() const;
 
+  const Settings settings_;
   mutable std::mutex mutex_;  // Guards the rest.
   std::set<protocol::JobId> jobs_;
   std::shared_ptr<MetricsRegistration> registration_;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <utility>
 
 #include "trainer_client/loader/host_feeds.hpp"
@@ -9,6 +10,21 @@
 namespace feedline::client {
 
 using namespace protocol;
+
+namespace {
+
+// A file that only the worker lacks is no bad sample, so `on_error` does not hide it.
+void blame(Failure& failure, const std::string& worker) {
+  std::error_code ignored;
+  if (!failure.missing_path.empty() && std::filesystem::exists(failure.missing_path, ignored)) {
+    throw Error(fmt::format(
+        "{:?} is on this host but not on {}; mount the data at the same path on every worker",
+        failure.missing_path, worker));
+  }
+  failure.message += " (on " + worker + ")";
+}
+
+}  // namespace
 
 Pass::Pass(std::shared_ptr<Engine> engine)
     : engine_(std::move(engine)),
@@ -18,7 +34,7 @@ Pass::Pass(std::shared_ptr<Engine> engine)
 std::optional<Parcel> Pass::poll(StreamHandle stream) {
   stopwatch_.start();
   engine_->require_open();
-  for (const std::string& notice : take_pool_notices()) engine_->hooks_.warn(notice);
+  for (const std::string& notice : engine_->monitor_->take_notices()) engine_->hooks_.warn(notice);
   std::optional<Parcel> parcel = at_.feed->take(Stopwatch::kSlice, stream);
   if (!parcel) {
     if (stopwatch_.is_stalled()) warn_of_stall();
@@ -27,23 +43,27 @@ std::optional<Parcel> Pass::poll(StreamHandle stream) {
 
   stopwatch_.stop(parcel->outcome.samples, parcel->device_wait);
   advance(parcel->outcome);
-  account_for(parcel->outcome);
+  account_for(parcel->outcome, parcel->worker);
   if (parcel->outcome.samples == 0) return std::nullopt;
   if (!engine_->cuda_device()) copy_out_of_slot(*parcel);
   return parcel;
 }
 
 void Pass::warn_of_stall() {
-  const std::optional<Whereabouts> seen = at_.feed->inspect();
+  const Holdup holdup = at_.feed->inspect().value_or(Holdup{});
+  const std::string start =
+      fmt::format("still waiting after {:.0f} s", stopwatch_.stalled().count());
+  if (!holdup.pool_trouble.empty()) return engine_->hooks_.warn(start + ": " + holdup.pool_trouble);
   const pipeline::Listing& listing = engine_->source_.listing;
-  const bool is_known = seen && seen->sample && *seen->sample < listing.size();
-  const std::uint64_t index =
-      is_known ? *seen->sample : engine_->settings_.order.task_at(at_.position).indices.front();
-  engine_->hooks_.warn(fmt::format(
-      "still waiting after {:.0f} s for {}sample {}, {:?}; check that its storage answers and that "
-      "no feedline process is stopped",
-      stopwatch_.stalled().count(), is_known ? "" : "the batch that begins with ", index,
-      listing.path(index)));
+  const bool is_known = holdup.seen.sample && *holdup.seen.sample < listing.size();
+  const std::uint64_t index = is_known
+                                  ? *holdup.seen.sample
+                                  : engine_->settings_.order.task_at(at_.position).indices.front();
+  engine_->hooks_.warn(
+      fmt::format("{} for {}sample {}, {:?}{}{}; check that its storage answers and that "
+                  "no feedline process is stopped",
+                  start, is_known ? "" : "the batch that begins with ", index, listing.path(index),
+                  holdup.worker.empty() ? "" : ", on ", holdup.worker));
 }
 
 void Pass::advance(const Outcome& outcome) {
@@ -57,7 +77,11 @@ void Pass::advance(const Outcome& outcome) {
 }
 
 // Counts and logs what the task met, and throws if it gave no batch for the user.
-void Pass::account_for(const Outcome& outcome) {
+void Pass::account_for(Outcome& outcome, const std::string& worker) {
+  if (!worker.empty()) {
+    for (Failure& failure : outcome.losses.listed) blame(failure, worker);
+    if (outcome.error) blame(*outcome.error, worker);
+  }
   Meters& meters = engine_->monitor_->meters;
   const Losses& losses = outcome.losses;
   meters.busy_seconds += outcome.busy_seconds;

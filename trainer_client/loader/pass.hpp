@@ -23,7 +23,7 @@ class Pass {
  private:
   void warn_of_stall();
   void advance(const protocol::Outcome& outcome);
-  void account_for(const protocol::Outcome& outcome);
+  void account_for(protocol::Outcome& outcome, const std::string& worker);
 
   std::shared_ptr<Engine> engine_;
   Engine::Start at_;

@@ -6,6 +6,7 @@
 
 #include "actors/system/host.hpp"
 #include "feedline/error.hpp"
+#include "trainer_client/loader/dock.hpp"
 #include "trainer_client/loader/host_feeds.hpp"
 
 namespace feedline::client {
@@ -60,22 +61,24 @@ std::optional<Parcel> PoolFeed::take(std::chrono::milliseconds timeout, StreamHa
   const auto hold = std::make_shared<SlotHold>(client_, delivery->loan, slot);
   const std::span<std::byte> memory = slot ? slot->bytes() : std::span<std::byte>();
   Parcel parcel = wrap(std::move(delivery->outcome), hold, memory);
-  parcel.slot = slot;
+  parcel.worker = std::move(delivery->worker);
+  if (slot) parcel.slot = slot->shared_from_this();  // Which does not prolong a dock's loan.
   if (parcel.data.empty() && slot) parcel.whole = {hold, memory.data()};
   return parcel;
 }
 
-std::optional<Whereabouts> PoolFeed::inspect() {
+std::optional<Holdup> PoolFeed::inspect() {
   return require_open(client_.lock())->inspect(iterator_);
 }
 
-PoolJob::PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor)
-    : id_(sys::random_id()), monitor_(std::move(monitor)), client_(Client::shared()) {
+PoolJob::PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor,
+                 const pipeline::PixelFormat& format)
+    : id_(sys::random_id()), monitor_(std::move(monitor)), client_(Client::shared(settings.pool)) {
   request.open.job = id_;
-  request.open.executors = settings.executors;
+  request.open.executors = settings.executors_per_worker();
   request.open.sample_timeout_seconds = settings.sample_timeout_seconds;
   request.prefetch_bytes = settings.prefetch_bytes;
-  client_->open_job(std::move(request));
+  client_->open_job(std::move(request), settings.pool ? make_dock(format) : nullptr);
   monitor_->watch(id_);
 }
 
@@ -111,11 +114,6 @@ std::uint64_t copy_out_limit(const Parcel& parcel) {
   const bool is_mostly_empty = parcel.slot && bytes < parcel.slot->bytes().size() / 8;
   if (is_mostly_empty || SlotHold::alive > kMaxHeldSlots) return bytes;
   return std::max<std::uint64_t>(64U << 10U, bytes / 64);
-}
-
-std::vector<std::string> take_pool_notices() {
-  const auto client = Client::if_running();
-  return client ? client->take_notices() : std::vector<std::string>();
 }
 
 }  // namespace feedline::client

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "pipeline/render/pixel_format.hpp"
 #include "trainer_client/loader/monitor.hpp"
 #include "trainer_client/loader/settings.hpp"
 #include "trainer_client/pool/client.hpp"
@@ -23,18 +24,20 @@ class PoolFeed : public Feed {
 
   void supply(protocol::Task task);
   std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) override;
-  std::optional<protocol::Whereabouts> inspect() override;
+  std::optional<Holdup> inspect() override;
 
  private:
   std::weak_ptr<Client> client_;  // A forgotten iterator must not keep the pool running.
   IteratorId iterator_;
 };
 
-// A job that is open on the process's pool, which runs while any job is. Any thread may call it.
+// A job that is open on a pool. A private one runs while any job is. Any thread may call it.
 class PoolJob {
  public:
-  // Fills in the parts of `request` that come from the settings.
-  PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor);
+  // Fills in the parts of `request` that come from the settings. `format` is what a shared pool's
+  // uint8 images are to become as they arrive.
+  PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor,
+          const pipeline::PixelFormat& format = {});
   PoolJob(const PoolJob&) = delete;
   PoolJob& operator=(const PoolJob&) = delete;
   ~PoolJob() { close(); }
@@ -63,8 +66,5 @@ class PoolJob {
 // does not hold a whole batch, nor a small batch a large slot. Once the user keeps thousands of
 // batches, that is all arrays.
 std::uint64_t copy_out_limit(const Parcel& parcel);
-
-// What the user should be told about the pool, since the last call.
-std::vector<std::string> take_pool_notices();
 
 }  // namespace feedline::client

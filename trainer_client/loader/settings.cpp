@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "actors/system/host.hpp"
+#include "actors/system/tcp_address.hpp"
 #include "trainer_client/loader/launcher.hpp"
 #include "trainer_client/staging/device_api.hpp"
 
@@ -39,6 +40,24 @@ std::optional<int> parse_device(std::string_view name) {
   }
   throw std::invalid_argument(
       fmt::format(R"(device must be "cpu", "cuda" or "cuda:N", got {:?})", name));
+}
+
+std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+PoolChoice choose_pool(const std::string& option, std::uint32_t executors) {
+  const std::string broker = option.empty() ? variable("FEEDLINE_BROKER") : option;
+  if (broker.empty()) return std::nullopt;
+  const auto address =
+      sys::TcpAddress::parse(broker, option.empty() ? "FEEDLINE_BROKER" : "broker");
+  if (executors == 0) return std::nullopt;
+  try {
+    return SharedPool{address.text(), runtime::PoolKey::read(variable(runtime::kKeyFileVariable))};
+  } catch (const std::runtime_error& error) {
+    throw Error(error.what());
+  }
 }
 
 }  // namespace
@@ -79,9 +98,9 @@ Settings::Settings(const LoaderOptions& options, std::uint64_t dataset_size)
     }
   }
 
-  const char* const default_port = std::getenv("FEEDLINE_METRICS_PORT");
+  pool = choose_pool(options.broker, executors);
   const std::string port =
-      options.metrics_port.empty() && default_port != nullptr ? default_port : options.metrics_port;
+      options.metrics_port.empty() ? variable("FEEDLINE_METRICS_PORT") : options.metrics_port;
   if (!port.empty())
     metrics = runtime::MetricsAddress::parse(port, static_cast<int>(launch.local_rank));
 }

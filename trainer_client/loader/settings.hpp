@@ -5,6 +5,7 @@
 #include "actors/runtime/metrics_endpoint.hpp"
 #include "feedline/options.hpp"
 #include "trainer_client/core/order.hpp"
+#include "trainer_client/pool/pool_choice.hpp"
 
 namespace feedline::client {
 
@@ -12,8 +13,11 @@ namespace feedline::client {
 struct Settings {
   static constexpr std::int64_t kMaxExecutors = 1024;
 
-  // Throws std::invalid_argument.
+  // Throws std::invalid_argument, or Error for want of a key.
   Settings(const LoaderOptions& options, std::uint64_t dataset_size);
+
+  // The most tasks that one worker may run at once. A shared pool's workers decide for themselves.
+  std::uint32_t executors_per_worker() const { return pool ? kMaxExecutors : executors; }
 
   Order order;
   std::uint32_t cpus = 1;       // This rank's share.
@@ -23,6 +27,7 @@ struct Settings {
   double sample_timeout_seconds = 0;  // 0 for none.
   std::optional<int> cuda_device;
   std::optional<runtime::MetricsAddress> metrics;
+  PoolChoice pool;
 };
 
 }  // namespace feedline::client

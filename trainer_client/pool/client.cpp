@@ -6,7 +6,6 @@
 
 #include "actors/protocol/codec.hpp"
 #include "actors/runtime/channel_link.hpp"
-#include "actors/runtime/zmq_links.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/segment.hpp"
 #include "feedline/error.hpp"
@@ -18,38 +17,61 @@ using namespace protocol;
 
 constexpr std::size_t kMaxNotices = 32;
 
-struct Instance {
+// An empty pool is not worth a word while its workers come back to a new broker.
+constexpr Time kPatience{1.5};
+
+struct Instances {
+  static auto name_of(const PoolChoice& pool) {
+    return pool ? std::pair(pool->broker, pool->key.dialler.shown)
+                : std::pair(std::string(), runtime::PoolKey::Bytes{});
+  }
+
   std::mutex mutex;
-  std::weak_ptr<Client> client;
+  std::map<std::pair<std::string, runtime::PoolKey::Bytes>, std::weak_ptr<Client>> clients;
+};
+
+// For the results of a job that has been closed.
+class Discard : public runtime::Landing {
+  void add(std::span<const std::byte> /*chunk*/) override {}
+  void finish(Message& /*message*/) override {}
 };
 
 }  // namespace
 
-std::shared_ptr<Client> Client::shared() {
-  auto& instance = sys::per_process<Instance>();
-  const std::scoped_lock lock(instance.mutex);
-  std::shared_ptr<Client> client = instance.client.lock();
-  if (!client) instance.client = client = sys::make_process_local<Client>();
+std::shared_ptr<Client> Client::shared(const PoolChoice& pool) {
+  auto& instances = sys::per_process<Instances>();
+  const std::scoped_lock lock(instances.mutex);
+  std::weak_ptr<Client>& known = instances.clients[Instances::name_of(pool)];
+  std::shared_ptr<Client> client = known.lock();
+  if (!client) known = client = sys::make_process_local<Client>(pool);
   return client;
 }
 
-std::shared_ptr<Client> Client::if_running() {
-  auto& instance = sys::per_process<Instance>();
-  const std::scoped_lock lock(instance.mutex);
-  return instance.client.lock();
+std::shared_ptr<Client> Client::if_running(const PoolChoice& pool) {
+  auto& instances = sys::per_process<Instances>();
+  const std::scoped_lock lock(instances.mutex);
+  const auto known = instances.clients.find(Instances::name_of(pool));
+  return known != instances.clients.end() ? known->second.lock() : nullptr;
 }
 
-Client::Client()
-    : pool_(loop_, [this](const std::string& story, bool hopeless) { report(story, hopeless); }),
-      network_(loop_, [this](Event event) { handle(std::move(event)); }),
+Client::Client(const PoolChoice& pool)
+    : pool_(pool ? nullptr
+                 : std::make_unique<PrivatePool>(loop_, std::bind_front(&Client::report, this))),
+      network_(loop_, {[this](Event event) { handle(std::move(event)); },
+                       [this](const Notice& notice) { report(notice.text, false); }}),
       ticking_(loop_.every(kTickPeriod,
                            [this] {
                              handle(Tick{});
-                             pool_.tick();
+                             if (pool_) pool_->tick();
                            })),
-      core_(sys::random_id(), pool_.broker_endpoint()) {
-  runtime::add_zmq_transport(network_);
-  runtime::add_unix_transport(network_);
+      core_({sys::random_id(), pool ? pool->broker : pool_->broker_endpoint(), sys::process_name(),
+             pool.has_value()}) {
+  if (pool) {
+    add_wire_transport(network_, pool->key, std::bind_front(&Client::land, this), pool->broker);
+  } else {
+    add_wire_transport(network_, std::nullopt);
+    add_unix_transport(network_);
+  }
   loop_.post([this] { handle(Tick{}); });
   thread_ = std::thread([this] { serve(); });
 }
@@ -71,13 +93,17 @@ void Client::post_flush() {
   if (!outbox_.empty() && !std::exchange(flush_posted_, true)) loop_.post([this] { flush(); });
 }
 
-void Client::open_job(JobRequest request) {
-  change_core([&] { core_.open_job(std::move(request), outbox_); });
+void Client::open_job(JobRequest request, runtime::Harbour harbour) {
+  change_core([&] {
+    harbours_[request.open.job] = std::move(harbour);
+    core_.open_job(std::move(request), outbox_);
+  });
 }
 
 void Client::close_job(JobId job) {
   change_core([&] {
     core_.close_job(job, outbox_);
+    harbours_.erase(job);
     changed_.notify_all();
   });
 }
@@ -118,17 +144,35 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
     if (!delivery && faults_ != faults_before) throw Error(last_fault_);
     return delivery.has_value();
   };
-  if (!arrived() && timeout.count() > 0) changed_.wait_for(lock, timeout, arrived);
+  if (!arrived() && timeout.count() > 0 && !changed_.wait_for(lock, timeout, arrived)) {
+    heed_trouble(timeout);
+  }
+  if (delivery) troubled_wait_ = {};
   post_flush();
   return delivery;
 }
 
-std::optional<Whereabouts> Client::inspect(IteratorId iterator) {
+// Only someone who is kept waiting is told, and once: the loader's stall warnings repeat it.
+void Client::heed_trouble(Time waited) {
+  const std::optional<Trouble> trouble = core_.trouble();
+  if (trouble && trouble->is_hopeless) throw Error(trouble->story);
+  if (!trouble) {
+    troubled_wait_ = {};
+    told_trouble_.clear();
+  } else if ((troubled_wait_ += waited) >= kPatience &&
+             std::exchange(told_trouble_, trouble->story) != trouble->story) {
+    notices_.push_back("waiting: " + trouble->story);
+  }
+}
+
+std::optional<Holdup> Client::inspect(IteratorId iterator) {
   change_core([&] { core_.inspect(iterator, outbox_); });
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::chrono::seconds(1),
-                    [&] { return core_.whereabouts(iterator).has_value(); });
-  return core_.whereabouts(iterator);
+  changed_.wait_for(lock, std::chrono::seconds(1), [&] {
+    const std::optional<Holdup> holdup = core_.holdup(iterator);
+    return holdup && (pool_ || holdup->seen.doing == Whereabouts::Doing::kThisTask);
+  });
+  return core_.holdup(iterator);
 }
 
 JobOutput Client::take_output(JobId job) {
@@ -140,6 +184,11 @@ JobOutput Client::take_output(JobId job) {
 QueueDepths Client::depths(JobId job) const {
   const std::scoped_lock lock(mutex_);
   return core_.depths(job);
+}
+
+std::uint64_t Client::executors(std::uint32_t per_worker) const {
+  const std::scoped_lock lock(mutex_);
+  return core_.executors(per_worker);
 }
 
 Readings Client::pool_readings() const {
@@ -168,11 +217,13 @@ void Client::serve() {
   }
 }
 
+// One bad peer of a shared pool does not stop the others, so there the core deals with faults.
 void Client::handle(Event event) {
-  if (auto* const received = std::get_if<Received>(&event)) {
+  if (auto* const received = std::get_if<Received>(&event); received != nullptr && pool_) {
     for (const Attachment& memory : attachments_of(received->message))
       sys::as_segment(memory)->map_and_close();
-  } else if (const auto* loss = std::get_if<LinkDown>(&event); loss != nullptr && loss->faulted) {
+  } else if (const auto* loss = std::get_if<LinkDown>(&event);
+             loss != nullptr && loss->faulted && pool_) {
     report(loss->reason, true);
   }
   {
@@ -189,6 +240,17 @@ void Client::flush() {
   Effects effects = std::exchange(outbox_, {});
   lock.unlock();
   network_.apply(std::move(effects));
+}
+
+std::unique_ptr<runtime::Landing> Client::land(const Message& message, std::uint64_t bytes) {
+  const auto* result = std::get_if<Result>(&message);
+  if (result == nullptr) return nullptr;
+  std::unique_lock lock(mutex_);
+  const auto found = harbours_.find(result->key.job);
+  if (found == harbours_.end()) return std::make_unique<Discard>();
+  const runtime::Harbour harbour = found->second;
+  lock.unlock();
+  return harbour(message, bytes);
 }
 
 void Client::report(const std::string& story, bool is_fault) {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -9,22 +10,23 @@
 #include <thread>
 #include <vector>
 
-#include "actors/runtime/network.hpp"
+#include "actors/runtime/wire_link.hpp"
 #include "actors/system/process_local.hpp"
 #include "trainer_client/core/client_core.hpp"
+#include "trainer_client/pool/pool_choice.hpp"
 #include "trainer_client/pool/private_pool.hpp"
 
 namespace feedline::client {
 
-// The client core with its thread and its private pool, shared by a process's loaders. Any thread
+// The client core with its thread, shared by a process's loaders that use one pool. Any thread
 // may call it. Calls change the core at once, under the lock, and leave the effects to the client's
 // thread, so taking a ready batch never waits for a socket.
 class Client {
  public:
-  static std::shared_ptr<Client> shared();      // Starts it if need be.
-  static std::shared_ptr<Client> if_running();  // Or null.
+  static std::shared_ptr<Client> shared(const PoolChoice& pool);      // Starts it if need be.
+  static std::shared_ptr<Client> if_running(const PoolChoice& pool);  // Or null.
 
-  Client();
+  explicit Client(const PoolChoice& pool);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client();
@@ -32,7 +34,8 @@ class Client {
   // False in a forked child, where take() throws and the other calls do nothing.
   bool is_ours() const { return birthplace_.is_here(); }
 
-  void open_job(JobRequest request);
+  // A shared pool's results land by way of `harbour`, on the client's thread.
+  void open_job(JobRequest request, runtime::Harbour harbour);
   void close_job(protocol::JobId job);
   IteratorId start(protocol::JobId job, const Order& order, Position start);
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
@@ -40,14 +43,16 @@ class Client {
   void stop(IteratorId iterator);
   void release(const Loan& loan, bool reusable);
 
-  // Empty after `timeout`. Throws Error if the job is closed, or the pool faults during the wait.
+  // Empty after `timeout`. Throws Error if the job is closed, if a private pool faults during the
+  // wait, or if a shared one will not have this trainer.
   std::optional<Delivery> take(IteratorId iterator, std::chrono::milliseconds timeout);
 
   // What holds up the iterator's oldest task. Empty if the worker has not said within a second.
-  std::optional<protocol::Whereabouts> inspect(IteratorId iterator);
+  std::optional<Holdup> inspect(IteratorId iterator);
 
   JobOutput take_output(protocol::JobId job);
   QueueDepths depths(protocol::JobId job) const;
+  std::uint64_t executors(std::uint32_t per_worker) const;
   protocol::Readings pool_readings() const;
 
   // What the user should be told, since the last call.
@@ -57,16 +62,18 @@ class Client {
   template <class Change>
   void change_core(Change change);
   void post_flush();
+  void heed_trouble(protocol::Time waited);
 
   // These run on the client's thread.
   void serve();
   void handle(protocol::Event event);
   void flush();
+  std::unique_ptr<runtime::Landing> land(const protocol::Message& message, std::uint64_t bytes);
   void report(const std::string& story, bool is_fault);
 
   sys::Birthplace birthplace_;
   runtime::EventLoop loop_;
-  PrivatePool pool_;
+  std::unique_ptr<PrivatePool> pool_;  // Null with a shared one.
   runtime::Network network_;
   runtime::EventLoop::Registration ticking_;
 
@@ -74,6 +81,9 @@ class Client {
   std::condition_variable changed_;
   ClientCore core_;
   protocol::Effects outbox_;
+  std::map<protocol::JobId, runtime::Harbour> harbours_;
+  std::string told_trouble_;
+  protocol::Time troubled_wait_{};  // How long the user has waited through the present trouble.
   bool flush_posted_ = false;
   std::vector<std::string> notices_;
   std::string last_fault_;

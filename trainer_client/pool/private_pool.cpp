@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "actors/runtime/zmq_links.hpp"
+#include "actors/runtime/zmq_wires.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/unix_socket.hpp"
 

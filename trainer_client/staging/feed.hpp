@@ -7,6 +7,7 @@
 
 #include "actors/protocol/events.hpp"
 #include "actors/system/segment.hpp"
+#include "trainer_client/core/holdup.hpp"
 #include "trainer_client/staging/device_api.hpp"
 
 namespace feedline::client {
@@ -19,6 +20,7 @@ struct Parcel {
   std::shared_ptr<sys::Segment> slot = {};  // The mapping, if they lie in a slot.
   std::shared_ptr<void> whole = {};  // All of the slot, if the outcome describes no tensors in it.
   protocol::Time device_wait{};  // The part of take() spent waiting for the trainer's own device.
+  std::string worker = {};       // Its title, in a shared pool.
 };
 
 // An endless run of batches, in order. One thread uses it at a time.
@@ -31,7 +33,7 @@ class Feed {
   virtual std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) = 0;
 
   // What holds up the next batch, if that can be learnt.
-  virtual std::optional<protocol::Whereabouts> inspect() { return std::nullopt; }
+  virtual std::optional<Holdup> inspect() { return std::nullopt; }
 };
 
 }  // namespace feedline::client

@@ -57,6 +57,7 @@ bool Stager::stage_next(std::chrono::milliseconds timeout, StreamHandle stream) 
 
 Stager::Staged Stager::stage(const Parcel& host, StreamHandle stream) {
   Staged staged{{host.outcome}, nullptr};
+  staged.parcel.worker = host.worker;
   if (host.data.empty()) return staged;
 
   // Everything that can run out comes first, while nothing is queued.

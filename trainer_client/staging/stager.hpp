@@ -52,7 +52,7 @@ class Stager : public Feed {
   ~Stager() override;
 
   std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) override;
-  std::optional<protocol::Whereabouts> inspect() override { return source_->inspect(); }
+  std::optional<Holdup> inspect() override { return source_->inspect(); }
 
  private:
   struct Staged {

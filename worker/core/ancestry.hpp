@@ -36,6 +36,9 @@ class Ancestry {
   Ancestry(protocol::OpenJob job, const Ancestry* kin);
 
   const protocol::OpenJob& job() const { return job_; }
+  void supply(std::size_t part, protocol::Attachment memory) {
+    job_.attachments.at(part) = std::move(memory);
+  }
   bool has(protocol::LinkId link) const;
   bool is_ready() const { return pending() == nullptr; }
 

@@ -9,10 +9,18 @@ namespace feedline::worker {
 using namespace protocol;
 
 // More slots than two iterators' widest windows hold, so that only kept batches reach the limit.
-JobRunner::JobRunner(Ancestry ancestry, LinkId client)
+JobRunner::JobRunner(Ancestry ancestry, LinkId client, bool is_remote)
     : ancestry_(std::move(ancestry)),
       client_(client),
+      is_remote_(is_remote),
       slots_(32 * (std::size_t{job().executors} + 1)) {}
+
+// If the templates keep dying it is offered too, so that its tasks fail with their story.
+bool JobRunner::become_ready(Counters& counters, Effects& out) {
+  if (is_offered_ || std::ranges::count(job().attachments, Attachment()) > 0) return false;
+  is_offered_ = !is_remote_ || ancestry_.prepare(counters.last_link, out) || ancestry_.is_ready();
+  return is_offered_;
+}
 
 void JobRunner::accept(Lease lease) {
   for (auto& [link, executor] : executors_) {
@@ -117,7 +125,7 @@ void JobRunner::deliver(LinkId executor, Result result, Effects& out) {
     dismiss(executor, out);
     out.emplace_back(Close{executor});
   }
-  result.attachment = slots_.introduce(slot, client_);
+  result.attachment = is_remote_ ? slots_.memory(slot) : slots_.introduce(slot, client_);
   out.emplace_back(Send{client_, std::move(result)});
   slots_.lend(slot, out);
   ancestry_.note_success();

@@ -23,15 +23,22 @@ class JobRunner {
   // A task's executor may die this many times before a sample, or the whole task, is given up.
   static constexpr int kMaxDeaths = 3;
 
-  JobRunner(Ancestry ancestry, protocol::LinkId client);
+  JobRunner(Ancestry ancestry, protocol::LinkId client, bool is_remote);
 
   protocol::LinkId client() const { return client_; }
   protocol::Offer offer() const { return {job().job, job().executors}; }
   bool has_executor(protocol::LinkId link) const { return executors_.contains(link); }
   std::size_t running() const { return running_; }
   std::size_t queued() const { return queue_.size(); }
+  // For a remote client, which releases each slot as its bytes arrive.
+  std::size_t undelivered() const { return queued() + running() + slots_.lent(); }
   SlotPool& slots() { return slots_; }
   Ancestry& ancestry() { return ancestry_; }
+
+  // True once, when the job is to be offered. For a remote client that is after its parts have come
+  // and its templates have started, so that no task waits here while other workers idle.
+  bool become_ready(Counters& counters, protocol::Effects& out);
+  bool is_offered() const { return is_offered_; }
 
   void accept(protocol::Lease lease);
   void revoke(const protocol::TaskKey& key);
@@ -91,6 +98,8 @@ class JobRunner {
 
   Ancestry ancestry_;
   protocol::LinkId client_;
+  bool is_remote_;
+  bool is_offered_ = false;
   std::deque<Attempt> queue_;
   std::map<protocol::LinkId, Executor> executors_;
   std::size_t running_ = 0;

@@ -22,6 +22,10 @@ void SlotPool::add(SlotId id, Attachment memory, LinkId executor) {
   slots_[id] = {std::move(memory), {executor}};
 }
 
+Attachment SlotPool::memory(SlotId id) const {
+  return id != kNoSlot ? slots_.at(id).memory : nullptr;
+}
+
 Attachment SlotPool::introduce(SlotId id, LinkId peer) {
   if (id == kNoSlot) return nullptr;
   Slot& slot = slots_.at(id);

@@ -25,6 +25,8 @@ class SlotPool {
   // Adds a slot that `executor` has made and written.
   void add(protocol::SlotId id, protocol::Attachment memory, protocol::LinkId executor);
 
+  protocol::Attachment memory(protocol::SlotId id) const;  // Null for kNoSlot.
+
   // The slot's memory if `peer` has yet to be sent it, and otherwise null.
   protocol::Attachment introduce(protocol::SlotId id, protocol::LinkId peer);
 
@@ -39,6 +41,7 @@ class SlotPool {
   void retire_all(protocol::Effects& out);
 
   std::size_t size() const { return slots_.size(); }
+  std::size_t lent() const { return lent_.size(); }
 
  private:
   struct Slot {

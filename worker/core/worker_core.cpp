@@ -9,11 +9,18 @@ namespace feedline::worker {
 
 using namespace protocol;
 
+namespace {
+
+constexpr const char* kOutOfPlace = "a message came that has no place here";
+
+}  // namespace
+
 WorkerCore::WorkerCore(const WorkerConfig& config)
     : config_(config),
       broker_(config.broker_endpoint, Hello{.sender = config.incarnation,
                                             .endpoint = config.own_endpoint,
-                                            .executors = config.executors}) {}
+                                            .executors = config.executors,
+                                            .name = config.name}) {}
 
 Effects WorkerCore::handle(Event event, Time now) {
   waited_ += (now - std::exchange(last_event_, now)) * total(&JobRunner::queued);
@@ -21,8 +28,10 @@ Effects WorkerCore::handle(Event event, Time now) {
                  [&](Received& received) { receive(received.link, received.message); },
                  [&](const LinkDown& loss) { lose(loss); },
                  [&](Tick) { tick(); },
+                 [&](Terminate) { terminate(); },
              },
              event);
+  offer_jobs();
   start_tasks();
   report_finished();
   return std::exchange(out_, {});
@@ -53,15 +62,17 @@ void WorkerCore::receive(LinkId link, Message& message) {
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     greet(link, *hello);
   } else {
-    expel(link);
+    expel(link, kOutOfPlace);
   }
 }
 
-// A lease on an unknown job needs no answer: the Withdraw that takes it back is on its way.
+// A lease on a job that is not on offer needs no answer: the Withdraw that takes it back is on its
+// way.
 void WorkerCore::from_broker(Message& message) {
   broker_.heard();
   if (auto* const lease = std::get_if<Lease>(&message)) {
-    if (JobRunner* const job = find_job(lease->task.key.job)) job->accept(std::move(*lease));
+    JobRunner* const job = find_job(lease->task.key.job);
+    if (job != nullptr && job->is_offered()) job->accept(std::move(*lease));
   } else if (const auto* revoke = std::get_if<Revoke>(&message)) {
     if (JobRunner* const job = find_job(revoke->key.job)) job->revoke(revoke->key);
   }
@@ -74,6 +85,9 @@ void WorkerCore::from_client(LinkId link, Message& message) {
   };
   std::visit(Overloaded{
                  [&](OpenJob& job) { open_job(link, std::move(job)); },
+                 [&](Part& part) {
+                   if (JobRunner* const job = own_job(part.job)) take_part(*job, std::move(part));
+                 },
                  [&](CloseJob& close) {
                    if (own_job(close.job) != nullptr) close_job(close.job);
                  },
@@ -92,7 +106,7 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                  [&](AskMetrics&) {
                    out_.emplace_back(Send{link, Metrics{readings()}});
                  },
-                 [&](auto& /*unexpected*/) { expel(link); },
+                 [&](auto& /*unexpected*/) { expel(link, kOutOfPlace); },
              },
              message);
 }
@@ -125,11 +139,14 @@ void WorkerCore::from_template(JobRunner& job, LinkId link, Message& message) {
 void WorkerCore::greet(LinkId link, const Hello& hello) {
   const LinkId stale = hello.addressee == config_.incarnation ? clients_.admit(link, hello) : link;
   if (stale != kNoLink) expel(stale);
+  if (stale == link) return;
+  if (clients_.is_overfull()) return expel(link, "it has its limit of trainers");
+  out_.emplace_back(Send{link, Ping{}});
 }
 
 void WorkerCore::lose(const LinkDown& loss) {
   if (broker_.is(loss.link)) {
-    broker_.lost();
+    broker_.lost(loss);
   } else if (JobRunner* const job = job_of_executor(loss.link)) {
     ++executor_deaths_;
     job->bury(loss, out_);
@@ -145,23 +162,77 @@ void WorkerCore::lose(const LinkDown& loss) {
   }
 }
 
-void WorkerCore::expel(LinkId link) {
-  out_.emplace_back(Close{link});
+void WorkerCore::expel(LinkId link, const std::string& fault) {
+  out_.emplace_back(Close{link, fault});
+  if (!fault.empty()) out_.emplace_back(Notice{"dropped a connection: " + fault});
   lose({link, "sent an unexpected message"});
 }
 
 void WorkerCore::tick() {
+  if (config_.is_shared) report_trouble();
   const bool redialled = broker_.tick(counters_.last_link, out_);
+  if (redialled && draining_ticks_) broker_.send(Drain{}, out_);
   for (auto& [id, job] : jobs_) {
     job.slots().retire_idle(out_);
     if (!redialled) continue;
     job.void_leases();
-    broker_.send(job.offer(), out_);
+    if (job.is_offered()) broker_.send(job.offer(), out_);
+  }
+  std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
+  exit_if_done();
+}
+
+void WorkerCore::report_trouble() {
+  if (broker_.is_up()) {
+    if (!std::exchange(has_joined_, true)) {
+      out_.emplace_back(Notice{"joined the broker at " + broker_.endpoint(), false});
+    }
+    logged_trouble_.clear();
+  } else if (const std::optional<Trouble> trouble = broker_.trouble()) {
+    has_joined_ = false;
+    if (trouble->is_hopeless) {
+      out_.emplace_back(Exit{trouble->story});
+    } else if (std::exchange(logged_trouble_, trouble->story) != trouble->story) {
+      out_.emplace_back(Notice{trouble->story});
+    }
+  }
+}
+
+void WorkerCore::terminate() {
+  if (!config_.is_shared || jobs_.empty() || draining_ticks_) {
+    out_.emplace_back(Exit{});
+    return;
+  }
+  draining_ticks_ = 0;
+  broker_.send(Drain{}, out_);
+  out_.emplace_back(Notice{"finishing its tasks; a second signal ends it at once", false});
+}
+
+// A drained worker waits a whole tick, for leases that were on their way and for the broker to hear
+// from clients of the last results.
+void WorkerCore::exit_if_done() {
+  const bool is_idle = draining_ticks_ ? total(&JobRunner::undelivered) == 0 : jobs_.empty();
+  idle_ticks_ = is_idle ? std::min(idle_ticks_, config_.idle_limit_ticks + 1) + 1 : 0;
+  if (draining_ticks_) {
+    if (++*draining_ticks_ > kDrainLimitTicks) {
+      out_.emplace_back(Notice{"leaving its unfinished tasks to other workers"});
+    } else if (idle_ticks_ < 2) {
+      return;
+    }
+    out_.emplace_back(Exit{});
+  } else if (config_.idle_limit_ticks > 0 && idle_ticks_ > config_.idle_limit_ticks) {
+    out_.emplace_back(Notice{"exiting, as it has had no job for --exit-when-idle", false});
+    out_.emplace_back(Exit{});
   }
 }
 
 void WorkerCore::open_job(LinkId client, OpenJob job) {
   const JobId id = job.job;
+  if (jobs_.contains(id)) return expel(client);
+  if (jobs_.size() == kMaxJobsPerWorker) {
+    return expel(client, "it has its limit of " + std::to_string(kMaxJobsPerWorker) + " open jobs");
+  }
+  if (job.parts.size() > kMaxAttachments) return expel(client, "a job has too many parts");
   job.executors = std::clamp(job.executors, 1U, config_.executors);
   const Ancestry* kin = nullptr;
   for (auto& [other_id, other] : jobs_) {
@@ -169,11 +240,27 @@ void WorkerCore::open_job(LinkId client, OpenJob job) {
       kin = &other.ancestry();
     }
   }
-  const auto [place, is_new] = jobs_.try_emplace(id, Ancestry(std::move(job), kin), client);
-  if (is_new) {
-    broker_.send(place->second.offer(), out_);
-  } else {
-    expel(client);
+  for (std::uint32_t number = 0; number < job.parts.size(); ++number) {
+    job.attachments.push_back(parts_[job.parts[number].digest].lock());
+    if (!job.attachments.back()) out_.emplace_back(Send{client, Want{id, number}});
+  }
+  jobs_.try_emplace(id, Ancestry(std::move(job), kin), client, config_.is_shared);
+}
+
+// Several trainers may send the same part at once, and then only the first copy is kept.
+void WorkerCore::take_part(JobRunner& job, Part part) {
+  const std::vector<PartLabel>& labels = job.ancestry().job().parts;
+  if (part.number >= labels.size() || part.bytes != labels[part.number].bytes || !part.attachment) {
+    return expel(job.client(), "a part does not belong to its job");
+  }
+  std::weak_ptr<Memory>& known = parts_[labels[part.number].digest];
+  if (known.expired()) known = part.attachment;
+  job.ancestry().supply(part.number, known.lock());
+}
+
+void WorkerCore::offer_jobs() {
+  for (auto& [id, job] : jobs_) {
+    if (job.become_ready(counters_, out_)) broker_.send(job.offer(), out_);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "actors/protocol/events.hpp"
@@ -15,17 +16,23 @@ struct WorkerConfig {
   std::string broker_endpoint;
   std::string own_endpoint;
   std::uint32_t executors = 1;  // The limit on running tasks, over all jobs.
+  std::string name = {};
+  bool is_shared = false;    // Its clients may be on other hosts, and it outlives them.
+  int idle_limit_ticks = 0;  // If not 0, it exits once it has had no job for this long.
 };
 
 // Takes jobs from clients and leases from the broker, and shares its executors between the jobs. A
 // job lasts as long as the link on which its client opened it.
 class WorkerCore : public protocol::Core {
  public:
+  // Within the 30 s that Kubernetes and Slurm allow before they kill.
+  static constexpr int kDrainLimitTicks = 100;
+
   explicit WorkerCore(const WorkerConfig& config);
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
-  protocol::Readings readings() const;
+  protocol::Readings readings() const override;
 
  private:
   void receive(protocol::LinkId link, protocol::Message& message);
@@ -35,8 +42,13 @@ class WorkerCore : public protocol::Core {
   void from_template(JobRunner& job, protocol::LinkId link, protocol::Message& message);
   void greet(protocol::LinkId link, const protocol::Hello& hello);
   void lose(const protocol::LinkDown& loss);
-  void expel(protocol::LinkId link);
+  void expel(protocol::LinkId link, const std::string& fault = {});
   void tick();
+  void report_trouble();
+  void terminate();
+  void exit_if_done();
+  void take_part(JobRunner& job, protocol::Part part);
+  void offer_jobs();
   void open_job(protocol::LinkId client, protocol::OpenJob job);
   void close_job(protocol::JobId id);
   void report_finished();
@@ -51,7 +63,12 @@ class WorkerCore : public protocol::Core {
   protocol::Uplink broker_;
   protocol::Sessions clients_;
   std::map<protocol::JobId, JobRunner> jobs_;
+  std::map<std::string, std::weak_ptr<protocol::Memory>> parts_;  // The open jobs', by digest.
   Counters counters_;
+  std::optional<int> draining_ticks_;
+  int idle_ticks_ = 0;
+  bool has_joined_ = false;  // As the log last had it.
+  std::string logged_trouble_;
   protocol::Time last_event_{};
   protocol::Time waited_{};
   std::uint64_t executor_deaths_ = 0;

@@ -37,7 +37,7 @@ class PythonProgram : public worker::Program {
   void open(const protocol::OpenJob& job) override {
     nb::list files;
     for (const auto& attachment : job.attachments) files.append(sys::as_file(attachment).fd());
-    host_.attr("open")(files);
+    host_.attr("open")(files, job.executors);
   }
 
   protocol::Outcome make(const protocol::Run& run, protocol::Workbench& /*bench*/) override {
@@ -100,6 +100,7 @@ void keep_freed_memory() {
 void bind_task_loop(nb::module_& module) {
   module.attr("STACK_SIGNAL") = sys::ProgressCell::kStackSignal;
   module.def("keep_freed_memory", keep_freed_memory);
+  module.def("memory_bytes", [] { return sys::available_resources().memory_bytes; });
   module.def("stream_copy", stream_copy);
   module.def("name_process", [](const char* name) { ::prctl(PR_SET_NAME, name); });
 

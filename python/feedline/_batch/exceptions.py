@@ -6,6 +6,7 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
+from feedline._batch import absence
 from feedline._errors import Error
 from feedline._snapshot.namesakes import Namesakes
 
@@ -16,6 +17,7 @@ class Packed(NamedTuple):
     fields: dict[str, tuple[bytes, str]]
     summary: str
     traceback: str
+    absent: absence.Absence | None
 
 
 def summary(error: BaseException) -> str:
@@ -49,6 +51,7 @@ def pack(error: BaseException, namesakes: Namesakes) -> Packed:
         {name: both_ways(value) for name, value in fields.items()},
         summary(error),
         "".join(story.format()).rstrip() if error.__traceback__ or error.__cause__ else "",
+        absence.find(error),
     )
 
 

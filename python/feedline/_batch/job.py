@@ -5,7 +5,11 @@ import reprlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from feedline._batch.absence import Absence
+
 MAX_FAILURES_IN_A_ROW = 100
+# A loader's executors may together grow by this part of their rank's or worker's memory.
+GROWTH_SHARE = 1 / 2
 _MAX_LISTED_LOSSES = 64
 
 _brief = reprlib.Repr()
@@ -65,6 +69,7 @@ class Losses:
     leading: int = 0  # How many came before the first good sample,
     trailing: int = 0  # and after the last: the trainer joins runs across batches.
     listed: list[tuple[Any, str]] = dataclasses.field(default_factory=list)
+    absent: Absence | None = None  # The first thing that one of them found missing.
     _good_samples: int = 0
 
     def add(self, key: object, cause: str, good_samples: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from feedline import _worker_info
-from feedline._batch import exceptions
+from feedline._batch import absence, exceptions
 from feedline._batch.collate import collate
 from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
 from feedline._errors import Error, SampleError, SnapshotError
@@ -78,6 +78,7 @@ class Maker:
             raise self._blame(failure, key)
         cause = str(failure) if isinstance(failure, Crash) else exceptions.summary(failure)
         losses.add(key, cause, good)
+        losses.absent = losses.absent or absence.find(failure)
         if losses.trailing == MAX_FAILURES_IN_A_ROW:
             raise too_many_failures(losses) from failure
 

@@ -1,11 +1,21 @@
 """The `feedline` command."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
-from feedline._cli import demo
+import feedline
 from feedline._errors import Error
+
+# Each is a C++ program, which defines its own flags.
+_PROGRAMS = {
+    "keygen": "write a new pool's secret",
+    "broker": "run a pool's broker",
+    "worker": "run one of a pool's workers",
+    "status": "show a pool's workers, jobs, queue depths and rates",
+}
 
 
 def main() -> int:
@@ -16,10 +26,14 @@ def main() -> int:
     demo_parser.add_argument(
         "folder", nargs="?", type=Path, metavar="FOLDER", help="holds a folder for each class"
     )
-    demo_parser.set_defaults(run=lambda arguments: demo.run(arguments.folder))
+    demo_parser.set_defaults(run=_demo)
+    for name, summary in _PROGRAMS.items():
+        commands.add_parser(name, help=summary)
 
-    arguments = parser.parse_args()
     try:
+        if len(sys.argv) > 1 and sys.argv[1] in _PROGRAMS:
+            _become(sys.argv[1], sys.argv[2:])
+        arguments = parser.parse_args()
         arguments.run(arguments)
     except (Error, OSError, ValueError) as error:
         print("feedline:", getattr(error, "strerror", None) or error, file=sys.stderr)
@@ -27,3 +41,18 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from feedline._cli import demo
+
+    demo.run(arguments.folder)
+
+
+def _become(name: str, arguments: list[str]) -> NoReturn:
+    if name == "worker":
+        from feedline._trainer.python_jobs import interpreter
+
+        arguments = [*(f"--python-word={word}" for word in interpreter.command()), *arguments]
+    program = Path(feedline.__file__).parent / "feedline-programs" / f"feedline-{name}"
+    os.execv(program, [program, *arguments])

@@ -1,25 +1,28 @@
 """The Python side of the task loop. A process is a template until it is given a task."""
 
 import contextlib
+import dataclasses
 import faulthandler
 import gc
 import importlib
 import logging
 import os
 import pickle
+import socket
 import sys
 from collections.abc import Callable
 
 from feedline import _task_loop
 from feedline._batch import arena, exceptions, packing
-from feedline._batch.job import Effort, Reply
+from feedline._batch.job import GROWTH_SHARE, Effort, Job, Reply
 from feedline._errors import SnapshotError
 from feedline._executor import isolation
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
 from feedline._imports import when_imported
-from feedline._snapshot import files, snapshot
+from feedline._snapshot import files, snapshot, versions
 from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.preamble import Preamble
 
 _log = logging.getLogger("feedline")
 
@@ -36,25 +39,39 @@ class Host:
         self._tasks: Tasks | None = None
         self._mirror_worker_info: Callable[[], None] = lambda: None
         self._last_bytes = 0
+        self._trainers_versions: versions.Versions | None = None  # If it may be on another host.
+        self._differences: list[str] = []
         self._report_stacks()
         isolation.pin_hidden_devices()
 
-    def prepare(self, preamble: bytes) -> None:
+    def prepare(self, pickled: bytes) -> None:
         _task_loop.name_process("feedline-libs")
-        directory, libraries = pickle.loads(preamble)
-        os.chdir(directory)
+        preamble: Preamble = pickle.loads(pickled)
+        self._trainers_versions = preamble.versions
+        sys.path += preamble.project_folders or []
+        try:
+            os.chdir(preamble.directory)
+        except OSError as error:
+            self._differences.append(
+                f"cannot enter {preamble.directory!r} ({error.strerror}), so relative paths start "
+                f"at {os.getcwd()!r}"
+            )
         when_imported("torch", lambda _: self._adopt_torch())
-        for name in libraries:
+        for name in preamble.libraries:
             # One that matters fails again when the job is loaded, which reports it.
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
+        if preamble.versions is not None:
+            self._differences += versions.differences(preamble.versions)
         self._settle()
 
-    def open(self, parts: list[int]) -> None:
+    def open(self, parts: list[int], executors: int) -> None:
         _task_loop.name_process("feedline-job")
         self._loaded_by = os.getpid()
         try:
-            self._restored = snapshot.restore(parts)
+            self._restored = snapshot.restore(parts, self._trainers_versions)
+            if self._trainers_versions is not None:
+                self._restored.job = _fitted(self._restored.job, executors)
             self._namesakes = self._restored.namesakes
         except BaseException as failure:
             error = failure
@@ -108,6 +125,8 @@ class Host:
         _task_loop.keep_freed_memory()
         arena.stream_copy = _task_loop.stream_copy
         self._output.start()
+        for difference in self._differences:
+            self._output.send("difference", (socket.gethostname(), difference))
         if self._loaded_by == self._pid:
             _log.info("loading the dataset starts a thread, so each executor loads it for itself")
         if self._restored is not None:
@@ -128,6 +147,15 @@ class Host:
     def _settle(self) -> None:
         self._output.flush()
         gc.freeze()
+
+
+def _fitted(job: Job, executors: int) -> Job:
+    """With this worker's size in place of the trainer's."""
+    return dataclasses.replace(
+        job,
+        num_workers=job.num_workers if job.is_stream else executors,
+        growth_limit_bytes=int(GROWTH_SHARE * _task_loop.memory_bytes() / executors),
+    )
 
 
 def main() -> None:

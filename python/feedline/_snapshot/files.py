@@ -11,6 +11,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from feedline._snapshot import placeholder
+
 Reduction = tuple[Any, ...]
 
 FILE_TYPES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
@@ -44,7 +46,12 @@ def reduce_file(file: Any) -> Reduction:
 # The inode makes the snapshot differ when another file has taken the path.
 def _reopen(
     name: str, path: str, flags: int, options: dict[str, Any], position: int, _inode: int
-) -> IO[Any]:
+) -> IO[Any] | placeholder.Placeholder:
+    if not os.path.exists(path):
+        return placeholder.make(
+            f"the trainer has {path!r} open and the dataset's code used it, but the executor finds "
+            "no such file; on a pool, mount the data at the same path on every worker"
+        )
     file: IO[Any] = open(name, opener=lambda *_: os.open(path, flags), **options)  # noqa: SIM115
     file.seek(position)
     return file

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-from feedline._snapshot import patches, project, reducers
+from feedline._snapshot import host_bound, patches, project, reducers
 from feedline._snapshot.placeholder import Placeholder
 
 
@@ -19,6 +19,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         file: IO[bytes],
         keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
         patched: patches.Patches | None = None,
+        is_remote: bool = False,
     ) -> None:
         super().__init__(file, protocol=5, buffer_callback=keep_in_band)
         self.modules: dict[str, None] = {}  # That loading will import, in order.
@@ -28,8 +29,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.left_behind: list[tuple[object, Exception]] = []  # One for each placeholder.
         self.originals: list[str] = []  # The patched attributes whose old values are needed.
         self._patched = patched
+        self._is_remote = is_remote
         self._table: list[tuple[reducers.Kinds, reducers.Reducer]] = []
         self._reducers: dict[type, reducers.Reducer] = {}
+
+    @property
+    def has_bytecode(self) -> bool:
+        return types.CodeType in self._reducers
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -71,7 +77,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduction
 
     def _choose_reducer(self, kind: type) -> reducers.Reducer:
-        self._table = self._table or reducers.table(self.generators)
+        if not self._table:
+            self._table = host_bound.table() if self._is_remote else []
+            self._table += reducers.table(self.generators)
         own = (reducer for kinds, reducer in self._table if issubclass(kind, kinds))
         general = types.ModuleType if issubclass(kind, types.ModuleType) else kind
         reducer = next(own, None) or self.dispatch_table.get(general, reducers.general(kind))

@@ -10,8 +10,17 @@ stories: list[str] = []
 told: list[str] = []
 
 
+class HostBoundError(TypeError):
+    """An object could reach an executor on this host, but not one on another."""
+
+
 def story(path: str, kind: type, cause: BaseException) -> str:
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    if isinstance(cause, HostBoundError):
+        return (
+            f"{path} ({name}) cannot be sent to workers on other hosts, since {cause}, and the "
+            "dataset's code used it; make it in worker_init_fn, or leave `broker` out"
+        )
     return (
         f"{path} ({name}) cannot be sent to executors, and the dataset's code used it; make it in "
         f"worker_init_fn or on first use, or give it a __reduce__ method. Pickling it raised "
@@ -29,6 +38,12 @@ class Placeholder:
 
     def __repr__(self) -> str:
         return "<an object that could not be sent to this executor>"
+
+
+def make(story: str) -> Placeholder:
+    """In an executor, for an object that has turned out not to load."""
+    stories.append(story)
+    return Placeholder(len(stories) - 1)
 
 
 def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:

@@ -18,14 +18,18 @@ _NOT_THE_PROJECT = tuple(
 )
 
 
+def _is_in_project(path: str) -> bool:
+    is_installed = {"site-packages", "dist-packages"}.intersection(Path(path).parts)
+    return not is_installed and not os.path.join(path, "").startswith(_NOT_THE_PROJECT)
+
+
+def is_project_folder(folder: str) -> bool:
+    return _is_in_project(folder) and os.path.isdir(folder)
+
+
 @functools.cache
-def _is_project_file(file: str) -> bool:
-    return (
-        file.endswith(".py")
-        and not file.startswith(_NOT_THE_PROJECT)
-        and not {"site-packages", "dist-packages"}.intersection(Path(file).parts)
-        and os.path.isfile(file)
-    )
+def is_project_file(file: str) -> bool:
+    return file.endswith(".py") and _is_in_project(file) and os.path.isfile(file)
 
 
 def namespace(module: object) -> dict[str, Any]:
@@ -40,7 +44,7 @@ def file_of(name: str) -> str | None:
     if name in SCRIPT_NAMES or not issubclass(type(module), types.ModuleType):
         return None
     file = namespace(module).get("__file__")
-    return os.path.abspath(file) if isinstance(file, str) and _is_project_file(file) else None
+    return os.path.abspath(file) if isinstance(file, str) and is_project_file(file) else None
 
 
 def is_own(module: str) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import marshal
 import mmap
+import os
 import pickle
 import random
 import sys
@@ -41,6 +42,7 @@ def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
         # references, whose presence varies between calls.
         (types.CodeType, lambda code: (marshal.loads, (marshal.dumps(code, 2),))),
         (files.FILE_TYPES, files.reduce_file),
+        (type(os.environ), _reduce_environment),
         (type(threading.Lock()), lambda _: (threading.Lock, ())),
         (type(threading.RLock()), lambda _: (threading.RLock, ())),
         (threading.local, _reduce_thread_local),
@@ -96,6 +98,11 @@ def _set_state(value: Any, state: Any) -> None:
         object.__getattribute__(value, "__dict__").update(attributes)
     for name, item in (slots or {}).items():
         object.__setattr__(value, name, item)
+
+
+def _reduce_environment(variables: object) -> Any:
+    """It stands for the executor's own, so that no variable leaves this host inside it."""
+    return getattr, (os, "environb" if variables is os.environb else "environ")
 
 
 def _reduce_thread_local(local: threading.local) -> Any:

@@ -26,6 +26,8 @@ from feedline._snapshot import (
     script,
     settings,
     sources,
+    unimported,
+    versions,
 )
 from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.pickler import Pickler
@@ -47,6 +49,7 @@ class _Header:
     stories: list[str]
     originals: list[str]
     buffers: list[tuple[int, int, int]]  # The part, offset and size of each.
+    has_bytecode: bool
 
 
 @dataclasses.dataclass
@@ -65,7 +68,11 @@ class Restored:
 
 
 def take(
-    job: object, roots: Mapping[str, object], most_parts: int, search: patches.Search
+    job: object,
+    roots: Mapping[str, object],
+    most_parts: int,
+    search: patches.Search,
+    is_remote: bool,
 ) -> Snapshot:
     """`roots` names the user's objects in `job`, for error messages."""
     stream = io.BytesIO()
@@ -78,11 +85,11 @@ def take(
         return False
 
     patched = patches.find(search)
-    pickler = Pickler(stream, keep_in_band, patched)
+    pickler = Pickler(stream, keep_in_band, patched, is_remote)
     try:
         with script.by_value(), _without_collection():
             pickler.dump((job, patched))
-            _follow(pickler, late_imports.find(pickler.code))
+            _follow(pickler, late := list(late_imports.find(pickler.code)))
             variables = _dump_project(pickler)
             pickler.dump((pickler.generators, pickler.by_value))
     except pickle.PicklingError as error:
@@ -99,31 +106,37 @@ def take(
         for part, cause in pickler.left_behind
     ]
     parts, places = _lay_out(buffers, most_parts - 1)
+    code = sources.read()
+    if is_remote:
+        code |= unimported.find(code, late)
     header = _Header(
         sys.argv,
-        sources.read(),
+        code,
         script.classes(),
         [path for path, _ in variables],
         settings.read(),
         stories,
         pickler.originals,
         places,
+        pickler.has_bytecode,
     )
     return Snapshot(
-        [[memoryview(pickle.dumps(header)), stream.getbuffer()], *parts],
+        [[memoryview(pickle.dumps(header, 5)), stream.getbuffer()], *parts],
         [name for name in sys.modules.copy() if name in pickler.modules and _is_library(name)],
         pickler.generators,
         Namesakes(pickler.by_value),
     )
 
 
-def restore(files: Sequence[int]) -> Restored:
+def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restored:
     """Writes to the job's arrays stay in the process that makes them."""
     first, *others = (mmap.mmap(file, 0, access=mmap.ACCESS_COPY) for file in files)
     with first, _without_collection():
         header: _Header = pickle.load(first)
+        if trainers is not None and header.has_bytecode:
+            versions.require_same_bytecode(trainers)
         sys.argv[:] = header.argv
-        sys.meta_path.insert(0, sources.Finder(header.sources))
+        sources.install(header.sources)
         placeholder.stories[:] = header.stories
         settings.write(header.settings)
         patches.keep_originals(header.originals)

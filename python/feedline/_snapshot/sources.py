@@ -29,7 +29,13 @@ def read() -> Sources:
     return sources
 
 
-class Finder:
+def install(sources: Sources) -> None:
+    """In an executor: makes them importable, whether or not its host has their files."""
+    sys.meta_path.insert(0, _Finder(sources))
+    sys.meta_path.append(_NamespaceFinder(sources))
+
+
+class _Finder:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
 
@@ -40,10 +46,24 @@ class Finder:
         return importlib.util.spec_from_file_location(name, loader.path, loader=loader)
 
 
+class _NamespaceFinder:
+    """For a package with no __init__.py, whose folder is only on the trainer's host."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        is_parent = any(module.startswith(f"{name}.") for module in self._sources)
+        return ModuleSpec(name, None, is_package=True) if is_parent else None
+
+
 class _Loader(SourceFileLoader):
     def __init__(self, name: str, file: str, text: bytes) -> None:
         super().__init__(name, file)
         self._text = text
+
+    def get_source(self, fullname: str) -> str:
+        return importlib.util.decode_source(self._text)
 
     def get_code(self, fullname: str) -> CodeType | None:
         with contextlib.suppress(OSError):

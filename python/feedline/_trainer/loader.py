@@ -32,6 +32,7 @@ class Loader:
         collate_fn: Callable[[Any], Any] | None = None,
         worker_init_fn: Callable[[int], object] | None = None,
         num_workers: int | None = None,
+        broker: str | None = None,
         shard: tuple[int, int] | str | None = None,
         uneven: str = "pad",
         device: object = None,
@@ -73,6 +74,7 @@ class Loader:
             on_error=_native.OnError[request.on_error],
             metrics_port="" if metrics_port is None else str(metrics_port),
             sample_timeout=_arguments.seconds_or_none("sample_timeout", sample_timeout),
+            broker=_arguments.text_or_none("broker", broker) or "",
         )
         self._engine = (
             NativeEngine(dataset, options, place, request.batch_size is not None)

@@ -20,8 +20,9 @@ std::uint64_t content_of(const Task& task) {
   return content;
 }
 
-FakeExecutor::FakeExecutor(Node& worker, std::shared_ptr<int> census, const FakeExecutor* origin)
-    : Node(worker.name + "'s executor"), census_(std::move(census)) {
+FakeExecutor::FakeExecutor(Node& worker, std::shared_ptr<int> census, const FakeExecutor* origin,
+                           std::uint64_t number)
+    : Node(worker.name + "'s executor"), census_(std::move(census)), number_(number) {
   parent = &worker;
   if (origin == nullptr) return;
   require(origin->image_.threads == 1 && !origin->first_task_,
@@ -43,6 +44,12 @@ Effects FakeExecutor::handle(Event event, Time /*now*/) {
                    require(!std::exchange(image_.job, job.job), "a process loads one job");
                    require(image_.is_prepared != job.interpreter.command.empty(),
                            "a Python job, and no other, is loaded after its libraries");
+                   for (std::size_t part = 0; part < job.parts.size(); ++part) {
+                     const auto memory =
+                         std::static_pointer_cast<FakeMemory>(job.attachments.at(part));
+                     require(memory && std::to_string(memory->content) == job.parts[part].digest,
+                             "a job is loaded with its own parts");
+                   }
                    if (job.definition == kStartsAThread) ++image_.threads;
                  },
                  [&](AskThreads&) {
@@ -76,13 +83,14 @@ Effects FakeExecutor::finish() {
   if (!run_) return {};
   const Run run = *std::exchange(run_, std::nullopt);
   Result result{run.task.key, {}};
-  result.outcome.bytes = kBytesPerSample * run.task.indices.size();
+  result.outcome.busy_seconds = static_cast<double>(number_);
   if (runs_a_lane() && run.task.key.number != done_) return {Send{link_, result}};
   ++done_;
   if (!run.condemned.empty()) {
     result.outcome.error = run.condemned.front();
     return {Send{link_, result}};
   }
+  result.outcome.bytes = kBytesPerSample * run.task.indices.size();
   result.outcome.samples = run.task.indices.size();
   result.outcome.executor_spent = image_.is_prepared && done_ == kTasksUntilSpent;
   result.slot = run.slot;

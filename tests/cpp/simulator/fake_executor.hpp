@@ -13,16 +13,6 @@ inline constexpr std::uint64_t kBytesPerSample = 100;
 // As a job's preamble or definition, this starts a thread in the process that is sent it.
 inline constexpr std::string_view kStartsAThread = "threaded";
 
-// A slot, whose content is one number that stands for its batch.
-struct FakeMemory : protocol::Memory {
-  FakeMemory(std::uint64_t size, std::shared_ptr<int> tally)
-      : bytes(size), census(std::move(tally)) {}
-
-  std::uint64_t bytes;
-  std::shared_ptr<int> census;  // Its use count is the number of slots alive, plus one.
-  std::uint64_t content = 0;
-};
-
 std::uint64_t content_of(const protocol::Task& task);
 
 // A template or an executor. It scribbles on its slot when a task arrives, and finishes the task a
@@ -30,7 +20,8 @@ std::uint64_t content_of(const protocol::Task& task);
 class FakeExecutor : public Node {
  public:
   // `origin` is the template that it is forked from, or null.
-  FakeExecutor(Node& worker, std::shared_ptr<int> census, const FakeExecutor* origin);
+  FakeExecutor(Node& worker, std::shared_ptr<int> census, const FakeExecutor* origin,
+               std::uint64_t number);
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
   std::optional<std::uint64_t> progress() const override;
@@ -49,6 +40,7 @@ class FakeExecutor : public Node {
   void begin(protocol::Run run);
 
   std::shared_ptr<int> census_;
+  std::uint64_t number_;  // Its results have it as their busy_seconds.
   Image image_;
   protocol::LinkId link_ = protocol::kNoLink;
   std::optional<protocol::Task> first_task_;

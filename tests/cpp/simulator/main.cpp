@@ -11,16 +11,22 @@ int main(int argc, char** argv) {
   std::uint64_t count = 1;
   app.add_option("--seed", first, "The first seed");
   app.add_option("--count", count, "How many seeds to run");
+  bool is_crowd = false;
+  app.add_flag("--crowd", is_crowd, "Restart the broker of 1,000 workers and 100 trainers");
   CLI11_PARSE(app, argc, argv);
 
-  using feedline::simulator::simulate;
+  using namespace feedline::simulator;
+  const auto simulate = is_crowd ? simulate_crowd : simulate_storm;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    if (const auto violation = simulate(seed).violation) {
-      fmt::print("{}\nReplay it with: {} --seed {}\n", *violation, argv[0], seed);
+    const Verdict verdict = simulate(seed);
+    if (verdict.violation) {
+      fmt::print("{}\nReplay it with: {} --seed {}{}\n", *verdict.violation, argv[0], seed,
+                 is_crowd ? " --crowd" : "");
       return 1;
     }
+    fmt::print("{}", verdict.summary);
   }
-  if (simulate(first).digest != simulate(first).digest) {
+  if (simulate_storm(first).digest != simulate_storm(first).digest) {
     fmt::print("Seed {} ran differently twice, so failures could not be replayed.\n", first);
     return 1;
   }

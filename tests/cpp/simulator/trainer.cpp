@@ -19,16 +19,24 @@ std::uint64_t content(const client::Delivery& delivery) {
 
 }  // namespace
 
-Trainer::Trainer(std::string name, Random& random, bool has_lanes, Effects& out)
+Trainer::Trainer(std::string name, Random& random, bool is_shared, Effects& out)
     : Node(std::move(name)),
       random_(random),
-      has_lanes_(has_lanes),
-      core_(random.bits(), "broker"),
+      is_shared_(is_shared),
+      core_({random.bits(), "broker", "", is_shared}),
       readers_(1 + random.below(2)) {
   for (Reader& reader : readers_) open(reader, out);
 }
 
 Effects Trainer::handle(Event event, Time /*now*/) {
+  const auto* received = std::get_if<Received>(&event);
+  const auto* result = received != nullptr ? std::get_if<Result>(&received->message) : nullptr;
+  for (Reader& reader : readers_) {
+    if (result != nullptr && result->key.iterator == reader.iterator &&
+        result->outcome.bytes == 0) {
+      reader.empty_results.insert(result->key.number);
+    }
+  }
   Effects out;
   core_.handle(std::move(event), out);
   check();
@@ -86,20 +94,28 @@ void Trainer::open(Reader& reader, Effects& out) {
     return std::string(random_.chance(0.2) ? kStartsAThread : "plain");
   };
   OpenJob job{reader.job, executors, some_code()};
-  reader.kind = static_cast<Kind>(random_.below(has_lanes_ ? 3 : 2));
+  reader.kind = static_cast<Kind>(random_.below(3));
   if (reader.kind != Kind::kNative) job.interpreter = {{"python"}, {}, some_code()};
+  for (auto parts = random_.below(3); parts > 0; --parts) {
+    const std::uint64_t content = random_.below(4);  // So few that jobs often share one.
+    job.attachments.push_back(std::make_shared<FakeMemory>(1, nullptr, content));
+    if (is_shared_) job.parts.push_back({std::to_string(content), 1});
+  }
   core_.open_job({job, reader.prefetch_bytes, batch_bytes}, out);
   reader.next = {random_.below(100), 0};
   restart(reader, out);
 }
 
 void Trainer::restart(Reader& reader, Effects& out) {
+  reader.empty_results.clear();
+  reader.taken = 0;
   if (reader.kind == Kind::kNative) {
     reader.iterator = core_.start(reader.job, reader.order, reader.next, out);
     return;
   }
   reader.iterator = core_.start_supplied(reader.job, reader.kind == Kind::kLane ? 1 : 0);
   reader.unsupplied = reader.next;
+  reader.executor = 0;
   for (int task = 0; task < kSuppliedAhead; ++task) supply(reader, out);
 }
 
@@ -111,6 +127,7 @@ void Trainer::supply(Reader& reader, Effects& out) {
 void Trainer::take(Reader& reader, Effects& out) {
   std::optional<client::Delivery> delivery = core_.take(reader.iterator, out);
   if (!delivery) return;
+  ++reader.taken;
   const std::optional<Failure>& error = delivery->outcome.error;
   if (reader.kind == Kind::kLane && !error && delivery->outcome.samples == 0) {
     reader.run = 0;
@@ -126,6 +143,10 @@ void Trainer::take(Reader& reader, Effects& out) {
     if (error->message.find("loads the dataset") == std::string::npos) ++failed_batches;
     return;
   }
+  const double executor = delivery->outcome.busy_seconds;
+  const double earlier = std::exchange(reader.executor, executor);
+  require(reader.kind != Kind::kLane || earlier == 0 || earlier == executor,
+          "a lane's batches all come from one executor");
   require(content(*delivery) == expected, "each batch comes once, in order, and whole");
   kept_.push_back({std::move(*delivery), expected});
 }
@@ -147,6 +168,7 @@ void Trainer::check() const {
     std::uint64_t bytes = 0;
     client::Position position = reader.next;
     for (std::uint64_t n = 0; n < batches; ++n, position = order.after(position)) {
+      if (reader.empty_results.contains(reader.taken + n)) continue;
       bytes += kBytesPerSample * order.task_at(position).indices.size();
     }
     require(batches == 1 || bytes <= reader.prefetch_bytes,

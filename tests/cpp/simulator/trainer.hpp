@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "tests/cpp/simulator/fabric.hpp"
 #include "trainer_client/core/client_core.hpp"
@@ -13,8 +14,7 @@ class Trainer : public Node {
   static constexpr std::size_t kMaxKeptBatches = 6;
   static constexpr std::uint32_t kMaxExecutors = 3;
 
-  // The broker does not keep a lane to one worker, so `has_lanes` needs a pool of one.
-  Trainer(std::string name, protocol::Random& random, bool has_lanes, protocol::Effects& out);
+  Trainer(std::string name, protocol::Random& random, bool is_shared, protocol::Effects& out);
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
@@ -43,6 +43,9 @@ class Trainer : public Node {
     std::uint64_t prefetch_bytes = 0;
     std::uint64_t run = 0;  // Batches taken in a row, with no lane lost.
     std::uint64_t longest_run = 0;
+    std::set<std::uint64_t> empty_results = {};  // The numbers of tasks that gave no bytes.
+    std::uint64_t taken = 0;
+    double executor = 0;  // The one that made a lane's first batch.
   };
 
   struct Kept {
@@ -58,7 +61,7 @@ class Trainer : public Node {
   void check() const;
 
   protocol::Random& random_;
-  bool has_lanes_;
+  bool is_shared_;
   client::ClientCore core_;
   std::vector<Reader> readers_;
   std::deque<Kept> kept_;

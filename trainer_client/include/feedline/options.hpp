@@ -38,6 +38,7 @@ struct LoaderOptions {
   OnError on_error = OnError::kRaise;
   std::string metrics_port = {};              // "PORT" or "HOST:PORT".
   std::optional<double> sample_timeout = {};  // In seconds.
+  std::string broker = {};                    // "tcp://HOST:PORT".
 };
 
 }  // namespace feedline

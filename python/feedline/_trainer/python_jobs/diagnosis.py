@@ -59,7 +59,7 @@ class Diagnosis:
                 f"{sum(effort.samples for effort in efforts)} took {slow_share:.0%} of the "
                 f"executors' time. The slowest, sample {worst.slowest_sample}, took "
                 f"{worst.slowest_seconds:.2f} s, and the usual is {1000 * usual:.2f} ms. Speed "
-                "those up, or raise num_workers."
+                f"those up, or {'add workers' if self._desk.is_remote else 'raise num_workers'}."
             )
         if transfer > code:
             megabytes = sum(e.bytes for e in efforts) / sum(e.batches for e in efforts) / 1e6
@@ -69,15 +69,17 @@ class Diagnosis:
                 "types, such as uint8, and arrays in place of many Python objects; if batches are "
                 "tiny, raise batch_size."
             )
-        executors = self._desk.executors
+        executors = self._desk.executors if self._is_stream else self._desk.pool_executors()
         return f"The limit is the dataset's code, on {executors} executor(s). {self._advice()}"
 
     def _advice(self) -> str:
         executors, cpus = self._desk.executors, self._desk.cpus
+        split = ", and have the stream split itself by worker_info()" if self._is_stream else ""
+        if self._desk.is_remote:
+            return f"Raise num_workers{split}." if self._is_stream else "Add workers to the pool."
         if executors >= cpus:
             return (
                 f"This rank has {cpus} core(s): profile the code with num_workers=0, or add cores. "
                 "If it waits for storage or a network, raise num_workers."
             )
-        split = ", and have the stream split itself by worker_info()" if self._is_stream else ""
         return f"Raise num_workers to {cpus}{split}."

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedline import _native
-from feedline._batch.job import Job
+from feedline._batch.job import GROWTH_SHARE, Job
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
 from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared
@@ -20,8 +20,6 @@ from feedline._trainer.python_jobs.stream_plan import StreamPlan
 from feedline._trainer.shard import resolve as resolve_shard
 
 STALL_WARNING_SECONDS = 30.0
-# A loader's executors may together grow by this part of their rank's memory.
-GROWTH_SHARE = 1 / 2
 
 
 class PythonEngine:
@@ -77,7 +75,7 @@ class PythonEngine:
         return self._desk.stats()
 
     def report(self) -> str:
-        return self._desk.report(self._shared.diagnosis.explain())
+        return self._desk.report(self._shared.diagnosis.explain(), self._request.is_stream)
 
     def close(self) -> None:
         self._shared.is_closed = True

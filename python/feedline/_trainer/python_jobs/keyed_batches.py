@@ -45,7 +45,6 @@ class KeyedBatches:
         self._epoch = cursor.epoch
         self._runner = runner
         self._shared = shared
-        self._executors = shared.desk.executors
         self._queue = runner.queue(stopwatch)
         self._drawn: collections.deque[Draw] = collections.deque()  # And not yet delivered.
         self._end: End | None = None
@@ -112,11 +111,12 @@ class KeyedBatches:
     def _top_up(self) -> None:
         """Keeps one draw beyond those sent, to know whether a batch is the epoch's last."""
         size = self._shared.diagnosis.batches_per_task
-        most = max(_AHEAD_PER_EXECUTOR * self._executors - 1, 1)
+        executors = self._shared.desk.pool_executors()
+        most = max(_AHEAD_PER_EXECUTOR * executors - 1, 1)
         if self._is_users:
             size = min(size, _AHEAD_PER_EXECUTOR // _TASKS_PER_EXECUTOR)
         else:
-            most = max(most, _TASKS_PER_EXECUTOR * self._executors * size)
+            most = max(most, _TASKS_PER_EXECUTOR * executors * size)
         while self._sent + size <= most:
             while self._end is None and len(self._drawn) <= self._sent + size:
                 self._draw()

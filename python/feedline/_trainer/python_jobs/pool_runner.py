@@ -11,6 +11,7 @@ import xxhash
 
 from feedline import _native
 from feedline._batch import exceptions, packing
+from feedline._batch.absence import Absence
 from feedline._batch.job import Job, Reply
 from feedline._errors import Error
 from feedline._snapshot import snapshot
@@ -23,30 +24,31 @@ from feedline._trainer.python_jobs.runner import Answer, Describe
 _WRITE_BYTES = 64 << 20  # At a time, so that Ctrl-C is prompt.
 
 
-def take_snapshot(job: Job) -> snapshot.Snapshot:
+def take_snapshot(job: Job, is_remote: bool = False) -> snapshot.Snapshot:
     roots = {
         "dataset": job.dataset,
         "collate_fn": job.collate_fn,
         "worker_init_fn": job.worker_init_fn,
     }
-    return snapshot.take(job, roots, _native.MAX_ATTACHMENTS, _native.find_own_functions)
+    return snapshot.take(job, roots, _native.MAX_ATTACHMENTS, _native.find_own_functions, is_remote)
 
 
 def open_runner(
     job: Job, desk: _native.Desk, place: Placement, last: "PoolRunner | None"
 ) -> "PoolRunner":
     """Snapshots the job. Gives `last`, with its executors, if nothing has changed since."""
-    taken = take_snapshot(job)
+    taken = take_snapshot(job, desk.is_remote)
     digests = [_digest(part) for part in taken.parts]
-    python = interpreter.describe(taken.libraries)
+    python = interpreter.describe(taken.libraries, desk.is_remote)
     if last is not None and last.is_reusable_for(python, digests):
         return last
     known = dict(last.parts) if last is not None else {}
     parts = [
-        (digest, known.get(digest) or _native.Sealed(functools.partial(_write, part)))
+        (digest, known.get(digest) or _native.Sealed(functools.partial(_write, part), digest))
         for digest, part in zip(digests, taken.parts, strict=True)
     ]
-    return PoolRunner(desk, place, python, parts, taken.namesakes)
+    differences = last.differences if last is not None else set()
+    return PoolRunner(desk, place, python, parts, taken.namesakes, differences)
 
 
 def _digest(part: snapshot.Part) -> bytes:
@@ -62,6 +64,17 @@ def _write(part: snapshot.Part, file: int) -> None:
             piece = piece[os.write(file, piece[:_WRITE_BYTES]) :]
 
 
+def _explain(absent: Absence | None, worker: str) -> str | None:
+    return absent.explain(worker) if absent else None
+
+
+def _unpack_error(packed: exceptions.Packed, namesakes: Namesakes, worker: str) -> BaseException:
+    error = exceptions.unpack(packed, namesakes)
+    if worker:
+        error.add_note(f"{_explain(packed.absent, worker) or f'On {worker}'}.")
+    return error
+
+
 class PoolRunner:
     """One snapshot's job. It is closed when neither the loader nor an iterator holds it."""
 
@@ -72,10 +85,13 @@ class PoolRunner:
         python: interpreter.Interpreter,
         parts: list[tuple[bytes, _native.Sealed]],
         namesakes: Namesakes,
+        differences: set[str],
     ) -> None:
         self.place = place
         self.parts = parts
         self.namesakes = namesakes
+        self.differences = differences  # Between workers and this host; each is told once.
+        self._desk = desk
         self._python = python
         self._is_discarded = False
         self._job = _native.Job(desk, *python, [sealed for _, sealed in parts])
@@ -96,7 +112,7 @@ class PoolRunner:
 
     def relay(self) -> None:
         """Prints and logs what the executors have."""
-        for notice in _native.pool_notices():
+        for notice in self._desk.take_notices():
             log.warn(notice)
         records, dropped = self._job.take_output()
         for kind, content in map(pickle.loads, records):
@@ -104,6 +120,11 @@ class PoolRunner:
                 record = logging.makeLogRecord(content)
                 if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
                     logger.handle(record)
+            elif kind == "difference":
+                host, difference = content
+                if difference not in self.differences:
+                    self.differences.add(difference)
+                    log.warn(f"a worker on {host} {difference}")
             elif (stream := getattr(sys, kind)) is not None:
                 encoding = getattr(stream, "encoding", None) or "utf-8"
                 text = content.decode(errors="replace").encode(encoding, "backslashreplace")
@@ -141,14 +162,19 @@ class _PoolQueue:
         if isinstance(result, str):
             return result
 
-        memory, copy_limit = result
+        memory, copy_limit, worker = result
         namesakes, place = self._runner.namesakes, self._runner.place
         reply: Reply = namesakes.loads(packing.read_trailer(memory))
         if reply.setup_error is not None:
-            reply.setup_error = exceptions.unpack(reply.setup_error, namesakes)
+            reply.setup_error = _unpack_error(reply.setup_error, namesakes, worker)
         for number, made in enumerate(reply.made):
             if made.error is not None:
-                reply.made[number] = made._replace(error=exceptions.unpack(made.error, namesakes))
+                reply.made[number] = made._replace(
+                    error=_unpack_error(made.error, namesakes, worker)
+                )
+            # What only the worker lacks is no bad sample, so on_error does not hide it.
+            elif worker and made.losses and (story := _explain(made.losses.absent, worker)):
+                reply.made[number] = made._replace(samples=None, error=Error(story), losses=None)
         return Answer(
             reply, packing.Unpacker(memory, copy_limit, namesakes, place.convert, place.move)
         )
@@ -157,7 +183,11 @@ class _PoolQueue:
         self._queue.drop()
 
     def _warn_of_stall(self, describe: Describe) -> None:
-        doing, step, stack = self._queue.inspect() or (None, None, "")
+        start = f"still waiting after {self._stopwatch.stalled_seconds():.0f} s"
+        if isinstance(holdup := self._queue.inspect(), str):
+            log.warn(f"{start}: {holdup}")
+            return
+        doing, step, stack, worker = holdup or (None, None, "", "")
         subject = describe(step if doing is _native.Doing.this_task else None)
         story = {
             _native.Doing.this_task: "its executor is at",
@@ -165,7 +195,8 @@ class _PoolQueue:
             _native.Doing.starting: "executors are still starting, at",
         }
         log.warn(
-            f"still waiting after {self._stopwatch.stalled_seconds():.0f} s for {subject}; "
+            f"{start} for {subject}; "
+            + (f"on {worker}, " if worker else "")
             + (
                 f"{story[doing]}:\n{stack.rstrip()}"
                 if doing is not None and stack

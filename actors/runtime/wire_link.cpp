@@ -1,0 +1,207 @@
+#include "actors/runtime/wire_link.hpp"
+
+#include <unistd.h>
+
+#include <deque>
+#include <utility>
+
+#include "actors/protocol/codec.hpp"
+#include "actors/protocol/framing.hpp"
+#include "actors/system/host.hpp"
+#include "actors/system/segment.hpp"
+
+namespace feedline::runtime {
+namespace {
+
+using namespace protocol;
+
+constexpr std::uint64_t kWindowBytes = 8U << 20U;
+constexpr std::uint64_t kChunkBytes = 120U << 10U;
+constexpr std::size_t kFullFrameBytes = 64U << 10U;  // No further message is added.
+static_assert(kFullFrameBytes + kMaxMessageBytes + sizeof(std::uint32_t) <= frame::kMaxBytes);
+
+class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
+ public:
+  WireLink(Network& network, LinkId id, std::shared_ptr<Wire> wire, Harbour harbour)
+      : network_(network), id_(id), wire_(std::move(wire)), harbour_(std::move(harbour)) {
+    wire_->on_frame = [&network, id](std::string_view frame) {
+      network.guard(id, [&](Link& self) { static_cast<WireLink&>(self).read(frame); });
+    };
+    wire_->on_end = [&network, id](LinkDown loss) {
+      loss.link = id;
+      network.lose(std::move(loss));
+    };
+  }
+
+  void send(Message message) override {
+    if (outgoing_.empty() || outgoing_.back().cargo ||
+        outgoing_.back().frame.size() >= kFullFrameBytes) {
+      outgoing_.push_back({std::string(1, frame::kMessages)});
+      ++queued_bytes_;
+    }
+    Parcel& last = outgoing_.back();
+    const std::size_t before = last.frame.size();
+    frame::append_message(last.frame, message);
+    queued_bytes_ += last.frame.size() - before;
+    if (queued_bytes_ > kMaxQueuedBytes) throw ProtocolError("the peer has stopped reading");
+    if (const auto bytes = frame::cargo_bytes(message)) {
+      const auto attachments = attachments_of(message);
+      if (attachments.empty()) throw ProtocolError("a message lacks its attachment");
+      last.cargo = attachments.front();
+      last.cargo_bytes = *bytes;
+    }
+    write_soon();
+  }
+
+  void refuse(std::string_view reason) override { wire_->say_farewell(frame::kRefusal, reason); }
+
+ private:
+  // A frame of messages, and the cargo of its last one.
+  struct Parcel {
+    std::string frame;  // Empty once sent.
+    Attachment cargo = {};
+    std::uint64_t cargo_bytes = 0;
+    std::uint64_t cargo_sent = 0;
+  };
+
+  struct Arrival {
+    Message message;
+    std::unique_ptr<Landing> landing;
+    std::uint64_t missing_bytes = 0;
+  };
+
+  void write_soon() {
+    if (std::exchange(write_posted_, true)) return;
+    network_.loop().post([weak = weak_from_this()] {
+      if (const auto self = weak.lock()) {
+        self->write_posted_ = false;
+        self->network_.guard(self->id_, [&](Link& /*self*/) { self->write(); });
+      }
+    });
+  }
+
+  void write() {
+    while (!outgoing_.empty() && ungranted_bytes_ < kWindowBytes) {
+      Parcel& parcel = outgoing_.front();
+      if (const std::string messages = std::exchange(parcel.frame, {}); !messages.empty()) {
+        wire_->send(messages);
+        queued_bytes_ -= messages.size();
+        ungranted_bytes_ += messages.size();
+      } else {
+        write_chunk(parcel);
+      }
+      if (parcel.cargo_sent == parcel.cargo_bytes) outgoing_.pop_front();
+    }
+  }
+
+  void write_chunk(Parcel& parcel) {
+    const std::uint64_t bytes = std::min(kChunkBytes, parcel.cargo_bytes - parcel.cargo_sent);
+    wire_->send(1 + bytes, [&](char* chunk) {
+      *chunk = frame::kChunk;
+      const ssize_t got = TEMP_FAILURE_RETRY(::pread(sys::as_file(parcel.cargo).fd(), chunk + 1,
+                                                     bytes, static_cast<off_t>(parcel.cargo_sent)));
+      if (sys::checked(got, "reading shared memory") != static_cast<ssize_t>(bytes)) {
+        throw ProtocolError("an attachment is smaller than its message says");
+      }
+    });
+    parcel.cargo_sent += bytes;
+    ungranted_bytes_ += 1 + bytes;
+  }
+
+  void read(std::string_view frame) {
+    if (frame.empty()) throw ProtocolError("a frame is empty");
+    std::string_view body = frame.substr(1);
+    if (frame.front() == frame::kGrant) {
+      ungranted_bytes_ -= std::min<std::uint64_t>(frame::take_number(body), ungranted_bytes_);
+      return write();
+    }
+    grant(frame.size());
+    if (frame.front() == frame::kChunk) return read_chunk(body);
+    if (frame.front() != frame::kMessages) throw ProtocolError("a frame is of an unknown kind");
+    while (!body.empty() && network_.is_open(id_)) read_message(frame::take_message(body));
+  }
+
+  void grant(std::size_t bytes) {
+    if ((taken_bytes_ += static_cast<std::uint32_t>(bytes)) < kWindowBytes / 4) return;
+    std::string grant(1, frame::kGrant);
+    frame::append_number(grant, std::exchange(taken_bytes_, 0));
+    wire_->send(grant);
+  }
+
+  void read_message(Message message) {
+    if (arrival_) throw ProtocolError("an attachment is cut short");
+    const std::optional<std::uint64_t> bytes = frame::cargo_bytes(message);
+    if (!bytes) return network_.deliver(id_, std::move(message));
+    std::unique_ptr<Landing> landing = harbour_ ? harbour_(message, *bytes) : nullptr;
+    if (!landing) throw ProtocolError("a message has an attachment that is not wanted here");
+    arrival_ = {std::move(message), std::move(landing), *bytes};
+    if (*bytes == 0) read_chunk({});
+  }
+
+  void read_chunk(std::string_view chunk) {
+    if (!arrival_ || chunk.size() > arrival_->missing_bytes) {
+      throw ProtocolError("a chunk belongs to no attachment");
+    }
+    arrival_->landing->add(std::as_bytes(std::span(chunk)));
+    if ((arrival_->missing_bytes -= chunk.size()) > 0) return;
+    Arrival whole = *std::exchange(arrival_, std::nullopt);
+    whole.landing->finish(whole.message);
+    network_.deliver(id_, std::move(whole.message));
+  }
+
+  Network& network_;
+  LinkId id_;
+  std::shared_ptr<Wire> wire_;
+  Harbour harbour_;
+
+  std::deque<Parcel> outgoing_;
+  std::uint64_t queued_bytes_ = 0;     // Of their frames.
+  std::uint64_t ungranted_bytes_ = 0;  // Sent, and not yet granted again.
+  bool write_posted_ = false;
+
+  std::optional<Arrival> arrival_;
+  std::uint32_t taken_bytes_ = 0;  // Since the last grant.
+};
+
+class PartLanding : public Landing {
+ public:
+  void add(std::span<const std::byte> chunk) override { sys::Segment::append(draft_, chunk); }
+  void finish(Message& message) override { attach(message, sys::Segment::seal(std::move(draft_))); }
+
+ private:
+  sys::Descriptor draft_ = sys::Segment::draft();
+};
+
+}  // namespace
+
+std::unique_ptr<Landing> land_part(const Message& message, std::uint64_t bytes) {
+  if (!std::holds_alternative<Part>(message)) return nullptr;
+  if (const std::uint64_t memory = sys::available_resources().memory_bytes; bytes > memory) {
+    throw ProtocolError("the dataset holds " + std::to_string(bytes) +
+                        " bytes in one piece, and the worker has " + std::to_string(memory) +
+                        " bytes of memory; keep the data in files");
+  }
+  return std::make_unique<PartLanding>();
+}
+
+void add_wire_transport(Network& network, const std::optional<PoolKey>& key, const Harbour& harbour,
+                        const std::string& broker) {
+  const Network::Dialer dialer = [&network, harbour, broker,
+                                  dial =
+                                      make_wire_dialler(network.loop(), key)](const Dial& request) {
+    const std::string& endpoint = request.endpoint;
+    auto wire = endpoint.starts_with(kRelayScheme)
+                    ? dial(broker, {endpoint.substr(kRelayScheme.size())})
+                    : dial(endpoint, {});
+    return std::make_shared<WireLink>(network, request.link, std::move(wire), harbour);
+  };
+  network.add_transport(key ? sys::kTcpScheme : kIpcScheme, dialer);
+  if (!broker.empty()) network.add_transport(kRelayScheme, dialer);
+}
+
+void accept_wire(Network& network, std::shared_ptr<Wire> wire, Harbour harbour) {
+  const LinkId id = network.next_accepted_id();
+  network.add(id, std::make_shared<WireLink>(network, id, std::move(wire), std::move(harbour)));
+}
+
+}  // namespace feedline::runtime

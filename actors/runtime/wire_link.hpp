@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "actors/runtime/network.hpp"
+#include "actors/runtime/zmq_wires.hpp"
+
+// Links over wires. Messages that are sent together share a frame, and an attachment follows its
+// message as cargo, in chunks. ZeroMQ's limits count frames, so the receiver holds the sender back
+// by granting bytes.
+namespace feedline::runtime {
+
+// Where one message's cargo goes as it arrives.
+class Landing {
+ public:
+  virtual ~Landing() = default;
+  virtual void add(std::span<const std::byte> chunk) = 0;
+
+  // Gives the message its attachment.
+  virtual void finish(protocol::Message& message) = 0;
+};
+
+// Gives null for a message that may not bring cargo here. If it is empty itself, none may.
+using Harbour =
+    std::function<std::unique_ptr<Landing>(const protocol::Message&, std::uint64_t bytes)>;
+
+// A worker's: a job's parts become sealed shared memory.
+std::unique_ptr<Landing> land_part(const protocol::Message& message, std::uint64_t bytes);
+
+// Lets the core dial what make_wire_dialler() does. With `broker`, that includes kRelayScheme.
+void add_wire_transport(Network& network, const std::optional<PoolKey>& key,
+                        const Harbour& harbour = {}, const std::string& broker = {});
+
+// Adds an accepted link to the network.
+void accept_wire(Network& network, std::shared_ptr<Wire> wire, Harbour harbour = {});
+
+}  // namespace feedline::runtime

@@ -1,0 +1,172 @@
+#include <gmock/gmock.h>
+
+#include "tests/cpp/support/effects.hpp"
+#include "trainer_client/core/client_core.hpp"
+
+namespace feedline::testing {
+namespace {
+
+using namespace protocol;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+
+constexpr JobId kJob = 7;
+constexpr Incarnation kFirst = 1;
+constexpr Incarnation kSecond = 2;
+
+class SharedClient : public ::testing::Test {
+ protected:
+  SharedClient() {
+    tick();
+    Effects out;
+    core_.open_job({{kJob, 4, ""}, 1000, 1}, out);
+  }
+
+  // Keeps track of the newest link to each endpoint.
+  Effects handle(Event event) {
+    Effects out;
+    core_.handle(std::move(event), out);
+    for (const Effect& effect : out) {
+      if (const auto* dial = std::get_if<Dial>(&effect)) links_[dial->endpoint] = dial->link;
+    }
+    return out;
+  }
+  Effects tick() { return handle(Tick{}); }
+  Effects hear(const std::string& endpoint, Message message) {
+    return handle(Received{links_.at(endpoint), std::move(message)});
+  }
+  Effects lose(const std::string& endpoint, LinkDown loss = {}) {
+    loss.link = links_.extract(endpoint).mapped();
+    return handle(loss);
+  }
+
+  void list_two() {
+    hear("broker", Roster{{{kFirst, "1", 1}, {kSecond, "2", 1}}});
+    hear("1", Ping{});
+    hear("2", Ping{});
+  }
+
+  std::vector<Task> submitted(const Effects& effects) {
+    std::vector<Task> tasks;
+    for (const Submit& submit : sent<Submit>(effects, links_.at("broker"))) {
+      tasks.insert(tasks.end(), submit.tasks.begin(), submit.tasks.end());
+    }
+    return tasks;
+  }
+
+  Task start_lane() {
+    Effects out;
+    core_.supply(core_.start_supplied(kJob, 2), {}, out);
+    return submitted(out).at(0);
+  }
+
+  static long notices(const Effects& effects) {
+    return std::ranges::count_if(
+        effects, [](const Effect& one) { return std::holds_alternative<Notice>(one); });
+  }
+
+  client::ClientCore core_{{100, "broker", "trainer", true}};
+  std::map<std::string, LinkId> links_;
+};
+
+TEST_F(SharedClient, SpreadsLanesAndKeepsThemInPlaceThroughABrokersRestart) {
+  list_two();
+  const Incarnation first = start_lane().worker;
+  const Incarnation second = start_lane().worker;
+  EXPECT_THAT((std::set{first, second}), ElementsAre(kFirst, kSecond));
+
+  lose("broker");
+  const std::vector<Task> again = submitted(tick());
+  EXPECT_EQ(again.at(0).worker, first);
+  EXPECT_EQ(again.at(1).worker, second);
+  hear("broker", Roster{{{kFirst, "1", 1}}});
+  EXPECT_THAT(submitted(tick()), IsEmpty());
+}
+
+TEST_F(SharedClient, MovesALaneWhoseWorkerHasGoneAndIgnoresThatWorkersLateResult) {
+  list_two();
+  const Task task = start_lane();
+  hear("broker", WorkerLeft{task.worker});
+  std::vector<Task> moved;
+  for (int ticks = 0; ticks < kSilenceLimitTicks && moved.empty(); ++ticks)
+    moved = submitted(tick());
+  EXPECT_EQ(moved.at(0).worker, kFirst + kSecond - task.worker);
+
+  hear(std::to_string(task.worker), Result{task.key, {}});
+  EXPECT_EQ(core_.depths(kJob).ready, 0);
+  hear(std::to_string(moved.at(0).worker), Result{task.key, {}});
+  EXPECT_EQ(core_.depths(kJob).ready, 1);
+}
+
+TEST_F(SharedClient, TurnsToTheRelayAndSaysSoOnce) {
+  hear("broker", Roster{{{kFirst, "1", 1}, {kSecond, "2", 1}}});
+  lose("1");
+  lose("2");
+  tick();
+  EXPECT_EQ(notices(hear("relay://1", Ping{})), 1);
+  EXPECT_EQ(notices(hear("relay://2", Ping{})), 0);
+}
+
+TEST_F(SharedClient, AWorkerThatWasOnlyStoppedIsNotLeftOnTheRelay) {
+  list_two();
+  lose("1");
+  tick();
+  lose("1");
+  tick();
+  EXPECT_EQ(notices(hear("relay://1", Ping{})), 0);
+  tick();
+  EXPECT_TRUE(links_.contains("1"));
+}
+
+TEST_F(SharedClient, KeepsToAFewOfManyWorkers) {
+  Roster roster;
+  for (Incarnation id = 1; id <= 500; ++id) roster.workers.push_back({id, std::to_string(id), 1});
+  EXPECT_THAT(links<Dial>(hear("broker", roster)), SizeIs(client::WorkerLinks::kMaxLinks));
+  EXPECT_THAT(links<Close>(tick()), IsEmpty());
+}
+
+TEST_F(SharedClient, ABatchOutsideItsBytesCostsTheWorkerItsLinkAndIsStillAwaited) {
+  list_two();
+  Effects out;
+  core_.start(kJob, {.size = 1, .batch_size = 1}, {}, out);
+  Result result{submitted(out).at(0).key, {}, 1, std::make_shared<Memory>()};
+  result.outcome.bytes = 4;
+  result.outcome.tensors = {{DType::kInt64, {1}, 0}};
+  EXPECT_THAT(links<Close>(hear("1", result)), ElementsAre(links_.at("1")));
+  EXPECT_EQ(core_.depths(kJob).ready, 0);
+}
+
+TEST_F(SharedClient, NamesWhatIsWrongWithThePool) {
+  for (int ticks = 0; ticks < Uplink::kPatienceTicks; ++ticks) tick();
+  EXPECT_THAT(core_.trouble().value().story, HasSubstr("cannot reach the broker"));
+  hear("broker", Roster{});
+  EXPECT_THAT(core_.trouble().value().story, HasSubstr("has no workers"));
+  hear("broker", WorkerJoined{kFirst, "1", 1});
+  EXPECT_FALSE(core_.trouble());
+  lose("1");
+  tick();
+  lose("relay://1", {.reason = "it is far"});
+  EXPECT_THAT(core_.trouble().value().story, HasSubstr("it is far"));
+  EXPECT_FALSE(core_.trouble().value().is_hopeless);
+  lose("broker", {.reason = "upgrade feedline here", .refused = true});
+  EXPECT_THAT(core_.trouble().value().story, HasSubstr("upgrade feedline here"));
+  EXPECT_TRUE(core_.trouble().value().is_hopeless);
+}
+
+TEST_F(SharedClient, GivesUpOnlyAKeyThatHasNeverWorked) {
+  const auto is_hopeless_after_lockouts = [&] {
+    for (int tries = 0; tries < 10; ++tries) {
+      lose("broker", {.locked_out = true});
+      tick();
+    }
+    return core_.trouble().value().is_hopeless;
+  };
+  EXPECT_TRUE(is_hopeless_after_lockouts());
+  hear("broker", Roster{});
+  EXPECT_FALSE(is_hopeless_after_lockouts());
+}
+
+}  // namespace
+}  // namespace feedline::testing
