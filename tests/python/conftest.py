@@ -37,3 +37,20 @@ def _no_loader_left():
 def photos(tmp_path_factory):
     """A folder of 96 images in 4 classes, of assorted sizes and formats."""
     return write_folder(tmp_path_factory.mktemp("photos"), 96)
+
+
+@pytest.fixture
+def bare_pool(tmp_path_factory, monkeypatch):
+    """A pool with no programs yet."""
+    from pools import open_pool
+
+    with open_pool(tmp_path_factory.mktemp("pool")) as pool:
+        monkeypatch.setenv("FEEDLINE_KEY_FILE", str(pool.key_file))
+        yield pool
+
+
+@pytest.fixture
+def pool(bare_pool):
+    """A pool with a broker."""
+    bare_pool.start_broker()
+    return bare_pool
