@@ -27,6 +27,7 @@ if(FEEDLINE_DEVELOP)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
+  add_subdirectory(benchmarks)
 endif()
 
 include(cmake/install.cmake)

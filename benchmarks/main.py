@@ -12,6 +12,7 @@ from pathlib import Path
 
 import overheads
 import turns
+from loopback_pool import Pool
 from recipes import CONTESTANTS, CORES
 from turns import Command
 from workloads import STRAGGLERS_IDEAL, WORKLOADS
@@ -20,6 +21,9 @@ Figures = dict[str, list[float]]  # Each one's value in every round.
 
 _HERE = Path(__file__).parent
 _TRIAL = sys.executable, _HERE / "trial.py"
+_REMOTE = sys.executable, _HERE / "remote.py"
+_BROKER_LOAD = _HERE.parent / "build/release/out/broker_load"
+_UNPLUGGED = "unshare", "-rn", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"
 # These peers each need an environment of their own, from conda-forge.
 _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
 _PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl"
@@ -125,6 +129,46 @@ def growth(folder: Path, options: argparse.Namespace) -> None:
         tabulate(f"feedline, by the size of {workload}", run_once(commands))
 
 
+def scaling(folder: Path, options: argparse.Namespace) -> None:
+    commands: dict[str, Command] = {
+        f"{workers} worker(s)": [*_REMOTE, "scaling", folder, f"--workers={workers}"]
+        for workers in (1, 2, 4, 8, 16)
+    }
+    tabulate("waiting samples, for each worker", compare(commands, options.rounds))
+
+
+def routing(folder: Path, options: argparse.Namespace) -> None:
+    with Pool(workers=0) as pool:
+        commands: dict[str, Command] = {"one broker": [_BROKER_LOAD, pool.address, pool.key_file]}
+        tabulate("tasks", compare(commands, options.rounds))
+
+
+def network(folder: Path, options: argparse.Namespace) -> None:
+    commands: dict[str, Command] = {
+        "feedline": [*_REMOTE, "delivery", folder],
+        "ZeroMQ with CURVE alone": [*_REMOTE, "bare_curve", folder],
+    }
+    tabulate("big over TCP, in MB", compare(commands, options.rounds))
+    commands = {
+        "feedline, over TCP": [*_REMOTE, "photos", folder],
+        "feedline, local": [sys.executable, _HERE / "recipes.py", "feedline", folder, "--normalize"],
+    }
+    if "tf_data" not in options.without:
+        python = interpreter("tf_data", options.environments)
+        commands["tf.data service"] = [*_UNPLUGGED, python, _HERE / "tf_service.py", folder]
+    tabulate("photos, each loader's own ops", compare(commands, options.rounds))
+    commands = {
+        "over TCP": [*_REMOTE, "python_photos", folder],
+        "local": [*_TRIAL, "rate", "feedline", "photos", folder],
+    }
+    tabulate("photos, as a Python dataset", compare(commands, options.rounds))
+
+
+def recovery(folder: Path, options: argparse.Namespace) -> None:
+    waits = run_once({"feedline": [*_REMOTE, "recovery", folder]})["feedline"]
+    tabulate("after", {name: {"longest wait, s": runs} for name, runs in waits.items()})
+
+
 def device(folder: Path, options: argparse.Namespace) -> None:
     commands: dict[str, Command] = {
         name: [sys.executable, _HERE / "device.py", name, folder] for name in _DEVICE_LOADERS
@@ -133,7 +177,8 @@ def device(folder: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (native, python, heavy, growth, device)}
+    every = native, python, heavy, growth, scaling, routing, network, recovery, device
+    suites = {suite.__name__: suite for suite in every}
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")

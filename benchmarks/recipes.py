@@ -93,11 +93,23 @@ def dali(root: Path, normalize: bool) -> Epoch:
 
 
 def tf_data(root: Path, normalize: bool) -> Epoch:
+    return tf_epoch(root, tf_batches(root, normalize))
+
+
+def tf_normalizer() -> Callable[[Any], Any]:
     import tensorflow as tf
 
     # Whole images of constants, which spares TensorFlow a broadcast over a last axis of 3.
     scale = tf.broadcast_to([1 / (255 * std) for std in STD], [SIDE, SIDE, 3])
     shift = tf.broadcast_to([255 * mean for mean in MEAN], [SIDE, SIDE, 3])
+    return lambda image: (image - shift) * scale
+
+
+def tf_batches(root: Path, normalize: bool) -> Any:
+    """Endless, since ending a tf.data iterator can take a second."""
+    import tensorflow as tf
+
+    finish = tf_normalizer() if normalize else lambda image: tf.cast(image, tf.uint8)
 
     def load(path: Any, label: Any) -> Any:
         data = tf.io.read_file(path)
@@ -112,15 +124,19 @@ def tf_data(root: Path, normalize: bool) -> Epoch:
         )
         image = tf.io.decode_and_crop_jpeg(data, tf.concat([corner[:2], size[:2]], 0), channels=3)
         image = tf.image.random_flip_left_right(tf.image.resize(image, [SIDE, SIDE]))
-        return (image - shift) * scale if normalize else tf.cast(image, tf.uint8), label
+        return finish(image), label
 
     paths = sorted(root.glob("*/*"))
     classes = sorted({path.parent for path in paths})
     files = ([str(path) for path in paths], [classes.index(path.parent) for path in paths])
     dataset = tf.data.Dataset.from_tensor_slices(files).shuffle(len(paths))
-    dataset = dataset.map(load, num_parallel_calls=CORES).batch(BATCH_SIZE).repeat().prefetch(2)
-    stream = iter(dataset)  # One for all epochs: ending a tf.data iterator can take a second.
-    return lambda: (len(next(stream)[1]) for _ in range(-(-len(paths) // BATCH_SIZE)))
+    return dataset.map(load, num_parallel_calls=CORES).batch(BATCH_SIZE).repeat()
+
+
+def tf_epoch(root: Path, batches: Any) -> Epoch:
+    stream = iter(batches.prefetch(2))
+    count = -(-len(list(root.glob("*/*"))) // BATCH_SIZE)
+    return lambda: (len(next(stream)[1]) for _ in range(count))
 
 
 def _torch_epoch(dataset: Any) -> Epoch:

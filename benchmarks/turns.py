@@ -12,7 +12,7 @@ Command = Sequence[str | Path]
 _TURN_SECONDS = 1.5
 
 
-def play(epoch: Callable[[], int], drain: Callable[[], object]) -> None:
+def play(epoch: Callable[[], float], drain: Callable[[], object]) -> None:
     """Warms up, then prints the rate of some whole epochs for each line of its input.
 
     `drain` uses up what the loader has made ahead between its turns.
@@ -21,7 +21,7 @@ def play(epoch: Callable[[], int], drain: Callable[[], object]) -> None:
     print(0, flush=True)
     for _ in sys.stdin:
         drain()
-        samples, start = 0, time.perf_counter()
+        samples, start = 0.0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
             samples += epoch()
         print(samples / seconds, flush=True)
@@ -42,6 +42,8 @@ def rates(commands: Mapping[str, Command], rounds: int) -> dict[str, list[float]
             for name, player in players.items():
                 print(file=player.stdin)
                 found[name].append(_hear(name, player))
+    if failed := [name for name, player in players.items() if player.returncode != 0]:
+        sys.exit(f"{', '.join(failed)} failed")
     return found
 
 

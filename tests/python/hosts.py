@@ -105,8 +105,8 @@ class Site:
     def drop(self, condition):
         """Drops the packets that meet a condition of nftables', without a word to anyone."""
         self._router.run(
-            "nft 'add table faults; add chain faults all { type filter hook forward priority 0; };"
-            f"add rule faults all {condition} counter drop'"
+            "nft 'add table faults; add chain faults up { type filter hook forward priority 0; };"
+            f"add rule faults up {condition} counter drop'"
         )
 
     def separate(self, one, other):
