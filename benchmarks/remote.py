@@ -23,7 +23,7 @@ from workloads import WORKLOADS, Dataset
 WAIT_SECONDS = 0.005
 _BATCH_SIZE = 8
 _SAMPLES_A_WORKER = 800
-_BARE_FRAME_BYTES = 120 << 10
+_BARE_FRAME_BYTES = 512 << 10
 
 
 class Waiting(Dataset):

@@ -9,6 +9,9 @@
 namespace feedline::protocol {
 namespace {
 
+// Whatever a message this short claims, unpack_limit holds it to a few megabytes.
+constexpr std::size_t kHarmlessBytes = 4096;
+
 // msgpack allocates for the length that a container claims. This first pass allocates nothing, and
 // succeeds only if every claimed element is really there.
 class ShapeCheck : public msgpack::null_visitor {
@@ -50,15 +53,24 @@ Message convert_body(std::size_t tag, const msgpack::object& body,
 
 msgpack::object_handle parse_bounded(std::string_view bytes) {
   check_size(bytes.size());
-  ShapeCheck check;
-  std::size_t used = 0;
-  if (!msgpack::parse(bytes.data(), bytes.size(), used, check) || used != bytes.size()) {
-    throw ProtocolError(
-        "a message is cut short, is followed by other bytes, or has too many levels or values");
-  }
+  constexpr const char* kMisshapen =
+      "a message is cut short, is followed by other bytes, or has too many levels or values";
   const std::size_t most = bytes.size();
-  return msgpack::unpack(bytes.data(), bytes.size(), nullptr, nullptr,
-                         msgpack::unpack_limit(most, most, most, most, most, kMaxNesting + 1));
+  ShapeCheck check;
+  if (most > kHarmlessBytes && !msgpack::parse(bytes.data(), most, check)) {
+    throw ProtocolError(kMisshapen);
+  }
+  try {
+    std::size_t used = 0;
+    auto zone = std::make_unique<msgpack::zone>(512);  // The default is past malloc's quick path.
+    const msgpack::object parsed =
+        msgpack::unpack(*zone, bytes.data(), most, used, nullptr, nullptr,
+                        msgpack::unpack_limit(most, most, most, most, most, kMaxNesting));
+    if (used != most) throw ProtocolError(kMisshapen);
+    return {parsed, std::move(zone)};
+  } catch (const msgpack::unpack_error&) {
+    throw ProtocolError(kMisshapen);
+  }
 }
 
 std::string encode(const Message& message) {

@@ -73,7 +73,7 @@ msgpack::object_handle parse_bounded(std::string_view bytes);
 
 template <class T>
 std::string pack(const T& value) {
-  msgpack::sbuffer buffer(256);
+  msgpack::sbuffer buffer(512);
   msgpack::pack(buffer, value);
   return {buffer.data(), buffer.size()};
 }

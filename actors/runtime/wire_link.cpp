@@ -16,7 +16,7 @@ namespace {
 using namespace protocol;
 
 constexpr std::uint64_t kWindowBytes = 8U << 20U;
-constexpr std::uint64_t kChunkBytes = 120U << 10U;
+constexpr std::uint64_t kChunkBytes = 512U << 10U;
 constexpr std::size_t kFullFrameBytes = 64U << 10U;  // No further message is added.
 static_assert(kFullFrameBytes + kMaxMessageBytes + sizeof(std::uint32_t) <= frame::kMaxBytes);
 

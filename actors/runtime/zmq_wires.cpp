@@ -22,8 +22,11 @@ using namespace protocol;
 using namespace std::chrono_literals;
 using Context = std::shared_ptr<zmq::context_t>;
 
-// Each encrypts about a gigabyte a second.
+// Each I/O thread encrypts about a gigabyte a second.
 Context make_tcp_context() {
+  // glibc returns freed memory to the kernel, so that each frame would be faulted in afresh, until
+  // it has seen a large block freed. Unlike mallopt(), this overrides no setting of the trainer's.
+  const zmq::message_t large_block(std::size_t{30} << 20U);
   return make_zmq_context(
       static_cast<int>(std::clamp(sys::available_resources().cpus / 2, 1U, 4U)));
 }

@@ -56,6 +56,17 @@ TEST(Codec, RefusesMalformedMessages) {
   }
 }
 
+TEST(Codec, ShortAndLongMessagesMayNestEquallyDeep) {
+  for (const std::string& leaf : {"\x01"s, "\xda\x20\x00"s + std::string(0x2000, 'x')}) {
+    const auto ping = [&](std::size_t levels) {
+      return "\x93\x01\x01" + std::string(levels - 1, '\x91') + leaf;
+    };
+    EXPECT_NO_THROW(decode(ping(kMaxNesting)));
+    EXPECT_THROW(decode(ping(kMaxNesting + 1)), ProtocolError);
+    EXPECT_THROW(decode(ping(kMaxNesting) + "x"), ProtocolError);
+  }
+}
+
 TEST(Codec, TheLargestSubmissionFitsAndALargerMessageIsNotSent) {
   const Task task{{}, std::vector<std::uint64_t>(kMaxSamplesPerTask, ~0ULL)};
   EXPECT_EQ(std::get<Submit>(decode(encode(Submit{{task, task}}))).tasks.at(1).indices,
