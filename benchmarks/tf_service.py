@@ -26,12 +26,15 @@ def serve() -> None:
 
 
 def load(root: Path) -> None:
-    """As feedline does, it sends uint8 and normalises on arrival."""
+    """As feedline does, it sends uint8 and normalises on arrival.
+
+    Left to tune itself, it would make several epochs ahead between its turns.
+    """
     distribute = tf.data.experimental.service.distribute(
-        "parallel_epochs", f"grpc://localhost:{_PORT}", compression=None
+        "parallel_epochs", f"grpc://localhost:{_PORT}", compression=None, max_outstanding_requests=4
     )
     normalize = tf_normalizer()
-    batches = tf_batches(root, normalize=False).apply(distribute)
+    batches = tf_batches(root, normalize=False).prefetch(4).apply(distribute)
     batches = batches.map(lambda images, labels: (normalize(tf.cast(images, "float32")), labels))
     epoch = tf_epoch(root, batches)
     turns.play(lambda: sum(epoch()), lambda: sum(epoch()))
