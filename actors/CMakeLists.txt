@@ -12,5 +12,5 @@ feedline_library(feedline_runtime
   SOURCES runtime/channel_link.cpp runtime/event_loop.cpp runtime/metrics_endpoint.cpp
           runtime/network.cpp runtime/pool_key.cpp runtime/service.cpp runtime/wire.cpp
           runtime/wire_link.cpp runtime/zmq_curve.cpp runtime/zmq_socket.cpp runtime/zmq_wires.cpp
-  LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${PROMETHEUS_PULL} ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
+  LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${CIVETWEB} ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
        Threads::Threads)

@@ -62,8 +62,8 @@ class Crowd : public Core {
         for (std::uint64_t count = 0; count < kWindow; ++count) submit(link);
         continue;
       }
-      out_.emplace_back(
-          Send{link, Hello{.sender = sys::random_id(), .endpoint = "none", .executors = kExecutors}});
+      out_.emplace_back(Send{
+          link, Hello{.sender = sys::random_id(), .endpoint = "none", .executors = kExecutors}});
       for (JobId job = 1; job <= kTrainers; ++job) {
         out_.emplace_back(Send{link, Offer{job, kExecutors}});
       }

@@ -151,7 +151,13 @@ def network(folder: Path, options: argparse.Namespace) -> None:
     tabulate("big over TCP, in MB", compare(commands, options.rounds))
     commands = {
         "feedline, over TCP": [*_REMOTE, "photos", folder],
-        "feedline, local": [sys.executable, _HERE / "recipes.py", "feedline", folder, "--normalize"],
+        "feedline, local": [
+            sys.executable,
+            _HERE / "recipes.py",
+            "feedline",
+            folder,
+            "--normalize",
+        ],
     }
     if "tf_data" not in options.without:
         python = interpreter("tf_data", options.environments)

@@ -37,7 +37,7 @@ def _play(pool: Pool, loader: Loader, unit: Callable[[Any], float] = len) -> Non
     warnings = logging.handlers.BufferingHandler(1000)
     logging.getLogger("feedline").addHandler(warnings)
 
-    def epoch() -> int:
+    def epoch() -> float:
         return sum(unit(values) for values, _ in loader)
 
     turns.play(epoch, epoch)
@@ -67,7 +67,9 @@ def python_photos(options: argparse.Namespace) -> None:
 def delivery(options: argparse.Namespace) -> None:
     workload = WORKLOADS["big"]
     with Pool(1, CORES) as pool:
-        loader = Loader(workload.make(0.3, options.folder), workload.batch_size, broker=pool.address)
+        loader = Loader(
+            workload.make(0.3, options.folder), workload.batch_size, broker=pool.address
+        )
         _play(pool, loader, lambda values: values.nbytes / 1e6)
 
 
@@ -118,7 +120,7 @@ def recovery(options: argparse.Namespace) -> None:
             "a restarted broker": pool.restart_broker,
         }
         batches = iter(loader)
-        figures = {}
+        figures: dict[str, float] = {}
         for name, fault in faults.items():
             waits = [_longest_wait(batches, fault) for _ in range(5)]
             figures |= {f"{name}, median": statistics.median(waits), f"{name}, worst": max(waits)}

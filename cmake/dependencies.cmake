@@ -21,4 +21,5 @@ include_directories(SYSTEM ${CPPZMQ_INCLUDE_DIR} ${MSGPACK_INCLUDE_DIR})
 
 # prometheus-cpp's own package files also demand curl, for a part that is not used here.
 find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
-find_library(PROMETHEUS_PULL prometheus-cpp-pull REQUIRED)
+# Its server has no place for probes, so the one that it is built on is used directly.
+find_library(CIVETWEB civetweb REQUIRED)

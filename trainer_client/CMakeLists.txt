@@ -4,7 +4,7 @@ feedline_library(feedline_client_core
   LINK feedline_protocol)
 
 feedline_library(feedline_engine
-  SOURCES loader/dock.cpp loader/engine.cpp loader/host_feeds.cpp loader/launcher.cpp
+  SOURCES loader/dock.cpp loader/engine.cpp loader/histogram.cpp loader/host_feeds.cpp loader/launcher.cpp
           loader/meters.cpp loader/metrics_registration.cpp loader/monitor.cpp loader/pass.cpp loader/pool_job.cpp
           loader/saved_state.cpp loader/settings.cpp loader/stopwatch.cpp
           pool/client.cpp pool/private_pool.cpp

@@ -169,7 +169,8 @@ Interpreter ExecutorTransport::choose(Interpreter wanted) const {
   return own;
 }
 
-EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network) {
+EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
+                                                  std::function<void(std::uint64_t)> tell_memory) {
   network.add_transport(kExecutorEndpoint, [this, &network](const Dial& dial) {
     auto [ours, theirs] = sys::socket_pair();
     auto link = std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_);
@@ -182,7 +183,10 @@ EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network) {
     if (dial.sample_timeout > Time{}) link->limit_samples(dial.sample_timeout);
     return link;
   });
-  return network.loop().every(kGlancePeriod, [this] { sys::reap_strays(watched_); });
+  return network.loop().every(kGlancePeriod, [this, tell = std::move(tell_memory)] {
+    sys::reap_strays(watched_);
+    tell(memory_.bytes(watched_));
+  });
 }
 
 }  // namespace feedline::worker

@@ -3,11 +3,13 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
 
 #include "actors/runtime/network.hpp"
+#include "worker/memory_gauge.hpp"
 
 namespace feedline::worker {
 
@@ -27,8 +29,9 @@ class ExecutorTransport {
   // Waits a moment for closed links' processes, so it must outlive the network.
   ~ExecutorTransport();
 
-  // Serves for as long as the result lives.
-  [[nodiscard]] runtime::EventLoop::Registration add_to(runtime::Network& network);
+  // Serves for as long as the result lives, and keeps telling how much memory the processes take.
+  [[nodiscard]] runtime::EventLoop::Registration add_to(
+      runtime::Network& network, std::function<void(std::uint64_t bytes)> tell_memory);
 
  private:
   protocol::Interpreter choose(protocol::Interpreter wanted) const;
@@ -36,6 +39,7 @@ class ExecutorTransport {
   std::filesystem::path native_program_;
   OwnPython python_;
   std::set<pid_t> watched_;  // Children that a link will reap.
+  MemoryGauge memory_;
 };
 
 }  // namespace feedline::worker

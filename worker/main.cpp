@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <csignal>
 #include <filesystem>
 #include <thread>
 
@@ -40,13 +41,16 @@ void serve_trainer(Options options) {
   runtime::Service service;
   service.follow_trainer(options.trainer_pid);
   add_wire_transport(service.network(), std::nullopt);
-  const auto reaping = executors.add_to(service.network());
+  const auto reaping =
+      executors.add_to(service.network(), [&](auto bytes) { core.note_memory(bytes); });
   const auto accepting = runtime::accept_unix_links(service.network(), runtime::kListenerFd);
   service.run(core);
 }
 
 // A worker may start before its broker's name exists. False if it has been idle too long.
 bool find_route(Listening& listening, const sys::TcpAddress& broker, Time idle_limit) {
+  // A container's first process ignores the signals for which it has no handler.
+  for (const int number : {SIGTERM, SIGINT}) std::signal(number, [](int) { std::_Exit(0); });
   const Time start = sys::now();
   for (bool is_first = true; idle_limit == Time{} || sys::now() - start < idle_limit;
        is_first = false) {
@@ -83,7 +87,7 @@ void serve_pool(Options options) {
       static_cast<int>(std::ceil(Time(options.idle_seconds) / protocol::kTickPeriod));
   WorkerCore core(config);
   add_wire_transport(network, key);
-  const auto reaping = executors.add_to(network);
+  const auto reaping = executors.add_to(network, [&](auto bytes) { core.note_memory(bytes); });
   service.serve_metrics(options.metrics_port, [&] { return core.readings(); });
   runtime::log({"listening on " + listener.address.text() + ", with " +
                     std::to_string(config.executors) + " executor(s)",

@@ -102,6 +102,9 @@ class Core {
   virtual ~Core() = default;
   virtual Effects handle(Event event, Time now) = 0;
   virtual Readings readings() const { return {}; }
+
+  // Why it can take no work just now, or else empty.
+  virtual std::string hindrance() const { return {}; }
 };
 
 }  // namespace feedline::protocol

@@ -86,8 +86,9 @@ struct Outcome {
   double busy_seconds = 0;
   double read_seconds = 0;      // The part of busy_seconds spent reading files.
   bool executor_spent = false;  // It asks to be replaced.
+  std::vector<float> sample_seconds = {};
   FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, read_seconds,
-                  executor_spent)
+                  executor_spent, sample_seconds)
 };
 
 }  // namespace feedline::protocol

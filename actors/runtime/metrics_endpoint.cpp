@@ -1,41 +1,39 @@
 #include "actors/runtime/metrics_endpoint.hpp"
 
+#include <civetweb.h>
 #include <fmt/core.h>
-#include <prometheus/collectable.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
+#include <array>
 #include <charconv>
-#include <map>
 #include <stdexcept>
 
 namespace feedline::runtime {
 namespace {
 
-class ReadingsSource : public prometheus::Collectable {
- public:
-  explicit ReadingsSource(std::function<protocol::Readings()> read) : read_(std::move(read)) {}
+prometheus::MetricType type_of(const protocol::Reading& reading) {
+  using enum prometheus::MetricType;
+  if (!reading.buckets.empty()) return Histogram;
+  return reading.name.ends_with("_total") ? Counter : Gauge;
+}
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    std::vector<prometheus::MetricFamily> families;
-    std::map<std::string, std::size_t> places;
-    for (const protocol::Reading& reading : read_()) {
-      const auto [place, is_new] = places.try_emplace(reading.name, families.size());
-      if (is_new) {
-        const auto type = reading.name.ends_with("_total") ? prometheus::MetricType::Counter
-                                                           : prometheus::MetricType::Gauge;
-        families.push_back({reading.name, reading.help, type, {}});
-      }
-      prometheus::ClientMetric& series = families[place->second].metric.emplace_back();
-      series.counter.value = series.gauge.value = reading.value;
-      for (const auto& [name, value] : reading.labels) series.label.push_back({name, value});
+std::string as_text(const protocol::Readings& readings) {
+  std::vector<prometheus::MetricFamily> families;
+  std::map<std::string, std::size_t> places;
+  for (const protocol::Reading& reading : readings) {
+    const auto [place, is_new] = places.try_emplace(reading.name, families.size());
+    if (is_new) families.push_back({reading.name, reading.help, type_of(reading), {}});
+    prometheus::ClientMetric& series = families[place->second].metric.emplace_back();
+    series.counter.value = series.gauge.value = series.histogram.sample_sum = reading.value;
+    for (const auto& [bound, count] : reading.buckets) {
+      series.histogram.bucket.push_back({count, bound});
+      series.histogram.sample_count = count;
     }
-    return families;
+    for (const auto& [name, value] : reading.labels) series.label.push_back({name, value});
   }
-
- private:
-  std::function<protocol::Readings()> read_;
-};
+  return prometheus::TextSerializer().Serialize(families);
+}
 
 }  // namespace
 
@@ -57,19 +55,48 @@ MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
 }
 
 MetricsEndpoint::MetricsEndpoint(const MetricsAddress& address,
-                                 std::function<protocol::Readings()> read)
-    : source_(std::make_shared<ReadingsSource>(std::move(read))) {
-  try {
-    server_ = std::make_unique<prometheus::Exposer>(address.text(), 1);
-  } catch (const std::exception&) {
+                                 std::function<protocol::Readings()> read, Probes probes)
+    : read_(std::move(read)), probes_(std::move(probes)) {
+  const std::string port = address.text();
+  // A silent caller holds a thread until its timeout, and must not make a probe fail.
+  std::array<const char*, 7> options{"listening_ports",    port.c_str(), "num_threads", "4",
+                                     "request_timeout_ms", "2000",       nullptr};
+  mg_callbacks callbacks{};
+  callbacks.begin_request = answer;
+  server_ = mg_start(&callbacks, this, options.data());
+  if (server_ == nullptr) {
     throw std::runtime_error(fmt::format(
         "cannot serve metrics on {}: the port is taken or the address is not this host's; choose "
         "another metrics_port",
-        address.text()));
+        port));
   }
-  server_->RegisterCollectable(source_);
 }
 
-MetricsEndpoint::~MetricsEndpoint() = default;
+MetricsEndpoint::~MetricsEndpoint() { mg_stop(server_); }
+
+int MetricsEndpoint::answer(mg_connection* connection) noexcept {
+  const mg_request_info& request = *mg_get_request_info(connection);
+  const auto [status, text] = static_cast<const MetricsEndpoint*>(request.user_data)
+                                  ->page(request.local_uri != nullptr ? request.local_uri : "");
+  const std::string reply = fmt::format(
+      "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+      "Content-Length: {}\r\nConnection: close\r\n\r\n{}",
+      status, mg_get_response_code_text(connection, status), text.size(),
+      std::string_view(request.request_method) == "HEAD" ? "" : text);
+  mg_write(connection, reply.data(), reply.size());
+  return status;
+}
+
+std::pair<int, std::string> MetricsEndpoint::page(const std::string& path) const {
+  try {
+    if (path == "/metrics") return {200, as_text(read_())};
+    const auto probe = probes_.find(path);
+    if (probe == probes_.end()) return {404, "the metrics are at /metrics\n"};
+    const std::string fault = probe->second();
+    return fault.empty() ? std::pair(200, std::string("ok\n")) : std::pair(503, fault + "\n");
+  } catch (const std::exception& error) {
+    return {500, error.what()};
+  }
+}
 
 }  // namespace feedline::runtime

@@ -1,15 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <map>
 #include <string>
+#include <utility>
 
 #include "actors/protocol/reading.hpp"
 
-namespace prometheus {
-class Collectable;
-class Exposer;
-}  // namespace prometheus
+struct mg_connection;
+struct mg_context;
 
 namespace feedline::runtime {
 
@@ -23,15 +22,25 @@ struct MetricsAddress {
   int port = 0;
 };
 
-// Serves /metrics. `read` is called for each scrape, on one of the server's threads.
+// Serves /metrics, and any probes. Its functions are called on the server's own threads.
 class MetricsEndpoint {
  public:
-  MetricsEndpoint(const MetricsAddress& address, std::function<protocol::Readings()> read);
+  // By path. Each gives what is wrong, which is answered with 503, or else nothing.
+  using Probes = std::map<std::string, std::function<std::string()>>;
+
+  MetricsEndpoint(const MetricsAddress& address, std::function<protocol::Readings()> read,
+                  Probes probes = {});
+  MetricsEndpoint(const MetricsEndpoint&) = delete;
+  MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
   ~MetricsEndpoint();
 
  private:
-  std::shared_ptr<prometheus::Collectable> source_;
-  std::unique_ptr<prometheus::Exposer> server_;
+  static int answer(mg_connection* connection) noexcept;
+  std::pair<int, std::string> page(const std::string& path) const;
+
+  std::function<protocol::Readings()> read_;
+  Probes probes_;
+  mg_context* server_ = nullptr;
 };
 
 }  // namespace feedline::runtime

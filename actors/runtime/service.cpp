@@ -34,16 +34,25 @@ void Service::follow_trainer(int trainer_pid) {
 
 void Service::serve_metrics(const std::string& port, std::function<Readings()> read) {
   if (port.empty()) return;
-  const auto refresh = [this, read = std::move(read)] {
+  report_.readings = read();
+  report_.time = sys::now();
+  registrations_.push_back(loop_.every(kTickPeriod, [this, read = std::move(read)] {
     const std::scoped_lock lock(mutex_);
-    readings_ = read();
+    report_ = {read(), core_->hindrance(), sys::now()};
+  }));
+  const auto stuck = [this]() -> std::string {
+    const bool is_stuck = sys::now() - report().time > kSilenceLimitTicks * kTickPeriod;
+    return is_stuck ? "its event loop is stuck" : "";
   };
-  refresh();
-  registrations_.push_back(loop_.every(kTickPeriod, refresh));
-  endpoint_ = std::make_unique<MetricsEndpoint>(MetricsAddress::parse(port), [this] {
-    const std::scoped_lock lock(mutex_);
-    return readings_;
-  });
+  const auto unready = [this, stuck] { return stuck().empty() ? report().hindrance : stuck(); };
+  endpoint_ = std::make_unique<MetricsEndpoint>(
+      MetricsAddress::parse(port), [this] { return report().readings; },
+      MetricsEndpoint::Probes{{"/livez", stuck}, {"/readyz", unready}});
+}
+
+Service::Report Service::report() {
+  const std::scoped_lock lock(mutex_);
+  return report_;
 }
 
 void Service::run(Core& core) {

@@ -28,14 +28,22 @@ class Service {
   // For a private pool: the program ends with the trainer that started it, and logs only warnings.
   void follow_trainer(int trainer_pid);
 
-  // Serves what `read` gave at the latest tick, unless `port` is empty.
+  // Unless `port` is empty, serves /livez, /readyz, and what `read` gave at the latest tick.
   void serve_metrics(const std::string& port, std::function<protocol::Readings()> read);
 
   // Until the core exits. Throws std::runtime_error if that is with an error.
   void run(protocol::Core& core);
 
  private:
+  // As of the latest tick.
+  struct Report {
+    protocol::Readings readings;
+    std::string hindrance = "it is starting";
+    protocol::Time time{};
+  };
+
   void handle(protocol::Event event);
+  Report report();
 
   protocol::Core* core_ = nullptr;
   std::string error_;
@@ -44,8 +52,8 @@ class Service {
   sys::Descriptor trainer_;
   std::vector<EventLoop::Registration> registrations_;
 
-  std::mutex mutex_;  // Guards the readings.
-  protocol::Readings readings_;
+  std::mutex mutex_;  // Guards the report.
+  Report report_;
   std::unique_ptr<MetricsEndpoint> endpoint_;
 };
 

@@ -16,7 +16,9 @@ constexpr const char* kOutOfPlace = "a message came that has no place here";
 }  // namespace
 
 Effects BrokerCore::handle(Event event, Time now) {
-  waited_ += (now - std::exchange(last_event_, now)) * scheduler_.pending_tasks();
+  const Time elapsed = now - std::exchange(last_event_, now).value_or(now);
+  uptime_ += elapsed;
+  waited_ += elapsed * scheduler_.pending_tasks();
   std::visit(Overloaded{
                  [&](Received& received) { receive(received.link, received.message); },
                  [&](const LinkDown& loss) { forget(loss.link, loss.reason); },
@@ -35,6 +37,13 @@ Readings BrokerCore::readings() const {
        static_cast<double>(workers_.size())},
       {"feedline_broker_wait_seconds_total", "Time that tasks have waited for a worker, summed.",
        waited_.count()},
+      {"feedline_broker_leased_tasks", "Tasks that workers have taken and not yet finished.",
+       static_cast<double>(scheduler_.leased_tasks())},
+      {"feedline_broker_jobs", "Jobs that are open on a worker or have a pending task.",
+       static_cast<double>(scheduler_.jobs())},
+      {"feedline_broker_retried_tasks_total", "Tasks queued again because their worker was lost.",
+       static_cast<double>(scheduler_.retried_tasks())},
+      {"feedline_broker_uptime_seconds", "Time since the broker started.", uptime_.count()},
   };
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "actors/protocol/events.hpp"
@@ -43,7 +44,8 @@ class BrokerCore : public protocol::Core {
   std::map<protocol::LinkId, Worker> workers_;
   std::map<protocol::LinkId, std::string> clients_;  // With their names.
   Scheduler scheduler_;
-  protocol::Time last_event_{};
+  std::optional<protocol::Time> last_event_;
+  protocol::Time uptime_{};
   protocol::Time waited_{};
   protocol::Effects out_;
 };

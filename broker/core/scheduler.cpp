@@ -211,6 +211,7 @@ void Scheduler::take_back(LinkId worker, JobId id, Effects& out) {
     if (entry.worker != worker) continue;
     if (entry.lease != 0) end_lease(entry);
     enqueue(entry);
+    ++retried_;
   }
   jobs_.at(id).offers.erase(worker);
   serve_job(id, out);

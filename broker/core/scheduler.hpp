@@ -29,6 +29,9 @@ class Scheduler {
   void remove_client(protocol::LinkId client, protocol::Effects& out);
 
   std::size_t pending_tasks() const { return pending_; }
+  std::size_t leased_tasks() const { return leases_.size(); }
+  std::uint64_t retried_tasks() const { return retried_; }
+  std::size_t jobs() const { return jobs_.size(); }
   std::size_t known_tasks() const { return tasks_.size(); }
 
   // Whether the peer has gone past a limit of limits.hpp.
@@ -103,6 +106,7 @@ class Scheduler {
   std::map<protocol::LinkId, Holding> holdings_;
   std::size_t pending_ = 0;
   std::uint64_t arrivals_ = 0;
+  std::uint64_t retried_ = 0;
   protocol::LeaseId last_lease_ = 0;
 };
 

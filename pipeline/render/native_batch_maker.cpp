@@ -55,7 +55,9 @@ Outcome NativeBatchMaker::make(const Task& task, const std::vector<Failure>& con
   Draft draft{task.indices.size(), condemned, bench};
   Outcome& outcome = draft.outcome;
   for (std::size_t n = 0; n < task.indices.size() && !outcome.error; ++n) {
+    const auto begun = Clock::now();
     add_sample(draft, task.indices[n], task.sample_seed(n));
+    outcome.sample_seconds.push_back(static_cast<float>(seconds_since(begun)));
   }
   if (outcome.error) outcome.samples = 0;
   if (const auto count = static_cast<std::int64_t>(outcome.samples); count > 0) {

@@ -22,8 +22,9 @@ using protocol::Whereabouts;
 constexpr std::uint64_t kAssumedBatchBytes = 64U << 20U;
 
 struct Desk {
-  explicit Desk(const LoaderOptions& options)
-      : settings(options, 0), monitor(std::make_shared<Monitor>(settings)) {}
+  Desk(const LoaderOptions& options, bool is_stream)
+      : settings(options, 0),
+        monitor(std::make_shared<Monitor>(settings, is_stream ? settings.executors : 0)) {}
 
   Settings settings;
   std::shared_ptr<Monitor> monitor;
@@ -110,28 +111,28 @@ nb::list take_notices(const Desk& desk) {
 
 void bind_desk(nb::module_& module) {
   nb::class_<Desk>(module, "Desk")
-      .def(nb::init<const LoaderOptions&>())
+      .def(nb::init<const LoaderOptions&, bool>())
       .def_prop_ro("executors", [](const Desk& self) { return self.settings.executors; })
       .def_prop_ro("is_remote", [](const Desk& self) { return self.settings.pool.has_value(); })
-      .def("pool_executors", [](const Desk& self) { return self.monitor->executors(); })
+      .def("pool_executors",
+           [](const Desk& self) { return std::max<std::uint64_t>(self.monitor->executors(), 1); })
       .def("take_notices", take_notices)
       .def_prop_ro("cpus", [](const Desk& self) { return self.settings.cpus; })
       .def_prop_ro("memory_bytes", [](const Desk& self) { return self.settings.memory_bytes; })
       .def_prop_ro("prefetch_bytes", [](const Desk& self) { return self.settings.prefetch_bytes; })
       .def("count_work",
-           [](const Desk& self, double seconds, std::uint64_t batch_bytes) {
-             Meters& meters = self.monitor->meters;
-             meters.busy_seconds += seconds;
-             meters.largest_batch_bytes = std::max(meters.largest_batch_bytes.load(), batch_bytes);
+           [](const Desk& self, std::uint32_t batches, std::uint64_t bytes, double seconds,
+              const std::vector<float>& each_sample) {
+             self.monitor->meters.count_work(batches, bytes, seconds, each_sample);
            })
-      .def("count_errors", [](const Desk& self,
-                              std::uint64_t count) { self.monitor->meters.sample_errors += count; })
+      .def("count_losses",
+           [](const Desk& self, std::uint64_t count) { self.monitor->meters.count_losses(count); })
+      .def("count_error", [](const Desk& self) { ++self.monitor->meters.sample_errors; })
       .def("stats", [](const Desk& self) { return self.monitor->stats(); })
       .def("report",
-           [](const Desk& self, const std::string& diagnosis, bool is_stream) {
-             const std::uint64_t executors =
-                 is_stream ? self.settings.executors : self.monitor->executors();
-             return self.monitor->meters.report(self.settings, executors, diagnosis);
+           [](const Desk& self, const std::string& diagnosis) {
+             return self.monitor->meters.report(self.settings, self.monitor->executors(),
+                                                diagnosis);
            })
       .def("close", [](const Desk& self) { self.monitor->close(); });
 

@@ -1,7 +1,9 @@
+import os
 import socket
 import time
 import urllib.request
 
+import numpy as np
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -10,6 +12,7 @@ import feedline
 from feedline import ops
 from pictures import numbered
 from processes import depth, eventually, helpers, wait_until_idle
+from toys import Calls, Stream, is_first_time
 
 PUBLIC_NAMES = {
     'feedline_client_queue_depth{queue="in_flight"}',
@@ -19,6 +22,18 @@ PUBLIC_NAMES = {
     "feedline_client_samples_total",
     "feedline_client_batches_total",
     "feedline_client_sample_errors_total",
+    "feedline_client_skipped_samples_total",
+    "feedline_client_bytes_total",
+    "feedline_client_executors",
+    "feedline_client_read_seconds_total",
+    "feedline_client_batch_seconds_sum",
+    "feedline_client_batch_seconds_count",
+    "feedline_client_sample_seconds_sum",
+    "feedline_client_sample_seconds_count",
+    "feedline_broker_leased_tasks",
+    "feedline_broker_jobs",
+    "feedline_broker_retried_tasks_total",
+    "feedline_broker_uptime_seconds",
     "feedline_broker_pending_tasks",
     "feedline_broker_workers",
     "feedline_broker_wait_seconds_total",
@@ -26,7 +41,15 @@ PUBLIC_NAMES = {
     "feedline_worker_queued_tasks",
     "feedline_worker_wait_seconds_total",
     "feedline_worker_executor_deaths_total",
+    "feedline_worker_executors",
+    "feedline_worker_busy_seconds_total",
+    "feedline_worker_batches_total",
+    "feedline_worker_bytes_total",
+    "feedline_worker_executor_memory_bytes",
+    "feedline_worker_retried_tasks_total",
+    "feedline_worker_uptime_seconds",
 }
+TYPES = {"total": "counter", "sum": "histogram", "count": "histogram", "bucket": "histogram"}
 
 
 @pytest.fixture
@@ -36,20 +59,17 @@ def port():
 
 
 def scrape(port):
-    """{(name, loader label, queue label): value}"""
+    """{(name, loader label, queue or bucket label): value}"""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://127.0.0.1:{port}/metrics", timeout=30) as response:
         families = list(text_string_to_metric_families(response.read().decode()))
     series = {}
     for family in families:
-        if family.name.startswith("exposer_"):  # prometheus-cpp's own.
-            continue
         for sample in family.samples:
             assert family.documentation
-            assert family.type == ("counter" if sample.name.endswith("_total") else "gauge")
-            series[sample.name, sample.labels.get("loader"), sample.labels.get("queue")] = (
-                sample.value
-            )
+            assert family.type == TYPES.get(sample.name.rpartition("_")[2], "gauge")
+            kind = sample.labels.get("queue") or sample.labels.get("le")
+            series[sample.name, sample.labels.get("loader"), kind] = sample.value
     return series
 
 
@@ -82,6 +102,9 @@ def test_queue_depths_show_who_is_behind(photos):
     assert (depth(loader, "in_flight"), depth(loader, "ready")) == (4, 0)
     second = iter(loader)
     expected = {
+        "feedline_worker_executors": 2,
+        "feedline_broker_leased_tasks": 4,
+        "feedline_broker_jobs": 1,
         "feedline_worker_busy_executors": 2,
         "feedline_worker_queued_tasks": 2,
         "feedline_broker_pending_tasks": 4,
@@ -99,7 +122,9 @@ def test_one_endpoint_serves_every_loader_and_the_pool(photos, port):
     second = feedline.Loader(numbered(photos, count=16), 8)
     list(first), list(second)
     series = scrape(port)
-    assert {name for name, _, _ in series} == {name.split("{")[0] for name in PUBLIC_NAMES}
+    assert {name.replace("_bucket", "_sum") for name, _, _ in series} == {
+        name.split("{")[0] for name in PUBLIC_NAMES
+    }
     assert series["feedline_client_samples_total", "0", None] == 96
     assert series["feedline_client_samples_total", "1", None] == 16
     eventually(lambda: scrape(port)["feedline_broker_workers", None, None] == 1)
@@ -114,6 +139,76 @@ def test_one_endpoint_serves_every_loader_and_the_pool(photos, port):
     first.close()
     with pytest.raises(OSError, match="refused"):
         scrape(port)
+
+
+class InBulk(Calls):
+    def __getitems__(self, keys):
+        return list(map(self.function, keys))
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+@pytest.mark.parametrize("kind", ["map", "stream", "bulk"])
+def test_histograms_have_each_samples_and_each_batchs_own_time(port, kind, num_workers):
+    def sample(index):
+        time.sleep(0.26 if index == 3 else 0)
+        return np.zeros(1000, np.uint8)
+
+    dataset = {
+        "map": Calls(sample, 30),
+        "stream": Stream(lambda: map(sample, range(30))),
+        "bulk": InBulk(sample, 30),
+    }[kind]
+    with feedline.Loader(dataset, 4, num_workers=num_workers, metrics_port=port) as loader:
+        list(loader)
+        series = scrape(port)
+
+    def over(name, bound):
+        counts = {float(le): n for (own, _, le), n in series.items() if own == f"{name}_bucket"}
+        return counts[float("inf")] - counts.get(bound, 0)
+
+    samples, batches = "feedline_client_sample_seconds", "feedline_client_batch_seconds"
+    assert (over(samples, 0), over(batches, 0)) == (30, 8)
+    # A bulk call's time is shared among its samples.
+    assert over(samples, 0.05) >= 4 if kind == "bulk" else 1 <= over(samples, 0.25) < 4
+    assert over(batches, 0.25) >= 1
+    assert series[f"{batches}_sum", "0", None] > series[f"{samples}_sum", "0", None] > 0.26
+    assert 30_000 <= series["feedline_client_bytes_total", "0", None] < 60_000
+
+
+def test_a_native_jobs_work_is_counted_by_the_trainer_and_the_worker(photos, tmp_path):
+    paths = [*sorted(photos.glob("*/*"))[:19], tmp_path / "absent.jpg"]
+    source = feedline.sources.ImageList(paths, range(20), [ops.CenterCrop(50)])
+    loader = feedline.Loader(source, 5, on_error="skip", num_workers=2)
+    list(loader)
+    stats = {name.removeprefix("feedline_"): value for name, value in loader.stats().items()}
+    assert (stats["client_sample_seconds_count"], stats["client_batch_seconds_count"]) == (20, 4)
+    assert stats["client_skipped_samples_total"] == stats["client_sample_errors_total"] == 1
+    assert 0 < stats["client_read_seconds_total"] < stats["client_sample_seconds_sum"]
+    assert stats["client_bytes_total"] == pytest.approx(20 * 50 * 50 * 3, rel=0.01)
+    assert stats["client_executors"] == 2
+    for name, least in {
+        "worker_batches_total": 4,
+        "worker_bytes_total": stats["client_bytes_total"],
+        "worker_busy_seconds_total": stats["client_batch_seconds_sum"],
+    }.items():
+        eventually(lambda name=name, least=least: loader.stats()[f"feedline_{name}"] >= least)
+
+
+def test_the_worker_counts_a_crash_and_weighs_shared_memory_once(tmp_path):
+    table = np.ones(200_000_000, np.uint8)
+
+    def sample(index):
+        if is_first_time(tmp_path / "crashed"):
+            os._exit(1)
+        return table.max()
+
+    loader = feedline.Loader(Calls(sample, 8), num_workers=4)
+    list(loader)
+    names = "executor_deaths_total", "retried_tasks_total"
+    eventually(lambda: [loader.stats()[f"feedline_worker_{name}"] for name in names] == [1, 1])
+    memory = "feedline_worker_executor_memory_bytes"
+    eventually(lambda: 1 < loader.stats()[memory] / table.nbytes < 2, 100)
+    assert loader.stats()["feedline_client_skipped_samples_total"] == 0
 
 
 def test_the_port_comes_from_the_environment_plus_the_local_rank(photos, port, monkeypatch):

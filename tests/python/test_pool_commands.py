@@ -1,7 +1,10 @@
 """keygen, broker, worker and status, and what they and the loader say to wrong input."""
 
 import contextlib
+import fcntl
+import http.client
 import json
+import os
 import socket
 import stat
 import subprocess
@@ -11,9 +14,9 @@ import pytest
 
 import feedline
 from hosts import needs_namespaces
-from pools import command, free_port
+from pools import FEEDLINE, command, free_port
 from processes import eventually
-from toys import Calls
+from toys import Calls, Stream, own_share
 
 # Stored key files must open for good.
 KEY_OF_VERSION_1 = "feedline-key-v1:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=\n"
@@ -171,6 +174,37 @@ def test_a_worker_exits_when_idle_but_not_while_a_job_is_open(pool):
         worker.wait(3)
     loader.close()
     assert worker.wait(30) == 0
+
+
+def test_a_stream_that_waits_for_a_worker_shows_as_demand(pool):
+    batches = iter(pool.loader(Stream(lambda: own_share(8)), num_workers=2))
+    eventually(lambda: pool.metric("feedline_broker_pending_tasks") == 2)
+    pool.add_worker()
+    assert len(list(batches)) == 2
+
+
+def test_a_program_whose_loop_is_stuck_fails_its_probes(pool):
+    def probe(path):
+        connection = http.client.HTTPConnection(address, timeout=10)
+        with contextlib.closing(connection), contextlib.suppress(ConnectionRefusedError):
+            connection.request("GET", path)
+            return connection.getresponse().status
+
+    address = f"127.0.0.1:{free_port()}"
+    reader, writer = os.pipe()
+    flags = "--listen", f"tcp://127.0.0.1:{free_port()}", "--metrics-port", address
+    broker = subprocess.Popen([*FEEDLINE, "broker", *flags], stderr=writer)
+    with broker, open(reader), open(writer, "wb", 0) as log:
+        try:
+            eventually(lambda: probe("/readyz") == 200)
+            assert (probe("/livez"), probe("/")) == (200, 404)
+            # Its next line of log blocks, once no one reads them.
+            assert b"listening on" in os.read(reader, 1000)
+            log.write(bytes(fcntl.fcntl(log, fcntl.F_GETPIPE_SZ)))
+            pool.start(pool.trainer_host, "worker", "--broker", flags[1])
+            eventually(lambda: probe("/livez") == probe("/readyz") == 503)
+        finally:
+            broker.kill()
 
 
 def test_status_and_metrics_show_workers_jobs_queues_and_rates(pool):

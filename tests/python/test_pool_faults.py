@@ -81,7 +81,9 @@ def test_a_worker_killed_before_a_transfer(pool, tmp_path):
     batches = iter(pool.loader(Calls(sample, 16)))
     executor = psutil.Process(int(eventually_read(tmp_path / "running")))
     executor.parent().kill()
-    assert list(map(as_bytes, batches)) == list(map(as_bytes, feedline.Loader(Calls(static, 16), 4)))
+    assert list(map(as_bytes, batches)) == list(
+        map(as_bytes, feedline.Loader(Calls(static, 16), 4))
+    )
 
 
 def eventually_read(file):

@@ -11,6 +11,9 @@ using namespace protocol;
 
 namespace {
 
+// For a lane's task until place_lane() finds it one. It cannot be leased, but shows as demand.
+constexpr Incarnation kNoWorker = ~Incarnation{0};
+
 bool is_well_formed(const Delivery& delivery) {
   const Outcome& outcome = delivery.outcome;
   return (delivery.memory || (outcome.bytes == 0 && outcome.tensors.empty())) &&
@@ -335,7 +338,7 @@ void ClientCore::submit(std::vector<Task> tasks, Effects& out) const {
   Submit message;
   std::uint64_t bytes = 0;
   for (Task& task : tasks) {
-    if (task.in_lane && task.worker == kAnyWorker) continue;  // Until place_lane() finds it one.
+    if (task.in_lane && task.worker == kAnyWorker) task.worker = kNoWorker;
     bytes +=
         (task.indices.size() + kOtherNumbersPerTask) * kMostBytesPerNumber + task.payload.size();
     message.tasks.push_back(std::move(task));

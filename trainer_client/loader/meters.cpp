@@ -28,12 +28,12 @@ std::string remedy(const Meters& meters, const Settings& settings, std::uint64_t
   }
   if (settings.pool) {
     const double seconds = meters.wait_seconds - meters.first_wait_seconds + meters.trainer_seconds;
-    if (const double use = meters.busy_seconds / seconds / static_cast<double>(executors);
+    if (const double use = meters.batch_seconds.sum() / seconds / static_cast<double>(executors);
         use < kFullUse) {
       return fmt::format(
           "The limit is the network, other trainers or a few slow samples: the pool's {} "
-          "executor(s) "
-          "worked for this loader {:.0f}% of the time, on batches of up to {:.3g} MB. `feedline "
+          "executor(s) worked for this loader {:.0f}% of the time, on batches of up to {:.3g} MB. "
+          "`feedline "
           "status` shows who else uses them.",
           executors, 100 * use, static_cast<double>(batch_bytes) / 1e6);
     }
@@ -44,7 +44,7 @@ std::string remedy(const Meters& meters, const Settings& settings, std::uint64_t
 }  // namespace
 
 std::string Meters::diagnose_decoding(const Settings& settings) const {
-  const double reading = read_seconds / busy_seconds;
+  const double reading = read_seconds / batch_seconds.sum();
   if (settings.pool) {
     return reading > 0.5
                ? fmt::format(
@@ -69,7 +69,21 @@ std::string Meters::diagnose_decoding(const Settings& settings) const {
       settings.cpus);
 }
 
-protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) const {
+void Meters::count_work(std::uint32_t task_batches, std::uint64_t task_bytes, double seconds,
+                        std::span<const float> each_sample) {
+  bytes += task_bytes;
+  largest_batch_bytes = std::max(largest_batch_bytes.load(), task_bytes / task_batches);
+  batch_seconds.add(seconds / task_batches, task_batches);
+  sample_seconds.add_each(each_sample);
+}
+
+void Meters::count_losses(std::uint64_t count) {
+  sample_errors += count;
+  skipped_samples += count;
+}
+
+protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged,
+                                    std::uint64_t executors) const {
   const auto depth = [](const char* queue, auto count) -> protocol::Reading {
     return {"feedline_client_queue_depth",
             "Batches being made (in_flight), waiting on the host (ready) or sent to the device "
@@ -87,6 +101,17 @@ protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged) con
       {"feedline_client_batches_total", "Batches delivered.", static_cast<double>(batches)},
       {"feedline_client_sample_errors_total", "Samples that failed: raised, skipped or replaced.",
        static_cast<double>(sample_errors)},
+      {"feedline_client_skipped_samples_total", "Failed samples that were skipped or replaced.",
+       static_cast<double>(skipped_samples)},
+      {"feedline_client_bytes_total", "Bytes of the batches delivered, on the host.",
+       static_cast<double>(bytes)},
+      {"feedline_client_executors", "Executors that the loader can use just now.",
+       static_cast<double>(executors)},
+      {"feedline_client_read_seconds_total",
+       "Executors' time spent reading a native source's files.", read_seconds},
+      batch_seconds.reading("feedline_client_batch_seconds", "An executor's time for one batch."),
+      sample_seconds.reading("feedline_client_sample_seconds",
+                             "An executor's time for one sample."),
   };
 }
 
@@ -103,7 +128,7 @@ std::string Meters::report(const Settings& settings, std::uint64_t executors,
       "After it, the trainer waited for data {:.0f}% of the time. A sample takes an executor "
       "{:.2f} ms.\n",
       samples.load(), batches.load(), delivered / (wait_seconds + trainer_seconds),
-      first_wait_seconds.load(), 100 * wait_share, 1000 * busy_seconds / delivered);
+      first_wait_seconds.load(), 100 * wait_share, 1000 * batch_seconds.sum() / delivered);
   if (sample_errors > 0)
     text += fmt::format("{} sample(s) failed to load.\n", sample_errors.load());
   return text + (wait_share < kNegligibleWait

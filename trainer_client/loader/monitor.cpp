@@ -10,8 +10,9 @@ namespace feedline::client {
 
 using namespace protocol;
 
-Monitor::Monitor(const Settings& settings)
+Monitor::Monitor(const Settings& settings, std::uint32_t lanes)
     : settings_(settings),
+      lanes_(lanes),
       registration_(sys::make_process_local<MetricsRegistration>([this] { return readings(); },
                                                                  settings.metrics)) {}
 
@@ -36,16 +37,21 @@ std::map<std::string, double> Monitor::stats() const {
     for (const auto& [name, value] : reading.labels) {
       labels += fmt::format("{}{}=\"{}\"", labels.empty() ? "{" : ",", name, value);
     }
-    stats[reading.name + labels + (labels.empty() ? "" : "}")] = reading.value;
+    if (reading.buckets.empty()) {
+      stats[reading.name + labels + (labels.empty() ? "" : "}")] = reading.value;
+    } else {
+      stats[reading.name + "_sum"] = reading.value;
+      stats[reading.name + "_count"] = static_cast<double>(reading.buckets.back().count);
+    }
   }
   return stats;
 }
 
 std::uint64_t Monitor::executors() const {
-  if (!settings_.pool) return settings_.executors;
+  if (!settings_.pool) return std::max<std::uint64_t>(settings_.executors, 1);
   const auto client = Client::if_running(settings_.pool);
-  return std::max<std::uint64_t>(client ? client->executors(settings_.executors_per_worker()) : 0,
-                                 1);
+  const std::uint64_t pools = client ? client->executors(settings_.executors_per_worker()) : 0;
+  return lanes_ > 0 ? std::min<std::uint64_t>(pools, lanes_) : pools;
 }
 
 std::vector<std::string> Monitor::take_notices() const {
@@ -72,7 +78,7 @@ Readings Monitor::readings() const {
       total.ready += depths.ready;
     }
   }
-  return meters.readings(total, *staged);
+  return meters.readings(total, *staged, executors());
 }
 
 }  // namespace feedline::client

@@ -15,7 +15,8 @@ namespace feedline::client {
 // One loader's metrics, whatever kind of job it runs. Any thread may call it.
 class Monitor {
  public:
-  explicit Monitor(const Settings& settings);
+  // `lanes` is a stream's, and otherwise 0.
+  explicit Monitor(const Settings& settings, std::uint32_t lanes = 0);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
 
@@ -25,7 +26,7 @@ class Monitor {
 
   std::map<std::string, double> stats() const;
 
-  // How many tasks its pool can run at once just now. A shared one counts as 1 while it has none.
+  // How many of its tasks can run at once just now.
   std::uint64_t executors() const;
 
   // What the user should be told about its pool, since the last call.
@@ -42,6 +43,7 @@ class Monitor {
   protocol::Readings readings() const;
 
   const Settings settings_;
+  const std::uint32_t lanes_;
   mutable std::mutex mutex_;  // Guards the rest.
   std::set<protocol::JobId> jobs_;
   std::shared_ptr<MetricsRegistration> registration_;

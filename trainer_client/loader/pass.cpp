@@ -84,10 +84,9 @@ void Pass::account_for(Outcome& outcome, const std::string& worker) {
   }
   Meters& meters = engine_->monitor_->meters;
   const Losses& losses = outcome.losses;
-  meters.busy_seconds += outcome.busy_seconds;
+  meters.count_work(1, outcome.bytes, outcome.busy_seconds, outcome.sample_seconds);
   meters.read_seconds += outcome.read_seconds;
-  meters.largest_batch_bytes = std::max(meters.largest_batch_bytes.load(), outcome.bytes);
-  meters.sample_errors += losses.count;
+  meters.count_losses(losses.count);
 
   const bool skipping = engine_->source_.job.on_error == pipeline::OnError::kSkip;
   const std::string verb = skipping ? "skipped" : "replaced";

@@ -111,7 +111,7 @@ bool JobRunner::expects(LinkId executor, const Result& result) const {
   return result.slot == kNoSlot || result.slot == attempt->run.slot;
 }
 
-void JobRunner::deliver(LinkId executor, Result result, Effects& out) {
+std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
   const Attempt attempt = *std::exchange(executors_.at(executor).attempt, std::nullopt);
   --running_;
   const SlotId slot = result.slot;
@@ -130,12 +130,15 @@ void JobRunner::deliver(LinkId executor, Result result, Effects& out) {
   slots_.lend(slot, out);
   ancestry_.note_success();
   finish(attempt.lease);
+  return attempt.run.task.batches;
 }
 
-void JobRunner::bury(const LinkDown& death, Effects& out) {
+bool JobRunner::bury(const LinkDown& death, Effects& out) {
   Executor dead = dismiss(death.link, out);
   if (death.unborn) ancestry_.bury({dead.parent, death.reason}, out);
+  const std::size_t queued_before = queued();
   if (dead.attempt) retry(std::move(*dead.attempt), death, out);
+  return queued() > queued_before;
 }
 
 void JobRunner::retry(Attempt attempt, const LinkDown& death, Effects& out) {

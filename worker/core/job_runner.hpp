@@ -28,6 +28,7 @@ class JobRunner {
   protocol::LinkId client() const { return client_; }
   protocol::Offer offer() const { return {job().job, job().executors}; }
   bool has_executor(protocol::LinkId link) const { return executors_.contains(link); }
+  std::size_t limit() const { return job().executors; }
   std::size_t running() const { return running_; }
   std::size_t queued() const { return queue_.size(); }
   // For a remote client, which releases each slot as its bytes arrive.
@@ -57,8 +58,11 @@ class JobRunner {
   // Whether `result` is a possible answer to what the executor was asked.
   bool expects(protocol::LinkId executor, const protocol::Result& result) const;
 
-  void deliver(protocol::LinkId executor, protocol::Result result, protocol::Effects& out);
-  void bury(const protocol::LinkDown& death, protocol::Effects& out);
+  // Gives the task's number of batches.
+  std::uint32_t deliver(protocol::LinkId executor, protocol::Result result, protocol::Effects& out);
+
+  // True if the executor's task is to be run again.
+  bool bury(const protocol::LinkDown& death, protocol::Effects& out);
   void close_lane(std::uint64_t iterator, protocol::Effects& out);
 
   // The leases that have finished since the last call.

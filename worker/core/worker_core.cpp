@@ -23,7 +23,7 @@ WorkerCore::WorkerCore(const WorkerConfig& config)
                                             .name = config.name}) {}
 
 Effects WorkerCore::handle(Event event, Time now) {
-  waited_ += (now - std::exchange(last_event_, now)) * total(&JobRunner::queued);
+  meters_.pass_time(now - std::exchange(last_event_, now).value_or(now), load());
   std::visit(Overloaded{
                  [&](Received& received) { receive(received.link, received.message); },
                  [&](const LinkDown& loss) { lose(loss); },
@@ -37,17 +37,16 @@ Effects WorkerCore::handle(Event event, Time now) {
   return std::exchange(out_, {});
 }
 
-Readings WorkerCore::readings() const {
-  return {
-      {"feedline_worker_busy_executors", "Executors that are running a task.",
-       static_cast<double>(total(&JobRunner::running))},
-      {"feedline_worker_queued_tasks", "Tasks that the worker has taken and not yet started.",
-       static_cast<double>(total(&JobRunner::queued))},
-      {"feedline_worker_wait_seconds_total", "Time that tasks have waited for an executor, summed.",
-       waited_.count()},
-      {"feedline_worker_executor_deaths_total", "Executors that ended without being told to.",
-       static_cast<double>(executor_deaths_)},
-  };
+std::string WorkerCore::hindrance() const {
+  if (draining_ticks_) return "it is draining";
+  if (broker_.is_up()) return "";
+  return broker_.trouble().value_or(Trouble{"it has not joined its broker yet"}).story;
+}
+
+Meters::Load WorkerCore::load() const {
+  // A private worker's only real limit is its jobs' own.
+  const std::size_t executors = config_.is_shared ? config_.executors : total(&JobRunner::limit);
+  return {executors, total(&JobRunner::running), total(&JobRunner::queued)};
 }
 
 void WorkerCore::receive(LinkId link, Message& message) {
@@ -114,7 +113,8 @@ void WorkerCore::from_client(LinkId link, Message& message) {
 void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
   auto* const result = std::get_if<Result>(&message);
   if (result != nullptr && job.expects(link, *result)) {
-    job.deliver(link, std::move(*result), out_);
+    meters_.bytes += result->outcome.bytes;
+    meters_.batches += job.deliver(link, std::move(*result), out_);
   } else if (auto* const output = std::get_if<Output>(&message)) {
     out_.emplace_back(Send{job.client(), Output{job.offer().job, std::move(output->record)}});
   } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
@@ -148,9 +148,10 @@ void WorkerCore::lose(const LinkDown& loss) {
   if (broker_.is(loss.link)) {
     broker_.lost(loss);
   } else if (JobRunner* const job = job_of_executor(loss.link)) {
-    ++executor_deaths_;
-    job->bury(loss, out_);
+    ++meters_.deaths;
+    if (job->bury(loss, out_)) ++meters_.retries;
   } else if (JobRunner* const heir = job_of_template(loss.link)) {
+    ++meters_.deaths;
     heir->ancestry().bury(loss, out_);
   } else {
     clients_.forget(loss.link);

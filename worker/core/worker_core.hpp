@@ -8,6 +8,7 @@
 #include "actors/protocol/sessions.hpp"
 #include "actors/protocol/uplink.hpp"
 #include "worker/core/job_runner.hpp"
+#include "worker/core/meters.hpp"
 
 namespace feedline::worker {
 
@@ -32,9 +33,14 @@ class WorkerCore : public protocol::Core {
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
-  protocol::Readings readings() const override;
+  protocol::Readings readings() const override { return meters_.readings(load()); }
+  std::string hindrance() const override;
+
+  // What its processes take, which only the runtime can measure.
+  void note_memory(std::uint64_t bytes) { meters_.memory_bytes = bytes; }
 
  private:
+  Meters::Load load() const;
   void receive(protocol::LinkId link, protocol::Message& message);
   void from_broker(protocol::Message& message);
   void from_client(protocol::LinkId link, protocol::Message& message);
@@ -69,9 +75,8 @@ class WorkerCore : public protocol::Core {
   int idle_ticks_ = 0;
   bool has_joined_ = false;  // As the log last had it.
   std::string logged_trouble_;
-  protocol::Time last_event_{};
-  protocol::Time waited_{};
-  std::uint64_t executor_deaths_ = 0;
+  std::optional<protocol::Time> last_event_;
+  Meters meters_;
   protocol::Effects out_;
 };
 

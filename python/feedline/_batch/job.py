@@ -106,6 +106,7 @@ class Effort:
     bytes: int = 0
     code_seconds: float = 0
     transfer_seconds: float = 0
+    sample_seconds: list[float] = dataclasses.field(default_factory=list)
     slowest_seconds: float = 0
     slowest_sample: Any = None  # Its key, or its number in a lane.
     is_first: bool = False  # An executor's first task also pays for what is set up lazily.

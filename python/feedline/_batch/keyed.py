@@ -75,11 +75,14 @@ class KeyedMaker(Maker):
         )
 
     def _fetch_all(self, order: Order, step: int, seed: int, losses: Losses) -> Any:
-        keys = order[1]
+        keys, start = order[1], time.perf_counter()
         try:
-            return self._run_step(
+            samples = self._run_step(
                 step + FETCH_STEP, len(keys), self._job.dataset.__getitems__, keys
             )
+            each = (time.perf_counter() - start) / max(len(keys), 1)
+            self.effort.sample_seconds += [each] * len(keys)
+            return samples
         except KeyboardInterrupt:
             raise
         except BaseException as failure:
@@ -102,7 +105,7 @@ class KeyedMaker(Maker):
             time.perf_counter,
         )
         samples: list[Any] = []
-        before, slowest = clock(), effort.slowest_seconds
+        before, slowest, durations = clock(), effort.slowest_seconds, effort.sample_seconds
         for key in order[1]:
             try:
                 if step in condemned:
@@ -115,8 +118,9 @@ class KeyedMaker(Maker):
                     samples.append(self._replace(fetch, order, step, seed, losses, len(samples)))
             step += PLACE_STEP
             now = clock()
-            if now - before > slowest:
-                slowest, effort.slowest_sample = now - before, key
+            durations.append(spent := now - before)
+            if spent > slowest:
+                slowest, effort.slowest_sample = spent, key
             before = now
         effort.slowest_seconds = slowest
         return samples

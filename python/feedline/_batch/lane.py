@@ -117,7 +117,8 @@ class Lane(Maker):
                 self._note_failure(failure, number, losses, len(samples))
                 continue
             self._drawn += 1
-            if (spent := time.perf_counter() - start) > self.effort.slowest_seconds:
+            self.effort.sample_seconds.append(spent := time.perf_counter() - start)
+            if spent > self.effort.slowest_seconds:
                 self.effort.slowest_seconds, self.effort.slowest_sample = spent, number
         return samples
 

@@ -55,4 +55,4 @@ def _become(name: str, arguments: list[str]) -> NoReturn:
 
         arguments = [*(f"--python-word={word}" for word in interpreter.command()), *arguments]
     program = Path(feedline.__file__).parent / "feedline-programs" / f"feedline-{name}"
-    os.execv(program, [program, *arguments])
+    os.execv(program, [str(program), *arguments])

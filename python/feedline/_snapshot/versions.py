@@ -36,7 +36,7 @@ def differences(trainers: Mapping[str, str | None]) -> Iterator[str]:
     own = read(trainers)
     for name, version in trainers.items():
         if name not in own:
-            yield f"cannot import {name}, which this trainer has; if the dataset needs it, install it"
+            yield f"cannot import {name}, which this trainer has; install it if datasets need it"
         elif version and own[name] and own[name] != version:
             yield f"has {name} {own[name]} and this trainer {version}, so batches may differ"
 

@@ -32,7 +32,8 @@ class Diagnosis:
             return
         seconds = effort.code_seconds + effort.transfer_seconds
         batch_bytes = effort.bytes // effort.batches
-        self._desk.count_work(seconds, batch_bytes)
+        self._desk.count_work(effort.batches, effort.bytes, seconds, effort.sample_seconds)
+        effort.sample_seconds = []  # Not worth keeping among the recent.
         if effort.is_first or not effort.samples:
             return
         self._recent.append(effort)
@@ -69,7 +70,7 @@ class Diagnosis:
                 "types, such as uint8, and arrays in place of many Python objects; if batches are "
                 "tiny, raise batch_size."
             )
-        executors = self._desk.executors if self._is_stream else self._desk.pool_executors()
+        executors = self._desk.pool_executors()
         return f"The limit is the dataset's code, on {executors} executor(s). {self._advice()}"
 
     def _advice(self) -> str:

@@ -26,7 +26,7 @@ class PythonEngine:
     def __init__(self, request: Request, options: _native.Options, place: Placement) -> None:
         self._request = request
         self._place = place
-        self._desk = _native.Desk(options)
+        self._desk = _native.Desk(options, request.is_stream)
         self._shared = Shared(
             self._desk, Diagnosis(self._desk, request.is_stream), request.on_error
         )
@@ -75,7 +75,7 @@ class PythonEngine:
         return self._desk.stats()
 
     def report(self) -> str:
-        return self._desk.report(self._shared.diagnosis.explain(), self._request.is_stream)
+        return self._desk.report(self._shared.diagnosis.explain())
 
     def close(self) -> None:
         self._shared.is_closed = True

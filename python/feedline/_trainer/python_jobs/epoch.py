@@ -114,14 +114,15 @@ class Epoch(Iterator[Any]):
         shared, losses = self._shared, made.losses
         in_a_row, shared.failures_in_a_row = shared.failures_in_a_row, 0
         if losses:
-            shared.desk.count_errors(losses.count)
+            shared.desk.count_losses(losses.count)
             verb = "skipped" if shared.on_error == "skip" else "replaced"
             for _, story in losses.listed:
                 log.warn(f"{verb} {story}")
             if unlisted := losses.count - len(losses.listed):
                 log.warn(f"{verb} {unlisted} more samples of the same batch")
         if made.error is not None:
-            shared.desk.count_errors(0 if losses else 1)
+            if not losses:
+                shared.desk.count_error()
             raise made.error
         if losses:
             in_a_row += losses.leading

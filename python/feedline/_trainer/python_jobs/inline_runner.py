@@ -59,7 +59,8 @@ class _InlineQueue:
 
     def _run(self, task: Any) -> Answer:
         start = time.perf_counter()
-        made = self._make_in_lane(task) if self._job.is_stream else self._make_keyed(task)
+        effort = Effort(batches=1)
+        made = (self._make_in_lane if self._job.is_stream else self._make_keyed)(task, effort)
         memory = arena.Arena(None, arena.heap, 0)
         if isinstance(made.error, KeyboardInterrupt):
             self._lane = None  # The next call makes this batch again.
@@ -71,26 +72,28 @@ class _InlineQueue:
                 made = made._replace(value=packing.Packer(self._namesakes).pack(made.value, memory))
             except Exception as failure:
                 made = made._replace(samples=None, value=None, error=failure)
-        effort = Effort(1, made.samples or 0, memory.used, time.perf_counter() - start)
+        effort.samples, effort.bytes = made.samples or 0, memory.used
+        effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
         place = self._place
         unpacker = packing.Unpacker(
             memory.memory, memory.used // 64, self._namesakes, place.convert, place.move
         )
         return Answer(Reply([made], effort), unpacker)
 
-    def _make_keyed(self, task: Any) -> Made:
+    def _make_keyed(self, task: Any, effort: Effort) -> Made:
         epoch, (order,) = task
-        return KeyedMaker(self._job, [0, 0], lambda: None, self._generators).make(
-            0, epoch, 0, order
-        )
+        maker = KeyedMaker(self._job, [0, 0], lambda: None, self._generators)
+        maker.effort = effort
+        return maker.make(0, epoch, 0, order)
 
-    def _make_in_lane(self, task: Any) -> Made:
+    def _make_in_lane(self, task: Any, effort: Effort) -> Made:
         if self._lane is None:
             self._lane_task = self._lane_task or task
             self._lane = Lane(self._job, [0, 0], lambda: None, copy.deepcopy(self._lane_task))
         else:
             self._lane.enter()
             seeding.load_globals(self._lane_random)
+        self._lane.effort = effort
         made = self._lane.make()
         self._lane_random = seeding.save_globals()
         return made
