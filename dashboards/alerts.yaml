@@ -1,0 +1,42 @@
+groups:
+  - name: feedline
+    rules:
+      - alert: FeedlineTrainerStarved
+        expr: rate(feedline_client_wait_seconds_total[5m]) > 0.2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} waits for data {{ $value | humanizePercentage }} of the time."
+          description: The dashboard "is training starved?" shows by what, and so does loader.report().
+
+      # A pool that has been scaled to zero, and has no work, is healthy.
+      - alert: FeedlineNoWorkers
+        expr: feedline_broker_workers == 0 and feedline_broker_pending_tasks > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The pool {{ $labels.job }} has tasks and no workers."
+          description: Check that the workers have started, and read their logs for a wrong key or address.
+
+      - alert: FeedlineExecutorsCrashing
+        expr: increase(feedline_worker_executor_deaths_total[10m]) >= 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "Executors keep dying on {{ $labels.instance }}."
+          description: If the worker is near its memory limit, raise that. Otherwise a dataset is crashing them.
+
+      # A few files that are bad in every epoch do not count.
+      - alert: FeedlineSampleErrorsRising
+        expr: >-
+          rate(feedline_client_sample_errors_total[10m]) > 0.001 * rate(feedline_client_samples_total[10m])
+          unless
+          rate(feedline_client_sample_errors_total[10m]) <= 2 * rate(feedline_client_sample_errors_total[1h] offset 10m)
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "More samples are failing to load on {{ $labels.instance }}."
+          description: The trainer's log names each one and its cause. Check the data and its storage.
