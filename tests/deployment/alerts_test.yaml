@@ -1,8 +1,9 @@
-# For `promtool test rules`. Series have one point a minute.
+# For `promtool test rules`.
 rule_files: [../../dashboards/alerts.yaml]
 
 tests:
   - name: A trainer that waits half its time is starved, and one that is slow to start is not
+    interval: 1m
     input_series:
       - {series: 'feedline_client_wait_seconds_total{instance="starved"}', values: 0+30x20}
       - {series: 'feedline_client_wait_seconds_total{instance="fed"}', values: 0+60x3 180+1x17}
@@ -17,6 +18,7 @@ tests:
               description: The dashboard "is training starved?" shows by what, and so does loader.report().
 
   - name: A pool with no workers matters once it has had work for a while
+    interval: 1m
     input_series:
       - {series: 'feedline_broker_workers{job="empty"}', values: 2 0x20}
       - {series: 'feedline_broker_pending_tasks{job="empty"}', values: 1x20}
@@ -35,6 +37,7 @@ tests:
               description: Check that the workers have started, and read their logs for a wrong key or address.
 
   - name: Executors that keep dying, but not one death or a restarted counter
+    interval: 1m
     input_series:
       - {series: 'feedline_worker_executor_deaths_total{instance="crashing"}', values: 0+1x10 10x20}
       - {series: 'feedline_worker_executor_deaths_total{instance="once"}', values: 0x4 1x26}
@@ -50,6 +53,7 @@ tests:
       - {alertname: FeedlineExecutorsCrashing, eval_time: 25m}
 
   - name: Errors that rise, but not a steady rate or a rare one
+    interval: 1m
     input_series:
       - {series: 'feedline_client_samples_total{instance="rising"}', values: 0+10000x120}
       - {series: 'feedline_client_sample_errors_total{instance="rising"}', values: 0+1x90 90+100x30}

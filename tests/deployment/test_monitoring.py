@@ -50,7 +50,7 @@ def test_every_query_has_data_and_every_metric_is_sound_and_documented(watched):
     for page in pages:
         run("promtool", "check", "metrics", input=page)
     served = set(re.findall(r"^# TYPE (\w+)", "".join(pages), re.M))
-    assert served == set(re.findall(r"^\| `(\w+)", (ROOT / "docs/metrics.md").read_text(), re.M))
+    assert served == set(re.findall(r"^\| `(feedline_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M))
     used = re.findall(r"feedline_\w+", " ".join(queries + [rule["expr"] for rule in RULES]))
     assert {re.sub("_(sum|bucket)$", "", name) for name in used} <= served
     assert set(watched.ask("labels")) <= {
@@ -134,5 +134,5 @@ def test_a_starved_loader_has_exactly_one_cause(tmp_path, cause, wait, executors
             for target in PANELS[CAUSES]["targets"]
         ],
     }
-    (tmp_path / "test.yaml").write_text(json.dumps({"tests": [test]}))
+    (tmp_path / "test.yaml").write_text(json.dumps({"evaluation_interval": "1s", "tests": [test]}))
     assert "SUCCESS" in run("promtool", "test", "rules", tmp_path / "test.yaml")

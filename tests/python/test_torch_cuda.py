@@ -76,6 +76,15 @@ def test_the_stager_fills_torchs_own_tensors(photos, simulated, dtype):
     assert simulated.handed_over == [id(tensor) for batch in batches for tensor in batch]
 
 
+def test_a_pools_batches_are_staged_too(photos, simulated, pool):
+    pool.add_worker()
+    with make(photos, device="cuda", broker=pool.address) as loader:
+        batches = list(loader)
+        assert loader.stats()["feedline_client_bytes_total"] < batches[0][0].nbytes * 12 / 3
+    simulated.synchronize()
+    assert_same(batches, make(photos))
+
+
 def test_batches_are_staged_ahead_and_are_not_inference_tensors(photos, simulated):
     loader = make(photos, device="cuda", num_workers=2)
     batches = iter(loader)
