@@ -16,8 +16,10 @@ FEEDLINE_KEY_FILE=$PWD/pool-$SLURM_JOB_ID.key
 export FEEDLINE_BROKER FEEDLINE_KEY_FILE
 
 feedline keygen "$FEEDLINE_KEY_FILE"
-trap 'rm "$FEEDLINE_KEY_FILE"' EXIT # Slurm itself ends the pool's programs.
-
 feedline broker --listen "tcp://0.0.0.0:$port" &
+broker=$!
+# Slurm ends the workers, but only with cgroups does it find a process left in the background.
+trap 'rm "$FEEDLINE_KEY_FILE"; kill "$broker"' EXIT
+
 srun --het-group=1 --whole --kill-on-bad-exit=0 --wait=0 feedline worker &
 srun --het-group=0 --whole "$@"
