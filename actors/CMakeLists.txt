@@ -10,7 +10,8 @@ feedline_library(feedline_system
 
 feedline_library(feedline_runtime
   SOURCES runtime/channel_link.cpp runtime/event_loop.cpp runtime/metrics_endpoint.cpp
-          runtime/network.cpp runtime/pool_key.cpp runtime/service.cpp runtime/wire.cpp
-          runtime/wire_link.cpp runtime/zmq_curve.cpp runtime/zmq_socket.cpp runtime/zmq_wires.cpp
-  LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${CIVETWEB} ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
+          runtime/network.cpp runtime/page_server.cpp runtime/pool_key.cpp runtime/service.cpp
+          runtime/wire.cpp runtime/wire_link.cpp runtime/zmq_curve.cpp runtime/zmq_socket.cpp
+          runtime/zmq_wires.cpp
+  LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
        Threads::Threads)

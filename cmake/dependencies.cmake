@@ -19,7 +19,6 @@ find_path(CPPZMQ_INCLUDE_DIR zmq_addon.hpp REQUIRED)
 find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
 include_directories(SYSTEM ${CPPZMQ_INCLUDE_DIR} ${MSGPACK_INCLUDE_DIR})
 
-# prometheus-cpp's own package files also demand curl, for a part that is not used here.
+# prometheus-cpp's own package files also demand curl, for a part that is not used here. Nor is its
+# server, which has no place for probes and, as Debian builds it, no IPv6.
 find_library(PROMETHEUS_CORE prometheus-cpp-core REQUIRED)
-# Its server has no place for probes, so the one that it is built on is used directly.
-find_library(CIVETWEB civetweb REQUIRED)

@@ -1,11 +1,9 @@
 #include "actors/runtime/metrics_endpoint.hpp"
 
-#include <civetweb.h>
 #include <fmt/core.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
-#include <array>
 #include <charconv>
 #include <stdexcept>
 
@@ -43,7 +41,6 @@ MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
   MetricsAddress address{bare ? "127.0.0.1" : text.substr(0, colon)};
   const char* const end = text.data() + text.size();
   const auto parsed = std::from_chars(text.data() + (bare ? 0 : colon + 1), end, address.port);
-  // The server would read a comma as a list of addresses.
   if (parsed.ptr != end || address.port < 1 || address.port > 65535 - port_offset ||
       address.host.empty() || address.host.find(',') != std::string::npos) {
     throw std::invalid_argument(
@@ -57,43 +54,25 @@ MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
 MetricsEndpoint::MetricsEndpoint(const MetricsAddress& address,
                                  std::function<protocol::Readings()> read, Probes probes)
     : read_(std::move(read)), probes_(std::move(probes)) {
-  const std::string port = address.text();
-  // A silent caller holds a thread until its timeout, and must not make a probe fail.
-  std::array<const char*, 7> options{"listening_ports",    port.c_str(), "num_threads", "4",
-                                     "request_timeout_ms", "2000",       nullptr};
-  mg_callbacks callbacks{};
-  callbacks.begin_request = answer;
-  server_ = mg_start(&callbacks, this, options.data());
-  if (server_ == nullptr) {
-    throw std::runtime_error(fmt::format(
-        "cannot serve metrics on {}: the port is taken or the address is not this host's; choose "
-        "another metrics_port",
-        port));
+  try {
+    server_.emplace(sys::TcpAddress{address.host, address.port},
+                    [this](const std::string& path) { return page(path); });
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(
+        fmt::format("cannot serve metrics on {}: the port is taken or the address is not this "
+                    "host's ({}); choose another metrics_port",
+                    address.text(), error.what()));
   }
 }
 
-MetricsEndpoint::~MetricsEndpoint() { mg_stop(server_); }
-
-int MetricsEndpoint::answer(mg_connection* connection) noexcept {
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const auto [status, text] = static_cast<const MetricsEndpoint*>(request.user_data)
-                                  ->page(request.local_uri != nullptr ? request.local_uri : "");
-  const std::string reply = fmt::format(
-      "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-      "Content-Length: {}\r\nConnection: close\r\n\r\n{}",
-      status, mg_get_response_code_text(connection, status), text.size(),
-      std::string_view(request.request_method) == "HEAD" ? "" : text);
-  mg_write(connection, reply.data(), reply.size());
-  return status;
-}
-
-std::pair<int, std::string> MetricsEndpoint::page(const std::string& path) const {
+PageServer::Page MetricsEndpoint::page(const std::string& path) const {
   try {
     if (path == "/metrics") return {200, as_text(read_())};
     const auto probe = probes_.find(path);
     if (probe == probes_.end()) return {404, "the metrics are at /metrics\n"};
     const std::string fault = probe->second();
-    return fault.empty() ? std::pair(200, std::string("ok\n")) : std::pair(503, fault + "\n");
+    if (fault.empty()) return {200, "ok\n"};
+    return {503, fault + "\n"};
   } catch (const std::exception& error) {
     return {500, error.what()};
   }

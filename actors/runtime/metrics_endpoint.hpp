@@ -2,13 +2,11 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
-#include <utility>
 
 #include "actors/protocol/reading.hpp"
-
-struct mg_connection;
-struct mg_context;
+#include "actors/runtime/page_server.hpp"
 
 namespace feedline::runtime {
 
@@ -22,7 +20,7 @@ struct MetricsAddress {
   int port = 0;
 };
 
-// Serves /metrics, and any probes. Its functions are called on the server's own threads.
+// Serves /metrics, and any probes. Its functions are called on the server's own thread.
 class MetricsEndpoint {
  public:
   // By path. Each gives what is wrong, which is answered with 503, or else nothing.
@@ -32,15 +30,13 @@ class MetricsEndpoint {
                   Probes probes = {});
   MetricsEndpoint(const MetricsEndpoint&) = delete;
   MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
-  ~MetricsEndpoint();
 
  private:
-  static int answer(mg_connection* connection) noexcept;
-  std::pair<int, std::string> page(const std::string& path) const;
+  PageServer::Page page(const std::string& path) const;
 
   std::function<protocol::Readings()> read_;
   Probes probes_;
-  mg_context* server_ = nullptr;
+  std::optional<PageServer> server_;
 };
 
 }  // namespace feedline::runtime

@@ -98,13 +98,14 @@ class Router : public std::enable_shared_from_this<Router> {
   int listen_tcp(const sys::TcpAddress& address, const PoolKey& key) {
     zmq::socket_t& raw = socket_.raw();
     authenticator_ = secure_listener(loop_, context_, raw, key);
-    raw.set(zmq::sockopt::ipv6, address.is_ipv6());
+    const sys::TcpAddress numeric = address.numeric();
+    raw.set(zmq::sockopt::ipv6, numeric.is_ipv6());
     raw.set(zmq::sockopt::backlog, static_cast<int>(kMaxPeers));
     raw.set(zmq::sockopt::handshake_ivl, 10'000);
     // Only the kernel can end a connection whose host has vanished.
     raw.set(zmq::sockopt::tcp_keepalive, 1);
     raw.set(zmq::sockopt::tcp_keepalive_idle, 60);
-    raw.bind(address.numeric().text());
+    raw.bind(numeric.text());
     const std::string bound = raw.get(zmq::sockopt::last_endpoint);
     return std::stoi(bound.substr(bound.rfind(':') + 1));
   }
@@ -200,14 +201,32 @@ class Router : public std::enable_shared_from_this<Router> {
   EventLoop::Registration probing_;
 };
 
+// ZeroMQ must be told which kind of address a name has. It looks the name up again at each dial.
+class AddressKinds {
+ public:
+  bool is_ipv6(const std::string& endpoint) {
+    const auto address = sys::TcpAddress::parse(endpoint, "an address");
+    try {
+      if (!known_.contains(address.host)) known_[address.host] = address.numeric().is_ipv6();
+      return known_[address.host];
+    } catch (const std::runtime_error&) {
+      return false;  // So the dial fails too, which is reported.
+    }
+  }
+
+ private:
+  std::map<std::string, bool> known_;
+};
+
 }  // namespace
 
 WireDialler make_wire_dialler(EventLoop& loop, const std::optional<PoolKey>& key) {
-  return [&loop, key, context = key ? make_tcp_context() : make_zmq_context(1)](
-             const std::string& endpoint, const frame::Opening& opening) {
+  return [&loop, key, context = key ? make_tcp_context() : make_zmq_context(1),
+          kinds = std::make_shared<AddressKinds>()](const std::string& endpoint,
+                                                    const frame::Opening& opening) {
     const auto wire = std::make_shared<Dealer>(loop, context);
     if (key) {
-      wire->raw().set(zmq::sockopt::ipv6, sys::TcpAddress::parse(endpoint, "an address").is_ipv6());
+      wire->raw().set(zmq::sockopt::ipv6, kinds->is_ipv6(endpoint));
       secure_dialler(wire->raw(), *key);
       wire->watch_pulse(loop);
     } else if (!endpoint.starts_with(kIpcScheme)) {

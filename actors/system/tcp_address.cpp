@@ -29,19 +29,18 @@ bool is_host(std::string_view host) {
          });
 }
 
-// A name means its IPv4 address, as it does to ZeroMQ.
 std::shared_ptr<addrinfo> look_up(const TcpAddress& address) {
   addrinfo wanted{};
-  wanted.ai_family = address.is_ipv6() ? AF_INET6 : AF_INET;
   wanted.ai_socktype = SOCK_DGRAM;
-  const std::string host =
-      address.is_ipv6() ? address.host.substr(1, address.host.size() - 2) : address.host;
+  const std::string host = address.bare_host();
   addrinfo* found = nullptr;
   if (const int code =
           ::getaddrinfo(host.c_str(), std::to_string(address.port).c_str(), &wanted, &found)) {
     throw std::runtime_error("looking up " + address.host + ": " + ::gai_strerror(code));
   }
-  return {found, ::freeaddrinfo};
+  const std::shared_ptr<addrinfo> all(found, ::freeaddrinfo);
+  while (found != nullptr && found->ai_family != AF_INET) found = found->ai_next;
+  return {all, found != nullptr ? found : all.get()};
 }
 
 std::string host_of(const sockaddr* address, socklen_t size) {

@@ -15,8 +15,10 @@ struct TcpAddress {
   std::string text() const { return std::string(kTcpScheme) + host + ":" + std::to_string(port); }
   bool is_ipv6() const { return host.starts_with('['); }
   bool is_wildcard() const { return host == "0.0.0.0" || host == "[::]"; }
+  std::string bare_host() const { return is_ipv6() ? host.substr(1, host.size() - 2) : host; }
 
-  // These look the host's name up, and throw std::runtime_error. The second sends nothing.
+  // These look the host's name up, and throw std::runtime_error. The second sends nothing. A name
+  // means its IPv4 address, if it has one.
   TcpAddress numeric() const;
   std::string own_host_on_route() const;
 

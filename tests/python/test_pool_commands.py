@@ -207,6 +207,30 @@ def test_a_program_whose_loop_is_stuck_fails_its_probes(pool):
             broker.kill()
 
 
+def test_silent_callers_do_not_hold_up_a_metrics_port(pool):
+    host, port = pool.metrics_address.split(":")
+    with contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_connection((host, port), 5)) for _ in range(50)]
+        assert pool.metric("feedline_broker_workers") == 0
+        assert silent[0].recv(1) == b""
+
+
+@needs_namespaces
+def test_a_pool_runs_where_the_brokers_name_has_only_an_ipv6_address(bare_pool, tmp_path):
+    pool, here = bare_pool, bare_pool.trainer_host
+    (tmp_path / "hosts").write_text("::1 head\n")
+    script = 'mount --bind "$0" /etc/hosts; exec "$@"'
+    named = "unshare", "--mount", "sh", "-ec", script, tmp_path / "hosts"
+    pool.start(here, "broker", "--listen=tcp://[::]:7450", "--metrics-port=[::]:9450").address()
+    flags = "--broker=tcp://head:7450", "--listen=tcp://[::]:7451", "--metrics-port=head:9451"
+    worker = pool.start(here, "worker", *flags, wrapper=named)
+    eventually(lambda: "joined the broker at tcp://head:7450" in worker.log())
+    with feedline.Loader(range(6), 3, broker="tcp://[::1]:7450") as loader:
+        assert [batch.tolist() for batch in loader] == [[0, 1, 2], [3, 4, 5]]
+    eventually(lambda: pool.metric("feedline_broker_workers", "[::1]:9450") == 1)
+    assert pool.metric("feedline_worker_busy_executors", "[::1]:9451") == 0
+
+
 def test_status_and_metrics_show_workers_jobs_queues_and_rates(pool):
     metrics_port = free_port()
     worker = pool.add_worker("--metrics-port", f"{metrics_port}", executors=2)
