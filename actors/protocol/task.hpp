@@ -87,8 +87,10 @@ struct Outcome {
   double read_seconds = 0;      // The part of busy_seconds spent reading files.
   bool executor_spent = false;  // It asks to be replaced.
   std::vector<float> sample_seconds = {};
+  // The worker's number for the executor, if that began with a lane's first task, and else 0.
+  std::uint64_t lane_opener = 0;
   FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, read_seconds,
-                  executor_spent, sample_seconds)
+                  executor_spent, sample_seconds, lane_opener)
 };
 
 }  // namespace feedline::protocol

@@ -196,6 +196,7 @@ void bind_python_jobs(nb::module_& module) {
              self.feed->supply(
                  {.key = {}, .indices = {}, .payload = to_string(payload), .batches = batches});
            })
+      .def("withhold", [](const Queue& self) { return self.feed->withhold(); })
       .def("peek", peek)
       .def("drop", [](Queue& self) { self.oldest.reset(); })
       .def("inspect", inspect);

@@ -85,6 +85,24 @@ TEST_F(SharedClient, SpreadsLanesAndKeepsThemInPlaceThroughABrokersRestart) {
   EXPECT_THAT(submitted(tick()), IsEmpty());
 }
 
+TEST_F(SharedClient, RefusesALanesBatchFromAnExecutorThatAStaleTaskHasOpened) {
+  list_two();
+  Task task = start_lane();
+  const auto is_refused = [&](std::uint64_t executor) {
+    Result result{task.key, {}};
+    result.outcome.lane_opener = executor;
+    hear(std::to_string(task.worker), result);
+    Effects out;
+    const auto delivery = core_.take(task.key.iterator, out);
+    core_.supply(task.key.iterator, {}, out);
+    task = submitted(out).at(0);
+    return delivery && delivery->outcome.error;
+  };
+  EXPECT_FALSE(is_refused(5));
+  EXPECT_FALSE(is_refused(5));
+  EXPECT_TRUE(is_refused(6));
+}
+
 TEST_F(SharedClient, MovesALaneWhoseWorkerHasGoneAndIgnoresThatWorkersLateResult) {
   list_two();
   const Task task = start_lane();

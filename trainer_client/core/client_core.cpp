@@ -85,6 +85,12 @@ void ClientCore::supply(IteratorId id, Task task, Effects& out) {
   refill(id, out);
 }
 
+std::uint64_t ClientCore::withhold(IteratorId id) {
+  if (!is_running(id)) return 0;
+  iterators_.at(id).supplied.clear();
+  return iterators_.at(id).window.in_flight();
+}
+
 void ClientCore::stop(IteratorId id, Effects& out) {
   const auto stopped = iterators_.extract(id);
   if (!stopped) return;
@@ -220,11 +226,24 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
     out.emplace_back(Close{loss.link, loss.reason});
     return workers_.lose(loss, out);
   }
+  refuse_usurper(found->second, result.key.number, delivery, out);
   std::uint64_t& batch_bytes = jobs_.at(result.key.job).batch_bytes;
   batch_bytes = std::max(batch_bytes, delivery.outcome.bytes);
   found->second.window.accept(result.key.number, std::move(delivery));
   broker_.send(Settle{{result.key}}, out);
   refill(result.key.iterator, out);
+}
+
+// A stale copy of a lane's first task may start a second executor, which then takes the next task
+// for its own. Its stream need not be the one that the trainer has begun.
+void ClientCore::refuse_usurper(Iterator& lane, std::uint64_t number, Delivery& delivery,
+                                Effects& out) {
+  const std::pair opener(lane.home, delivery.outcome.lane_opener);
+  if (number == 0) lane.opener = opener;
+  if (opener.second == kNoLink || opener == lane.opener) return;
+  release(delivery.loan, true, out);
+  delivery = {};
+  delivery.outcome.error = Failure{std::nullopt, "the lane has lost its executor"};
 }
 
 void ClientCore::keep(Output output) {

@@ -69,6 +69,9 @@ class ClientCore {
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
   void supply(IteratorId id, protocol::Task task, protocol::Effects& out);
 
+  // Drops the supplied tasks that have yet to be issued. Gives how many are still in flight.
+  std::uint64_t withhold(IteratorId id);
+
   void stop(IteratorId id, protocol::Effects& out);
   bool is_running(IteratorId id) const { return iterators_.contains(id); }
 
@@ -102,12 +105,15 @@ class ClientCore {
     std::uint32_t lanes = 0;
     Window window = {};
     protocol::Incarnation home = protocol::kAnyWorker;  // A lane's worker, once it has one.
+    std::pair<protocol::Incarnation, std::uint64_t> opener = {};  // Of its first result.
     std::optional<Holdup> holdup = {};
   };
 
   void from_broker(protocol::Message& message, protocol::Effects& out);
   void from_worker(WorkerLinks::Worker& worker, protocol::Message& message, protocol::Effects& out);
   void accept(WorkerLinks::Worker& worker, protocol::Result& result, protocol::Effects& out);
+  void refuse_usurper(Iterator& lane, std::uint64_t number, Delivery& delivery,
+                      protocol::Effects& out);
   void keep(protocol::Output output);
   void keep(const WorkerLinks::Worker& worker, const protocol::Whereabouts& seen);
   void send_part(protocol::LinkId link, const protocol::Want& want, protocol::Effects& out) const;

@@ -54,6 +54,11 @@ void PoolFeed::supply(Task task) {
   require_open(client_.lock())->supply(iterator_, std::move(task));
 }
 
+std::uint64_t PoolFeed::withhold() {
+  const auto client = client_.lock();
+  return client ? client->withhold(iterator_) : 0;
+}
+
 std::optional<Parcel> PoolFeed::take(std::chrono::milliseconds timeout, StreamHandle /*stream*/) {
   std::optional<Delivery> delivery = require_open(client_.lock())->take(iterator_, timeout);
   if (!delivery) return std::nullopt;

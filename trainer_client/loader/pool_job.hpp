@@ -23,6 +23,7 @@ class PoolFeed : public Feed {
   ~PoolFeed() override;
 
   void supply(protocol::Task task);
+  std::uint64_t withhold();  // As ClientCore's.
   std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) override;
   std::optional<Holdup> inspect() override;
 

@@ -124,6 +124,12 @@ void Client::supply(IteratorId iterator, Task task) {
   change_core([&] { core_.supply(iterator, std::move(task), outbox_); });
 }
 
+std::uint64_t Client::withhold(IteratorId iterator) {
+  std::uint64_t in_flight = 0;
+  change_core([&] { in_flight = core_.withhold(iterator); });
+  return in_flight;
+}
+
 void Client::stop(IteratorId iterator) {
   change_core([&] { core_.stop(iterator, outbox_); });
 }

@@ -40,6 +40,7 @@ class Client {
   IteratorId start(protocol::JobId job, const Order& order, Position start);
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
   void supply(IteratorId iterator, protocol::Task task);
+  std::uint64_t withhold(IteratorId iterator);
   void stop(IteratorId iterator);
   void release(const Loan& loan, bool reusable);
 

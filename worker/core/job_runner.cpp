@@ -90,6 +90,7 @@ LinkId JobRunner::hire(const Task& task, Counters& counters, Effects& out) {
   const auto [link, parent] = ancestry_.start_executor(counters.last_link, out);
   Executor& hired = executors_[link] = {parent};
   if (task.in_lane) hired.lane = task.key.iterator;
+  hired.has_opened_lane = task.in_lane && task.key.number == 0;
   while (taken.contains(hired.seat)) ++hired.seat;
   return link;
 }
@@ -121,6 +122,7 @@ std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
   } else if (slot == kNoSlot) {
     slots_.put_back(attempt.run.slot);
   }
+  result.outcome.lane_opener = executors_.at(executor).has_opened_lane ? executor : kNoLink;
   if (result.outcome.executor_spent) {
     dismiss(executor, out);
     out.emplace_back(Close{executor});

@@ -85,6 +85,7 @@ class JobRunner {
   struct Executor {
     protocol::LinkId parent = protocol::kNoLink;
     std::optional<std::uint64_t> lane = {};  // The iterator that has it to itself.
+    bool has_opened_lane = false;
     std::uint32_t seat = 0;
     std::optional<Attempt> attempt = {};
   };

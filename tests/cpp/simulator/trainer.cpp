@@ -129,7 +129,9 @@ void Trainer::take(Reader& reader, Effects& out) {
   if (!delivery) return;
   ++reader.taken;
   const std::optional<Failure>& error = delivery->outcome.error;
-  if (reader.kind == Kind::kLane && !error && delivery->outcome.samples == 0) {
+  const bool is_lost =
+      error ? error->message.ends_with("lost its executor") : delivery->outcome.samples == 0;
+  if (reader.kind == Kind::kLane && is_lost) {
     reader.run = 0;
     core_.stop(reader.iterator, out);
     return restart(reader, out);
