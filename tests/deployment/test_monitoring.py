@@ -50,7 +50,9 @@ def test_every_query_has_data_and_every_metric_is_sound_and_documented(watched):
     for page in pages:
         run("promtool", "check", "metrics", input=page)
     served = set(re.findall(r"^# TYPE (\w+)", "".join(pages), re.M))
-    assert served == set(re.findall(r"^\| `(feedline_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M))
+    assert served == set(
+        re.findall(r"^\| `(feedline_\w+)", (ROOT / "docs/metrics.md").read_text(), re.M)
+    )
     used = re.findall(r"feedline_\w+", " ".join(queries + [rule["expr"] for rule in RULES]))
     assert {re.sub("_(sum|bucket)$", "", name) for name in used} <= served
     assert set(watched.ask("labels")) <= {
