@@ -32,8 +32,10 @@ Effects Trainer::handle(Event event, Time /*now*/) {
   const auto* received = std::get_if<Received>(&event);
   const auto* result = received != nullptr ? std::get_if<Result>(&received->message) : nullptr;
   for (Reader& reader : readers_) {
-    if (result != nullptr && result->key.iterator == reader.iterator &&
-        result->outcome.bytes == 0) {
+    if (result == nullptr || result->key.iterator != reader.iterator) continue;
+    // Once a second executor has opened a lane, the client may refuse a batch and free its bytes.
+    if (result->outcome.lane_opener != 0) reader.openers.insert(result->outcome.busy_seconds);
+    if (result->outcome.bytes == 0 || reader.openers.size() > 1) {
       reader.empty_results.insert(result->key.number);
     }
   }
@@ -108,6 +110,7 @@ void Trainer::open(Reader& reader, Effects& out) {
 
 void Trainer::restart(Reader& reader, Effects& out) {
   reader.empty_results.clear();
+  reader.openers.clear();
   reader.taken = 0;
   if (reader.kind == Kind::kNative) {
     reader.iterator = core_.start(reader.job, reader.order, reader.next, out);

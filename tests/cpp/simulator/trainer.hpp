@@ -44,6 +44,7 @@ class Trainer : public Node {
     std::uint64_t run = 0;  // Batches taken in a row, with no lane lost.
     std::uint64_t longest_run = 0;
     std::set<std::uint64_t> empty_results = {};  // The numbers of tasks that gave no bytes.
+    std::set<double> openers = {};  // The executors that have run a lane from its first task.
     std::uint64_t taken = 0;
     double executor = 0;  // The one that made a lane's first batch.
   };
