@@ -8,13 +8,17 @@ from feedline._worker_info import worker_info
 
 if _typing.TYPE_CHECKING:
     from feedline import ops, sources
+    from feedline import torch as torch
+    from feedline._patch import patch
     from feedline._trainer.loader import Loader
 else:
     # Executors import this package too, and must not load the trainer's extension.
     def __getattr__(name: str) -> object:
         if name == "Loader":
             return _importlib.import_module("feedline._trainer.loader").Loader
-        if name in __all__:
+        if name == "patch":
+            return _importlib.import_module("feedline._patch").patch
+        if name in (*__all__, "torch"):  # `import *` is not to import a framework.
             return _importlib.import_module(f"feedline.{name}")
         raise AttributeError(f"module 'feedline' has no attribute {name!r}")
 
@@ -22,4 +26,13 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["Error", "Loader", "SampleError", "SnapshotError", "ops", "sources", "worker_info"]
+__all__ = [
+    "Error",
+    "Loader",
+    "SampleError",
+    "SnapshotError",
+    "ops",
+    "patch",
+    "sources",
+    "worker_info",
+]

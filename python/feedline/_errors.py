@@ -20,6 +20,10 @@ class SampleError(Error):
         return type(self), (str(self), self.index), self.__dict__
 
 
+class NoDeviceError(Error, RuntimeError):
+    """Like torch's own it is a RuntimeError, which code that probes for a GPU catches."""
+
+
 class SnapshotError(Error):
     """The dataset's code needs an object that cannot be sent to executors."""
 

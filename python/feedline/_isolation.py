@@ -1,5 +1,8 @@
 """The variables that an executor has, whatever the trainer or the dataset's modules set."""
 
+# The options of feedline.patch(), for the processes that a script starts. Executors have it empty.
+PATCH_VARIABLE = "FEEDLINE_PATCH"
+
 HIDDEN_DEVICES = {
     "CUDA_VISIBLE_DEVICES": "",
     "HIP_VISIBLE_DEVICES": "",

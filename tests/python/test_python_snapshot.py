@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -195,11 +194,11 @@ def test_open_files_maps_and_locks_work_in_each_executor(tmp_path):
 def test_an_object_that_cannot_travel_is_harmless_until_it_is_used():
     class Index:
         def __init__(self):
-            self.db = sqlite3.connect(":memory:")
+            self.db = (row for row in [7])
 
     class Rows(Calls):
         def __getitem__(self, key):
-            return self.index.db.execute("select 7").fetchone()[0] if key else 0
+            return next(self.index.db) if key else 0
 
     def reconnect(_):
         feedline.worker_info().dataset.index = Index()
@@ -207,7 +206,7 @@ def test_an_object_that_cannot_travel_is_harmless_until_it_is_used():
     dataset = Rows(None, 2, index=Index())
     batches = iter(feedline.Loader(dataset, on_error="skip"))
     assert next(batches).tolist() == [0]
-    message = r"dataset\.index\.db \(sqlite3\.Connection\) cannot be sent.*in worker_init_fn"
+    message = r"dataset\.index\.db \(generator\) cannot be sent.*in worker_init_fn"
     with pytest.raises(feedline.SnapshotError, match=message):
         next(batches)
     assert lists(load(dataset, worker_init_fn=reconnect)) == [[0, 7]]
@@ -373,6 +372,6 @@ def test_a_placeholder_whose_error_the_dataset_swallows_is_logged_once(caplog):
         except Exception:
             return None
 
-    dataset = Calls(sample, 3, db=sqlite3.connect(":memory:"))
+    dataset = Calls(sample, 3, db=(row for row in [7]))
     assert load(dataset, None, num_workers=1) == [None] * 3
-    assert caplog.text.count("has caught this error: dataset.db (sqlite3.Connection)") == 1
+    assert caplog.text.count("has caught this error: dataset.db (generator)") == 1

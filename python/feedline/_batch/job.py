@@ -34,6 +34,16 @@ class Job:
     world_size: int
     num_workers: int
     growth_limit_bytes: int  # For each executor.
+    # The rest is for the drop-in.
+    has_keyed_lanes: bool = False  # A map-style dataset's batches are made in lanes too.
+    # For each lane, the seed of `random` and torch and that of NumPy. They are set only once.
+    lane_seeds: tuple[tuple[int, list[int]], ...] | None = None
+    asks_state: bool = True  # Whether lanes call the dataset's state_dict(),
+    keeps_lossy_state: bool = False  # even one from which a lost lane could not go on.
+
+    @property
+    def has_lanes(self) -> bool:
+        return self.is_stream or self.has_keyed_lanes
 
 
 # A batch's position in its epoch, its keys, and the groups of keys from which, in turn, to replace
@@ -53,12 +63,14 @@ class Bookmark(NamedTuple):
 
 
 class LaneTask(NamedTuple):
-    """A lane's first task. The later ones are None."""
+    """Begins a pass. A lane's task is one of these or None, and an Order or, for a stream, None."""
 
     epoch: int
     lane: int
     start: Bookmark
     condemned: dict[int, str]  # From the executor that the lane has lost.
+    origin: Bookmark = Bookmark()  # Where the pass began, if it must be read again.
+    prepare: Callable[[Any], object] | None = None  # Is given the dataset first.
 
 
 @dataclasses.dataclass
@@ -118,3 +130,4 @@ class Reply:
     effort: Effort
     setup_error: Any = None  # The job could not be started; every task of it will say so.
     lane_lost: dict[int, str] | None = None  # The task reached a new executor, with these verdicts.
+    origin: Bookmark | None = None  # Where a lane's pass began, with its first batch.

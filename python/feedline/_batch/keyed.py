@@ -37,7 +37,7 @@ def _fetches_in_bulk(dataset: Any) -> bool:
     data = sys.modules.get("torch.utils.data")
     if data is not None and bulk is data.Subset.__getitems__:
         return _fetches_in_bulk(dataset.dataset)
-    return callable(bulk)
+    return callable(getattr(dataset, "__dict__", {}).get("__getitems__", bulk))
 
 
 class KeyedMaker(Maker):
@@ -56,12 +56,15 @@ class KeyedMaker(Maker):
 
     def make(self, worker: int, epoch: int, number: int, order: Order) -> Made:
         """`number` is the batch's place in its task."""
-        position, keys, _ = order
-        seed = seeding.derive(self._job.seed, epoch, self._job.rank, position)
+        seed = seeding.derive(self._job.seed, epoch, self._job.rank, order[0])
         self._enter(worker, epoch, seed)
         seeding.seed_globals(seed)
         seeding.seed_held(self._generators, seed)
-        step, losses = number * BATCH_STEP, Losses()
+        return self._make(number, order, seed)
+
+    def _make(self, number: int, order: Order, seed: int) -> Made:
+        """`seed` chooses replacements."""
+        step, keys, losses = number * BATCH_STEP, order[1], Losses()
         try:
             samples = (self._fetch_all if self._in_bulk else self._fetch_each)(
                 order, step, seed, losses

@@ -22,28 +22,34 @@ def describe_step(step: int | None, lane: int) -> str:
 
 
 class Lane(Maker):
-    def __init__(
-        self, job: Job, progress: Any, announce: Callable[[], None], task: LaneTask
-    ) -> None:
+    def __init__(self, job: Job, progress: Any, announce: Callable[[], None]) -> None:
         super().__init__(job, progress, announce)
-        self._task = task
+        self._is_seeded = False
+
+    def begin(self, task: LaneTask) -> None:
+        """Starts a pass. The first is begun before worker_init_fn."""
+        job, self._task = self._job, task
         self._mark = Bookmark()
         self._samples: Iterator[Any] | None = None
         self._holders: dict[str, Any] = {}  # Of the stream's own state.
+        self._can_resume = False  # From that.
         self._drawn = 0
         self._ended = False
-        self._seed = seeding.derive(job.seed, task.epoch, job.rank) + task.lane
+        own_seed = seeding.derive(job.seed, task.epoch, job.rank) + task.lane
+        self._seed, numpy_seed = job.lane_seeds[task.lane] if job.lane_seeds else (own_seed, None)
         self.enter()
-        seeding.seed_globals(self._seed)
+        if not self._is_seeded:
+            seeding.seed_globals(self._seed, numpy_seed)
+        self._is_seeded = True
 
     @property
     def has_own_state(self) -> bool:
-        return self._mark.state is not None
+        return self._can_resume
 
     def enter(self) -> None:
         self._enter(self._task.lane, self._task.epoch, self._seed)
 
-    def make(self) -> Made:
+    def make_next(self, _order: None = None) -> Made:
         self.condemned = {**self._task.condemned, **self.condemned}
         try:
             if self._samples is None and not self._ended:
@@ -56,22 +62,35 @@ class Lane(Maker):
             return Made(None, None, error, None, self._mark._replace(ended=True))
 
     def _open(self) -> None:
-        dataset, start = self._job.dataset, self._task.start
-        state = start.state or {}
+        job, task = self._job, self._task
+        dataset, is_whole = job.dataset, not is_lossy(job.dataset)
+        start = task.start if task.start.state and is_whole else task.origin
+        if start.batches and not (start.state and is_whole):
+            start = Bookmark()
+        if task.prepare is not None:
+            task.prepare(dataset)
+        if not start.batches and start.random is not None:
+            seeding.load_globals(start.random)
+        random, state = seeding.save_globals(), start.state or {}
         if "dataset" in state:
             dataset.load_state_dict(state["dataset"])
         samples: Any = iter(dataset)
         self._samples = samples
-        if not is_lossy(dataset):
-            parts = {"dataset": dataset, "iterator": None if samples is dataset else samples}
+        if job.asks_state and (is_whole or job.keeps_lossy_state):
+            parts = {"dataset": dataset, "iterator": samples}
+            if samples is dataset:
+                del parts["dataset" if job.lane_seeds else "iterator"]  # As torchdata has it.
             self._holders = {name: part for name, part in parts.items() if is_stateful(part)}
+        self._can_resume = is_whole and bool(self._holders)
         if "iterator" in state:
             samples.load_state_dict(state["iterator"])
-        if state:
+        if start.batches:
             seeding.load_globals(start.random)
             self._mark, self._drawn = start, start.samples
         else:
-            self._replay(start)
+            if job.lane_seeds is not None:
+                self.origin = Bookmark(state=self._own_state(), random=random)
+            self._replay(task.start)
 
     def _replay(self, start: Bookmark) -> None:
         with arena.collating_into(None):
@@ -141,8 +160,11 @@ class Lane(Maker):
         mark = self._mark._replace(
             batches=self._mark.batches + 1, samples=self._drawn, ended=self._ended
         )
-        if not self._holders or mark.batches == 1:
+        if not self._can_resume or mark.batches == 1:
             mark = mark._replace(digest=digest.extend(mark.digest, made.value))
-        if state := {name: holder.state_dict() for name, holder in self._holders.items()}:
-            mark = mark._replace(state=copy.deepcopy(state), random=seeding.save_globals())
+        if self._holders:
+            mark = mark._replace(state=self._own_state(), random=seeding.save_globals())
         return mark
+
+    def _own_state(self) -> dict[str, Any] | None:
+        return copy.deepcopy({name: it.state_dict() for name, it in self._holders.items()}) or None

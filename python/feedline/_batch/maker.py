@@ -7,8 +7,8 @@ from typing import Any
 from feedline import _worker_info
 from feedline._batch import absence, exceptions
 from feedline._batch.collate import collate
-from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
-from feedline._errors import Error, SampleError, SnapshotError
+from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Bookmark, Effort, Job, Losses, Made, brief
+from feedline._errors import Error, NoDeviceError, SampleError, SnapshotError
 
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
 # a place in that batch, and the attempt to fill that place.
@@ -16,6 +16,8 @@ BATCH_STEP, PLACE_STEP = 1 << 48, 1 << 8
 FETCH_STEP = BATCH_STEP - PLACE_STEP  # All of the batch's samples in one call.
 COLLATE_STEP = FETCH_STEP + 1
 NO_STEP = 2**64 - 1
+
+_NEVER_SKIPPED = SnapshotError, NoDeviceError, KeyboardInterrupt
 
 
 class Crash(Exception):
@@ -43,6 +45,7 @@ class Maker:
         """`progress` takes the step and its count of samples; `announce` a new worker_info()."""
         self.effort = Effort()
         self.condemned: Mapping[int, str] = {}
+        self.origin: Bookmark | None = None  # Where a lane's pass began.
         self._job = job
         self._progress = progress
         self._announce = announce
@@ -74,7 +77,7 @@ class Maker:
 
     def _absorb(self, failure: BaseException, key: object, losses: Losses, good: int) -> None:
         """Counts a sample as lost, or raises the error that takes its batch's place."""
-        if self._job.on_error == "raise" or isinstance(failure, SnapshotError | KeyboardInterrupt):
+        if self._job.on_error == "raise" or isinstance(failure, _NEVER_SKIPPED):
             raise self._blame(failure, key)
         cause = str(failure) if isinstance(failure, Crash) else exceptions.summary(failure)
         losses.add(key, cause, good)

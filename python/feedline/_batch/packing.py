@@ -5,7 +5,7 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -76,6 +76,10 @@ class Packer(Sender):
             return self._reduce_array("torch", *torch_arrays.to_numpy(tensor))
         plain = torch_arrays.from_numpy(*torch_arrays.to_numpy(tensor))
         return torch_arrays.trim, (plain, *extras)
+
+
+class Unpacks(Protocol):
+    def unpack(self, packed: bytes) -> Any: ...
 
 
 class Unpacker:

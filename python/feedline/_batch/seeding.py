@@ -19,10 +19,10 @@ def derive(*numbers: int) -> int:
     return xxhash.xxh3_64_intdigest(struct.pack(f"<{len(numbers)}Q", *numbers)) >> 2
 
 
-def seed_globals(seed: int) -> None:
+def seed_globals(seed: int, numpy_seed: list[int] | None = None) -> None:
     # All three are Mersenne twisters, and NumPy's and torch's take 32 bits: each gets other ones.
     random.seed(seed)
-    np.random.seed(derive(seed) & _LOW_WORD)
+    np.random.seed(numpy_seed or derive(seed) & _LOW_WORD)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
 
@@ -62,15 +62,21 @@ def load_globals(state: dict[str, Any]) -> None:
         torch.set_rng_state(torch.frombuffer(words, dtype=torch.uint8))
 
 
+def save_held(generators: Sequence[Any]) -> list[Any]:
+    return [getattr(each, "bit_generator", each).__reduce__()[2] for each in generators]
+
+
+def load_held(generators: Sequence[Any], states: Sequence[Any]) -> None:
+    for generator, state in zip(generators, states, strict=True):
+        getattr(generator, "bit_generator", generator).__setstate__(state)
+
+
 @contextlib.contextmanager
 def kept(generators: Sequence[Any]) -> Iterator[None]:
     """Afterwards the global generators, and these, are as they were."""
-    state = save_globals()
-    stateful = [getattr(generator, "bit_generator", generator) for generator in generators]
-    states = [generator.__reduce__()[2] for generator in stateful]
+    state, held = save_globals(), save_held(generators)
     try:
         yield
     finally:
         load_globals(state)
-        for generator, own in zip(stateful, states, strict=True):
-            generator.__setstate__(own)
+        load_held(generators, held)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import feedline
+from feedline._cli import run
 from feedline._errors import Error
 
 # Each is a C++ program, which defines its own flags.
@@ -27,6 +28,8 @@ def main() -> int:
         "folder", nargs="?", type=Path, metavar="FOLDER", help="holds a folder for each class"
     )
     demo_parser.set_defaults(run=_demo)
+    summary = "run an unedited script, with its torch and Keras loaders routed through feedline"
+    run.add_arguments(commands.add_parser("run", help=summary, description=summary))
     for name, summary in _PROGRAMS.items():
         commands.add_parser(name, help=summary)
 

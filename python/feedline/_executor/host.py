@@ -20,7 +20,7 @@ from feedline._executor import isolation
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
 from feedline._imports import when_imported
-from feedline._snapshot import files, snapshot, versions
+from feedline._snapshot import files, sharing, snapshot, versions
 from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.preamble import Preamble
 
@@ -94,6 +94,7 @@ class Host:
     def on_forked(self) -> None:
         self._report_stacks()
         files.separate_positions()
+        sharing.after_fork()
 
     def make(
         self, payload: bytes, number: int, seat: int, condemned: dict[int, bytes]
@@ -116,6 +117,7 @@ class Host:
         packing.write_trailer(slot, trailer)
         self._last_bytes = slot.used
         is_spent = self._tasks is not None and self._tasks.is_spent()
+        sharing.flush()
         self._output.flush()
         return slot.used, is_spent
 
@@ -125,6 +127,7 @@ class Host:
         _task_loop.keep_freed_memory()
         arena.stream_copy = _task_loop.stream_copy
         self._output.start()
+        self._output.send("started", None)
         for difference in self._differences:
             self._output.send("difference", (socket.gethostname(), difference))
         if self._loaded_by == self._pid:
@@ -153,7 +156,7 @@ def _fitted(job: Job, executors: int) -> Job:
     """With this worker's size in place of the trainer's."""
     return dataclasses.replace(
         job,
-        num_workers=job.num_workers if job.is_stream else executors,
+        num_workers=job.num_workers if job.has_lanes else executors,
         growth_limit_bytes=int(GROWTH_SHARE * _task_loop.memory_bytes() / executors),
     )
 

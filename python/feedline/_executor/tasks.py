@@ -11,6 +11,7 @@ from feedline._batch import exceptions, packing
 from feedline._batch.arena import Arena, collating_into
 from feedline._batch.job import Effort, Job, Made, Reply, brief
 from feedline._batch.keyed import KeyedMaker
+from feedline._batch.keyed_lane import KeyedLane
 from feedline._batch.lane import Lane
 from feedline._batch.maker import Maker
 from feedline._errors import SnapshotError
@@ -42,13 +43,15 @@ class Tasks:
         self, payload: bytes, number: int, seat: int, condemned: dict[int, str], arena: Arena
     ) -> Reply:
         effort = Effort(is_first=self._done == 0)
-        if self._job.is_stream and number != self._done:
+        if self._job.has_lanes and number != self._done:
             return Reply([], effort, lane_lost=condemned)
         self._done += 1
         start = time.perf_counter()
         task = self._namesakes.loads(payload)
         if self._maker is None:
             self._set_up(task, seat)
+        elif isinstance(self._maker, Lane | KeyedLane) and task[0] is not None:
+            self._maker.begin(task[0])
         if self._setup_error is not None or self._maker is None:
             return Reply([], effort, self._setup_error)
 
@@ -61,7 +64,8 @@ class Tasks:
         effort.batches, effort.bytes = len(made), arena.used
         effort.slowest_sample = brief(effort.slowest_sample)
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
-        return Reply(made, effort)
+        has_begun = isinstance(self._maker, Lane | KeyedLane) and task[0] is not None
+        return Reply(made, effort, origin=self._maker.origin if has_begun else None)
 
     def is_spent(self) -> bool:
         """Whether this executor has outgrown its share of memory, and should be replaced."""
@@ -82,8 +86,16 @@ class Tasks:
     def _set_up(self, task: Any, seat: int) -> None:
         job = self._job
         try:
-            if job.is_stream:
-                self._maker, seat = Lane(job, self._progress, self._announce, task), task.lane
+            if job.has_lanes:
+                self._maker, seat = (
+                    (
+                        Lane(job, self._progress, self._announce)
+                        if job.is_stream
+                        else KeyedLane(job, self._progress, self._announce, self._generators)
+                    ),
+                    task[0].lane,
+                )
+                self._maker.begin(task[0])
             else:
                 self._maker = KeyedMaker(job, self._progress, self._announce, self._generators)
                 self._maker.start(seat, task[0])
@@ -94,8 +106,8 @@ class Tasks:
             self._setup_error = exceptions.pack(failure, self._namesakes)
 
     def _batches(self, task: Any, seat: int) -> Iterator[Callable[[], Made]]:
-        if isinstance(self._maker, Lane):
-            yield self._maker.make
+        if isinstance(self._maker, Lane | KeyedLane):
+            yield functools.partial(self._maker.make_next, task[1])
         elif isinstance(self._maker, KeyedMaker):
             epoch, orders = task
             for number, order in enumerate(orders):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._snapshot.files import MappedFiles
+from feedline._snapshot.mappings import Mappings
 
 Array = NDArray[Any]
 
@@ -16,8 +16,8 @@ _WORTH_SENDING = 1 / 4
 
 
 class Views:
-    def __init__(self, files: MappedFiles) -> None:
-        self._files = files
+    def __init__(self, mapped: Mappings) -> None:
+        self._mapped = mapped
         self._viewed_bytes: collections.Counter[int] = collections.Counter()
 
     def reduce(self, array: Array) -> Any:
@@ -28,12 +28,17 @@ class Views:
         while (base := getattr(owner, "base", None)) is not None:
             owner = base.obj if isinstance(base, memoryview) else base
             root = owner if isinstance(owner, np.ndarray) else root
-        if isinstance(owner, mmap.mmap) and self._files.find(owner):
-            return _as_view(array, owner)
+        if isinstance(owner, mmap.mmap) and self._mapped.find_whole(owner):
+            return _as_view(array, owner, _bytes_of(owner).ctypes.data)
+        if owner is not root and root.flags.forc:  # Such as a shared tensor, or a ctypes array.
+            if self._mapped.is_remote:
+                self._mapped.has_copies |= hasattr(owner, "_wrapper")
+            elif region := self._mapped.find(root.ctypes.data, root.nbytes, root):
+                return _as_view(array, region, region.start)
         if root is not array and root.flags.forc and not root.dtype.hasobject:
             self._viewed_bytes[id(root)] += array.nbytes
             if self._viewed_bytes[id(root)] >= _WORTH_SENDING * root.nbytes:
-                return _as_view(array, root)
+                return _as_view(array, root, root.ctypes.data)
         plain = array.view(np.ndarray)
         return (plain if plain.flags.forc else plain.copy("K")).__reduce_ex__(5)
 
@@ -44,8 +49,8 @@ def _bytes_of(base: Array | mmap.mmap) -> Array:
     return np.frombuffer(base, np.uint8)
 
 
-def _as_view(array: Array, base: Array | mmap.mmap) -> tuple[Any, ...]:
-    offset = array.ctypes.data - _bytes_of(base).ctypes.data
+def _as_view(array: Array, base: object, address: int) -> tuple[Any, ...]:
+    offset = array.ctypes.data - address
     kind = type(array) if isinstance(base, mmap.mmap) else np.ndarray
     attributes = vars(array) if kind is np.memmap else {}
     layout = array.shape, array.dtype, offset, array.strides

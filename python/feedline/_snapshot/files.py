@@ -1,15 +1,12 @@
-"""Open files and memory maps travel as their paths, and are opened again."""
+"""Open files travel as their paths, and are opened again."""
 
 import fcntl
 import io
-import mmap
 import os
 import stat
 import sys
 from pathlib import Path
 from typing import IO, Any
-
-import numpy as np
 
 from feedline._snapshot import placeholder
 
@@ -68,36 +65,3 @@ def separate_positions() -> None:
                 os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
                 os.dup2(own, number, inheritable=os.get_inheritable(number))
                 os.close(own)
-
-
-class MappedFiles:
-    """The files that this process has mapped and shares with whoever else maps them."""
-
-    def __init__(self) -> None:
-        self._by_address: dict[int, tuple[str, int, bool, int]] | None = None
-
-    def find(self, mapping: mmap.mmap) -> tuple[str, int, bool, int] | None:
-        """Its path, offset, whether it is writable, and its inode."""
-        if self._by_address is None:
-            self._by_address = {}
-            for line in Path("/proc/self/maps").read_bytes().splitlines():
-                span, modes, offset, _, inode, *path = line.split(maxsplit=5)
-                if modes.endswith(b"s") and path and os.path.isfile(path[0]):
-                    entry = os.fsdecode(path[0]), int(offset, 16), b"w" in modes, int(inode)
-                    self._by_address[int(span.partition(b"-")[0], 16)] = entry
-        return self._by_address.get(np.frombuffer(mapping, np.uint8).ctypes.data)
-
-    def reduce(self, mapping: mmap.mmap) -> Reduction:
-        if (found := self.find(mapping)) is None:
-            raise TypeError("it is private, or its file has been deleted")
-        return _map_again, (len(mapping), mapping.tell(), *found)
-
-
-def _map_again(
-    size: int, position: int, path: str, offset: int, writable: bool, _inode: int
-) -> mmap.mmap:
-    with open(path, "r+b" if writable else "rb") as file:
-        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
-        mapping = mmap.mmap(file.fileno(), size, access=access, offset=offset)
-    mapping.seek(position)
-    return mapping

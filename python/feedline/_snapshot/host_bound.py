@@ -12,6 +12,9 @@ _CLASSES = {
     "multiprocessing.shared_memory": ("SharedMemory", "ShareableList"),
     "multiprocessing.managers": ("BaseProxy",),
     "multiprocessing.connection": ("Connection",),
+    "multiprocessing.queues": ("Queue", "SimpleQueue"),
+    "multiprocessing.sharedctypes": ("SynchronizedBase",),
+    "multiprocessing.synchronize": ("SemLock", "Condition", "Event", "Barrier"),
 }
 
 

@@ -8,6 +8,7 @@ from typing import IO, Any
 import cloudpickle
 
 from feedline._snapshot import host_bound, patches, project, reducers
+from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.placeholder import Placeholder
 
 
@@ -19,8 +20,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         file: IO[bytes],
         keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
         patched: patches.Patches | None = None,
-        is_remote: bool = False,
+        mapped: Mappings | None = None,
     ) -> None:
+        """Without `mapped`, it is for a message, whose sender keeps nothing alive or shared."""
         super().__init__(file, protocol=5, buffer_callback=keep_in_band)
         self.modules: dict[str, None] = {}  # That loading will import, in order.
         self.code: list[Any] = []  # Every class and function.
@@ -29,7 +31,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.left_behind: list[tuple[object, Exception]] = []  # One for each placeholder.
         self.originals: list[str] = []  # The patched attributes whose old values are needed.
         self._patched = patched
-        self._is_remote = is_remote
+        self._mapped = mapped
         self._table: list[tuple[reducers.Kinds, reducers.Reducer]] = []
         self._reducers: dict[type, reducers.Reducer] = {}
 
@@ -78,8 +80,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _choose_reducer(self, kind: type) -> reducers.Reducer:
         if not self._table:
-            self._table = host_bound.table() if self._is_remote else []
-            self._table += reducers.table(self.generators)
+            self._table = host_bound.table() if self._mapped and self._mapped.is_remote else []
+            self._table += reducers.table(self.generators, self._mapped or Mappings(True))
         own = (reducer for kinds, reducer in self._table if issubclass(kind, kinds))
         general = types.ModuleType if issubclass(kind, types.ModuleType) else kind
         reducer = next(own, None) or self.dispatch_table.get(general, reducers.general(kind))

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from feedline._snapshot import arrays, files, project
+from feedline._snapshot import absl_flags, arrays, files, project, sharing, stores
+from feedline._snapshot.mappings import Mappings
 
 Reducer = Callable[[Any], Any]
 Kinds = type | tuple[type, ...]
 
 
-def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
+def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:
     """The reducers for one snapshot. They add each random generator to `held_generators`."""
-    mapped = files.MappedFiles()
     global_generators: dict[int, Callable[[], Any]] = {
         id(_python_generator()): _python_generator,
         id(_numpy_generator()): _numpy_generator,
@@ -54,13 +54,15 @@ def table(held_generators: list[Any]) -> list[tuple[Kinds, Reducer]]:
         from feedline._snapshot import torch_arrays
 
         global_generators[id(torch.default_generator)] = torch_arrays.default_generator
-        reducers.append((torch.Tensor, torch_arrays.Tensors().reduce))
+        reducers.append((torch.Tensor, torch_arrays.Tensors(mapped).reduce))
         reducers.append((torch.Generator, _on_host(reduce_generator)))
     if jax := sys.modules.get("jax"):
         from feedline._snapshot import jax_arrays
 
         reducers.append((jax.Array, jax_arrays.reduce))
-    return reducers
+    if flags := sys.modules.get("absl.flags"):
+        reducers.append((flags.FlagValues, absl_flags.reduce))
+    return reducers + sharing.table(mapped) + stores.table()
 
 
 def general(kind: type) -> Reducer:

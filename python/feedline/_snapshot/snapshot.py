@@ -1,9 +1,9 @@
 """A job as bytes: taken in the trainer, and restored in a template or an executor.
 
 The first part holds a header and then a run of pickles that share one memo: the job with the
-patches to libraries, each variable of the project's modules, and the lists of generators and
-namesakes. The other parts hold large buffers, so that one which has not changed need not be copied
-again.
+patches and registrations in libraries, each variable of the project's modules, and the lists of
+generators and namesakes. The other parts hold large buffers, so that one which has not changed need
+not be copied again.
 """
 
 import contextlib
@@ -23,12 +23,15 @@ from feedline._snapshot import (
     paths,
     placeholder,
     project,
+    registries,
     script,
     settings,
+    sharing,
     sources,
     unimported,
     versions,
 )
+from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.pickler import Pickler
 
@@ -58,6 +61,8 @@ class Snapshot:
     libraries: list[str]
     generators: list[Any]
     namesakes: Namesakes
+    kept: list[object]  # Must live as long as the job, whose executors share their memory.
+    has_copies: bool  # Of shared memory, which do not follow the trainer's later writes.
 
 
 @dataclasses.dataclass
@@ -85,10 +90,11 @@ def take(
         return False
 
     patched = patches.find(search)
-    pickler = Pickler(stream, keep_in_band, patched, is_remote)
+    mapped = Mappings(is_remote)
+    pickler = Pickler(stream, keep_in_band, patched, mapped)
     try:
-        with script.by_value(), _without_collection():
-            pickler.dump((job, patched))
+        with script.by_value(), sharing.as_if_spawning(), _without_collection():
+            pickler.dump((job, patched, registries.read()))
             _follow(pickler, late := list(late_imports.find(pickler.code)))
             variables = _dump_project(pickler)
             pickler.dump((pickler.generators, pickler.by_value))
@@ -114,7 +120,7 @@ def take(
         code,
         script.classes(),
         [path for path, _ in variables],
-        settings.read(),
+        settings.read(is_remote),
         stories,
         pickler.originals,
         places,
@@ -125,6 +131,8 @@ def take(
         [name for name in sys.modules.copy() if name in pickler.modules and _is_library(name)],
         pickler.generators,
         Namesakes(pickler.by_value),
+        mapped.kept,
+        mapped.has_copies,
     )
 
 
@@ -142,7 +150,7 @@ def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restore
         patches.keep_originals(header.originals)
         buffers = [memoryview(others[part])[at : at + size] for part, at, size in header.buffers]
         unpickler = pickle.Unpickler(first, buffers=buffers)
-        job, patched = _load(unpickler, "the dataset")
+        job, patched, registered = _load(unpickler, "the dataset")
         for path in header.variables:
             holder, name, value = _load(unpickler, path)
             project.assign(holder, name, value, unpickler.load())
@@ -150,6 +158,7 @@ def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restore
         script.stand_in(by_value, header.script_classes)
         settings.write(header.settings)  # The project's imports may have set their own.
         patches.apply(patched)
+        registries.write(registered)
     return Restored(job, generators, Namesakes(by_value))
 
 

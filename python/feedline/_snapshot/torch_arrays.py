@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from feedline._snapshot.mappings import Mappings, Source
+
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _IN_NUMPY = frozenset(getattr(torch, np.dtype(code).name) for code in "?bhiqBHIQefdFD")
 
@@ -53,7 +55,8 @@ def trim(values: Any, kind: type, requires_grad: bool, attributes: dict[str, Any
 class Tensors:
     """Reduces the tensors of one snapshot, as views of their storage."""
 
-    def __init__(self) -> None:
+    def __init__(self, mapped: Mappings) -> None:
+        self._mapped = mapped
         self._storages: dict[tuple[int, int], NDArray[Any]] = {}
 
     def reduce(self, tensor: torch.Tensor) -> Any:
@@ -62,11 +65,23 @@ class Tensors:
             tensor = tensor.detach().cpu()
         if not is_dense(tensor):
             return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+        if tensor.is_shared() and (shared := self._reduce_shared(tensor)):  # type: ignore[no-untyped-call]
+            return _share, (*shared, extras)
         array, type_name = to_numpy(tensor)
         if array.size and not (tensor.is_conj() or tensor.is_neg()):
             offset = int(tensor.storage_offset()) * array.itemsize
             array = np.ndarray(array.shape, array.dtype, self._bytes(tensor), offset, array.strides)
         return _rebuild, (array, type_name, extras)
+
+    def _reduce_shared(self, tensor: torch.Tensor) -> tuple[Any, ...] | None:
+        mapped, storage = self._mapped, tensor.untyped_storage()
+        found = not mapped.is_remote and mapped.find(storage.data_ptr(), storage.nbytes(), storage)
+        if not found or not tensor.numel() or tensor.is_conj() or tensor.is_neg():
+            mapped.has_copies = True
+            return None
+        offset = (tensor.data_ptr() - found.start + found.offset) // tensor.element_size()
+        layout = offset, tuple(tensor.shape), tensor.stride()
+        return found.source, found.offset + found.size, tensor.dtype, layout
 
     def _bytes(self, tensor: torch.Tensor) -> NDArray[np.uint8]:
         storage = tensor.untyped_storage()
@@ -79,6 +94,15 @@ class Tensors:
 
 def _rebuild(array: NDArray[Any], type_name: str | None, extras: tuple[Any, ...] | None) -> Any:
     tensor = from_numpy(array, type_name)
+    return tensor if extras is None else trim(tensor, *extras)
+
+
+def _share(
+    source: Source, size: int, dtype: torch.dtype, layout: Any, extras: tuple[Any, ...] | None
+) -> Any:
+    """As shared memory in torch's eyes too, or share_memory_() would move it elsewhere."""
+    storage: Any = torch.UntypedStorage.from_file(source.checked(), True, size)
+    tensor = torch.empty(0, dtype=dtype).set_(storage, *layout)
     return tensor if extras is None else trim(tensor, *extras)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedline import _native
-from feedline._batch.job import GROWTH_SHARE, Job
+from feedline._batch.job import Job
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
 from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared
@@ -105,7 +105,7 @@ class PythonEngine:
             rank=rank,
             world_size=world_size,
             num_workers=executors,
-            growth_limit_bytes=int(GROWTH_SHARE * self._desk.memory_bytes / max(executors, 1)),
+            growth_limit_bytes=self._shared.growth_limit_bytes(),
         )
         if not executors:
             return InlineRunner(job, self._place)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from feedline import _native
-from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Made
+from feedline._batch.job import GROWTH_SHARE, MAX_FAILURES_IN_A_ROW, Made
 from feedline._batch.maker import too_many_failures
-from feedline._batch.packing import Unpacker
+from feedline._batch.packing import Unpacks
 from feedline._errors import Error
 from feedline._trainer import log
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
@@ -36,6 +36,9 @@ class Shared:
     failures_in_a_row: int = 0
     is_closed: bool = False
 
+    def growth_limit_bytes(self) -> int:
+        return int(GROWTH_SHARE * self.desk.memory_bytes / max(self.desk.executors, 1))
+
     def require_open(self) -> None:
         if self.is_closed:
             raise Error("the loader is closed")
@@ -51,8 +54,8 @@ class Shared:
 class Batches(Protocol):
     """One epoch's batches. It moves its cursor."""
 
-    def peek(self) -> tuple[Made, Unpacker | None] | None:
-        """Waits for the next one. None at the end."""
+    def peek(self, wait: bool = True) -> tuple[Made, Unpacks | None] | None:
+        """The next one. None at the end, or if it has not come and is not waited for."""
 
     def advance(self) -> None: ...
 

@@ -8,7 +8,12 @@ from feedline import _native
 from feedline._trainer.native_engine import as_json
 from feedline._trainer.python_jobs import saved_state
 from feedline._trainer.python_jobs.epoch import Cursor, Shared
-from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
+from feedline._trainer.python_jobs.keyed_batches import (
+    FAR_AHEAD_PER_EXECUTOR,
+    Draw,
+    End,
+    KeyedBatches,
+)
 from feedline._trainer.python_jobs.runner import Runner
 
 
@@ -25,7 +30,9 @@ class IndexPlan:
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
         order, offset = cursor.place or (self._order(), 0)
         draws = _draw(order, cursor.epoch, offset)
-        return KeyedBatches(draws, False, cursor, runner, self._shared, stopwatch)
+        return KeyedBatches(
+            draws, cursor, runner, self._shared, stopwatch, FAR_AHEAD_PER_EXECUTOR, None
+        )
 
     def write(self, cursor: Cursor) -> dict[str, Any]:
         order, offset = cursor.place or (self._order(), 0)

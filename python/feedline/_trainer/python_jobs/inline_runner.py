@@ -27,6 +27,12 @@ class InlineRunner:
     def discard(self) -> None:
         """It keeps nothing between epochs."""
 
+    def is_stale(self) -> bool:
+        return False
+
+    def wind_down(self) -> None:
+        """Nothing runs unless it is waited for."""
+
 
 class _InlineQueue:
     def __init__(self, job: Job, place: Placement) -> None:
@@ -52,6 +58,9 @@ class _InlineQueue:
             finally:
                 _worker_info.current = outer_info
         return self._answer
+
+    def attend(self, describe: Describe) -> None:
+        """It never keeps the trainer waiting."""
 
     def drop(self) -> None:
         self._tasks.popleft()
@@ -88,12 +97,13 @@ class _InlineQueue:
 
     def _make_in_lane(self, task: Any, effort: Effort) -> Made:
         if self._lane is None:
-            self._lane_task = self._lane_task or task
-            self._lane = Lane(self._job, [0, 0], lambda: None, copy.deepcopy(self._lane_task))
+            self._lane_task = self._lane_task or task[0]
+            self._lane = Lane(self._job, [0, 0], lambda: None)
+            self._lane.begin(copy.deepcopy(self._lane_task))
         else:
             self._lane.enter()
             seeding.load_globals(self._lane_random)
         self._lane.effort = effort
-        made = self._lane.make()
+        made = self._lane.make_next()
         self._lane_random = seeding.save_globals()
         return made

@@ -6,7 +6,7 @@ import pickle
 import sys
 from typing import NamedTuple
 
-from feedline._isolation import HIDDEN_DEVICES, ONE_THREAD
+from feedline._isolation import HIDDEN_DEVICES, ONE_THREAD, PATCH_VARIABLE
 from feedline._snapshot import project, versions
 from feedline._snapshot.preamble import Preamble
 
@@ -39,6 +39,7 @@ def describe(libraries: list[str], is_remote: bool) -> Interpreter:
         **(_forwarded() if is_remote else os.environ),
         **ONE_THREAD,
         **HIDDEN_DEVICES,
+        PATCH_VARIABLE: "",
         "PYTHONHASHSEED": hash_seed if hash_seed.isdecimal() else "0",
         "PYTHONUTF8": str(sys.flags.utf8_mode),
         "PYTHONOPTIMIZE": str(sys.flags.optimize or ""),

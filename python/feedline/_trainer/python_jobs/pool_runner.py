@@ -5,6 +5,8 @@ import logging
 import os
 import pickle
 import sys
+import time
+import weakref
 from typing import Any
 
 import xxhash
@@ -19,9 +21,11 @@ from feedline._snapshot.namesakes import Namesakes
 from feedline._trainer import log
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import interpreter
-from feedline._trainer.python_jobs.runner import Answer, Describe
+from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
 
 _WRITE_BYTES = 64 << 20  # At a time, so that Ctrl-C is prompt.
+_WIND_DOWN_SECONDS = 5.0
+_START_SECONDS = 60.0  # Executors' start does not count against a timeout, up to this long.
 
 
 def take_snapshot(job: Job, is_remote: bool = False) -> snapshot.Snapshot:
@@ -48,7 +52,7 @@ def open_runner(
         for digest, part in zip(digests, taken.parts, strict=True)
     ]
     differences = last.differences if last is not None else set()
-    return PoolRunner(desk, place, python, parts, taken.namesakes, differences)
+    return PoolRunner(desk, place, python, parts, taken, differences)
 
 
 def _digest(part: snapshot.Part) -> bytes:
@@ -84,31 +88,48 @@ class PoolRunner:
         place: Placement,
         python: interpreter.Interpreter,
         parts: list[tuple[bytes, _native.Sealed]],
-        namesakes: Namesakes,
+        taken: snapshot.Snapshot,
         differences: set[str],
     ) -> None:
         self.place = place
         self.parts = parts
-        self.namesakes = namesakes
+        self.namesakes = taken.namesakes
+        self._kept, self._has_copies = taken.kept, taken.has_copies
         self.differences = differences  # Between workers and this host; each is told once.
         self._desk = desk
-        self._python = python
+        self.python = python
+        self.timeout = 0.0  # For each batch, unless it is 0.
+        self.started_at: float | None = None  # The newest executor.
+        self._queues: weakref.WeakSet[_PoolQueue] = weakref.WeakSet()
         self._is_discarded = False
         self._job = _native.Job(desk, *python, [sealed for _, sealed in parts])
 
     def is_reusable_for(self, python: interpreter.Interpreter, digests: list[bytes]) -> bool:
-        is_same = python == self._python and digests == [digest for digest, _ in self.parts]
+        is_same = python == self.python and digests == [digest for digest, _ in self.parts]
         return is_same and self._job.is_ours() and not self._is_discarded
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_PoolQueue":
-        return _PoolQueue(self, self._job.queue(lanes), stopwatch)
+        self._queues.add(queue := _PoolQueue(self, self._job.queue(lanes), stopwatch))
+        return queue
 
     def discard(self) -> None:
         self._is_discarded = True
 
+    def is_stale(self) -> bool:
+        return self._is_discarded or self._has_copies
+
+    def wind_down(self) -> None:
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        while time.monotonic() < deadline:
+            in_flight = sum(queue.withhold() for queue in self._queues)
+            self.relay()
+            if not in_flight or self.started_at is None:
+                return
+            time.sleep(0.001)
+
     def close(self) -> None:
         self._job.close()
-        self.parts = []
+        self.parts, self._kept = [], []
 
     def relay(self) -> None:
         """Prints and logs what the executors have."""
@@ -120,6 +141,8 @@ class PoolRunner:
                 record = logging.makeLogRecord(content)
                 if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
                     logger.handle(record)
+            elif kind == "started":
+                self.started_at = time.monotonic()
             elif kind == "difference":
                 host, difference = content
                 if difference not in self.differences:
@@ -155,9 +178,7 @@ class _PoolQueue:
         while (result := self._queue.peek(describe is not None)) is None:
             if describe is None:
                 return None
-            self._runner.relay()
-            if self._stopwatch.is_stalled():
-                self._warn_of_stall(describe)
+            self.attend(describe)
         self._runner.relay()
         if isinstance(result, str):
             return result
@@ -179,14 +200,29 @@ class _PoolQueue:
             reply, packing.Unpacker(memory, copy_limit, namesakes, place.convert, place.move)
         )
 
+    def attend(self, describe: Describe) -> None:
+        runner = self._runner
+        runner.relay()
+        is_stalled, waited = self._stopwatch.is_stalled(), self._stopwatch.stalled_seconds()
+        if is_stalled:
+            log.warn(self._explain_wait(f"still waiting after {waited:.0f} s", describe))
+        if runner.started_at is None:
+            waited -= _START_SECONDS
+        else:
+            waited = min(waited, time.monotonic() - runner.started_at)
+        if 0 < runner.timeout < waited:
+            start = f"DataLoader timed out after {runner.timeout} seconds of waiting"
+            raise Overdue(self._explain_wait(start, describe))
+
+    def withhold(self) -> int:
+        return self._queue.withhold()
+
     def drop(self) -> None:
         self._queue.drop()
 
-    def _warn_of_stall(self, describe: Describe) -> None:
-        start = f"still waiting after {self._stopwatch.stalled_seconds():.0f} s"
+    def _explain_wait(self, start: str, describe: Describe) -> str:
         if isinstance(holdup := self._queue.inspect(), str):
-            log.warn(f"{start}: {holdup}")
-            return
+            return f"{start}: {holdup}"
         doing, step, stack, worker = holdup or (None, None, "", "")
         subject = describe(step if doing is _native.Doing.this_task else None)
         story = {
@@ -194,7 +230,7 @@ class _PoolQueue:
             _native.Doing.another_task: "executors are busy with other batches, one of them at",
             _native.Doing.starting: "executors are still starting, at",
         }
-        log.warn(
+        return (
             f"{start} for {subject}; "
             + (f"on {worker}, " if worker else "")
             + (

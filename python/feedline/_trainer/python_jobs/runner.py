@@ -6,9 +6,14 @@ from typing import Any, NamedTuple, Protocol
 from feedline import _native
 from feedline._batch.job import Reply
 from feedline._batch.packing import Unpacker
+from feedline._errors import Error
 
 # Says in words what a maker is doing, from its step.
 Describe = Callable[[int | None], str]
+
+
+class Overdue(Error, RuntimeError):
+    """A batch has taken longer than a torch loader's `timeout`. It may still come."""
 
 
 class Answer(NamedTuple):
@@ -25,6 +30,9 @@ class Queue(Protocol):
     def peek(self, describe: Describe | None) -> Answer | str | None:
         """The oldest task's answer, or why it has none. With `describe`, it waits."""
 
+    def attend(self, describe: Describe) -> None:
+        """For each 0.1 s of waiting outside peek(): relays output, and notices a stall."""
+
     def drop(self) -> None:
         """Moves on to the next task."""
 
@@ -35,3 +43,9 @@ class Runner(Protocol):
 
     def discard(self) -> None:
         """The job could not start, so the next epoch is not to reuse it."""
+
+    def is_stale(self) -> bool:
+        """Whether its executors are unfit for another epoch."""
+
+    def wind_down(self) -> None:
+        """Starts no more tasks, and gives those that are running a few seconds to finish."""

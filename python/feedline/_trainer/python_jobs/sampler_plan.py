@@ -14,7 +14,13 @@ from feedline._batch.own_state import is_stateful
 from feedline._trainer import log
 from feedline._trainer.python_jobs import saved_state
 from feedline._trainer.python_jobs.epoch import Cursor, Shared
-from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
+from feedline._trainer.python_jobs.keyed_batches import (
+    AHEAD_PER_EXECUTOR,
+    Draw,
+    End,
+    KeyedBatches,
+    Replacements,
+)
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
@@ -44,7 +50,10 @@ class SamplerPlan:
 
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
         draws = self._draw(cursor.place or _Place(0, None))
-        return KeyedBatches(draws, True, cursor, runner, self._shared, stopwatch)
+        replacements = Replacements() if self._shared.on_error == "replace" else None
+        return KeyedBatches(
+            draws, cursor, runner, self._shared, stopwatch, AHEAD_PER_EXECUTOR, replacements
+        )
 
     def write(self, cursor: Cursor) -> dict[str, Any]:
         place: _Place = cursor.place or _Place(0, None)

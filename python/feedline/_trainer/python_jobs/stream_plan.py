@@ -2,22 +2,21 @@
 
 import contextlib
 import copy
-import dataclasses
 import time
 import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedline import _native
-from feedline._batch.job import Bookmark, LaneTask, Made
-from feedline._batch.lane import describe_step
+from feedline._batch.job import Bookmark, Made
 from feedline._batch.packing import Unpacker
 from feedline._errors import Error
 from feedline._trainer import log
 from feedline._trainer.python_jobs import saved_state
 from feedline._trainer.python_jobs.epoch import Cursor, Shared
+from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from feedline._trainer.python_jobs.request import Request
-from feedline._trainer.python_jobs.runner import Queue, Runner
+from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
 
 _AHEAD_PER_LANE = 4
@@ -82,15 +81,6 @@ def _read_bookmark(saved: Any) -> Bookmark:
     return Bookmark(**copy.deepcopy(values))
 
 
-@dataclasses.dataclass
-class _Lane:
-    number: int
-    bookmark: Bookmark  # After its last batch delivered.
-    queue: Queue | None = None  # None once it has ended.
-    is_new: bool = True  # Its queue has yet to give a batch.
-    ready: tuple[Made, Unpacker | None] | None = None
-
-
 class _Lanes:
     def __init__(
         self,
@@ -102,15 +92,17 @@ class _Lanes:
     ) -> None:
         self._cursor = cursor
         self._epoch = cursor.epoch
-        self._runner = runner
         self._shared = shared
-        self._stopwatch = stopwatch
         self._turn = start.turn
         self._first_digests: list[int] = []
-        self._lanes = [_Lane(number, mark) for number, mark in enumerate(start.bookmarks)]
-        for lane in self._lanes:
-            if not lane.bookmark.ended:
-                self._open(lane, {})
+        count = len(start.bookmarks)
+        self._lanes = [
+            LaneFeed(number, count, runner, shared, stopwatch) for number in range(count)
+        ]
+        for lane, mark in zip(self._lanes, start.bookmarks, strict=True):
+            lane.begin(self._epoch, mark)
+            for _ in range(0 if mark.ended else _AHEAD_PER_LANE):
+                lane.ask(None)
         self._move_cursor()
         weak = weakref.ref(self)
 
@@ -123,20 +115,23 @@ class _Lanes:
     def __del__(self) -> None:
         self.look_for_end(0)
 
-    def peek(self) -> tuple[Made, Unpacker | None] | None:
-        while (lane := self._lanes[self._turn]).queue is not None and lane.ready is None:
-            self._receive(lane, lane.queue)
-        return lane.ready
+    def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
+        try:
+            return self._lanes[self._turn].peek(wait)
+        except Exception:
+            for lane in self._lanes:
+                lane.close()
+            raise
 
     def advance(self) -> None:
         lane = self._lanes[self._turn]
-        if lane.ready is not None and lane.queue is not None:
-            lane.bookmark = lane.ready[0].bookmark or lane.bookmark._replace(ended=True)
-            lane.ready = None
-            if lane.bookmark.ended:
-                lane.queue = None
-            else:
-                lane.queue.supply(None, 1)
+        if found := lane.peek(wait=False):
+            self._check_split(found[0])
+        lane.advance()
+        if lane.bookmark.ended:
+            lane.close()
+        else:
+            lane.ask(None)
         self._turn += 1
         self._move_cursor()
 
@@ -144,61 +139,24 @@ class _Lanes:
         """Moves the cursor to the next epoch if no lane has another batch. It takes nothing."""
         deadline = time.monotonic() + seconds
         # With no executors, nothing is made unless it is waited for.
-        wait = str if seconds and not self._shared.desk.executors else None
+        wait = bool(seconds) and not self._shared.desk.executors
         with contextlib.suppress(Error):
-            for lane in self._lanes:
-                if lane.queue is None:
-                    continue
-                while (answer := lane.queue.peek(wait)) is None and time.monotonic() < deadline:
+            for lane in filter(len, self._lanes):
+                while (made := lane.glimpse(wait)) is None and time.monotonic() < deadline:
                     time.sleep(0.001)
-                made = [] if answer is None or isinstance(answer, str) else answer.reply.made
-                if lane.ready or not made or made[0].samples or made[0].error or made[0].losses:
+                if made is None or made.samples or made.error or made.losses:
                     return
             self._cursor.epoch, self._cursor.place = self._epoch + 1, None
 
     def _move_cursor(self) -> None:
         count = len(self._lanes)
         turns = (turn % count for turn in range(self._turn, self._turn + count))
-        turn = next((turn for turn in turns if self._lanes[turn].queue is not None), None)
+        turn = next((turn for turn in turns if len(self._lanes[turn])), None)
         self._turn = turn or 0
         if turn is None:
             self._cursor.epoch, self._cursor.place = self._epoch + 1, None
         elif self._cursor.epoch == self._epoch:
             self._cursor.place = _Place(turn, tuple(lane.bookmark for lane in self._lanes))
-
-    def _open(self, lane: _Lane, condemned: dict[int, str]) -> None:
-        queue = self._runner.queue(self._stopwatch, len(self._lanes))
-        lane.queue, lane.is_new = queue, True
-        try:
-            queue.supply(LaneTask(self._epoch, lane.number, lane.bookmark, condemned), 1)
-        except Error as error:
-            lane.ready = Made(None, None, error), None
-            return
-        for _ in range(_AHEAD_PER_LANE - 1):
-            queue.supply(None, 1)
-
-    def _receive(self, lane: _Lane, queue: Queue) -> None:
-        answer = queue.peek(lambda step: describe_step(step, lane.number))
-        if answer is None or isinstance(answer, str):
-            if lane.is_new:
-                lane.ready = (
-                    Made(None, None, Error(f"lane {lane.number} has ended, because {answer}")),
-                    None,
-                )
-            else:
-                self._recover(lane, {})
-        elif answer.reply.lane_lost is not None:
-            self._recover(lane, answer.reply.lane_lost)
-        else:
-            try:
-                self._shared.accept(answer, self._runner)
-            except BaseException:
-                for each in self._lanes:
-                    each.queue = each.ready = None
-                raise
-            lane.ready, lane.is_new = (answer.reply.made[0], answer.unpacker), False
-            queue.drop()
-            self._check_split(answer.reply.made[0])
 
     def _check_split(self, made: Made) -> None:
         if made.samples and made.bookmark is not None and made.bookmark.batches == 1:
@@ -208,9 +166,3 @@ class _Lanes:
                     "two lanes of the stream begin with the same batch, so its samples may be "
                     "repeated; have it split itself by worker_info(), or leave num_workers out"
                 )
-
-    def _recover(self, lane: _Lane, condemned: dict[int, str]) -> None:
-        mark = lane.bookmark
-        way = "from its own state" if mark.state else f"by reading its {mark.batches} batches again"
-        log.warn(f"lane {lane.number} of the stream has lost its executor, and goes on {way}")
-        self._open(lane, condemned)

@@ -1,0 +1,39 @@
+"""`feedline run`: becomes the script's own Python, which inherits the patch."""
+
+import argparse
+import os
+import sys
+from typing import NoReturn
+
+from feedline import _patch
+from feedline._patch import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--broker ADDRESS] [--seeding S] (SCRIPT | -m MODULE) [ARG ...]"
+    parser.allow_abbrev = False
+    parser.add_argument("--broker", metavar="ADDRESS", help="a pool, as tcp://HOST:PORT")
+    parser.add_argument(
+        "--seeding",
+        choices=("batch", "torch"),
+        help="batch, the default, draws the same with any number of workers; torch as torch does",
+    )
+    parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser.set_defaults(run=_run, refuse=parser.error)
+
+
+def _run(arguments: argparse.Namespace) -> NoReturn:
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        arguments.refuse("name a script, or -m and a module")
+    if not arguments.m and not os.path.exists(words[0]):
+        arguments.refuse(
+            f"there is no script {words[0]!r}; write `feedline run train.py` for `python "
+            "train.py`, and `feedline run -m torch.distributed.run` for `torchrun`"
+        )
+    given = options.Options(broker=arguments.broker, seeding=arguments.seeding)
+    environment = {**os.environ, **_patch.environment(given.over(options.patched))}
+    if not environment.get("PYTHONHASHSEED", "").isdecimal():
+        environment["PYTHONHASHSEED"] = "0"  # As executors have it.
+    os.execve(sys.executable, [sys.executable, "-m" if arguments.m else "--", *words], environment)

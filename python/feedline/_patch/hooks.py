@@ -1,0 +1,129 @@
+"""Steps in where each framework would start its workers, as soon as the script imports it.
+
+Wrappers rebuild a loader as a plain one of the framework's, so the loader's class is no place.
+"""
+
+import functools
+import importlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from feedline._imports import when_imported
+from feedline._patch import options, semaphores
+from feedline._patch.options import Options
+
+_TORCH = "torch.utils.data.dataloader"
+_TORCHDATA = "torchdata.stateful_dataloader.stateful_dataloader"
+_KERAS = "keras.src.trainers.data_adapters.py_dataset_adapter"
+_OLD_KERAS = ("tf_keras.src.utils.data_utils", "keras.src.utils.data_utils")
+_told: set[str] = set()
+
+
+@functools.cache
+def install() -> None:
+    """Until patch() is called, the hooks pass on all but feedline.torch.DataLoader's work."""
+    when_imported("_multiprocessing", semaphores.keep_descriptors)
+    hooks = {_TORCH: _hook_torch, _TORCHDATA: _hook_torchdata, _KERAS: _hook_keras}
+    for name, hook in (hooks | dict.fromkeys(_OLD_KERAS, _watch_old_keras)).items():
+        when_imported(name, functools.partial(_apply, hook))
+
+
+def _apply(hook: Callable[[Any], None], module: Any) -> None:
+    try:
+        hook(module)
+    except AttributeError as error:
+        _tell(f"the loaders of {module.__name__}", f"this release is unknown to it ({error})")
+
+
+def _tell(subject: str, reason: str) -> None:
+    if subject not in _told:
+        _told.add(subject)
+        logging.getLogger("feedline").warning(
+            "feedline cannot route %s, since %s. Its own workers will be started, and may be "
+            "forked from the trainer; to avoid that, use torch's DataLoader or feedline.Loader",
+            subject,
+            reason,
+        )
+
+
+def _options_of(loader: Any) -> Options | None:
+    """None if the loader is to be left alone."""
+    own = getattr(getattr(loader, "multiprocessing_context", None), "feedline_options", None)
+    if own is None and not loader.num_workers:
+        return None
+    chosen = options.patched if own is None else own.over(options.patched)
+    return chosen and chosen.over(options.DEFAULTS)
+
+
+def _divert(kind: Any, module: str) -> None:
+    """Has `kind(loader, ...)` give the iterator that the drop-in's `module` opens."""
+
+    def new(cls: type, loader: Any = None, *more: object, **named: object) -> object:
+        if cls is kind and (chosen := _options_of(loader)) is not None:
+            routed = importlib.import_module(f"feedline._trainer.drop_in.{module}")
+            if (iterator := routed.open_iterator(loader, chosen, *more, **named)) is not None:
+                return iterator
+        return object.__new__(cls)
+
+    kind.__new__ = staticmethod(new)
+
+
+def _hook_torch(module: Any) -> None:
+    _divert(module._MultiProcessingDataLoaderIter, "torch_iterator")
+    _divert(module._SingleProcessDataLoaderIter, "torch_iterator")
+    begin, context = module._BaseDataLoaderIter.__init__, module.DataLoader.multiprocessing_context
+
+    @functools.wraps(begin)
+    def watch(iterator: Any, loader: Any, *more: object, **named: object) -> None:
+        is_ours = type(iterator).__module__.startswith("feedline.")
+        if not is_ours and loader.num_workers and _options_of(loader) is not None:
+            kind = type(loader).__qualname__
+            _tell(f"a {kind}", f"it has an iterator of its own, {type(iterator).__qualname__}")
+        begin(iterator, loader, *more, **named)
+
+    def set_context(loader: Any, value: object) -> None:
+        """torch refuses a context for num_workers=0, but ours brings the options along."""
+        if hasattr(value, "feedline_options"):
+            loader._DataLoader__multiprocessing_context = value
+        else:
+            context.fset(loader, value)
+
+    module._BaseDataLoaderIter.__init__ = watch
+    module.DataLoader.multiprocessing_context = context.setter(set_context)
+
+
+def _hook_torchdata(module: Any) -> None:
+    _divert(module._StatefulMultiProcessingDataLoaderIter, "torchdata_iterator")
+    _divert(module._StatefulSingleProcessDataLoaderIter, "torchdata_iterator")
+
+
+def _hook_keras(module: Any) -> None:
+    kind = module.OrderedEnqueuer
+
+    def new(cls: type, *given: Any, **named: Any) -> object:
+        if options.patched is not None and cls is kind and named.get("use_multiprocessing"):
+            from feedline._trainer.drop_in.keras_enqueuer import Enqueuer
+
+            return Enqueuer(options.patched.over(options.DEFAULTS), *given, **named)
+        return object.__new__(cls)
+
+    kind.__new__ = staticmethod(new)
+    _watch_pools(module, "a PyDataset", "it is read by an enqueuer that is not Keras's usual one")
+
+
+def _watch_old_keras(module: Any) -> None:
+    if hasattr(module, "get_pool_class"):
+        _watch_pools(module, "a Sequence", "it belongs to Keras 2")
+
+
+def _watch_pools(module: Any, subject: str, reason: str) -> None:
+    choose = module.get_pool_class
+
+    @functools.wraps(choose)
+    def watch(use_multiprocessing: bool) -> object:
+        if use_multiprocessing and options.patched is not None:
+            _tell(subject, reason)
+        return choose(use_multiprocessing)
+
+    module.get_pool_class = watch

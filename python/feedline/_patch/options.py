@@ -1,0 +1,39 @@
+"""What feedline adds to a framework's own loader."""
+
+import dataclasses
+import numbers
+
+_CHOICES = {"on_error": ("raise", "skip", "replace"), "seeding": ("batch", "torch")}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """None leaves one to patch(), and then to its default."""
+
+    broker: str | None = None
+    device: object = None
+    on_error: str | None = None
+    sample_timeout: float | None = None
+    seeding: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+        if not isinstance(self.broker, str | None):
+            raise TypeError(f"broker must be a string or None, got {self.broker!r}")
+        if (seconds := self.sample_timeout) is not None:
+            if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+                raise TypeError(f"sample_timeout must be a number of seconds, got {seconds!r}")
+            if not float(seconds) > 0:
+                raise ValueError(f"sample_timeout must be above 0 seconds, got {seconds!r}")
+            object.__setattr__(self, "sample_timeout", float(seconds))
+
+    def over(self, lower: "Options | None") -> "Options":
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return dataclasses.replace(lower or Options(), **given)
+
+
+DEFAULTS = Options(on_error="raise", seeding="batch")
+
+patched: Options | None = None  # Once this process is patched.

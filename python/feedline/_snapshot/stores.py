@@ -1,0 +1,109 @@
+"""Open databases travel as their paths, and are opened again."""
+
+import ctypes
+import importlib
+import operator
+import os
+import struct
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from feedline._snapshot import project
+
+Reduction = tuple[Any, ...]
+
+_NAMED_DATABASES = 128  # LMDB does not say how many an environment was opened for.
+
+
+def table() -> list[tuple[Any, Callable[[Any], Any]]]:
+    found: list[tuple[Any, Callable[[Any], Any]]] = []
+    if h5py := sys.modules.get("h5py"):
+        found.append(((h5py.Group, h5py.Dataset), _reduce_hdf5))
+    if lmdb := sys.modules.get("lmdb"):
+        stores = _Lmdb()
+        found += [(lmdb.Environment, stores.reduce), (lmdb.Transaction, stores.reduce_reading)]
+    if sqlite3 := sys.modules.get("sqlite3"):
+        found += [(sqlite3.Connection, _reduce_sqlite), (sqlite3.Cursor, _reduce_cursor)]
+    return found
+
+
+def _reduce_hdf5(node: Any) -> Any:
+    if type(node).__module__.partition(".")[0] != "h5py":
+        return node.__reduce_ex__(5)  # Such subclasses exist to be pickled.
+    file = node.file
+    if file.driver != "sec2" or node.name is None:
+        raise TypeError("it is not a named part of an ordinary file")
+    _, slots, size, eviction = file.id.get_access_plist().get_cache()
+    options = {"rdcc_nslots": slots, "rdcc_nbytes": size, "rdcc_w0": eviction}
+    if file.mode != "r":
+        file.flush()
+        options["locking"] = False
+    path = os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}")
+    name = None if isinstance(node, type(file)) else node.name
+    filters = sys.modules.get("hdf5plugin")  # Importing it is what registers them.
+    return _open_hdf5, (type(file), path, options, name, filters)
+
+
+def _open_hdf5(kind: Any, path: str, options: dict[str, Any], name: str | None, _: object) -> Any:
+    file = kind(path, "r", **options)
+    return file if name is None else file[name]
+
+
+class _Lmdb:
+    def __init__(self) -> None:
+        self._met: dict[int, Any] = {}
+
+    def reduce(self, store: Any) -> Reduction:
+        self._met[id(store)] = store
+        info = store.info()
+        options = {"map_size": info["map_size"], "max_readers": info["max_readers"]}
+        return _open_lmdb, (os.path.abspath(store.path()), store.flags() | options)
+
+    def reduce_reading(self, transaction: Any) -> Reduction:
+        """It has no attribute for its environment, but it holds the address."""
+        memory = ctypes.string_at(id(transaction), type(transaction).__basicsize__)
+        stores = [
+            self._met[word] for (word,) in struct.iter_unpack("P", memory) if word in self._met
+        ]
+        if not stores or stores[0].stat() != transaction.stat():
+            raise TypeError("it must read the main database of an environment held before it")
+        return operator.methodcaller("begin"), (stores[0],)
+
+
+def _open_lmdb(path: str, options: dict[str, Any]) -> Any:
+    """A process may open each only once, and importing the project may have done so."""
+    kind = importlib.import_module("lmdb").Environment
+    for name in filter(project.file_of, list(sys.modules)):
+        for *_, value in project.variables(sys.modules[name]):
+            if type(value) is kind and os.path.abspath(value.path()) == path:
+                return value
+    return kind(path, create=False, max_dbs=_NAMED_DATABASES, **options)
+
+
+def _reduce_sqlite(connection: Any) -> Reduction:
+    cursor = connection.cursor()
+    cursor.row_factory = None
+    (_, _, path), *others = cursor.execute("PRAGMA database_list").fetchall()
+    if others or (path and connection.in_transaction):
+        raise TypeError("it has attached or temporary tables, or changes that are not committed")
+    source = Path(os.fsdecode(path)).as_uri() if path else connection.serialize()
+    names = "isolation_level", "row_factory", "text_factory"
+    return _connect, (type(connection), source, {name: getattr(connection, name) for name in names})
+
+
+def _connect(kind: Any, source: str | bytes, attributes: dict[str, Any]) -> Any:
+    is_file = isinstance(source, str)
+    connection = kind(
+        f"{source!s}?mode=rw" if is_file else ":memory:", check_same_thread=False, uri=True
+    )
+    if not is_file:
+        connection.deserialize(source)
+    for name, value in attributes.items():
+        setattr(connection, name, value)
+    return connection
+
+
+def _reduce_cursor(cursor: Any) -> Reduction:
+    return type(cursor), (cursor.connection,), (None, {"row_factory": cursor.row_factory})

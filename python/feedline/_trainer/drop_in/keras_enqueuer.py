@@ -1,0 +1,110 @@
+"""Takes the place of the enqueuer by which Keras would start a PyDataset's workers."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from feedline import _native
+from feedline._batch import seeding
+from feedline._patch.options import Options
+from feedline._trainer.drop_in.session import Session
+from feedline._trainer.placement import NumpyOnHost
+from feedline._trainer.python_jobs import engine
+from feedline._trainer.python_jobs.epoch import Cursor, Epoch
+from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
+from feedline._trainer.python_jobs.runner import Runner
+
+
+class Enqueuer:
+    def __init__(
+        self,
+        options: Options,
+        py_dataset: Any,
+        workers: int = 1,
+        use_multiprocessing: bool = True,
+        max_queue_size: int = 10,
+        shuffle: bool = False,
+        num_data_shards: int = 1,
+        data_shard_id: int = 0,
+    ) -> None:
+        self.py_dataset = py_dataset
+        self._session = Session.of(py_dataset, options, workers, False)
+        self._session.place = NumpyOnHost()  # Keras takes those under every backend.
+        self._ahead_per_executor = max(-(-max_queue_size // workers), 2)
+        self._shuffle = shuffle
+        self._shard = data_shard_id, num_data_shards
+        self._seed = _draw_seed()
+        self._delivered = 0  # An endless dataset goes on from there in the next epoch.
+        self._runner: Runner | None = None
+        self._batches: Epoch | None = None
+
+    def is_running(self) -> bool:
+        return self._batches is not None
+
+    def start(self, epoch: int) -> None:
+        if self.is_running():
+            return
+        session, shared = self._session, self._session.shared
+        job = session.describe(
+            dataset=self.py_dataset,
+            collate_fn=None,
+            worker_init_fn=None,
+            is_stream=False,
+            batch_size=None,
+            drop_last=False,
+            seed=self._seed,
+        )
+        self._runner = session.open(job)
+        stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
+        batches = KeyedBatches(
+            _draws(self._indices(epoch)),
+            Cursor(epoch),
+            self._runner,
+            shared,
+            stopwatch,
+            self._ahead_per_executor,
+            None,
+        )
+        self._batches = Epoch(batches, shared, stopwatch)
+
+    def stop(self, drain_queue_and_join: bool = True) -> None:
+        if self._runner is not None and drain_queue_and_join:
+            self._runner.wind_down()
+        self._runner = self._batches = None
+
+    def get(self) -> Iterator[Any]:
+        while self._batches is not None:
+            try:
+                batch = next(self._batches)
+            except StopIteration:
+                self.stop()
+                return
+            except Exception:
+                self.stop()
+                raise
+            self._delivered += 1
+            if batch is not None:
+                yield batch
+        raise ValueError("the iterator was used after on_epoch_end, or before on_epoch_begin")
+
+    def _indices(self, epoch: int) -> Iterable[int]:
+        """In Keras's own order."""
+        shard, shards = self._shard
+        if (count := self.py_dataset.num_batches) is None:
+            return itertools.count(shard + shards * self._delivered, shards)
+        indices = list(range(count))
+        if self._shuffle:
+            random.Random(epoch).shuffle(indices)
+        return indices[shard::shards]
+
+
+def _draws(indices: Iterable[int]) -> Iterator[Draw | End]:
+    for index in indices:
+        yield Draw(index, [index], None)
+    yield End(None)
+
+
+def _draw_seed() -> int:
+    """From `random`, which keras.utils.set_random_seed() seeds. Each fit() gets another."""
+    return seeding.derive(random.getrandbits(64))

@@ -1,0 +1,96 @@
+"""What one routed loader keeps from epoch to epoch: its metrics, and what makes starts quick."""
+
+import collections
+import weakref
+from typing import Any
+
+from feedline import _native
+from feedline._batch.job import Job
+from feedline._patch.options import Options
+from feedline._trainer import placement
+from feedline._trainer.python_jobs import interpreter
+from feedline._trainer.python_jobs.diagnosis import Diagnosis
+from feedline._trainer.python_jobs.epoch import Shared
+from feedline._trainer.python_jobs.inline_runner import InlineRunner
+from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.shard import resolve as resolve_shard
+
+_MOST_ANCHORS = 4
+
+# By the loader's id, since an attribute would be copied and pickled with it.
+_sessions: dict[int, "Session"] = {}
+# Jobs with no dataset. Each keeps a process that has imported a job's libraries, so that neither
+# the next epoch nor a loader made anew for it waits for them.
+_anchors: collections.OrderedDict[object, _native.Job] = collections.OrderedDict()
+
+
+class Session:
+    def __init__(self, options: Options, workers: int, in_lanes: bool) -> None:
+        self.shape = options, workers, in_lanes
+        self.place = placement.choose(options.device, None)
+        self._on_error = str(options.on_error)
+        settings = _native.Options(
+            batch_size=1,
+            shuffle=False,
+            seed=0,
+            drop_last=False,
+            num_workers=workers,
+            shard=_native.Shard(0, 1),
+            uneven=_native.Uneven.pad,
+            device=self.place.device_name,
+            prefetch_bytes=None,
+            on_error=_native.OnError[self._on_error],
+            metrics_port="",
+            sample_timeout=options.sample_timeout,
+            broker=options.broker or "",
+        )
+        desk = _native.Desk(settings, in_lanes)
+        self.shared = Shared(desk, Diagnosis(desk, in_lanes), self._on_error)
+        self._last: PoolRunner | None = None
+        weakref.finalize(self, desk.close).atexit = False
+
+    @staticmethod
+    def of(loader: object, options: Options, workers: int, in_lanes: bool) -> "Session":
+        known = _sessions.get(id(loader))
+        if known is None:
+            weakref.finalize(loader, _sessions.pop, id(loader)).atexit = False
+        if known is None or known.shape != (options, workers, in_lanes):
+            known = _sessions[id(loader)] = Session(options, workers, in_lanes)
+        return known
+
+    def describe(self, **fields: Any) -> Job:
+        """A job with these fields, and the rest filled in."""
+        rank, world_size = resolve_shard("auto")
+        desk = self.shared.desk
+        return Job(
+            on_error=self._on_error,
+            rank=rank,
+            world_size=world_size,
+            num_workers=desk.executors,
+            growth_limit_bytes=self.shared.growth_limit_bytes(),
+            **fields,
+        )
+
+    def open(self, job: Job, timeout: float = 0) -> Runner:
+        """Snapshots the job, for new executors."""
+        desk = self.shared.desk
+        if not desk.executors:
+            return InlineRunner(job, self.place)
+        if self._last is not None:
+            self._last.discard()
+        runner = open_runner(job, desk, self.place, self._last)
+        runner.timeout = timeout
+        if desk.is_remote:
+            self._last = runner  # Whose libraries and arrays the workers then keep for the next.
+        else:
+            _anchor(desk, runner.python)
+        return runner
+
+
+def _anchor(desk: _native.Desk, python: interpreter.Interpreter) -> None:
+    key = tuple(python.command), tuple(python.environment), python.preamble
+    anchor = _anchors.pop(key, None)
+    _anchors[key] = anchor if anchor and anchor.is_ours() else _native.Job(desk, *python, [])
+    if len(_anchors) > _MOST_ANCHORS:
+        _anchors.popitem(last=False)

@@ -1,0 +1,233 @@
+"""Takes the place of the iterator by which a torch DataLoader would start its workers.
+
+It builds on torch's base iterator, so that seeds are drawn and samplers started as torch does it.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import warnings
+import weakref
+from typing import Any
+
+import torch
+from torch.utils import data
+from torch.utils.data import dataloader, graph_settings
+from torch.utils.data._utils import worker
+
+from feedline import _native
+from feedline._batch.job import Bookmark, Job, Made
+from feedline._batch.packing import Unpacks
+from feedline._errors import Error
+from feedline._patch.options import Options
+from feedline._trainer.drop_in.pinning import Pinned
+from feedline._trainer.drop_in.reader import Reader
+from feedline._trainer.drop_in.session import Session
+from feedline._trainer.drop_in.turns import Turns
+from feedline._trainer.python_jobs import engine
+from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
+from feedline._trainer.python_jobs.keyed_batches import KeyedBatches, Replacements
+from feedline._trainer.python_jobs.lane_feed import LaneFeed
+from feedline._trainer.python_jobs.runner import Runner
+
+
+def open_iterator(loader: Any, options: Options) -> "Iterator | None":
+    """None leaves the loader to torch, on the training thread."""
+    if not is_routed(loader, options):
+        return None
+    iterator = Iterator(loader, options)
+    iterator._reset(loader, first_iter=True)
+    return iterator
+
+
+def is_routed(loader: Any, options: Options) -> bool:
+    """With no workers, torch's own draws, and a stream's, are those of torch's own iterator."""
+    if loader.num_workers:
+        return True
+    if options.seeding == "batch" and not isinstance(loader.dataset, data.IterableDataset):
+        return True
+    if options.device is not None or options.on_error != "raise":
+        raise ValueError(
+            'with num_workers=0, an iterable dataset or seeding="torch" leaves the work to torch, '
+            "which has no `device` or `on_error`; leave those out, or pass num_workers=1"
+        )
+    return False
+
+
+class Iterator(dataloader._BaseDataLoaderIter):
+    _runner: Runner | None = None
+    _asks_state = False
+
+    def __init__(self, loader: Any, options: Options) -> None:
+        super().__init__(loader)
+        if self._num_workers and loader.prefetch_factor <= 0:
+            raise ValueError(f"prefetch_factor must be above 0, got {loader.prefetch_factor}")
+        self._is_stream = self._dataset_kind == dataloader._DatasetKind.Iterable
+        self._seeds_lanes = self._is_stream or options.seeding == "torch"
+        self._in_lanes = bool(self._num_workers) and (
+            self._seeds_lanes or not loader.in_order or self._has_state_in_lanes()
+        )
+        self._session = Session.of(loader, options, self._num_workers, self._in_lanes)
+        self._pins = self._pin_memory and options.device is None
+        self._stopwatch = _native.Stopwatch(self._session.shared.desk, engine.STALL_WARNING_SECONDS)
+        self._pid = os.getpid()
+        self._epoch = -1
+        self._lanes: list[LaneFeed] = []
+        self._cursor = Cursor(0)
+        self._turns: Turns | None = None
+        self._batches: Epoch | None = None
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        """torch calls it for each later epoch of persistent workers."""
+        super()._reset(loader, first_iter)
+        self._begin(loader, [Bookmark()] * self._num_workers, 0, 0)
+
+    def __next__(self) -> Any:
+        if self._batches is None:
+            raise StopIteration
+        try:
+            if torch._C._autograd._profiler_enabled():
+                with torch.autograd.profiler.record_function(self._profile_name):
+                    batch = next(self._batches)
+            else:
+                batch = next(self._batches)
+        except StopIteration:
+            if not self._persistent_workers:
+                self._shutdown_workers()
+            raise
+        self._num_yielded += 1
+        length = self._IterableDataset_len_called
+        if length is not None and self._num_yielded > length:
+            warnings.warn(
+                f"Length of IterableDataset {self._dataset} was reported to be {length}, but it "
+                f"has given {self._num_yielded} batches; with several workers it must split itself",
+                stacklevel=2,
+            )
+        return batch
+
+    def _shutdown_workers(self) -> None:
+        if self._runner is not None and self._pid == os.getpid():
+            self._runner.wind_down()
+        self._runner = self._batches = self._turns = None
+        for lane in self._lanes:
+            lane.retire()
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self._runner is not None and not is_finalizing():
+            self._shutdown_workers()
+
+    def _has_state_in_lanes(self) -> bool:
+        return False
+
+    def _capture(self, position: int) -> Any:
+        """The cursor's place, while the batch at `position` is the next."""
+
+    def _begin(self, loader: Any, starts: list[Bookmark], first_lane: int, position: int) -> None:
+        self._epoch += 1
+        self._batches = self._turns = None
+        shared = self._session.shared
+        runner = self._keep_executors() or self._start_executors(loader)
+        self._cursor = Cursor(self._epoch)
+        reader = None
+        if not self._is_stream:
+            executors = (
+                None if self._in_lanes or not self._num_workers else shared.desk.pool_executors
+            )
+            capture = _Weak(self._capture)
+            reader = Reader(loader, self._sampler_iter, position, capture, executors)
+        replacements = Replacements() if shared.on_error == "replace" else None
+        batches: Batches
+        if reader is None or self._in_lanes:
+            for lane, start in zip(self._lanes, starts, strict=True):
+                lane.begin(self._epoch, start, self._seed_pipe())
+            batches = self._turns = Turns(
+                self._lanes,
+                reader,
+                replacements,
+                self._cursor,
+                first=first_lane,
+                depth=loader.prefetch_factor,
+                in_order=loader.in_order,
+            )
+        else:
+            ahead = reader.ahead_per_executor or loader.prefetch_factor or 1
+            keyed = KeyedBatches(
+                reader, self._cursor, runner, shared, self._stopwatch, ahead, replacements
+            )
+            batches = _Paced(keyed, reader)
+        self._batches = Epoch(Pinned(batches) if self._pins else batches, shared, self._stopwatch)
+
+    def _keep_executors(self) -> Runner | None:
+        """Like torch's workers, lanes first make what they were asked for."""
+        if self._runner is None or self._pid != os.getpid() or self._runner.is_stale():
+            return None
+        with contextlib.suppress(Error):
+            for lane in self._lanes:
+                while lane.peek(wait=True):
+                    lane.advance()
+        return None if self._runner.is_stale() else self._runner
+
+    def _start_executors(self, loader: Any) -> Runner:
+        session, self._pid = self._session, os.getpid()
+        self._runner = runner = session.open(self._describe(loader), self._timeout)
+        self._lanes = [
+            LaneFeed(number, self._num_workers, runner, session.shared, self._stopwatch)
+            for number in range(self._num_workers if self._in_lanes else 0)
+        ]
+        return runner
+
+    def _describe(self, loader: Any) -> Job:
+        prepare, seed = loader.worker_init_fn, int(self._base_seed)
+        if isinstance(self._dataset, data.IterDataPipe | data.MapDataPipe):
+            prepare = functools.partial(
+                dataloader._sharding_worker_init_fn, prepare, self._world_size, self._rank
+            )
+        lane_seeds = tuple(
+            (seed + lane, worker._generate_state(seed, lane))  # type: ignore[no-untyped-call]
+            for lane in range(self._num_workers)
+        )
+        return self._session.describe(
+            dataset=self._dataset,
+            collate_fn=self._collate_fn,
+            worker_init_fn=prepare,
+            is_stream=self._is_stream,
+            batch_size=(loader.batch_size or 1) if self._auto_collation else None,
+            drop_last=self._drop_last,
+            seed=seed,
+            has_keyed_lanes=self._in_lanes and not self._is_stream,
+            lane_seeds=lane_seeds if self._seeds_lanes else None,
+            asks_state=self._asks_state,
+            keeps_lossy_state=True,
+        )
+
+    def _seed_pipe(self) -> Any:
+        if self._shared_seed is None:
+            return None
+        generator = torch.Generator().manual_seed(self._shared_seed)
+        return functools.partial(graph_settings.apply_random_seed, rng=generator)
+
+
+class _Weak:
+    """A method that does not keep its iterator, whose executors must end as it is dropped."""
+
+    def __init__(self, method: Any) -> None:
+        self._method = weakref.WeakMethod(method)
+
+    def __call__(self, position: int) -> Any:
+        return method(position) if (method := self._method()) else None
+
+
+class _Paced:
+    """Tells the reader of each delivery."""
+
+    def __init__(self, batches: KeyedBatches, reader: Reader) -> None:
+        self._batches = batches
+        self._reader = reader
+
+    def peek(self, wait: bool = True) -> tuple[Made, Unpacks | None] | None:
+        return self._batches.peek(wait)
+
+    def advance(self) -> None:
+        self._reader.deliver()
+        self._batches.advance()
