@@ -95,14 +95,14 @@ def test_persistent_workers_keep_their_copy_and_draw_afresh_and_others_end_with_
 
 
 def test_a_new_loader_does_not_import_its_libraries_again():
-    def template(_):
-        return next(p.pid for p in __import__("psutil").Process().parents() if "libs" in p.name())
-
     seen = []
     for _ in range(2):
-        seen += DataLoader(Calls(template, 1), None, num_workers=1)
+        seen += DataLoader([0], None, num_workers=1)
         gc.collect()
-    assert seen[0] == seen[1]
+        eventually(lambda: not helpers("job"))
+        seen.append({process.pid for process in helpers("libs")})
+    assert seen[1]
+    assert seen[1] == seen[3]
 
 
 def test_out_of_order_batches_pass_a_slow_one(tmp_path):

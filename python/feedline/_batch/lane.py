@@ -65,13 +65,11 @@ class Lane(Maker):
         job, task = self._job, self._task
         dataset, is_whole = job.dataset, not is_lossy(job.dataset)
         start = task.start if task.start.state and is_whole else task.origin
-        if start.batches and not (start.state and is_whole):
-            start = Bookmark()
         if task.prepare is not None:
             task.prepare(dataset)
         if not start.batches and start.random is not None:
             seeding.load_globals(start.random)
-        random, state = seeding.save_globals(), start.state or {}
+        state = start.state or {}
         if "dataset" in state:
             dataset.load_state_dict(state["dataset"])
         samples: Any = iter(dataset)
@@ -89,7 +87,7 @@ class Lane(Maker):
             self._mark, self._drawn = start, start.samples
         else:
             if job.lane_seeds is not None:
-                self.origin = Bookmark(state=self._own_state(), random=random)
+                self.origin = Bookmark(state=self._own_state())
             self._replay(task.start)
 
     def _replay(self, start: Bookmark) -> None:
@@ -162,7 +160,7 @@ class Lane(Maker):
         )
         if not self._can_resume or mark.batches == 1:
             mark = mark._replace(digest=digest.extend(mark.digest, made.value))
-        if self._holders:
+        if self._holders or self._job.lane_seeds:
             mark = mark._replace(state=self._own_state(), random=seeding.save_globals())
         return mark
 

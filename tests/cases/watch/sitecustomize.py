@@ -1,5 +1,6 @@
 """Notes in the file $LOADER_STARTS each process that a loader starts or forks from a trainer."""
 
+import functools
 import multiprocessing.process
 import os
 import traceback
@@ -20,5 +21,5 @@ def start(process, original=multiprocessing.process.BaseProcess.start):
 
 
 if os.environ.get("FEEDLINE_PATCH") != "":  # Executors are forked from one another.
-    multiprocessing.process.BaseProcess.start = start
+    multiprocessing.process.BaseProcess.start = functools.partialmethod(start)
     os.register_at_fork(before=lambda: note("forked"))

@@ -54,7 +54,7 @@ class Session:
     def of(loader: object, options: Options, workers: int, in_lanes: bool) -> "Session":
         known = _sessions.get(id(loader))
         if known is None:
-            weakref.finalize(loader, _sessions.pop, id(loader)).atexit = False
+            weakref.finalize(loader, _sessions.pop, id(loader), None).atexit = False
         if known is None or known.shape != (options, workers, in_lanes):
             known = _sessions[id(loader)] = Session(options, workers, in_lanes)
         return known

@@ -19,7 +19,6 @@ class LaneFeed:
     ) -> None:
         self.number = number
         self.bookmark = Bookmark()  # After its last batch delivered.
-        self.origin: Bookmark | None = None  # Before its pass's first, once that has been made.
         self.queue: Queue | None = None
         self._lanes = lanes
         self._runner = runner
@@ -31,6 +30,8 @@ class LaneFeed:
         self._is_new = True  # Its queue has yet to give a batch.
         self._ready: tuple[Made, Unpacker | None] | None = None
         self._unsent: Error | None = None
+        self._origin: Bookmark | None = None  # Before its pass's first batch, once that is made.
+        self._has_delivered = False  # In this pass.
 
     def __len__(self) -> int:
         """The batches that have been asked for and not delivered."""
@@ -38,12 +39,13 @@ class LaneFeed:
 
     def begin(self, epoch: int, start: Bookmark, prepare: Any = None) -> None:
         """Starts a pass, on the last one's executor if there is one. It must have been drained."""
-        self._pass = self._opening = LaneTask(epoch, self.number, start, {}, start, prepare)
-        if start.random is None:  # A keyed lane's generators run on from pass to pass.
-            self.bookmark = start._replace(random=self.bookmark.random)
-        else:
-            self.bookmark = start
-        self.origin = None
+        last, origin = self.bookmark, Bookmark() if start.batches else start
+        self._opening = LaneTask(epoch, self.number, start, {}, origin, prepare)
+        self._pass = self._opening._replace(origin=origin._replace(random=last.random))
+        self.bookmark, self._origin, self._has_delivered = start, None, False
+        if self.queue is not None:  # The generators and the dataset run on from pass to pass.
+            kept = {name: state for name, state in (last.state or {}).items() if name == "dataset"}
+            self.bookmark = Bookmark(state=kept or None, random=last.random)
 
     def ask(self, order: Order | None) -> None:
         """For one more batch. A stream's needs no order."""
@@ -75,7 +77,7 @@ class LaneFeed:
             else:
                 self._shared.accept(answer, self._runner)
                 self._ready, self._is_new = (answer.reply.made[0], answer.unpacker), False
-                self.origin = self.origin or answer.reply.origin
+                self._origin = self._origin or answer.reply.origin
                 self._orders.popleft()
                 self.queue.drop()
         return self._ready
@@ -94,7 +96,7 @@ class LaneFeed:
     def advance(self) -> None:
         if self._ready is not None:
             self.bookmark = self._ready[0].bookmark or self.bookmark
-            self._ready = None
+            self._ready, self._has_delivered = None, True
 
     def close(self) -> None:
         """Ends its executor, and abandons what was asked for."""
@@ -108,10 +110,10 @@ class LaneFeed:
 
     def place(self) -> Bookmark:
         """Its bookmark. Before its first delivery, it waits to learn the stream's state."""
-        if self.bookmark.batches or self.bookmark.state is not None:
+        if self._has_delivered:
             return self.bookmark
         self.peek(wait=True)
-        return self.origin or self.bookmark
+        return self._origin or self.bookmark
 
     def describe(self, step: int | None) -> str:
         if (order := self._orders[0]) is None:
@@ -144,7 +146,6 @@ class LaneFeed:
     def _reopen(self, condemned: dict[int, str]) -> None:
         orders = list(self._orders)
         self.close()
-        origin = self.origin or self._pass.origin
-        self._opening = self._pass._replace(start=self.bookmark, condemned=condemned, origin=origin)
+        self._opening = self._pass._replace(start=self.bookmark, condemned=condemned)
         for order in orders:
             self.ask(order)
