@@ -35,6 +35,18 @@ def feedline(dataset: Any, workload: Workload) -> Iterable[Any]:
     )
 
 
+def _drop_in(dataset: Any, workload: Workload, persistent: bool) -> Iterable[Any]:
+    from feedline.torch import DataLoader
+
+    return DataLoader(
+        dataset,
+        workload.batch_size,
+        shuffle=True,
+        num_workers=workload.workers,
+        persistent_workers=persistent,
+    )
+
+
 def _torch(
     dataset: Any, workload: Workload, start: str | None, persistent: bool = False
 ) -> Iterable[Any]:
@@ -104,6 +116,8 @@ def spdl(dataset: Any, workload: Workload) -> Iterable[Any]:
 
 LOADERS: dict[str, Callable[[Any, Workload], Iterable[Any]]] = {
     "feedline": feedline,
+    "drop_in": functools.partial(_drop_in, persistent=True),
+    "drop_in_not_persistent": functools.partial(_drop_in, persistent=False),
     "torch": functools.partial(_torch, start="fork", persistent=True),
     "torch_no_workers": functools.partial(_torch, start=None),
     "torch_fork": functools.partial(_torch, start="fork"),

@@ -29,6 +29,7 @@ _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
 _PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl"
 _TOO_SLOW_ALONE = "photos", "stragglers"
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
+_DROP_IN_LOADERS = "feedline", "drop_in", "drop_in_not_persistent", "torch_fork"
 _DEVICE_LOADERS = "feedline", "feedline_python", "torch_pinned"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
 
@@ -111,6 +112,14 @@ def python(folder: Path, options: argparse.Namespace) -> None:
         tabulate(f"{workload}, as a Python dataset", results)
 
 
+def drop_in(folder: Path, options: argparse.Namespace) -> None:
+    for workload in options.workloads:
+        commands: dict[str, Command] = {
+            name: [*_TRIAL, "rate", name, workload, folder] for name in _DROP_IN_LOADERS
+        }
+        tabulate(f"{workload}, through the drop-in", compare(commands, options.rounds))
+
+
 def heavy(folder: Path, options: argparse.Namespace) -> None:
     names = [name for name in ("feedline", *_HEAVY_PEERS) if name not in options.without]
     commands: dict[str, Command] = {
@@ -183,7 +192,7 @@ def device(folder: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    every = native, python, heavy, growth, scaling, routing, network, recovery, device
+    every = native, python, drop_in, heavy, growth, scaling, routing, network, recovery, device
     suites = {suite.__name__: suite for suite in every}
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)

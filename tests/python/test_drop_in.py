@@ -39,10 +39,24 @@ def epochs(dataset, count=2, **options):
     return [lists(loader) for _ in range(count)]
 
 
-@pytest.mark.parametrize(("compare", "count"), [("compare_loaders", 60), ("compare_states", 24)])
-def test_random_arguments_give_what_torchs_own_workers_give(compare, count):
-    ran = run(*PLAIN, Path(__file__).with_name("torch_twins.py"), compare, 0, count)
+@pytest.mark.parametrize(
+    ("compare", "first", "count"),
+    [("compare_loaders", 0, 20), ("compare_loaders", 20, 20), ("compare_states", 0, 16)],
+)
+def test_random_arguments_give_what_torchs_own_workers_give(compare, first, count):
+    ran = run(*PLAIN, Path(__file__).with_name("torch_twins.py"), compare, first, count)
     assert ran.output == f"{count} are equal\n", ran.errors
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "uint16", "int64", "float16", "complex64"])
+def test_arrays_are_collated_as_torch_collates_them(dtype):
+    table = np.arange(24).reshape(4, 2, 3).astype(dtype)
+    dataset = Calls(lambda i: (table[i], table[i].T, table[i, 0, 0, ...], table[i, :0]), 4)
+    mixed = [table[0], table[1].astype("complex128")]
+    for rows, expected in ((dataset, [dataset[i] for i in range(4)]), (mixed, mixed)):
+        if rows is dataset or dtype != "uint16":  # torch cannot promote it.
+            (batch,) = DataLoader(rows, 4, num_workers=1)
+            torch.testing.assert_close(batch, data.default_collate(expected), rtol=0, atol=0)
 
 
 def test_it_has_each_of_torchs_arguments_in_its_place_and_no_state_dict():

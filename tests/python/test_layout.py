@@ -103,6 +103,7 @@ def test_only_the_documented_names_are_public():
     [
         ("_trainer", "_executor|_task_loop"),
         ("_executor", "_trainer|_native"),
+        ("_patch", "_native|_executor|_task_loop|_batch|_snapshot"),
         ("_batch", "_trainer|_native|_executor|_task_loop"),
         ("_snapshot", "_trainer|_native|_executor|_task_loop|_batch"),
     ],

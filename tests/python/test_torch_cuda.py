@@ -147,3 +147,15 @@ def test_real_gpu_is_hidden_from_a_python_dataset_that_holds_a_device_tensor():
     ((values, *seen),) = load(dataset, device="cuda")
     assert (values.is_cuda, values.tolist()) == (True, [0, 1, 2, 3])
     assert not any(flags.any() for flags in seen)
+
+
+@real_gpu
+@pytest.mark.parametrize("seeding", ["batch", "torch"])
+def test_real_gpu_drop_in_pins_or_places_its_batches(seeding):
+    options = {"batch_size": 4, "num_workers": 2, "seeding": seeding}
+    dataset = Calls(lambda index: torch.full((50_000,), index), 16)
+    pinned = list(feedline.torch.DataLoader(dataset, pin_memory=True, **options))
+    placed = list(feedline.torch.DataLoader(dataset, device="cuda", **options))
+    assert all(batch.is_pinned() for batch in pinned)
+    assert all(batch.is_cuda for batch in placed)
+    assert torch.cat(pinned)[:, -1].tolist() == torch.cat(placed)[:, -1].tolist() == [*range(16)]

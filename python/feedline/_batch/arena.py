@@ -102,6 +102,17 @@ def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     return np.empty(shape, dtype) if _current is None else _current.empty(shape, dtype)
 
 
+def stack(arrays: Sequence[Array]) -> Array:
+    """They have one type and one shape, of at least one axis."""
+    shape = arrays[0].shape
+    stacked = empty((len(arrays), *shape), arrays[0].dtype)
+    if is_worth_streaming(stacked, len(arrays)):
+        stream_rows(stacked, arrays)
+    else:
+        np.concatenate(arrays, out=stacked.reshape(len(arrays) * shape[0], *shape[1:]))
+    return stacked
+
+
 @contextlib.contextmanager
 def collating_into(arena: Arena | None) -> Iterator[None]:
     global _current

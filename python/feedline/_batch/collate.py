@@ -127,12 +127,7 @@ def _stack_arrays(arrays: Sequence[Any], path: str) -> Any:
         return np.ma.stack(arrays)
     if not is_uniform or not shape or dtype.hasobject:
         return np.stack(arrays)
-    stacked = arena.empty((len(arrays), *shape), dtype)
-    if arena.is_worth_streaming(stacked, len(arrays)):
-        arena.stream_rows(stacked, arrays)
-    else:
-        np.concatenate(arrays, out=stacked.reshape(len(arrays) * shape[0], *shape[1:]))
-    return stacked
+    return arena.stack(arrays)
 
 
 def _stack_tensors(tensors: Sequence[Any], path: str) -> Any:

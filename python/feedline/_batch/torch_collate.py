@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data._utils import collate as torch_collation
 
 from feedline._batch import arena
 from feedline._snapshot import torch_arrays
+
+_COMMON_TYPES = frozenset(map(np.dtype, "?BbhilefdFD"))
 
 
 def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:
@@ -32,8 +35,24 @@ def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> 
     return torch.stack(list(tensors), out=out)
 
 
+def _stack_arrays(arrays: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    """torch would make a tensor of each first."""
+    kind, shape, dtype = type(arrays[0]), arrays[0].shape, arrays[0].dtype
+    if (
+        kind in (np.ndarray, np.memmap)
+        and dtype in _COMMON_TYPES
+        and shape
+        and collate_fn_map.get(torch.Tensor) is stack
+        and all(type(it) is kind and it.shape == shape and it.dtype == dtype for it in arrays)
+    ):
+        return torch.from_numpy(arena.stack(arrays))
+    return torch_collation.collate_numpy_array_fn(arrays, collate_fn_map=collate_fn_map)
+
+
 def replace_torchs_own() -> None:
     """For an executor, where torch would put each stack in /dev/shm."""
     stackers = torch_collation.default_collate_fn_map
     if stackers.get(torch.Tensor) is torch_collation.collate_tensor_fn:
         stackers[torch.Tensor] = stack
+    if stackers.get(np.ndarray) is torch_collation.collate_numpy_array_fn:
+        stackers[np.ndarray] = _stack_arrays

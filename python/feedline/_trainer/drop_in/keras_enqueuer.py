@@ -2,7 +2,8 @@
 
 import itertools
 import random
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from feedline import _native
@@ -36,46 +37,30 @@ class Enqueuer:
         self._shard = data_shard_id, num_data_shards
         self._seed = _draw_seed()
         self._delivered = 0  # An endless dataset goes on from there in the next epoch.
+        self._epoch: int | None = None  # While it is running.
         self._runner: Runner | None = None
         self._batches: Epoch | None = None
 
     def is_running(self) -> bool:
-        return self._batches is not None
+        return self._epoch is not None
 
     def start(self, epoch: int) -> None:
-        if self.is_running():
-            return
-        session, shared = self._session, self._session.shared
-        job = session.describe(
-            dataset=self.py_dataset,
-            collate_fn=None,
-            worker_init_fn=None,
-            is_stream=False,
-            batch_size=None,
-            drop_last=False,
-            seed=self._seed,
-        )
-        self._runner = session.open(job)
-        stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
-        batches = KeyedBatches(
-            _draws(self._indices(epoch)),
-            Cursor(epoch),
-            self._runner,
-            shared,
-            stopwatch,
-            self._ahead_per_executor,
-            None,
-        )
-        self._batches = Epoch(batches, shared, stopwatch)
+        if not self.is_running():
+            self._epoch = epoch
 
     def stop(self, drain_queue_and_join: bool = True) -> None:
         if self._runner is not None and drain_queue_and_join:
             self._runner.wind_down()
-        self._runner = self._batches = None
+        self._epoch = self._runner = self._batches = None
 
     def get(self) -> Iterator[Any]:
-        while self._batches is not None:
+        """With steps_per_epoch, Keras reads one of these across epochs, and it keeps its place."""
+        indices, self._batches = self._indices(self._epoch or 0), None
+        for taken in itertools.count():
+            if self._epoch is None:
+                raise ValueError("the iterator was used outside on_epoch_begin and on_epoch_end")
             try:
+                self._batches = self._batches or self._open(self._epoch, indices[taken:])
                 batch = next(self._batches)
             except StopIteration:
                 self.stop()
@@ -86,13 +71,29 @@ class Enqueuer:
             self._delivered += 1
             if batch is not None:
                 yield batch
-        raise ValueError("the iterator was used after on_epoch_end, or before on_epoch_begin")
 
-    def _indices(self, epoch: int) -> Iterable[int]:
+    def _open(self, epoch: int, indices: Sequence[int]) -> Epoch:
+        session, shared = self._session, self._session.shared
+        job = session.describe(
+            dataset=self.py_dataset,
+            collate_fn=None,
+            worker_init_fn=None,
+            is_stream=False,
+            batch_size=None,
+            drop_last=False,
+            seed=self._seed,
+        )
+        self._runner = runner = session.open(job)
+        stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
+        draws, ahead = _draws(indices), self._ahead_per_executor
+        batches = KeyedBatches(draws, Cursor(epoch), runner, shared, stopwatch, ahead, None)
+        return Epoch(batches, shared, stopwatch)
+
+    def _indices(self, epoch: int) -> Sequence[int]:
         """In Keras's own order."""
         shard, shards = self._shard
         if (count := self.py_dataset.num_batches) is None:
-            return itertools.count(shard + shards * self._delivered, shards)
+            return range(shard + shards * self._delivered, sys.maxsize, shards)
         indices = list(range(count))
         if self._shuffle:
             random.Random(epoch).shuffle(indices)
