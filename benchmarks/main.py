@@ -138,6 +138,18 @@ def growth(folder: Path, options: argparse.Namespace) -> None:
         tabulate(f"feedline, by the size of {workload}", run_once(commands))
 
 
+def stages(folder: Path, options: argparse.Namespace) -> None:
+    def commands(trial: str, *names: str) -> dict[str, Command]:
+        return {name: [sys.executable, _HERE / "stages.py", trial, name, folder] for name in names}
+
+    waits = commands("rate", "one stage", "workers, device, workers", "dataset, device, workers")
+    tabulate("batches through stages that wait", compare(waits, options.rounds))
+    pools = commands("rate", "CpuPool", "ProcessPoolExecutor")
+    tabulate("arrays of 10 MB", compare(pools, options.rounds))
+    takers = "native", "feedline tokens", "feedline big", "torch tokens", "torch big"
+    tabulate("a ready batch", run_once(commands("take", *takers)))
+
+
 def scaling(folder: Path, options: argparse.Namespace) -> None:
     commands: dict[str, Command] = {
         f"{workers} worker(s)": [*_REMOTE, "scaling", folder, f"--workers={workers}"]
@@ -192,7 +204,19 @@ def device(folder: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    every = native, python, drop_in, heavy, growth, scaling, routing, network, recovery, device
+    every = (
+        native,
+        python,
+        drop_in,
+        heavy,
+        growth,
+        stages,
+        scaling,
+        routing,
+        network,
+        recovery,
+        device,
+    )
     suites = {suite.__name__: suite for suite in every}
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)

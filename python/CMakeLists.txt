@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  bindings/bridge.cpp bindings/loader.cpp bindings/module.cpp bindings/patches.cpp
+  bindings/bridge.cpp bindings/copier.cpp bindings/loader.cpp bindings/module.cpp bindings/patches.cpp
   bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
 

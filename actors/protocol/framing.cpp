@@ -60,6 +60,9 @@ Message take_message(std::string_view& body) {
 
 std::optional<std::uint64_t> cargo_bytes(const Message& message) {
   if (const auto* part = std::get_if<Part>(&message)) return part->bytes;
+  if (const auto* input = std::get_if<Input>(&message); input != nullptr && input->bytes > 0) {
+    return input->bytes;
+  }
   const auto* result = std::get_if<Result>(&message);
   if (result != nullptr && result->slot != kNoSlot) return result->outcome.bytes;
   return std::nullopt;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -18,13 +17,6 @@ using LeaseId = std::uint64_t;  // Counted by a broker, from 1.
 using SlotId = std::uint64_t;   // Counted by a worker, from 1, and never reused.
 
 inline constexpr SlotId kNoSlot = 0;
-
-// Shared memory, or a socket, that travels beside a message. Cores hold it and pass it on unread.
-class Memory {
- public:
-  virtual ~Memory() = default;
-};
-using Attachment = std::shared_ptr<Memory>;
 
 // The first message on every link, from the side that dialled.
 struct Hello {
@@ -275,11 +267,25 @@ struct Status {
   FEEDLINE_FIELDS(workers, jobs)
 };
 
+// Worker to client, for a task that it has been leased.
+struct WantInput {
+  TaskKey key;
+  FEEDLINE_FIELDS(key)
+};
+
+// The answer, with no bytes if the task is no longer wanted. Also worker to executor, before a Run.
+struct Input {
+  TaskKey key;
+  std::uint64_t bytes = 0;
+  Attachment attachment = {};
+  FEEDLINE_FIELDS(key, bytes)
+};
+
 // A message's place in this list is its tag on the wire, so add new ones at the end.
 using Message =
     std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw, Lease,
                  Revoke, Finished, OpenJob, CloseJob, Run, Result, Release, Retire, AskMetrics,
                  Metrics, Prepare, AskThreads, Threads, Fork, CloseLane, Output, Inspect,
-                 Whereabouts, Roster, Drain, Want, Part, AskStatus, Status>;
+                 Whereabouts, Roster, Drain, Want, Part, AskStatus, Status, WantInput, Input>;
 
 }  // namespace feedline::protocol

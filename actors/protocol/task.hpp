@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,13 @@ inline constexpr Incarnation kAnyWorker = 0;
 inline constexpr std::uint64_t kMaxFailuresInARow = 100;
 inline constexpr std::size_t kMaxListedFailures = 64;
 
+// Shared memory, or a socket, that travels beside a message. Cores hold it and pass it on unread.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+};
+using Attachment = std::shared_ptr<Memory>;
+
 // Names a task for good. No key is issued twice, so a stale result can never pass for a fresh one.
 struct TaskKey {
   JobId job = 0;
@@ -33,6 +41,7 @@ struct TaskKey {
 // A native job's task is one batch. Its n-th sample has the position `first_position + n *
 // position_stride` in the epoch, and that position, not the batch or the rank, decides the sample's
 // random draws. A Python job's task is all in `payload`, which only its executors read.
+// It may have an input too, such as a batch for a later stage, which the broker never sees.
 struct Task {
   TaskKey key;
   std::vector<std::uint64_t> indices;
@@ -43,8 +52,10 @@ struct Task {
   std::uint32_t batches = 1;
   bool in_lane = false;  // Its iterator has an executor to itself, which runs all of its tasks.
   Incarnation worker = kAnyWorker;  // The one that has that executor, or is to start it.
+  std::uint64_t input_bytes = 0;
+  Attachment input = {};  // The client's, and a worker's once it has asked for it.
   FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride, payload, batches, in_lane,
-                  worker)
+                  worker, input_bytes)
 
   std::uint64_t sample_seed(std::uint64_t n) const {
     return derive_seed(seed, first_position + n * position_stride);

@@ -175,11 +175,12 @@ class PartLanding : public Landing {
 }  // namespace
 
 std::unique_ptr<Landing> land_part(const Message& message, std::uint64_t bytes) {
-  if (!std::holds_alternative<Part>(message)) return nullptr;
+  const bool is_input = std::holds_alternative<Input>(message);
+  if (!is_input && !std::holds_alternative<Part>(message)) return nullptr;
   if (const std::uint64_t memory = sys::available_resources().memory_bytes; bytes > memory) {
-    throw ProtocolError("the dataset holds " + std::to_string(bytes) +
-                        " bytes in one piece, and the worker has " + std::to_string(memory) +
-                        " bytes of memory; keep the data in files");
+    throw ProtocolError((is_input ? "a task's input holds " : "the dataset holds ") +
+                        std::to_string(bytes) + " bytes in one piece, and the worker has " +
+                        std::to_string(memory) + " bytes of memory; keep the data in files");
   }
   return std::make_unique<PartLanding>();
 }

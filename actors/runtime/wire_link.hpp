@@ -26,7 +26,7 @@ class Landing {
 using Harbour =
     std::function<std::unique_ptr<Landing>(const protocol::Message&, std::uint64_t bytes)>;
 
-// A worker's: a job's parts become sealed shared memory.
+// A worker's: a job's parts and tasks' inputs become sealed shared memory.
 std::unique_ptr<Landing> land_part(const protocol::Message& message, std::uint64_t bytes);
 
 // Lets the core dial what make_wire_dialler() does. With `broker`, that includes kRelayScheme.

@@ -6,12 +6,25 @@
 #include <memory>
 #include <string_view>
 
+#include "trainer_client/loader/monitor.hpp"
 #include "trainer_client/staging/feed.hpp"
 
 // Carries objects, text, arrays and exceptions between C++ and Python.
 namespace feedline::python {
 
 namespace nb = nanobind;
+
+// A loader's settings and metrics, with which Python opens jobs.
+struct Desk {
+  client::Settings settings;
+  std::shared_ptr<client::Monitor> monitor;
+};
+
+// The memory of a task's result or input.
+struct Slot {
+  std::shared_ptr<sys::Segment> segment;
+  std::shared_ptr<void> loan = {};  // A result's slot is reused once this has gone.
+};
 
 // An owner of `object` that any thread may drop, with or without the GIL.
 std::shared_ptr<void> share(nb::object object);
@@ -33,6 +46,7 @@ void register_exceptions();
 
 void bind_sources(nb::module_& module);
 void bind_loader(nb::module_& module);
+void bind_copier(nb::module_& module);
 void bind_patches(nb::module_& module);
 void bind_python_jobs(nb::module_& module);
 

@@ -103,10 +103,12 @@ void bind_options(nb::module_& module) {
   nb::class_<LoaderOptions>(module, "Options")
       .def(nb::init<std::int64_t, bool, std::uint64_t, bool, Optional, Shard, Uneven, std::string,
                     Optional, OnError, std::string, std::optional<double>, std::string>(),
-           nb::arg("batch_size"), nb::arg("shuffle"), nb::arg("seed"), nb::arg("drop_last"),
-           nb::arg("num_workers").none(), nb::arg("shard"), nb::arg("uneven"), nb::arg("device"),
-           nb::arg("prefetch_bytes").none(), nb::arg("on_error"), nb::arg("metrics_port"),
-           nb::arg("sample_timeout").none(), nb::arg("broker"));
+           nb::arg("batch_size") = 1, nb::arg("shuffle") = false, nb::arg("seed") = 0,
+           nb::arg("drop_last") = false, nb::arg("num_workers") = nb::none(),
+           nb::arg("shard") = Shard{}, nb::arg("uneven") = Uneven::kPad, nb::arg("device") = "cpu",
+           nb::arg("prefetch_bytes") = nb::none(), nb::arg("on_error") = OnError::kRaise,
+           nb::arg("metrics_port") = "", nb::arg("sample_timeout") = nb::none(),
+           nb::arg("broker") = "");
 
   module.def("launcher_shard", [] {
     const client::Launch launch = client::Launch::detect();
@@ -119,7 +121,20 @@ void bind_options(nb::module_& module) {
 void bind_loader(nb::module_& module) {
   bind_options(module);
 
-  nb::class_<PythonPass>(module, "Pass").def("next", &PythonPass::next);
+  nb::class_<PythonPass>(module, "Pass")
+      .def("next", &PythonPass::next)
+      .def("glimpse",
+           [](PythonPass& self) {
+             const client::Parcel* const parcel = self.pass.glimpse();
+             return parcel != nullptr ? nb::object(host_arrays(*parcel)) : nb::none();
+           })
+      .def("position",
+           [](const PythonPass& self) {
+             return std::pair(self.pass.position().epoch, self.pass.position().offset);
+           })
+      .def(
+          "stopwatch", [](PythonPass& self) -> client::Stopwatch& { return self.pass.stopwatch(); },
+          nb::rv_policy::reference_internal);
 
   nb::class_<PythonEngine>(module, "Engine")
       .def(
@@ -133,6 +148,10 @@ void bind_loader(nb::module_& module) {
       .def("start_pass",
            [](const PythonEngine& self) {
              return PythonPass{Pass(self.engine), self.engine->cuda_device().has_value()};
+           })
+      .def("desk",
+           [](const PythonEngine& self) {
+             return Desk{self.engine->settings(), self.engine->monitor()};
            })
       .def("__len__", [](const PythonEngine& self) { return self.engine->size(); })
       .def("set_epoch",

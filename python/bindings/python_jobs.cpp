@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "actors/protocol/codec.hpp"
+#include "actors/system/host.hpp"
 #include "feedline/error.hpp"
 #include "python/bindings/bridge.hpp"
 #include "trainer_client/loader/pool_job.hpp"
@@ -21,14 +22,11 @@ using protocol::Whereabouts;
 // Until a batch's size is known, so that every executor starts at once under an ample limit.
 constexpr std::uint64_t kAssumedBatchBytes = 64U << 20U;
 
-struct Desk {
-  Desk(const LoaderOptions& options, bool is_stream)
-      : settings(options, 0),
-        monitor(std::make_shared<Monitor>(settings, is_stream ? settings.executors : 0)) {}
-
-  Settings settings;
-  std::shared_ptr<Monitor> monitor;
-};
+void open_desk(Desk* self, const LoaderOptions& options, bool is_stream) {
+  const Settings settings(options, 0);
+  new (self)
+      Desk{settings, std::make_shared<Monitor>(settings, is_stream ? settings.executors : 0)};
+}
 
 struct Sealed {
   std::shared_ptr<sys::Segment> segment;
@@ -71,8 +69,8 @@ struct Queue {
   std::optional<Parcel> oldest = {};
 };
 
-// None, the task's failure as text, or the slot's used bytes with their copy_out_limit() and the
-// title of a shared pool's worker.
+// None, the task's failure as text, or the slot's used bytes with the slot, their copy_out_limit()
+// and the title of a shared pool's worker.
 nb::object peek(Queue& queue, bool wait) {
   std::optional<Parcel>& parcel = queue.oldest;
   if (!parcel) parcel = queue.feed->take({}, nullptr);
@@ -87,8 +85,8 @@ nb::object peek(Queue& queue, bool wait) {
   if (!parcel->slot || !bytes.fits_in(parcel->slot->bytes().size())) {
     throw Error("a worker described a batch that lies outside its slot");
   }
-  return nb::make_tuple(host_array(bytes, parcel->whole), copy_out_limit(*parcel),
-                        message_text(parcel->worker));
+  return nb::make_tuple(host_array(bytes, parcel->whole), Slot{parcel->slot, parcel->whole},
+                        copy_out_limit(*parcel), message_text(parcel->worker));
 }
 
 // None, the pool's trouble as text, or what a worker has seen.
@@ -111,7 +109,13 @@ nb::list take_notices(const Desk& desk) {
 
 void bind_desk(nb::module_& module) {
   nb::class_<Desk>(module, "Desk")
-      .def(nb::init<const LoaderOptions&, bool>())
+      .def("__init__", open_desk)
+      .def("with_executors",
+           [](Desk copy, std::uint32_t executors) {
+             copy.settings.executors = executors;
+             return copy;
+           })
+      .def("count_staged", [](const Desk& self, int more) { *self.monitor->staged += more; })
       .def_prop_ro("executors", [](const Desk& self) { return self.settings.executors; })
       .def_prop_ro("is_remote", [](const Desk& self) { return self.settings.pool.has_value(); })
       .def("pool_executors",
@@ -142,6 +146,7 @@ void bind_desk(nb::module_& module) {
              new (self) Stopwatch(desk.monitor, protocol::Time(warning_seconds));
            })
       .def("start", &Stopwatch::start)
+      .def("pause", &Stopwatch::pause)
       .def("is_stalled", &Stopwatch::is_stalled)
       .def("stalled_seconds", [](const Stopwatch& self) { return self.stalled().count(); })
       .def("stop", [](Stopwatch& self, std::uint64_t samples) { self.stop(samples); });
@@ -185,6 +190,18 @@ void bind_python_jobs(nb::module_& module) {
         new (self) Sealed{sys::Segment::seal(std::move(draft)), to_string(digest)};
       });
 
+  nb::class_<Slot>(module, "Slot")
+      .def("__init__",
+           [](Slot* self, std::uint64_t bytes) {
+             sys::require_memory_for_batch(bytes);
+             new (self) Slot{sys::Segment::create(bytes)};
+           })
+      .def("memory", [](const Slot& self) {
+        const std::span<std::byte> memory = self.segment->bytes();
+        return host_array({protocol::DType::kUint8, {std::ssize(memory)}},
+                          {self.segment, memory.data()});
+      });
+
   nb::enum_<Whereabouts::Doing>(module, "Doing")
       .value("this_task", Whereabouts::Doing::kThisTask)
       .value("another_task", Whereabouts::Doing::kAnotherTask)
@@ -195,6 +212,14 @@ void bind_python_jobs(nb::module_& module) {
            [](const Queue& self, const nb::bytes& payload, std::uint32_t batches) {
              self.feed->supply(
                  {.key = {}, .indices = {}, .payload = to_string(payload), .batches = batches});
+           })
+      .def("supply_with_input",
+           [](const Queue& self, const nb::bytes& payload, const Slot& slot, std::uint64_t bytes) {
+             self.feed->supply({.key = {},
+                                .indices = {},
+                                .payload = to_string(payload),
+                                .input_bytes = bytes,
+                                .input = slot.segment});
            })
       .def("withhold", [](const Queue& self) { return self.feed->withhold(); })
       .def("peek", peek)

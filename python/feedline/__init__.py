@@ -4,18 +4,22 @@ import importlib as _importlib
 import typing as _typing
 
 from feedline._errors import Error, SampleError, SnapshotError
+from feedline._stage import on_device, on_workers
 from feedline._worker_info import worker_info
 
 if _typing.TYPE_CHECKING:
     from feedline import ops, sources
     from feedline import torch as torch
     from feedline._patch import patch
+    from feedline._trainer.cpu_pool import CpuPool
     from feedline._trainer.loader import Loader
 else:
     # Executors import this package too, and must not load the trainer's extension.
     def __getattr__(name: str) -> object:
         if name == "Loader":
             return _importlib.import_module("feedline._trainer.loader").Loader
+        if name == "CpuPool":
+            return _importlib.import_module("feedline._trainer.cpu_pool").CpuPool
         if name == "patch":
             return _importlib.import_module("feedline._patch").patch
         if name in (*__all__, "torch"):  # `import *` is not to import a framework.
@@ -27,10 +31,13 @@ else:
 
 
 __all__ = [
+    "CpuPool",
     "Error",
     "Loader",
     "SampleError",
     "SnapshotError",
+    "on_device",
+    "on_workers",
     "ops",
     "patch",
     "sources",

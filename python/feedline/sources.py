@@ -8,7 +8,7 @@ from collections import abc as _abc
 
 from feedline import _arguments, _native
 from feedline import ops as _ops
-from feedline._trainer import placement as _placement
+from feedline._batch import host_arrays as _host_arrays
 
 __all__ = ["ImageFolder", "ImageList"]
 
@@ -65,7 +65,7 @@ class _ImageSource:
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
         images, labels = self._source.load_one(number % len(self), _random.getrandbits(64))
-        return _placement.as_numpy(images, self._type_name())[0], labels[0]
+        return _host_arrays.as_numpy(images, self._type_name())[0], labels[0]
 
     def _type_name(self) -> str | None:
         """That of the images, if NumPy lacks it."""

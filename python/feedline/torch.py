@@ -6,6 +6,7 @@ from collections import abc as _abc
 
 import torch.utils.data as _data
 
+from feedline import _stage
 from feedline._patch import hooks as _hooks
 from feedline._patch.options import Options as _Options
 
@@ -52,14 +53,18 @@ class DataLoader(_data.DataLoader[_Sample_co]):
         in_order: bool = True,
         broker: str | None = None,
         device: object = None,
+        stages: _abc.Iterable[_stage.Stage] = (),
         on_error: str | None = None,
         sample_timeout: float | None = None,
         seeding: str | None = None,
     ) -> None:
-        given = _Options(broker, device, on_error, sample_timeout, seeding)
+        given = _Options(
+            broker, device, on_error, sample_timeout, seeding, _stage.checked(stages) or None
+        )
         options = given.over(getattr(multiprocessing_context, "feedline_options", None))
         self.broker = options.broker
         self.device = options.device
+        self.stages = options.stages or ()
         self.on_error = options.on_error
         self.sample_timeout = options.sample_timeout
         self.seeding = options.seeding
@@ -86,7 +91,14 @@ class DataLoader(_data.DataLoader[_Sample_co]):
     @property
     def multiprocessing_context(self) -> _Context:
         return _Context(
-            _Options(self.broker, self.device, self.on_error, self.sample_timeout, self.seeding)
+            _Options(
+                self.broker,
+                self.device,
+                self.on_error,
+                self.sample_timeout,
+                self.seeding,
+                _stage.checked(self.stages) or None,
+            )
         )
 
     @multiprocessing_context.setter

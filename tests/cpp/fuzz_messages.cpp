@@ -129,6 +129,9 @@ std::vector<Message> examples(std::index_sequence<Tags...> /*tags*/) {
           OpenJob{kJob, 2, "native"},
           Part{kJob, 0, 1},
           Want{kJob, 0},
+          Lease{2, {.key = {kJob, 1, 1}, .indices = {}, .input_bytes = 1}},
+          WantInput{task.key},
+          Input{{kJob, 1, 1}, 1},
           Metrics{{{"name", "help", 1.5, {{"label", "value"}}}}},
           result};
 }

@@ -181,6 +181,13 @@ class SimulatedDevice : public client::DeviceApi {
     cuda_.pinned.remove(memory);
   }
 
+  void copy_to_host(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
+    cuda_.stream(stream)->enqueue([=, &cuda = cuda_] {
+      std::this_thread::sleep_for(kLateness);
+      cuda.require_memory(cuda.pinned, to, bytes, "a copy runs into memory that is not pinned");
+      std::memcpy(to, from, bytes);
+    });
+  }
   void copy_to_device(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
     cuda_.stream(stream)->enqueue([=, &cuda = cuda_] {
       std::this_thread::sleep_for(kLateness);
@@ -239,6 +246,19 @@ extern "C" FEEDLINE_API client::DeviceApi* feedline_open_device(int ordinal) {
 // For the Python tests, which play torch's part: waits for the default stream.
 extern "C" FEEDLINE_API void feedline_simulated_synchronize() {
   SimulatedDevice().synchronize(nullptr);
+}
+
+// The same for a kernel on that stream: it copies, once the stream has been busy for a while.
+extern "C" FEEDLINE_API void feedline_simulated_kernel(void* to, const void* from,
+                                                       std::size_t bytes, int milliseconds) {
+  enqueue(nullptr, [=] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    std::memcpy(to, from, bytes);
+  });
+}
+
+extern "C" FEEDLINE_API void feedline_simulated_refuse_pinning(bool refuse) {
+  refuse_pinning(refuse);
 }
 
 }  // namespace feedline::simulated_cuda

@@ -51,6 +51,10 @@ def test_the_jax_example_trains():
     assert history[-1] < 0.5 * history[0]
 
 
+def test_the_audio_example_trains():
+    assert losses(output(sys.executable, ROOT / "examples/audio_stages.py"))[-1] < 0.3
+
+
 def test_the_cpp_example_trains_when_built_against_the_installed_library(photos, tmp_path):
     output("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
     output(

@@ -46,6 +46,11 @@ def test_accelerate_runs_under_torchrun(alone, way, loader):
     assert output_of(*alone, *way, *TORCHRUN, script, loader).count("ok") == 2
 
 
+@needs_namespaces
+def test_the_audio_examples_stages_hold_on_two_ranks_through_kills(alone):
+    assert output_of(*alone, *PLAIN, CASES / "frameworks/audio_ranks.py").split()[-2:] == ["ok"] * 2
+
+
 def test_the_hugging_face_trainers_own_loader_is_routed():
     assert output_of(*ROUTED, CASES / "frameworks/hugging_face_trainer.py", TORCHS).endswith("ok")
 

@@ -193,6 +193,8 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     keep(worker, *answer);
   } else if (const auto* want = std::get_if<Want>(&message)) {
     send_part(worker.link, *want, out);
+  } else if (const auto* request = std::get_if<WantInput>(&message)) {
+    out.emplace_back(Send{worker.link, input_of(request->key)});
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
     worker_readings_ = std::move(metrics->readings);
   }
@@ -274,6 +276,16 @@ void ClientCore::send_part(LinkId link, const Want& want, Effects& out) const {
                                    open.attachments.at(want.number)}});
 }
 
+Input ClientCore::input_of(const TaskKey& key) const {
+  const auto found = iterators_.find(key.iterator);
+  if (found == iterators_.end() || found->second.job != key.job ||
+      !found->second.window.awaits(key.number)) {
+    return {key};
+  }
+  const Task& task = found->second.window.task(key.number);
+  return {key, task.input_bytes, task.input};
+}
+
 OpenJob ClientCore::opening(const JobRequest& job) const {
   OpenJob open = job.open;
   if (is_shared_) open.attachments.clear();
@@ -352,7 +364,7 @@ void ClientCore::refill(IteratorId id, Effects& out) {
 // As few messages as the size limit allows.
 void ClientCore::submit(std::vector<Task> tasks, Effects& out) const {
   constexpr std::uint64_t kMostBytesPerNumber = 9;
-  constexpr std::uint64_t kOtherNumbersPerTask = 13;
+  constexpr std::uint64_t kOtherNumbersPerTask = 14;
   constexpr std::uint64_t kFullBytes = 2U << 20U;  // Leaves room for the largest task.
   Submit message;
   std::uint64_t bytes = 0;

@@ -117,6 +117,7 @@ class ClientCore {
   void keep(protocol::Output output);
   void keep(const WorkerLinks::Worker& worker, const protocol::Whereabouts& seen);
   void send_part(protocol::LinkId link, const protocol::Want& want, protocol::Effects& out) const;
+  protocol::Input input_of(const protocol::TaskKey& key) const;
   protocol::OpenJob opening(const JobRequest& job) const;
   void place_lane(IteratorId id, protocol::Effects& out);
   void tick(protocol::Effects& out);

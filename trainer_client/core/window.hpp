@@ -51,6 +51,9 @@ class Window {
 
   // False for a duplicate, or a task that was never issued.
   bool awaits(std::uint64_t number) const;
+  const protocol::Task& task(std::uint64_t number) const {
+    return entries_.at(number - oldest_number_).task;
+  }
   void accept(std::uint64_t number, Delivery delivery);
 
   // The oldest task's result, if it has come.

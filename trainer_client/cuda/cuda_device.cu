@@ -109,6 +109,10 @@ class CudaDevice : public DeviceApi {
   }
   void unpin(void* memory) noexcept override { call(cudaHostUnregister, memory); }
 
+  void copy_to_host(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
+    check(call(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToHost, as_stream(stream)),
+          "copying a batch to the host");
+  }
   void copy_to_device(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
     check(call(cudaMemcpyAsync, to, from, bytes, cudaMemcpyHostToDevice, as_stream(stream)),
           "copying a batch");

@@ -35,6 +35,8 @@ class Engine {
   ~Engine();
 
   std::uint64_t size() const { return settings_.order.batches_from(0); }
+  const Settings& settings() const { return settings_; }
+  const std::shared_ptr<Monitor>& monitor() const { return monitor_; }
   std::optional<int> cuda_device() const { return cuda_device_; }
 
   void set_epoch(std::uint64_t epoch);

@@ -35,7 +35,8 @@ std::optional<Parcel> Pass::poll(StreamHandle stream) {
   stopwatch_.start();
   engine_->require_open();
   for (const std::string& notice : engine_->monitor_->take_notices()) engine_->hooks_.warn(notice);
-  std::optional<Parcel> parcel = at_.feed->take(Stopwatch::kSlice, stream);
+  std::optional<Parcel> parcel = std::exchange(glimpsed_, std::nullopt);
+  if (!parcel) parcel = take(Stopwatch::kSlice, stream);
   if (!parcel) {
     if (stopwatch_.is_stalled()) warn_of_stall();
     return std::nullopt;
@@ -45,7 +46,18 @@ std::optional<Parcel> Pass::poll(StreamHandle stream) {
   advance(parcel->outcome);
   account_for(parcel->outcome, parcel->worker);
   if (parcel->outcome.samples == 0) return std::nullopt;
-  if (!engine_->cuda_device()) copy_out_of_slot(*parcel);
+  return parcel;
+}
+
+const Parcel* Pass::glimpse() {
+  if (!glimpsed_ && !is_over()) glimpsed_ = take({}, nullptr);
+  const bool is_batch = glimpsed_ && !glimpsed_->outcome.error && glimpsed_->outcome.samples > 0;
+  return is_batch ? &*glimpsed_ : nullptr;
+}
+
+std::optional<Parcel> Pass::take(std::chrono::milliseconds timeout, StreamHandle stream) {
+  std::optional<Parcel> parcel = at_.feed->take(timeout, stream);
+  if (parcel && !engine_->cuda_device()) copy_out_of_slot(*parcel);
   return parcel;
 }
 

@@ -14,6 +14,11 @@ class Pass {
   explicit Pass(std::shared_ptr<Engine> engine);
 
   bool is_over() const { return !at_.feed; }
+  Position position() const { return at_.position; }
+  Stopwatch& stopwatch() { return stopwatch_; }
+
+  // The host batch that poll() will give next, if it has come and is no error. It takes nothing.
+  const Parcel* glimpse();
 
   // The next batch, or nothing if it has not come within a tenth of a second or was wholly skipped.
   // The wait is cut up so that Ctrl-C, warnings and the wait metric stay live. After an exception
@@ -21,12 +26,14 @@ class Pass {
   std::optional<Parcel> poll(StreamHandle stream);
 
  private:
+  std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream);
   void warn_of_stall();
   void advance(const protocol::Outcome& outcome);
   void account_for(protocol::Outcome& outcome, const std::string& worker);
 
   std::shared_ptr<Engine> engine_;
   Engine::Start at_;
+  std::optional<Parcel> glimpsed_;
   bool saw_failure_ = false;
   Stopwatch stopwatch_;
 };

@@ -27,6 +27,12 @@ class Stopwatch {
   // The wait is over. With no samples, it ended in an error or in a batch that was wholly skipped.
   void stop(std::uint64_t samples, protocol::Time device_wait = {});
 
+  // A wait for a later stage of a batch is over. The batch has been counted already.
+  void pause() {
+    stop(0);
+    has_delivered_ = true;
+  }
+
  private:
   protocol::Time lap();
 

@@ -37,7 +37,8 @@ class DeviceApi {
   virtual bool pin(void* memory, std::size_t bytes) = 0;  // False if the driver refuses.
   virtual void unpin(void* memory) noexcept = 0;
 
-  // Both only queue the work. `from` is pinned.
+  // These only queue the work. The host's memory is pinned.
+  virtual void copy_to_host(void* to, const void* from, std::size_t bytes, StreamHandle stream) = 0;
   virtual void copy_to_device(void* to, const void* from, std::size_t bytes,
                               StreamHandle stream) = 0;
   virtual void normalize(const NormalizeLaunch& launch, StreamHandle stream) = 0;

@@ -8,6 +8,12 @@ namespace feedline::worker {
 
 using namespace protocol;
 
+namespace {
+
+bool lacks_input(const Task& task) { return task.input_bytes > 0 && !task.input; }
+
+}  // namespace
+
 // More slots than two iterators' widest windows hold, so that only kept batches reach the limit.
 JobRunner::JobRunner(Ancestry ancestry, LinkId client, bool is_remote)
     : ancestry_(std::move(ancestry)),
@@ -22,7 +28,7 @@ bool JobRunner::become_ready(Counters& counters, Effects& out) {
   return is_offered_;
 }
 
-void JobRunner::accept(Lease lease) {
+void JobRunner::accept(Lease lease, Effects& out) {
   for (auto& [link, executor] : executors_) {
     if (executor.attempt && executor.attempt->run.task.key == lease.task.key) {
       executor.attempt->lease = lease.id;
@@ -30,7 +36,21 @@ void JobRunner::accept(Lease lease) {
     }
   }
   revoke(lease.task.key);
+  if (lease.task.input_bytes > 0) out.emplace_back(Send{client_, WantInput{lease.task.key}});
   queue_.push_back({lease.id, Run{std::move(lease.task), {}}});
+}
+
+void JobRunner::take_input(Input input, Effects& out) {
+  const auto waiting = std::ranges::find_if(queue_, [&](const Attempt& attempt) {
+    return attempt.run.task.key == input.key && lacks_input(attempt.run.task);
+  });
+  if (waiting == queue_.end()) return;
+  if (input.attachment && input.bytes == waiting->run.task.input_bytes) {
+    waiting->run.task.input = std::move(input.attachment);
+  } else {
+    fail(*waiting, "its input did not come", out);
+    queue_.erase(waiting);
+  }
 }
 
 void JobRunner::revoke(const TaskKey& key) {
@@ -55,7 +75,7 @@ void JobRunner::prepare(Counters& counters, Effects& out) {
 // A lane's executor is busy here only with a stale copy of an earlier task, which it answers at
 // once.
 bool JobRunner::can_start() const {
-  if (!has_room()) return false;
+  if (!has_room() || lacks_input(queue_.front().run.task)) return false;
   const LinkId link = executor_for(queue_.front().run.task);
   return link != kNoLink ? !executors_.at(link).attempt : ancestry_.is_ready();
 }
@@ -71,6 +91,9 @@ void JobRunner::start_next(Counters& counters, Effects& out) {
   attempt.run.fresh_slot = ++counters.last_slot;
   attempt.run.seat = executor.seat;
   Run run = attempt.run;
+  if (run.task.input) {
+    out.emplace_back(Send{link, Input{run.task.key, run.task.input_bytes, run.task.input}});
+  }
   run.attachment = slots_.introduce(run.slot, link);
   out.emplace_back(Send{link, std::move(run)});
 }

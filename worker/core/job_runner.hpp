@@ -41,7 +41,8 @@ class JobRunner {
   bool become_ready(Counters& counters, protocol::Effects& out);
   bool is_offered() const { return is_offered_; }
 
-  void accept(protocol::Lease lease);
+  void accept(protocol::Lease lease, protocol::Effects& out);
+  void take_input(protocol::Input input, protocol::Effects& out);
   void revoke(const protocol::TaskKey& key);
 
   // The leases' broker has gone. Running tasks go on, since their results do not pass through it.

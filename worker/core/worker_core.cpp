@@ -71,7 +71,7 @@ void WorkerCore::from_broker(Message& message) {
   broker_.heard();
   if (auto* const lease = std::get_if<Lease>(&message)) {
     JobRunner* const job = find_job(lease->task.key.job);
-    if (job != nullptr && job->is_offered()) job->accept(std::move(*lease));
+    if (job != nullptr && job->is_offered()) job->accept(std::move(*lease), out_);
   } else if (const auto* revoke = std::get_if<Revoke>(&message)) {
     if (JobRunner* const job = find_job(revoke->key.job)) job->revoke(revoke->key);
   }
@@ -86,6 +86,10 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                  [&](OpenJob& job) { open_job(link, std::move(job)); },
                  [&](Part& part) {
                    if (JobRunner* const job = own_job(part.job)) take_part(*job, std::move(part));
+                 },
+                 [&](Input& input) {
+                   if (JobRunner* const job = own_job(input.key.job))
+                     job->take_input(std::move(input), out_);
                  },
                  [&](CloseJob& close) {
                    if (own_job(close.job) != nullptr) close_job(close.job);

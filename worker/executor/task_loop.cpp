@@ -53,7 +53,11 @@ void TaskLoop::obey(Message& message, Program& program) {
                  },
                  [&](AskThreads&) { send(Threads{sys::thread_count()}); },
                  [&](Fork& request) { fork(request, program); },
-                 [&](Run& run) { has_job_ ? answer(run, program) : refuse(); },
+                 [&](Input& input) { input_ = std::move(input.attachment); },
+                 [&](Run& run) {
+                   run.task.input = std::move(input_);
+                   has_job_ ? answer(run, program) : refuse();
+                 },
                  [&](Retire& retire) { slots_.erase(retire.slot); },
                  [&](auto& /*unexpected*/) { refuse(); },
              },

@@ -63,6 +63,7 @@ class TaskLoop : private protocol::Workbench {
   std::optional<sys::ProgressCell> progress_;
   std::map<protocol::SlotId, std::shared_ptr<sys::Segment>> slots_;
   std::shared_ptr<sys::Segment> target_;
+  protocol::Attachment input_;  // Of the next task.
   bool has_job_ = false;
 };
 

@@ -45,9 +45,13 @@ class PythonProgram : public worker::Program {
     for (const protocol::Failure& verdict : run.condemned) {
       if (verdict.index) condemned[nb::int_(*verdict.index)] = as_bytes(verdict.message);
     }
+    const protocol::Task& task = run.task;
+    const nb::object input =
+        task.input ? nb::object(nb::make_tuple(sys::as_file(task.input).fd(), task.input_bytes))
+                   : nb::none();
     protocol::Outcome outcome;
     std::tie(outcome.bytes, outcome.executor_spent) = nb::cast<std::pair<std::uint64_t, bool>>(
-        host_.attr("make")(as_bytes(run.task.payload), run.task.key.number, run.seat, condemned));
+        host_.attr("make")(as_bytes(task.payload), input, task.key.number, run.seat, condemned));
     return outcome;
   }
 

@@ -51,8 +51,12 @@ class Arena:
         self._adopt(np.empty(0, np.uint8) if memory is None else memory)
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
-        offset = self._claim(math.prod(shape) * dtype.itemsize)
+        offset = self.reserve(shape, dtype)
         return np.ndarray(shape, dtype, self.memory, offset)
+
+    def reserve(self, shape: Sequence[int], dtype: np.dtype[Any]) -> int:
+        """Gives the offset of an array that is to be written later."""
+        return self._claim(math.prod(shape) * dtype.itemsize)
 
     def place(self, array: Array) -> tuple[int, tuple[int, ...] | None]:
         """Copies `array` in unless it is here. Gives its offset, and strides unless row-major."""

@@ -34,6 +34,7 @@ class Job:
     world_size: int
     num_workers: int
     growth_limit_bytes: int  # For each executor.
+    function: Callable[[Any], Any] | None = None  # In place of a dataset; each task has an input.
     # The rest is for the drop-in.
     has_keyed_lanes: bool = False  # A map-style dataset's batches are made in lanes too.
     # For each lane, the seed of `random` and torch and that of NumPy. They are set only once.

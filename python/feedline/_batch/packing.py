@@ -1,5 +1,7 @@
 """A batch as a pickle of its structure, beside arrays that lie in the slot."""
 
+import functools
+import importlib
 import io
 import pickle
 import struct
@@ -10,16 +12,19 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from feedline._batch.arena import Arena, Array
+from feedline._batch.host_arrays import HostArrays
 from feedline._snapshot.namesakes import Namesakes, Resolvers, Sender
 
-# Makes the user's array from its framework's name, its values and, if NumPy lacks their type and
-# they are therefore given as integers, that type's name.
-Convert = Callable[[str, Array, str | None], Any]
+# An array in the slot: the framework that made it, its type's name if NumPy lacks that, its shape,
+# its NumPy type, its offset, and its strides unless it is row-major.
+Leaf = tuple[str, str | None, tuple[int, ...], str, int, tuple[int, ...] | None]
+# Arrays are listed apart, so that they can be sent to a device before any class's code sees them.
+Packed = tuple[bytes, list[Leaf]]
 
 _LENGTH = struct.Struct("<Q")
 
 
-def leaf(*description: object) -> NoReturn:
+def leaf(number: int) -> NoReturn:
     """Stands in a pickle for an array in the slot."""
     raise NotImplementedError
 
@@ -29,16 +34,31 @@ def odd_tensor(pickled: bytes) -> Any:
     return pickle.loads(pickled)
 
 
+def _jax_keys(data: Any, impl: str) -> Any:
+    return importlib.import_module("jax.random").wrap_key_data(data, impl=impl)
+
+
+def plain_type(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], str | None]:
+    """For a type of ml_dtypes, integers of its size, and its name."""
+    if dtype.type.__module__ == "ml_dtypes":
+        return np.dtype(f"i{dtype.itemsize}"), dtype.name
+    return dtype, None
+
+
+def view(memory: Any, leaf: Leaf) -> Array:
+    return np.ndarray(leaf[2], leaf[3], memory, leaf[4], leaf[5])
+
+
 class Packer(Sender):
     def __init__(self, namesakes: Namesakes) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, namesakes)
 
-    def pack(self, batch: object, arena: Arena) -> bytes:
-        self._arena = arena
+    def pack(self, batch: object, arena: Arena, *, introduce: bool = False) -> Packed:
+        self._arena, self._leaves = arena, list[Leaf]()
         try:
-            self.send(batch)
-            return self._file.getvalue()
+            self.send(batch, introduce=introduce)
+            return self._file.getvalue(), self._leaves
         finally:
             del self._arena
             self.reset()
@@ -55,31 +75,57 @@ class Packer(Sender):
             return self._reduce_tensor(value)
         if (jax := sys.modules.get("jax")) and issubclass(kind, jax.Array):
             if isinstance(value.dtype, np.dtype):
-                return self._reduce_array("jax", np.asarray(value))
-            return odd_tensor, (pickle.dumps(value),)
+                return self._reduce_jax(value)
+            impl = str(jax.random.key_impl(value))
+            return _jax_keys, (jax.random.key_data(value), impl)
         return super().reducer_override(value)
+
+    def _refer_to(self, described: Leaf) -> Any:
+        self._leaves.append(described)
+        return leaf, (len(self._leaves) - 1,)
 
     def _reduce_array(self, framework: str, array: Array, type_name: str | None = None) -> Any:
         dtype = array.dtype
-        if dtype.type.__module__ == "ml_dtypes":
-            return self._reduce_array(framework, array.view(f"i{dtype.itemsize}"), dtype.name)
+        if dtype.isbuiltin == 2:  # It was added to NumPy's own.
+            dtype, type_name = plain_type(dtype)
+            array = array.view(dtype)
         if dtype.kind not in "biufc" or not dtype.isnative:
             return None
-        return leaf, (framework, type_name, array.shape, dtype.char, *self._arena.place(array))
+        offset, strides = self._arena.place(array)
+        return self._refer_to((framework, type_name, array.shape, dtype.char, offset, strides))
+
+    def _reduce_jax(self, array: Any) -> Any:
+        return self._reduce_array("jax", np.asarray(array))
 
     def _reduce_tensor(self, tensor: Any) -> Any:
-        from feedline._snapshot import torch_arrays
-
-        if not torch_arrays.is_dense(tensor):
-            return odd_tensor, (pickle.dumps(tensor),)
+        torch_arrays = _torch_arrays()
+        if not torch_arrays.is_strided(tensor):
+            return odd_tensor, (pickle.dumps(tensor if tensor.is_meta else tensor.cpu()),)
         if (extras := torch_arrays.trimmings(tensor)) is None:
-            return self._reduce_array("torch", *torch_arrays.to_numpy(tensor))
-        plain = torch_arrays.from_numpy(*torch_arrays.to_numpy(tensor))
-        return torch_arrays.trim, (plain, *extras)
+            return self._reduce_values(tensor)
+        return torch_arrays.trim, (torch_arrays.plain(tensor), *extras)
+
+    def _reduce_values(self, tensor: Any) -> Any:
+        return self._reduce_array("torch", *_torch_arrays().to_numpy(tensor))
+
+
+@functools.cache
+def _torch_arrays() -> Any:
+    return importlib.import_module("feedline._snapshot.torch_arrays")
 
 
 class Unpacks(Protocol):
-    def unpack(self, packed: bytes) -> Any: ...
+    def unpack(self, packed: Packed) -> Any: ...
+
+
+class Started:
+    """A batch that is on its way."""
+
+    def __init__(self, finish: Callable[[], Any]) -> None:
+        self._finish = finish
+
+    def unpack(self, packed: Packed) -> Any:
+        return self._finish()
 
 
 class Unpacker:
@@ -90,30 +136,33 @@ class Unpacker:
         memory: Array,
         copy_limit: int,
         namesakes: Namesakes,
-        convert: Convert,
-        move: Callable[[Any], Any],
+        place: HostArrays,
+        slot: Any = None,
     ) -> None:
-        def make_leaf(
-            framework: str,
-            type_name: str | None,
-            shape: tuple[int, ...],
-            dtype: str,
-            offset: int,
-            strides: tuple[int, ...] | None,
-        ) -> Any:
-            array: Array = np.ndarray(shape, dtype, memory, offset, strides)
-            return convert(
-                framework, array.copy("K") if array.nbytes <= copy_limit else array, type_name
-            )
-
+        self.slot = slot  # The pool's, unless the memory is this process's own.
+        self._memory = memory
+        self._copy_limit = copy_limit
         self._namesakes = namesakes
-        self._resolvers: Resolvers = {
-            "leaf": make_leaf,
-            "odd_tensor": lambda data: move(odd_tensor(data)),
-        }
+        self._place = place
 
-    def unpack(self, packed: bytes) -> Any:
-        return self._namesakes.loads(packed, self._resolvers)
+    def view(self, leaf: Leaf) -> Array:
+        array = view(self._memory, leaf)
+        return array.copy("K") if array.nbytes <= self._copy_limit else array
+
+    def unpack(self, packed: Packed) -> Any:
+        return self._assemble(packed[0], self._place.send(self, packed[1]))
+
+    def start(self, packed: Packed) -> Started:
+        return Started(
+            functools.partial(self._assemble, packed[0], self._place.send(self, packed[1]))
+        )
+
+    def _assemble(self, structure: bytes, arrive: Callable[[], list[Any]]) -> Any:
+        resolvers: Resolvers = {"leaf": arrive().__getitem__, "odd_tensor": self._place_odd_tensor}
+        return self._namesakes.loads(structure, resolvers)
+
+    def _place_odd_tensor(self, pickled: bytes) -> Any:
+        return self._place.move(odd_tensor(pickled))
 
 
 def write_trailer(arena: Arena, trailer: bytes) -> None:

@@ -97,9 +97,17 @@ class Host:
         sharing.after_fork()
 
     def make(
-        self, payload: bytes, number: int, seat: int, condemned: dict[int, bytes]
+        self,
+        payload: bytes,
+        given: tuple[int, int] | None,
+        number: int,
+        seat: int,
+        condemned: dict[int, bytes],
     ) -> tuple[int, bool]:
-        """Gives the bytes written to the slot, and whether to replace this executor."""
+        """Gives the bytes written to the slot, and whether to replace this executor.
+
+        `given` is the file and the size of the task's input.
+        """
         if not self._pid:
             self._become_executor()
         slot = arena.Arena(self._loop.slot(), self._loop.replace_slot, self._last_bytes)
@@ -108,7 +116,7 @@ class Host:
             if self._tasks is None:
                 reply = Reply([], Effort(), self._load_error)
             else:
-                reply = self._tasks.run(payload, number, seat, verdicts, slot)
+                reply = self._tasks.run(payload, given, number, seat, verdicts, slot)
             trailer = self._namesakes.dumps(reply)
         except Exception as failure:
             trailer = pickle.dumps(Reply([], Effort(), exceptions.pack(failure, self._namesakes)))

@@ -9,6 +9,7 @@ from typing import Any
 from feedline import _task_loop
 from feedline._batch import exceptions, packing
 from feedline._batch.arena import Arena, collating_into
+from feedline._batch.calls import CallMaker, read_input
 from feedline._batch.job import Effort, Job, Made, Reply, brief
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.keyed_lane import KeyedLane
@@ -40,7 +41,13 @@ class Tasks:
         self._has_outgrown = False
 
     def run(
-        self, payload: bytes, number: int, seat: int, condemned: dict[int, str], arena: Arena
+        self,
+        payload: bytes,
+        given: tuple[int, int] | None,
+        number: int,
+        seat: int,
+        condemned: dict[int, str],
+        arena: Arena,
     ) -> Reply:
         effort = Effort(is_first=self._done == 0)
         if self._job.has_lanes and number != self._done:
@@ -58,7 +65,7 @@ class Tasks:
         self._maker.effort, self._maker.condemned = effort, condemned
         made = []
         with collating_into(arena):
-            for make in self._batches(task, seat):
+            for make in self._batches(task, given, seat):
                 made.append(self._pack(make(), arena, effort))
                 arena.escape_views()
         effort.batches, effort.bytes = len(made), arena.used
@@ -86,7 +93,11 @@ class Tasks:
     def _set_up(self, task: Any, seat: int) -> None:
         job = self._job
         try:
-            if job.has_lanes:
+            if job.function is not None:
+                self._maker = CallMaker(
+                    job, self._progress, self._announce, self._generators, self._namesakes
+                )
+            elif job.has_lanes:
                 self._maker, seat = (
                     (
                         Lane(job, self._progress, self._announce)
@@ -105,9 +116,13 @@ class Tasks:
             failure.add_note(f"While starting executor {seat}.")
             self._setup_error = exceptions.pack(failure, self._namesakes)
 
-    def _batches(self, task: Any, seat: int) -> Iterator[Callable[[], Made]]:
+    def _batches(
+        self, task: Any, given: tuple[int, int] | None, seat: int
+    ) -> Iterator[Callable[[], Made]]:
         if isinstance(self._maker, Lane | KeyedLane):
             yield functools.partial(self._maker.make_next, task[1])
+        elif isinstance(self._maker, CallMaker) and given is not None:
+            yield functools.partial(self._maker.make, seat, task, read_input(*given))
         elif isinstance(self._maker, KeyedMaker):
             epoch, orders = task
             for number, order in enumerate(orders):

@@ -24,8 +24,8 @@ def adopt() -> None:
 def _refuse_device() -> NoReturn:
     raise NoDeviceError(
         "the dataset's code asked for a GPU, as .cuda() and .pin_memory() do, but executors have "
-        "none. Return CPU tensors, and make that step a device stage: do it in the training loop, "
-        "where `device=` or .to() has put the batch on the GPU"
+        "none. Return CPU tensors, and make that step a device stage: give the loader "
+        'device="cuda" and stages=[feedline.on_device(fn)], or do it in the training loop'
     )
 
 

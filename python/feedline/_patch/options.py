@@ -3,6 +3,8 @@
 import dataclasses
 import numbers
 
+from feedline._stage import Stage
+
 _CHOICES = {"on_error": ("raise", "skip", "replace"), "seeding": ("batch", "torch")}
 
 
@@ -15,6 +17,7 @@ class Options:
     on_error: str | None = None
     sample_timeout: float | None = None
     seeding: str | None = None
+    stages: tuple[Stage, ...] | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -28,6 +31,10 @@ class Options:
             if not float(seconds) > 0:
                 raise ValueError(f"sample_timeout must be above 0 seconds, got {seconds!r}")
             object.__setattr__(self, "sample_timeout", float(seconds))
+
+    def needs_routing(self) -> bool:
+        """Whether it asks for something that a framework's own iterator does not have."""
+        return self.device is not None or self.on_error != "raise" or bool(self.stages)
 
     def over(self, lower: "Options | None") -> "Options":
         given = {name: value for name, value in vars(self).items() if value is not None}

@@ -32,10 +32,7 @@ class Namesakes:
         The trainer may `introduce` classes that the snapshot lacks, so that they can come back.
         """
         file = io.BytesIO()
-        sender = Sender(file, self)
-        sender.send(value)
-        if introduce and sender.by_value:
-            sender.dump({self._introduce(new): new for new in sender.by_value})
+        Sender(file, self).send(value, introduce=introduce)
         return file.getvalue()
 
     def loads(self, data: bytes | memoryview, resolvers: Resolvers | None = None) -> Any:
@@ -54,7 +51,7 @@ class Namesakes:
         return self._numbers.get(id(value))
 
     # The table keeps it alive, so its id is a number that nothing else has.
-    def _introduce(self, value: object) -> int:
+    def introduce(self, value: object) -> int:
         self._by_number[id(value)] = value
         return id(value)
 
@@ -65,23 +62,26 @@ class OwnNamesakes(Namesakes):
     def number_of(self, value: object) -> int | None:
         if not isinstance(value, type) and type(value) is not type(namesake):
             return None
-        return None if value.__module__.startswith("feedline.") else self._introduce(value)
+        return None if value.__module__.startswith("feedline.") else self.introduce(value)
 
 
 class Sender(pickler.Pickler):
     def __init__(self, file: IO[bytes], namesakes: Namesakes) -> None:
         super().__init__(file)
         self._number_of = namesakes.number_of
+        self._introduce = namesakes.introduce
 
-    def send(self, value: object) -> None:
+    def send(self, value: object, *, introduce: bool = False) -> None:
         self.dump(value)
+        if introduce and (classes := [new for new in self.by_value if isinstance(new, type)]):
+            self.dump({self._introduce(new): new for new in classes})
         for part, cause in self.left_behind:
             if isinstance(cause, SnapshotError):
                 raise cause
             raise SnapshotError(
                 f"an object of type {type(part).__qualname__} cannot pass between the trainer and "
-                f"an executor; leave it out of batches, sampler keys and stream states. Pickling "
-                f"it raised {type(cause).__name__}: {cause}"
+                f"an executor; leave it out of batches, calls, sampler keys and stream states. "
+                f"Pickling it raised {type(cause).__name__}: {cause}"
             )
 
     def reset(self) -> None:

@@ -1,5 +1,6 @@
 """How each kind of object travels that pickle cannot carry, or would carry wrongly."""
 
+import ctypes
 import functools
 import marshal
 import mmap
@@ -10,7 +11,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -42,6 +43,7 @@ def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Red
         # references, whose presence varies between calls.
         (types.CodeType, lambda code: (marshal.loads, (marshal.dumps(code, 2),))),
         (files.FILE_TYPES, files.reduce_file),
+        (ctypes.CDLL, _refuse_library),
         (type(os.environ), _reduce_environment),
         (type(threading.Lock()), lambda _: (threading.Lock, ())),
         (type(threading.RLock()), lambda _: (threading.RLock, ())),
@@ -100,6 +102,11 @@ def _set_state(value: Any, state: Any) -> None:
         object.__getattribute__(value, "__dict__").update(attributes)
     for name, item in (slots or {}).items():
         object.__setattr__(value, name, item)
+
+
+def _refuse_library(_: object) -> NoReturn:
+    """It would pickle, and then fail to load."""
+    raise TypeError("a C library has state of its own; load it at the top of a module")
 
 
 def _reduce_environment(variables: object) -> Any:

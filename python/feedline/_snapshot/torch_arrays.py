@@ -1,5 +1,6 @@
 """Tensors as NumPy arrays, and back. Importing this imports torch."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -14,22 +15,37 @@ _IN_NUMPY = frozenset(getattr(torch, np.dtype(code).name) for code in "?bhiqBHIQ
 
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether it is no more than an array of numbers in host memory."""
+    return tensor.is_cpu and is_strided(tensor)
+
+
+def is_strided(tensor: torch.Tensor) -> bool:
+    """The same, on any device."""
     return (
-        tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not (tensor.is_quantized or tensor.is_nested)
+        tensor.layout is torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     )
 
 
 def to_numpy(tensor: torch.Tensor) -> tuple[NDArray[Any], str | None]:
-    """A view of a dense tensor. A type that NumPy lacks comes as integers, with its name."""
+    """On the host it is a view. A type that NumPy lacks comes as integers, with its name."""
     if type(tensor) is not torch.Tensor:
         tensor = tensor.as_subclass(torch.Tensor)
     if tensor.dtype in _IN_NUMPY:
         return tensor.numpy(force=True), None
     bits = tensor.detach().view(_BITS[tensor.element_size()])
-    return bits.numpy(), str(tensor.dtype).removeprefix("torch.")
+    return bits.numpy(force=True), str(tensor.dtype).removeprefix("torch.")
+
+
+@functools.cache
+def numpy_type(dtype: torch.dtype) -> tuple[np.dtype[Any], str | None]:
+    model, type_name = to_numpy(torch.zeros(0, dtype=dtype, device="cpu"))
+    return model.dtype, type_name
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """Without its trimmings."""
+    return tensor.as_subclass(torch.Tensor).detach()
 
 
 def from_numpy(array: NDArray[Any], type_name: str | None) -> torch.Tensor:

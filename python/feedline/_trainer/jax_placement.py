@@ -5,11 +5,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from feedline._batch.host_arrays import as_numpy
 from feedline._errors import Error
-from feedline._trainer.placement import Placement, as_numpy
+from feedline._trainer.placement import Placement
 
 
 class JaxOnDevice(Placement):
+    is_sent = True
+
     def __init__(self, target: Any) -> None:
         self._target = target
 
@@ -18,8 +21,24 @@ class JaxOnDevice(Placement):
         if values.dtype.kind in "iu":
             _require_fit(values)
         if isinstance(self._target, jax.sharding.Sharding):
-            return jax.make_array_from_process_local_data(self._target, values)  # type: ignore[no-untyped-call]
+            return _spread(values, self._target)
         return jax.device_put(values, self._target)
+
+
+def _spread(values: Any, sharding: jax.sharding.Sharding) -> Any:
+    """One Sharding serves all of a batch's arrays, so each uses as many axes of it as it has."""
+    if isinstance(sharding, jax.NamedSharding) and len(sharding.spec) > values.ndim:
+        if not values.ndim and not sharding.is_fully_addressable:
+            raise Error("an array with no axes cannot be split among hosts; give it a batch axis")
+        sharding = sharding.update(spec=tuple(sharding.spec)[: values.ndim])
+    try:
+        return jax.make_array_from_process_local_data(sharding, values)  # type: ignore[no-untyped-call]
+    except ValueError as error:
+        error.add_note(
+            f"While placing an array of shape {values.shape}. Each must divide among the devices: "
+            "choose batch_size to suit, and pass drop_last=True."
+        )
+        raise
 
 
 def _require_fit(values: Any) -> None:

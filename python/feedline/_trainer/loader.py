@@ -1,12 +1,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
-from feedline import _arguments, _native
+from feedline import _arguments, _native, _stage
 from feedline._trainer import placement
 from feedline._trainer.native_engine import NativeEngine, is_native
 from feedline._trainer.python_jobs.engine import PythonEngine
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.shard import resolve as resolve_shard
+from feedline._trainer.stages.pipeline import Stages, first_place
 
 
 class Loader:
@@ -37,6 +38,7 @@ class Loader:
         uneven: str = "pad",
         device: object = None,
         framework: str | None = None,
+        stages: Iterable[_stage.Stage] = (),
         prefetch_bytes: int | None = None,
         on_error: str = "raise",
         sample_timeout: float | None = None,
@@ -55,11 +57,13 @@ class Loader:
             shard=None if shard is None else resolve_shard(shard),
             on_error=_arguments.choice("on_error", on_error, _native.OnError.__members__),
         )
-        place = placement.choose(device, framework)
+        stages = _stage.checked(stages)
+        last_place = placement.choose(device, framework)
+        place = first_place(stages, last_place)
         runs_natively = is_native(dataset) and all(
             part is None for part in (sampler, batch_sampler, collate_fn, worker_init_fn)
         )
-        if num_workers is None and request.is_stream:
+        if has_one_lane := num_workers is None and request.is_stream:
             num_workers = 1
         options = _native.Options(
             batch_size=1 if request.batch_size is None else request.batch_size,
@@ -80,6 +84,11 @@ class Loader:
             NativeEngine(dataset, options, place, request.batch_size is not None)
             if runs_natively
             else PythonEngine(request, options, place)
+        )
+        desk = self._engine.desk
+        self._has_stages = bool(stages)
+        self._stages = Stages(
+            stages, desk.with_executors(desk.cpus) if has_one_lane else desk, last_place
         )
 
     @property
@@ -104,7 +113,11 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        return self._engine.start_pass()
+        request, begun = self._request, self._engine.start_pass()
+        if not self._has_stages:
+            return begun.batches
+        shard = request.shard or resolve_shard("auto")
+        return self._stages.begin(begun, request.seed, shard, request.batch_size)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch that the next pass runs, and tells the sampler and the dataset.
@@ -113,6 +126,7 @@ class Loader:
         """
         number = _arguments.whole("epoch", epoch, _arguments.UINT64)
         self._engine.set_epoch(number)
+        self._stages.forget_place()
         self._request.set_epoch(number)
 
     def state_dict(self) -> dict[str, Any]:
@@ -120,13 +134,15 @@ class Loader:
 
         It is plain JSON values, apart from a sampler's or a stream's own state.
         """
-        return self._engine.state()
+        state: dict[str, Any] = self._stages.state(self._engine.state)
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be what state_dict() returned, got {type(state).__name__}")
         self._engine.load_state(state)
+        self._stages.forget_place()
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""
@@ -134,10 +150,11 @@ class Loader:
 
     def report(self) -> str:
         """What limits the loader and what to change, in words."""
-        return self._engine.report()
+        return self._stages.report(self._engine.report)
 
     def close(self) -> None:
         """Ends the executors. Batches already delivered stay valid."""
+        self._stages.close()
         self._engine.close()
 
     def __enter__(self) -> Self:

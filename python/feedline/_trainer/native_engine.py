@@ -1,12 +1,16 @@
 """Runs a native source. The C++ engine does all but wrap the arrays."""
 
+import contextlib
+import functools
 import json
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from feedline import _native, sources
+from feedline._batch import host_arrays
 from feedline._trainer import log, placement
+from feedline._trainer.stages.pipeline import Mark, Pass
 
 
 def is_native(dataset: object) -> bool:
@@ -32,16 +36,20 @@ class NativeEngine:
     ) -> None:
         self._type_name = source._type_name()
         if self._type_name and type(place) in (placement.Placement, placement.NumpyOnHost):
-            placement.require_numpy_type(self._type_name)
+            host_arrays.require_numpy_type(self._type_name)
         self._place = place
         self._batched = batched
         self._engine = _native.Engine(source._source, options, log.warn, place.device_memory)
+        self.desk = self._engine.desk()
+        self._order = _native.Order(self.desk, len(source))
 
     def __len__(self) -> int:
         return len(self._engine)
 
-    def start_pass(self) -> Iterator[Any]:
-        return _Epoch(self._engine.start_pass(), self._place, self._type_name, self._batched)
+    def start_pass(self) -> Pass:
+        native = self._engine.start_pass()
+        batches = _Epoch(native, self._place, self._type_name, self._batched)
+        return Pass(batches, native.stopwatch(), functools.partial(_mark, self._order, native))
 
     def set_epoch(self, epoch: int) -> None:
         self._engine.set_epoch(epoch)
@@ -63,6 +71,11 @@ class NativeEngine:
         self._engine.close()
 
 
+def _mark(order: _native.Order, native: _native.Pass) -> Mark:
+    epoch, offset = native.position()
+    return Mark(epoch, offset, lambda: json.loads(order.write_state(epoch, offset)))
+
+
 class _Epoch(Iterator[tuple[Any, Any]]):
     """Not a generator, so that it goes on after raising a batch's error."""
 
@@ -74,13 +87,23 @@ class _Epoch(Iterator[tuple[Any, Any]]):
         self._type_name = type_name
         self._batched = batched
         self._lock = threading.Lock()
+        self._looks_ahead = place.is_sent and place.device_memory is None
+        self._ahead: tuple[Any, Any] | None = None  # The next batch, on its way to the device.
 
     def __next__(self) -> tuple[Any, Any]:
         with self._lock:
-            arrays = self._pass.next(self._place.stream())
-        if arrays is None:
-            raise StopIteration
-        images, labels = arrays
+            batch, self._ahead = self._ahead, None
+            if (arrays := self._pass.next(self._place.stream())) is None:
+                raise StopIteration
+            batch = batch or self._convert(*arrays)
+            if self._looks_ahead:
+                # One that cannot start is tried again as it is taken, and then raises in its place.
+                with contextlib.suppress(Exception):
+                    if upcoming := self._pass.glimpse():
+                        self._ahead = self._convert(*upcoming)
+            return batch
+
+    def _convert(self, images: Any, labels: Any) -> tuple[Any, Any]:
         if self._place.device_memory is None:
             images = self._place.convert("numpy", images, self._type_name)
             labels = self._place.convert("numpy", labels, None)

@@ -1,11 +1,14 @@
 """Batches as torch tensors. Importing this imports torch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from feedline._batch.packing import Leaf, Unpacker
 from feedline._errors import Error
 from feedline._snapshot import torch_arrays
+from feedline._trainer.cuda_memory import CudaMemory
 from feedline._trainer.placement import Placement
 
 
@@ -14,24 +17,10 @@ class TorchOnHost(Placement):
         return self.move(torch_arrays.from_numpy(array, type_name))
 
 
-class CudaMemory:
-    """Lets the stager fill tensors of torch's own, whose allocator knows when reuse is safe."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-
-    def allocate(self, dtype: str, shape: list[int]) -> tuple[torch.Tensor, int]:
-        # A batch staged during validation may be used for training.
-        with torch.inference_mode(False):
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=self._device)
-        return tensor, tensor.data_ptr()
-
-    def hand_over(self, tensor: torch.Tensor) -> None:
-        # The current stream may have changed since the tensor was allocated.
-        tensor.record_stream(torch.cuda.current_stream(self._device))
-
-
 class TorchOnCuda(TorchOnHost):
+    is_sent = True
+    device_memory: CudaMemory
+
     def __init__(self, requested: torch.device) -> None:
         if not torch.cuda.is_available():
             raise Error(
@@ -44,7 +33,10 @@ class TorchOnCuda(TorchOnHost):
         self.device_memory = CudaMemory(self._device)
 
     def stream(self) -> int:
-        return int(torch.cuda.current_stream(self._device).cuda_stream)
+        return self.device_memory.stream()
+
+    def send(self, source: Unpacker, leaves: list[Leaf]) -> Callable[[], list[Any]]:
+        return self.device_memory.upload(source.slot, leaves) or super().send(source, leaves)
 
     def move(self, tensor: Any) -> Any:
         return tensor.to(self._device) if isinstance(tensor, torch.Tensor) else tensor

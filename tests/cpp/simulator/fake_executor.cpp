@@ -35,31 +35,32 @@ Effects FakeExecutor::handle(Event event, Time /*now*/) {
   if (received == nullptr) return {};
   link_ = received->link;
   Effects out;
-  std::visit(Overloaded{
-                 [&](Prepare& prepare) {
-                   require(!std::exchange(image_.is_prepared, true), "libraries are loaded once");
-                   if (prepare.preamble == kStartsAThread) ++image_.threads;
-                 },
-                 [&](OpenJob& job) {
-                   require(!std::exchange(image_.job, job.job), "a process loads one job");
-                   require(image_.is_prepared != job.interpreter.command.empty(),
-                           "a Python job, and no other, is loaded after its libraries");
-                   for (std::size_t part = 0; part < job.parts.size(); ++part) {
-                     const auto memory =
-                         std::static_pointer_cast<FakeMemory>(job.attachments.at(part));
-                     require(memory && std::to_string(memory->content) == job.parts[part].digest,
-                             "a job is loaded with its own parts");
-                   }
-                   if (job.definition == kStartsAThread) ++image_.threads;
-                 },
-                 [&](AskThreads&) {
-                   out.emplace_back(Send{link_, Threads{image_.threads}});
-                 },
-                 [&](Retire& retire) { slots_.erase(retire.slot); },
-                 [&](Run& run) { begin(std::move(run)); },
-                 [](auto&) { require(false, "an executor is sent only what it understands"); },
-             },
-             received->message);
+  std::visit(
+      Overloaded{
+          [&](Prepare& prepare) {
+            require(!std::exchange(image_.is_prepared, true), "libraries are loaded once");
+            if (prepare.preamble == kStartsAThread) ++image_.threads;
+          },
+          [&](OpenJob& job) {
+            require(!std::exchange(image_.job, job.job), "a process loads one job");
+            require(image_.is_prepared != job.interpreter.command.empty(),
+                    "a Python job, and no other, is loaded after its libraries");
+            for (std::size_t part = 0; part < job.parts.size(); ++part) {
+              const auto memory = std::static_pointer_cast<FakeMemory>(job.attachments.at(part));
+              require(memory && std::to_string(memory->content) == job.parts[part].digest,
+                      "a job is loaded with its own parts");
+            }
+            if (job.definition == kStartsAThread) ++image_.threads;
+          },
+          [&](AskThreads&) {
+            out.emplace_back(Send{link_, Threads{image_.threads}});
+          },
+          [&](Retire& retire) { slots_.erase(retire.slot); },
+          [&](Input& input) { input_ = std::static_pointer_cast<FakeMemory>(input.attachment); },
+          [&](Run& run) { begin(std::move(run)); },
+          [](auto&) { require(false, "an executor is sent only what it understands"); },
+      },
+      received->message);
   return out;
 }
 
@@ -70,6 +71,9 @@ std::optional<std::uint64_t> FakeExecutor::progress() const {
 void FakeExecutor::begin(Run run) {
   require(!run_, "an executor is given one task at a time");
   require(image_.job == run.task.key.job, "an executor runs only the job that it has loaded");
+  const auto input = std::exchange(input_, nullptr);
+  require(run.task.input_bytes > 0 ? input && input->content == content_of(run.task) : !input,
+          "a task comes with its own input");
   if (!first_task_) first_task_ = run.task;
   require(runs_a_lane() ? run.task.key.iterator == first_task_->key.iterator : !run.task.in_lane,
           "a lane has a new executor to itself");

@@ -45,6 +45,7 @@ class FakeExecutor : public Node {
   protocol::LinkId link_ = protocol::kNoLink;
   std::optional<protocol::Task> first_task_;
   std::uint64_t done_ = 0;
+  std::shared_ptr<FakeMemory> input_;
   std::optional<protocol::Run> run_;
   std::map<protocol::SlotId, std::shared_ptr<FakeMemory>> slots_;
 };

@@ -123,7 +123,12 @@ void Trainer::restart(Reader& reader, Effects& out) {
 }
 
 void Trainer::supply(Reader& reader, Effects& out) {
-  core_.supply(reader.iterator, reader.order.task_at(reader.unsupplied), out);
+  Task task = reader.order.task_at(reader.unsupplied);
+  if (reader.kind != Kind::kLane && task.indices.front() % 2 == 0) {
+    task.input_bytes = 1;
+    task.input = std::make_shared<FakeMemory>(1, nullptr, content_of(task));
+  }
+  core_.supply(reader.iterator, std::move(task), out);
   reader.unsupplied = reader.order.after(reader.unsupplied);
 }
 
@@ -144,6 +149,7 @@ void Trainer::take(Reader& reader, Effects& out) {
   reader.next = reader.order.after(reader.next);
   reader.longest_run = std::max(reader.longest_run, ++reader.run);
   if (error) {
+    require(error->message.find("input") == std::string::npos, "a wanted task gets its input");
     // A template that keeps dying fails every task that was waiting for it.
     if (error->message.find("loads the dataset") == std::string::npos) ++failed_batches;
     return;

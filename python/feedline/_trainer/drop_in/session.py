@@ -10,11 +10,12 @@ from feedline._patch.options import Options
 from feedline._trainer import placement
 from feedline._trainer.python_jobs import interpreter
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
-from feedline._trainer.python_jobs.epoch import Shared
+from feedline._trainer.python_jobs.epoch import Shared, growth_limit_bytes
 from feedline._trainer.python_jobs.inline_runner import InlineRunner
 from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
+from feedline._trainer.stages.pipeline import Stages, first_place
 
 _MOST_ANCHORS = 4
 
@@ -28,25 +29,18 @@ _anchors: collections.OrderedDict[object, _native.Job] = collections.OrderedDict
 class Session:
     def __init__(self, options: Options, workers: int, in_lanes: bool) -> None:
         self.shape = options, workers, in_lanes
-        self.place = placement.choose(options.device, None)
+        last_place = placement.choose(options.device, None)
+        self.place = first_place(options.stages or (), last_place)
         self._on_error = str(options.on_error)
         settings = _native.Options(
-            batch_size=1,
-            shuffle=False,
-            seed=0,
-            drop_last=False,
             num_workers=workers,
-            shard=_native.Shard(0, 1),
-            uneven=_native.Uneven.pad,
-            device=self.place.device_name,
-            prefetch_bytes=None,
             on_error=_native.OnError[self._on_error],
-            metrics_port="",
             sample_timeout=options.sample_timeout,
             broker=options.broker or "",
         )
         desk = _native.Desk(settings, in_lanes)
         self.shared = Shared(desk, Diagnosis(desk, in_lanes), self._on_error)
+        self.stages = Stages(options.stages or (), desk, last_place)
         self._last: PoolRunner | None = None
         weakref.finalize(self, desk.close).atexit = False
 
@@ -68,7 +62,7 @@ class Session:
             rank=rank,
             world_size=world_size,
             num_workers=desk.executors,
-            growth_limit_bytes=self.shared.growth_limit_bytes(),
+            growth_limit_bytes=growth_limit_bytes(desk),
             **fields,
         )
 

@@ -9,6 +9,7 @@ import os
 import sys
 import warnings
 import weakref
+from collections import abc
 from typing import Any
 
 import torch
@@ -21,15 +22,18 @@ from feedline._batch.job import Bookmark, Job, Made
 from feedline._batch.packing import Unpacks
 from feedline._errors import Error
 from feedline._patch.options import Options
-from feedline._trainer.drop_in.pinning import Pinned
+from feedline._trainer.drop_in.pinning import Pinner
 from feedline._trainer.drop_in.reader import Reader
 from feedline._trainer.drop_in.session import Session
 from feedline._trainer.drop_in.turns import Turns
 from feedline._trainer.python_jobs import engine
+from feedline._trainer.python_jobs.ahead import Ahead
 from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
 from feedline._trainer.python_jobs.keyed_batches import KeyedBatches, Replacements
 from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.shard import resolve as resolve_shard
+from feedline._trainer.stages.pipeline import Mark, Pass
 
 
 def open_iterator(loader: Any, options: Options) -> "Iterator | None":
@@ -47,10 +51,10 @@ def is_routed(loader: Any, options: Options) -> bool:
         return True
     if options.seeding == "batch" and not isinstance(loader.dataset, data.IterableDataset):
         return True
-    if options.device is not None or options.on_error != "raise":
+    if options.needs_routing():
         raise ValueError(
             'with num_workers=0, an iterable dataset or seeding="torch" leaves the work to torch, '
-            "which has no `device` or `on_error`; leave those out, or pass num_workers=1"
+            "which has no `device`, `stages` or `on_error`; leave those out, or pass num_workers=1"
         )
     return False
 
@@ -69,7 +73,8 @@ class Iterator(dataloader._BaseDataLoaderIter):
             self._seeds_lanes or not loader.in_order or self._has_state_in_lanes()
         )
         self._session = Session.of(loader, options, self._num_workers, self._in_lanes)
-        self._pins = self._pin_memory and options.device is None
+        self._has_stages = bool(options.stages)
+        self._pins = self._pin_memory and options.device is None and not self._has_stages
         self._stopwatch = _native.Stopwatch(self._session.shared.desk, engine.STALL_WARNING_SECONDS)
         self._pid = os.getpid()
         self._epoch = -1
@@ -77,6 +82,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._cursor = Cursor(0)
         self._turns: Turns | None = None
         self._batches: Epoch | None = None
+        self._staged: abc.Iterator[Any] | None = None
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """torch calls it for each later epoch of persistent workers."""
@@ -84,14 +90,16 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._begin(loader, [Bookmark()] * self._num_workers, 0, 0)
 
     def __next__(self) -> Any:
+        if torch._C._autograd._profiler_enabled():
+            with torch.autograd.profiler.record_function(self._profile_name):
+                return next(self._staged) if self._staged else self._next_collated()
+        return next(self._staged) if self._staged else self._next_collated()
+
+    def _next_collated(self) -> Any:
         if self._batches is None:
             raise StopIteration
         try:
-            if torch._C._autograd._profiler_enabled():
-                with torch.autograd.profiler.record_function(self._profile_name):
-                    batch = next(self._batches)
-            else:
-                batch = next(self._batches)
+            batch = next(self._batches)
         except StopIteration:
             if not self._persistent_workers:
                 self._shutdown_workers()
@@ -102,7 +110,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
             warnings.warn(
                 f"Length of IterableDataset {self._dataset} was reported to be {length}, but it "
                 f"has given {self._num_yielded} batches; with several workers it must split itself",
-                stacklevel=2,
+                stacklevel=3,
             )
         return batch
 
@@ -123,9 +131,12 @@ class Iterator(dataloader._BaseDataLoaderIter):
     def _capture(self, position: int) -> Any:
         """The cursor's place, while the batch at `position` is the next."""
 
+    def _mark(self) -> Mark:
+        return Mark(self._epoch, self._num_yielded, dict)
+
     def _begin(self, loader: Any, starts: list[Bookmark], first_lane: int, position: int) -> None:
         self._epoch += 1
-        self._batches = self._turns = None
+        self._batches = self._turns = self._staged = None
         shared = self._session.shared
         runner = self._keep_executors() or self._start_executors(loader)
         self._cursor = Cursor(self._epoch)
@@ -156,7 +167,15 @@ class Iterator(dataloader._BaseDataLoaderIter):
                 reader, self._cursor, runner, shared, self._stopwatch, ahead, replacements
             )
             batches = _Paced(keyed, reader)
-        self._batches = Epoch(Pinned(batches) if self._pins else batches, shared, self._stopwatch)
+        if self._pins:
+            batches = Ahead(batches, shared.desk, Pinner().start)
+        elif self._session.place.is_sent:
+            batches = Ahead(batches, shared.desk)
+        self._batches = Epoch(batches, shared, self._stopwatch)
+        if self._has_stages:
+            source = Pass(_Weak(self._next_collated), self._stopwatch, _Weak(self._mark))
+            seed, shard = int(self._base_seed), resolve_shard("auto")
+            self._staged = self._session.stages.begin(source, seed, shard, loader.batch_size)
 
     def _keep_executors(self) -> Runner | None:
         """Like torch's workers, lanes first make what they were asked for."""
@@ -214,8 +233,13 @@ class _Weak:
     def __init__(self, method: Any) -> None:
         self._method = weakref.WeakMethod(method)
 
-    def __call__(self, position: int) -> Any:
-        return method(position) if (method := self._method()) else None
+    def __call__(self, *arguments: object) -> Any:
+        return method(*arguments) if (method := self._method()) else None
+
+    __next__ = __call__
+
+    def __iter__(self) -> "_Weak":
+        return self
 
 
 class _Paced:

@@ -10,6 +10,7 @@ from feedline._batch.own_state import is_stateful
 from feedline._patch.options import Options
 from feedline._trainer import log
 from feedline._trainer.drop_in import torch_iterator
+from feedline._trainer.stages.pipeline import Mark
 
 State = dict[str, Any]
 
@@ -20,10 +21,10 @@ _EPOCH = "_feedline_epoch"
 def open_iterator(loader: Any, options: Options, next_iter_state: State | None = None) -> Any:
     """With no workers, the dataset's state must be the trainer's, so torchdata does the work."""
     if not loader.num_workers:
-        if options.device is not None or options.on_error != "raise":
+        if options.needs_routing():
             raise ValueError(
                 "a StatefulDataLoader with num_workers=0 leaves the work to torchdata, which has "
-                "no `device` or `on_error`; leave those out, or pass num_workers=1"
+                "no `device`, `stages` or `on_error`; leave those out, or pass num_workers=1"
             )
         return None
     iterator = Iterator(loader, options)
@@ -51,6 +52,14 @@ class Iterator(torch_iterator.Iterator):
             raise
 
     def state_dict(self) -> State:
+        state: State = self._session.stages.state(self._own_state)
+        return state
+
+    def _mark(self) -> Mark:
+        state = self._own_state()
+        return super()._mark()._replace(state=lambda: state)
+
+    def _own_state(self) -> State:
         main = self._cursor.place or self._capture(self._num_yielded)
         if self._in_lanes:
             last_lane = self._last_lane if self._turns is None else self._turns.last_lane

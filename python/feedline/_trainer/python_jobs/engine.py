@@ -1,15 +1,17 @@
 """Runs a Python dataset: its place in the run, and a snapshot of it for each epoch."""
 
+import functools
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from feedline import _native
 from feedline._batch.job import Job
 from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs.ahead import Ahead
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
-from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared
+from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared, growth_limit_bytes
 from feedline._trainer.python_jobs.index_plan import IndexPlan
 from feedline._trainer.python_jobs.inline_runner import InlineRunner
 from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
@@ -18,6 +20,7 @@ from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.python_jobs.sampler_plan import SamplerPlan
 from feedline._trainer.python_jobs.stream_plan import StreamPlan
 from feedline._trainer.shard import resolve as resolve_shard
+from feedline._trainer.stages.pipeline import Mark, Pass
 
 STALL_WARNING_SECONDS = 30.0
 
@@ -26,10 +29,8 @@ class PythonEngine:
     def __init__(self, request: Request, options: _native.Options, place: Placement) -> None:
         self._request = request
         self._place = place
-        self._desk = _native.Desk(options, request.is_stream)
-        self._shared = Shared(
-            self._desk, Diagnosis(self._desk, request.is_stream), request.on_error
-        )
+        self.desk = _native.Desk(options, request.is_stream)
+        self._shared = Shared(self.desk, Diagnosis(self.desk, request.is_stream), request.on_error)
         self._plan: Plan = (
             StreamPlan(request, self._shared)
             if request.is_stream
@@ -46,16 +47,19 @@ class PythonEngine:
     def __len__(self) -> int:
         return len(self._plan)
 
-    def start_pass(self) -> Iterator[Any]:
+    def start_pass(self) -> Pass:
         with self._lock:
             self._shared.require_open()
             runner = self._open_runner()
             cursor = self._next_start()
-            stopwatch = _native.Stopwatch(self._desk, STALL_WARNING_SECONDS)
+            stopwatch = _native.Stopwatch(self.desk, STALL_WARNING_SECONDS)
             batches = self._plan.begin(cursor, runner, stopwatch)
             self._reached = cursor
             self._next_epoch += 1
-            return Epoch(batches, self._shared, stopwatch)
+        if self._place.is_sent:
+            batches = Ahead(batches, self.desk)
+        mark = functools.partial(_mark, self._plan, cursor)
+        return Pass(Epoch(batches, self._shared, stopwatch), stopwatch, mark)
 
     def set_epoch(self, epoch: int) -> None:
         with self._lock:
@@ -72,10 +76,10 @@ class PythonEngine:
             self._next_epoch = self._reached.epoch
 
     def stats(self) -> dict[str, float]:
-        return self._desk.stats()
+        return self.desk.stats()
 
     def report(self) -> str:
-        return self._desk.report(self._shared.diagnosis.explain())
+        return self.desk.report(self._shared.diagnosis.explain())
 
     def close(self) -> None:
         self._shared.is_closed = True
@@ -83,7 +87,7 @@ class PythonEngine:
             self._runner = None
             for runner in list(self._open_runners):
                 runner.close()
-        self._desk.close()
+        self.desk.close()
 
     def _next_start(self) -> Cursor:
         """The place reached counts only if it lies in the next epoch, so not after a `break`."""
@@ -91,7 +95,7 @@ class PythonEngine:
         return Cursor(self._next_epoch, self._reached.place if is_next else None)
 
     def _open_runner(self) -> Runner:
-        request, executors = self._request, self._desk.executors
+        request, executors = self._request, self.desk.executors
         rank, world_size = request.shard or resolve_shard("auto")
         job = Job(
             dataset=request.dataset,
@@ -105,11 +109,17 @@ class PythonEngine:
             rank=rank,
             world_size=world_size,
             num_workers=executors,
-            growth_limit_bytes=self._shared.growth_limit_bytes(),
+            growth_limit_bytes=growth_limit_bytes(self.desk),
         )
         if not executors:
             return InlineRunner(job, self._place)
         # The new job opens before the last one closes, so that they can share their libraries.
-        self._runner = open_runner(job, self._desk, self._place, self._runner)
+        self._runner = open_runner(job, self.desk, self._place, self._runner)
         self._open_runners.add(self._runner)
         return self._runner
+
+
+def _mark(plan: Plan, cursor: Cursor) -> Mark:
+    epoch, place = cursor.epoch, cursor.place
+    position = 0 if place is None else plan.position(place)
+    return Mark(epoch, position, functools.partial(plan.write, Cursor(epoch, place)))

@@ -26,6 +26,10 @@ class Cursor:
     refresh: Callable[[], object] = lambda: None
 
 
+def growth_limit_bytes(desk: _native.Desk) -> int:
+    return int(GROWTH_SHARE * desk.memory_bytes / max(desk.executors, 1))
+
+
 @dataclasses.dataclass
 class Shared:
     """What a loader's epochs have in common."""
@@ -35,9 +39,6 @@ class Shared:
     on_error: str
     failures_in_a_row: int = 0
     is_closed: bool = False
-
-    def growth_limit_bytes(self) -> int:
-        return int(GROWTH_SHARE * self.desk.memory_bytes / max(self.desk.executors, 1))
 
     def require_open(self) -> None:
         if self.is_closed:
@@ -66,6 +67,9 @@ class Plan(Protocol):
     def __len__(self) -> int: ...
 
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> Batches: ...
+
+    def position(self, place: Any) -> int:
+        """A number for a cursor's place, which no other place in the epoch has."""
 
     def write(self, cursor: Cursor) -> dict[str, Any]: ...
 

@@ -34,6 +34,9 @@ class IndexPlan:
             draws, cursor, runner, self._shared, stopwatch, FAR_AHEAD_PER_EXECUTOR, None
         )
 
+    def position(self, place: Any) -> int:
+        return int(place[1])
+
     def write(self, cursor: Cursor) -> dict[str, Any]:
         order, offset = cursor.place or (self._order(), 0)
         state: dict[str, Any] = json.loads(order.write_state(cursor.epoch, offset))

@@ -7,11 +7,13 @@ from typing import Any
 
 from feedline import _native, _worker_info
 from feedline._batch import arena, packing, seeding
+from feedline._batch.calls import CallMaker, copy_input
 from feedline._batch.job import Effort, Job, Made, Reply
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.lane import Lane
-from feedline._snapshot.namesakes import OwnNamesakes
+from feedline._snapshot.namesakes import Namesakes, OwnNamesakes
 from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs.inputs import Input
 from feedline._trainer.python_jobs.pool_runner import take_snapshot
 from feedline._trainer.python_jobs.runner import Answer, Describe
 
@@ -20,9 +22,11 @@ class InlineRunner:
     def __init__(self, job: Job, place: Placement) -> None:
         self._job = job
         self._place = place
+        self.namesakes: Namesakes = OwnNamesakes()
+        self.spare_inputs: list[Input] = []
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_InlineQueue":
-        return _InlineQueue(self._job, self._place)
+        return _InlineQueue(self._job, self._place, self.namesakes)
 
     def discard(self) -> None:
         """It keeps nothing between epochs."""
@@ -35,19 +39,19 @@ class InlineRunner:
 
 
 class _InlineQueue:
-    def __init__(self, job: Job, place: Placement) -> None:
+    def __init__(self, job: Job, place: Placement, namesakes: Namesakes) -> None:
         self._job = job
         self._place = place
         self._tasks: collections.deque[Any] = collections.deque()
         self._answer: Answer | None = None
-        self._namesakes = OwnNamesakes()
+        self._namesakes = namesakes
         self._lane: Lane | None = None
         self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
         self._generators = [] if job.is_stream else take_snapshot(job).generators
 
-    def supply(self, task: Any, batches: int) -> None:
-        self._tasks.append(task)
+    def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
+        self._tasks.append(task if given is None else (task, given))
 
     def peek(self, describe: Describe | None) -> Answer | None:
         if self._answer is None and describe is not None:
@@ -69,7 +73,10 @@ class _InlineQueue:
     def _run(self, task: Any) -> Answer:
         start = time.perf_counter()
         effort = Effort(batches=1)
-        made = (self._make_in_lane if self._job.is_stream else self._make_keyed)(task, effort)
+        if self._job.function is not None:
+            made = self._call(*task)
+        else:
+            made = (self._make_in_lane if self._job.is_stream else self._make_keyed)(task, effort)
         memory = arena.Arena(None, arena.heap, 0)
         if isinstance(made.error, KeyboardInterrupt):
             self._lane = None  # The next call makes this batch again.
@@ -83,11 +90,12 @@ class _InlineQueue:
                 made = made._replace(samples=None, value=None, error=failure)
         effort.samples, effort.bytes = made.samples or 0, memory.used
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
-        place = self._place
-        unpacker = packing.Unpacker(
-            memory.memory, memory.used // 64, self._namesakes, place.convert, place.move
-        )
+        unpacker = packing.Unpacker(memory.memory, memory.used // 64, self._namesakes, self._place)
         return Answer(Reply([made], effort), unpacker)
+
+    def _call(self, task: Any, given: Any) -> Made:
+        maker = CallMaker(self._job, [0, 0], lambda: None, self._generators, self._namesakes)
+        return maker.make(0, task, copy_input(given.memory[: given.used]))
 
     def _make_keyed(self, task: Any, effort: Effort) -> Made:
         epoch, (order,) = task

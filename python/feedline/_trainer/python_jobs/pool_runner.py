@@ -21,6 +21,7 @@ from feedline._snapshot.namesakes import Namesakes
 from feedline._trainer import log
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import interpreter
+from feedline._trainer.python_jobs.inputs import Input
 from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
 
 _WRITE_BYTES = 64 << 20  # At a time, so that Ctrl-C is prompt.
@@ -33,6 +34,7 @@ def take_snapshot(job: Job, is_remote: bool = False) -> snapshot.Snapshot:
         "dataset": job.dataset,
         "collate_fn": job.collate_fn,
         "worker_init_fn": job.worker_init_fn,
+        "function": job.function,
     }
     return snapshot.take(job, roots, _native.MAX_ATTACHMENTS, _native.find_own_functions, is_remote)
 
@@ -94,6 +96,7 @@ class PoolRunner:
         self.place = place
         self.parts = parts
         self.namesakes = taken.namesakes
+        self.spare_inputs: list[Input] = []
         self._kept, self._has_copies = taken.kept, taken.has_copies
         self.differences = differences  # Between workers and this host; each is told once.
         self._desk = desk
@@ -101,22 +104,22 @@ class PoolRunner:
         self.timeout = 0.0  # For each batch, unless it is 0.
         self.started_at: float | None = None  # The newest executor.
         self._queues: weakref.WeakSet[_PoolQueue] = weakref.WeakSet()
-        self._is_discarded = False
+        self.is_discarded = False
         self._job = _native.Job(desk, *python, [sealed for _, sealed in parts])
 
     def is_reusable_for(self, python: interpreter.Interpreter, digests: list[bytes]) -> bool:
         is_same = python == self.python and digests == [digest for digest, _ in self.parts]
-        return is_same and self._job.is_ours() and not self._is_discarded
+        return is_same and self._job.is_ours() and not self.is_discarded
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_PoolQueue":
         self._queues.add(queue := _PoolQueue(self, self._job.queue(lanes), stopwatch))
         return queue
 
     def discard(self) -> None:
-        self._is_discarded = True
+        self.is_discarded = True
 
     def is_stale(self) -> bool:
-        return self._is_discarded or self._has_copies
+        return self.is_discarded or self._has_copies
 
     def wind_down(self) -> None:
         deadline = time.monotonic() + _WIND_DOWN_SECONDS
@@ -129,7 +132,7 @@ class PoolRunner:
 
     def close(self) -> None:
         self._job.close()
-        self.parts, self._kept = [], []
+        self.parts, self._kept, self.spare_inputs = [], [], []
 
     def relay(self) -> None:
         """Prints and logs what the executors have."""
@@ -165,14 +168,17 @@ class _PoolQueue:
         self._queue = queue
         self._stopwatch = stopwatch
 
-    def supply(self, task: Any, batches: int) -> None:
+    def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
         payload = self._runner.namesakes.dumps(task, introduce=True)
         if len(payload) > _native.MAX_PAYLOAD_BYTES:
             raise Error(
                 f"a batch's keys, or a stream's state, take {len(payload)} bytes, and the limit is "
                 f"{_native.MAX_PAYLOAD_BYTES}; keep the data in the dataset, and refer to it"
             )
-        self._queue.supply(payload, batches)
+        if given is None:
+            self._queue.supply(payload, batches)
+        else:
+            self._queue.supply_with_input(payload, given.slot, given.used)
 
     def peek(self, describe: Describe | None) -> Answer | str | None:
         while (result := self._queue.peek(describe is not None)) is None:
@@ -183,7 +189,7 @@ class _PoolQueue:
         if isinstance(result, str):
             return result
 
-        memory, copy_limit, worker = result
+        memory, slot, copy_limit, worker = result
         namesakes, place = self._runner.namesakes, self._runner.place
         reply: Reply = namesakes.loads(packing.read_trailer(memory))
         if reply.setup_error is not None:
@@ -196,9 +202,7 @@ class _PoolQueue:
             # What only the worker lacks is no bad sample, so on_error does not hide it.
             elif worker and made.losses and (story := _explain(made.losses.absent, worker)):
                 reply.made[number] = made._replace(samples=None, error=Error(story), losses=None)
-        return Answer(
-            reply, packing.Unpacker(memory, copy_limit, namesakes, place.convert, place.move)
-        )
+        return Answer(reply, packing.Unpacker(memory, copy_limit, namesakes, place, slot))
 
     def attend(self, describe: Describe) -> None:
         runner = self._runner

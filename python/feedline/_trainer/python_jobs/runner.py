@@ -7,6 +7,8 @@ from feedline import _native
 from feedline._batch.job import Reply
 from feedline._batch.packing import Unpacker
 from feedline._errors import Error
+from feedline._snapshot.namesakes import Namesakes
+from feedline._trainer.python_jobs.inputs import Input
 
 # Says in words what a maker is doing, from its step.
 Describe = Callable[[int | None], str]
@@ -24,7 +26,7 @@ class Answer(NamedTuple):
 class Queue(Protocol):
     """Runs tasks, and gives their answers in order. Dropping it abandons them."""
 
-    def supply(self, task: Any, batches: int) -> None:
+    def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
         """Raises feedline.Error, and supplies nothing, if the task cannot be sent."""
 
     def peek(self, describe: Describe | None) -> Answer | str | None:
@@ -38,6 +40,9 @@ class Queue(Protocol):
 
 
 class Runner(Protocol):
+    namesakes: Namesakes
+    spare_inputs: list[Input]
+
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> Queue:
         """With `lanes`, one of that many, whose tasks all go to one new executor."""
 

@@ -55,6 +55,9 @@ class SamplerPlan:
             draws, cursor, runner, self._shared, stopwatch, AHEAD_PER_EXECUTOR, replacements
         )
 
+    def position(self, place: _Place) -> int:
+        return place.batches
+
     def write(self, cursor: Cursor) -> dict[str, Any]:
         place: _Place = cursor.place or _Place(0, None)
         return {

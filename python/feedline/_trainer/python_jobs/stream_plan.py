@@ -42,6 +42,9 @@ class StreamPlan:
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> "_Lanes":
         return _Lanes(cursor.place or self._start, cursor, runner, self._shared, stopwatch)
 
+    def position(self, place: _Place) -> int:
+        return sum(mark.batches for mark in place.bookmarks)
+
     def write(self, cursor: Cursor) -> dict[str, Any]:
         place: _Place = cursor.place or self._start
         return {

@@ -1,0 +1,131 @@
+"""feedline.CpuPool. Each running call has a thread here, which waits for an executor."""
+
+import concurrent.futures
+import functools
+import itertools
+import math
+import os
+import secrets
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+from feedline import _arguments, _native
+from feedline._batch import packing
+from feedline._batch.calls import Caller, CallTask, call_each
+from feedline._errors import Error
+from feedline._snapshot import project
+from feedline._snapshot.namesakes import Namesakes, Sender
+from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs import call_jobs
+from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.shard import resolve as resolve_shard
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+_MOST_WORKERS = 1024
+_DEFAULT_ON_A_POOL = 256
+
+
+class CpuPool(concurrent.futures.Executor):
+    """Runs functions in fresh, CPU-only processes. docs/cpu-pool.md describes it."""
+
+    __module__ = "feedline"
+
+    def __init__(self, max_workers: int | None = None, *, broker: str | None = None) -> None:
+        if max_workers is not None:
+            max_workers = _arguments.whole("max_workers", max_workers, range(1, _MOST_WORKERS + 1))
+        options = _native.Options(
+            num_workers=max_workers, broker=_arguments.text_or_none("broker", broker) or ""
+        )
+        self._desk = _native.Desk(options, False)
+        self._desk.close()  # It is no loader, so it has no place among their metrics.
+        default = _DEFAULT_ON_A_POOL if self._desk.is_remote else self._desk.executors
+        self._threads = concurrent.futures.ThreadPoolExecutor(max_workers or default, "feedline")
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+        self._is_shut_down = False
+        self._runner: PoolRunner | None = None
+        self._code: dict[str, object] = {}  # What its snapshot is of, by name.
+
+    def submit(
+        self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs
+    ) -> concurrent.futures.Future[_T]:
+        if os.getpid() != self._pid:
+            raise Error("this CpuPool belongs to the parent process; make one after the fork")
+        with self._lock:
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            runner = self._runner_for(fn)
+            return self._threads.submit(_call, runner, self._desk, (fn, args, kwargs))
+
+    def map(
+        self, fn: Callable[..., _T], *iterables: Iterable[Any], chunksize: int = 1, **options: Any
+    ) -> Iterator[_T]:
+        """As ProcessPoolExecutor's, where `chunksize` calls travel together."""
+        if _arguments.whole("chunksize", chunksize, range(1, sys.maxsize)) == 1:
+            return super().map(fn, *iterables, **options)
+        calls = zip(*iterables, strict=False)
+        chunks = iter(lambda: list(itertools.islice(calls, chunksize)), [])
+        results = super().map(functools.partial(call_each, fn), chunks, **options)
+        return (result for chunk in results for result in chunk)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._is_shut_down = True
+            runner, self._runner = self._runner, None  # Unfinished calls hold it too.
+            self._code = {}
+        self._threads.shutdown(wait, cancel_futures=cancel_futures)
+        if wait and runner is not None:
+            runner.close()
+
+    def _runner_for(self, function: object) -> PoolRunner:
+        """Takes a new snapshot if the function needs code of the project that the last lacks."""
+        last = self._runner
+        code, libraries = _named_code(function, last.namesakes if last else Namesakes())
+        is_known = all(self._code.get(name) is item for name, item in code.items())
+        if last is not None and is_known and not last.is_discarded:
+            return last
+        wanted = self._code | libraries | code
+        caller = Caller(tuple(wanted.values()))
+        job = call_jobs.describe(caller, self._desk, resolve_shard("auto"), None)
+        self._runner, self._code = open_runner(job, self._desk, Placement(), last), wanted
+        return self._runner
+
+
+def _named_code(function: object, known: Namesakes) -> tuple[dict[str, object], dict[str, object]]:
+    """The project's modules and the script's top-level definitions that it uses; and libraries.
+
+    Executors keep those, with their globals and whatever has been compiled from them.
+    """
+    with open(os.devnull, "wb") as nowhere:
+        probe = Sender(nowhere, known)
+        probe.dump(function)
+    modules: dict[str, object] = {
+        name: sys.modules[name] for name in probe.modules if name in sys.modules
+    }
+    code = {name: module for name, module in modules.items() if project.file_of(name)}
+    for item in probe.by_value:
+        holder = sys.modules.get(item.__module__)
+        if item.__module__ in project.SCRIPT_NAMES and hasattr(holder, item.__qualname__):
+            code[f"{item.__module__}:{item.__qualname__}"] = item
+    return code, modules
+
+
+def _call(runner: PoolRunner, desk: _native.Desk, call: object) -> Any:
+    given = call_jobs.spare_input(runner)
+    given.write(call, packing.Packer(runner.namesakes))
+    queue = runner.queue(_native.Stopwatch(desk, math.inf))
+    queue.supply(CallTask(given.serial, 0, secrets.randbits(62)), 1, given)
+    answer = queue.peek(lambda _: "a call")
+    assert answer is not None
+    runner.spare_inputs.append(given)
+    made, unpacker = call_jobs.outcome(answer, runner)
+    if made.error is None and unpacker is not None:
+        return unpacker.unpack(made.value)
+    try:
+        raise made.error
+    finally:
+        del answer, made, unpacker, queue, runner  # The error's traceback keeps this frame.

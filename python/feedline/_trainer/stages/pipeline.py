@@ -1,0 +1,148 @@
+"""Takes a loader's batches through its stages."""
+
+import collections
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from feedline import _native
+from feedline._batch import seeding
+from feedline._errors import Error
+from feedline._stage import Stage
+from feedline._trainer.placement import Placement
+from feedline._trainer.stages.device_run import DeviceRun
+from feedline._trainer.stages.item import Item, Take
+from feedline._trainer.stages.worker_run import WorkerRun
+
+State = Callable[[], Any]
+
+
+class Mark(NamedTuple):
+    """A place between two batches."""
+
+    epoch: int
+    position: int  # The same in a resumed run.
+    state: State
+
+
+class Pass(NamedTuple):
+    """An epoch's batches as collation leaves them."""
+
+    batches: Iterator[Any]
+    stopwatch: _native.Stopwatch
+    mark: Callable[[], Mark]  # Before its next batch.
+
+
+def first_place(stages: Sequence[Stage], place: Placement) -> Placement:
+    """Where batches go before any stage."""
+    return Placement() if stages and not stages[0].is_on_device else place
+
+
+class Stages:
+    """One loader's. Stages of one kind that follow one another run together."""
+
+    def __init__(self, stages: Sequence[Stage], desk: _native.Desk, place: Placement) -> None:
+        self._desk = desk
+        self._runs: list[DeviceRun | WorkerRun] = []
+        for number, (is_on_device, run) in enumerate(
+            itertools.groupby(stages, lambda stage: stage.is_on_device)
+        ):
+            self._runs.append(
+                DeviceRun(list(run), number)
+                if is_on_device
+                else WorkerRun(list(run), number, desk, place)
+            )
+        # The place before each batch that the newest iterator has begun and not delivered.
+        self._undelivered: collections.deque[State] = collections.deque()
+
+    def begin(
+        self, source: Pass, seed: int, shard: tuple[int, int], batch_size: int | None
+    ) -> Iterator[Any]:
+        self.forget_place()
+        inlet = _Inlet(source, seeding.derive(seed, shard[0]), self._undelivered)
+        take: Take = inlet.take
+        for run in self._runs:
+            if isinstance(run, DeviceRun):
+                take = run.begin(take)
+            else:
+                take = run.begin(take, shard, batch_size, source.stopwatch)
+        return _Outlet(inlet, take)
+
+    def state(self, own: State) -> Any:
+        """As of the last batch delivered. `own` gives that of the source, which may be ahead."""
+        return (self._undelivered[0] if self._undelivered else own)()
+
+    def forget_place(self) -> None:
+        self._undelivered = collections.deque()
+
+    def report(self, own: Callable[[], str]) -> str:
+        waits = [run for run in self._runs if isinstance(run, WorkerRun)]
+        slowest = max(waits, key=lambda run: run.seconds, default=None)
+        waited = self._desk.stats()["feedline_client_wait_seconds_total"]
+        if slowest is not None and slowest.seconds > waited / 2:
+            more = "raise num_workers" + ", and add workers to the pool" * self._desk.is_remote
+            text = self._desk.report(f"The limit is {slowest.name}. Speed it up, or {more}.")
+        else:
+            text = own()
+        lines = [
+            f"{run.name} has taken {run.seconds:.2f} s of the trainer's own time."
+            for run in self._runs
+            if isinstance(run, DeviceRun)
+        ]
+        return "\n".join([text, *lines])
+
+    def close(self) -> None:
+        for run in self._runs:
+            if isinstance(run, WorkerRun):
+                run.close()
+
+
+class _Inlet:
+    """After an error it gives nothing until that is delivered, as the next call may repeat it."""
+
+    def __init__(self, source: Pass, seed: int, undelivered: collections.deque[State]) -> None:
+        self._source = source
+        self._seed = seed
+        self._undelivered = undelivered
+        self._has_failed = False
+
+    def take(self) -> Item | None:
+        if self._has_failed and self._undelivered:
+            return None
+        epoch, position, state = self._source.mark()
+        item = Item(epoch, seeding.derive(self._seed, epoch, position))
+        try:
+            item = item._replace(batch=next(self._source.batches))
+        except StopIteration:
+            return None
+        except Exception as error:
+            item = item._replace(error=error)
+        self._has_failed = item.error is not None
+        self._undelivered.append(state)
+        return item
+
+    def note_delivery(self) -> None:
+        self._undelivered.popleft()
+
+
+class _Outlet(Iterator[Any]):
+    """Not a generator, so that it goes on after raising a batch's error."""
+
+    def __init__(self, inlet: _Inlet, take: Take) -> None:
+        self._inlet = inlet
+        self._take = take
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+
+    def __next__(self) -> Any:
+        if os.getpid() != self._pid:
+            raise Error("this iterator belongs to the parent process; call iter() after the fork")
+        with self._lock:
+            if (item := self._take()) is None:
+                raise StopIteration
+            self._inlet.note_delivery()
+        if item.error is not None:
+            raise item.error
+        return item.batch

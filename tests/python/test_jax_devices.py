@@ -1,0 +1,94 @@
+"""Batches on JAX's devices, of which the CPU is made to give several."""
+
+import contextlib
+
+from hosts import Host, needs_namespaces
+from processes import run_trainer, trainer
+
+SETUP = """
+        import jax
+        from feedline import on_device, on_workers
+        jax.config.update("jax_num_cpu_devices", 4)
+        rows = Calls(lambda i: {"row": np.full(4, i), "index": i, "name": str(i)}, 16)
+        def shards(array):
+            return {shard.device.id: shard.data.tolist() for shard in array.addressable_shards}
+"""
+
+
+def test_batches_land_where_they_were_told_and_start_early(photos):
+    source = """
+        from processes import depth, wait_until_idle
+        first, target, default, _ = jax.devices()
+        jax.config.update("jax_default_device", default)
+        loader = feedline.Loader(rows, 4, num_workers=2, device=target)
+        batches = iter(loader)
+        wait_until_idle(loader)
+        batch = next(batches)
+        assert depth(loader, "staged") == 1
+        assert shards(batch["index"]) == {1: [0, 1, 2, 3]} and batch["name"] == list("0123")
+        assert [each["row"].devices() for each in batches] == [{target}] * 3
+
+        recipe = numbered(photos, [feedline.ops.CenterCrop(16)])
+        expected, put, puts = load(recipe), jax.device_put, []
+        jax.device_put = lambda *arguments: puts.append(0) or put(*arguments)
+        loader = feedline.Loader(recipe, 4, num_workers=2, device=target)
+        batches = iter(loader)
+        wait_until_idle(loader)
+        found = [next(batches)]
+        assert (len(puts), loader.state_dict()["offset"]) == (4, 4)
+        for ours, hosts in zip([*found, *batches], expected, strict=True):
+            assert ours[0].devices() == {target} and np.array_equal(ours[0], hosts[0])
+        assert len(puts) == 2 * len(expected)
+
+        (made,) = load(Calls(lambda i: jax.numpy.ones(2), 1))
+        print(made.devices() == {first})
+    """
+    assert run_trainer(SETUP + source, photos) == "True"
+
+
+def test_a_sharding_spreads_each_array_before_and_after_stages(tmp_path):
+    source = """
+        mesh = jax.sharding.Mesh(np.array(jax.devices()[::-1]).reshape(2, 2), ("data", "model"))
+        spread = jax.NamedSharding(mesh, jax.P("data", "model"))
+        batch = load(rows, device=spread)[0]
+        assert shards(batch["index"]) == {3: [0, 1], 2: [0, 1], 1: [2, 3], 0: [2, 3]}
+        assert shards(batch["row"])[0] == [[2, 2], [3, 3]]
+
+        stages = [
+            on_device(lambda batch: (batch["row"] + np.arange(4)).astype("bfloat16")),
+            on_workers(lambda row: (row[::-1], row.sum(), len(row.devices()))),
+        ]
+        row, total, devices = load(rows, device=spread, stages=stages)[0]
+        assert (row.sharding, row.dtype.name, total.item(), devices) == (spread, "bfloat16", 48, 1)
+        assert row.tolist() == [list(range(n, n + 4)) for n in (3, 2, 1, 0)]
+
+        *whole, last = outcomes(feedline.Loader(range(5), 2, device=spread))
+        print(whole, "drop_last=True" in last.__notes__[-1])
+        print(outcomes(feedline.Loader([1, 2**31, 3], device=jax.devices()[1]))[::2])
+    """
+    assert run_trainer(SETUP + source, tmp_path) == "[[0, 1], [2, 3]] True\n[[1], [3]]"
+
+
+@needs_namespaces
+def test_two_processes_fill_one_array(tmp_path):
+    source = """
+        jax.distributed.initialize("127.0.0.1:7000", 2, int(input()), initialization_timeout=90)
+        mesh = jax.sharding.Mesh(jax.devices(), "data")
+        spread = jax.NamedSharding(mesh, jax.P("data"))
+        gather = jax.jit(lambda array: array, out_shardings=jax.NamedSharding(mesh, jax.P()))
+        stages = [
+            on_device(lambda batch: batch["index"] + 100 * batch["index"].sum()),
+            on_workers(lambda own: own[::-1]),
+        ]
+        loader = feedline.Loader(rows, 4, shard="auto", device=spread, stages=stages)
+        print("result", [gather(batch).tolist() for batch in loader])
+    """
+    order = [6, 4, 2, 0, 7, 5, 3, 1]
+    expected = [[2800 + n for n in order], [9208 + n for n in order]]
+    with contextlib.ExitStack() as stack:
+        alone = Host(stack).prefix  # JAX's coordinator listens on every address.
+        ranks = [stack.enter_context(trainer(SETUP + source, tmp_path, alone)) for _ in range(2)]
+        for number, rank in enumerate(ranks):
+            print(number, file=rank.stdin, flush=True)
+        for output, errors in [rank.communicate(timeout=100) for rank in ranks]:
+            assert f"result {expected}" in output, output + errors
