@@ -146,7 +146,7 @@ def stages(folder: Path, options: argparse.Namespace) -> None:
     tabulate("batches through stages that wait", compare(waits, options.rounds))
     pools = commands("rate", "CpuPool", "ProcessPoolExecutor")
     tabulate("arrays of 10 MB", compare(pools, options.rounds))
-    takers = "native", "feedline tokens", "feedline big", "torch tokens", "torch big"
+    takers = "native", "feedline tokens", "feedline big", "torch big", "two tensors from NumPy"
     tabulate("a ready batch", run_once(commands("take", *takers)))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import concurrent.futures
 import functools
+import itertools
 import json
 import multiprocessing
 import statistics
@@ -19,8 +20,8 @@ from loaders import LOADERS
 from recipes import CORES, feedline_loader
 from workloads import WORKLOADS
 
-_WAIT_SECONDS, _BATCHES = 0.01, 150
-_STEP_SECONDS, _STEPS = {"native": 0.05, "big": 0.02, "tokens": 0.005}, 200
+_WAIT_SECONDS, _BATCHES = 0.01, 300
+_PASSES, _PAUSES, _PAUSE_SECONDS, _TAKES_IN_A_ROW = 5, 7, 0.3, 4
 _ARRAY = np.ones(10**7, np.uint8)
 _CALLS = 40
 
@@ -63,30 +64,35 @@ RATES: dict[str, Callable[[], Callable[[], int]]] = {
 }
 
 
-def take_microseconds(loader: Iterable[Any], step_seconds: float) -> float:
-    """The median time in next(), for a trainer so slow that its batch is always ready."""
-    spent: list[float] = []
-    while len(spent) < _STEPS:
+def _takes(loader: Iterable[Any]) -> dict[str, float]:
+    """The median time in next() with every batch ready: after a pause, and straight after that."""
+    spent: list[list[float]] = [[] for _ in range(_TAKES_IN_A_ROW)]
+    for _ in range(_PASSES):
         batches = iter(loader)
-        next(batches)
-        time.sleep(0.3)
-        for _ in range(_STEPS):
-            time.sleep(step_seconds)
-            start = time.perf_counter()
-            batch = next(batches, None)
-            spent.append(time.perf_counter() - start)
-            if batch is None:
-                break
-            del batch
-    return 1e6 * statistics.median(spent)
+        for _ in range(_PAUSES):
+            time.sleep(_PAUSE_SECONDS)
+            kept = []
+            for times in spent:
+                start = time.perf_counter()
+                kept.append(next(batches))
+                times.append(1e6 * (time.perf_counter() - start))
+    later = itertools.chain(*spent[1:])
+    return {
+        "after a pause, µs": statistics.median(spent[0]),
+        "in a row, µs": statistics.median(later),
+    }
 
 
-def _take(name: str, folder: Path) -> float:
+def _loader(name: str, folder: Path) -> Iterable[Any]:
+    import torch
+
     if name == "native":
-        return take_microseconds(feedline_loader(folder, True), _STEP_SECONDS[name])
+        loader: Iterable[Any] = feedline_loader(folder, True, framework="torch")
+        return loader
+    if name == "two tensors from NumPy":
+        return ((torch.from_numpy(_ARRAY), torch.from_numpy(_ARRAY)) for _ in itertools.count())
     kind, _, workload = name.partition(" ")
-    loader = LOADERS[kind](WORKLOADS[workload].make(1, folder), WORKLOADS[workload])
-    return take_microseconds(loader, _STEP_SECONDS[workload])
+    return LOADERS[kind](WORKLOADS[workload].make(1, folder), WORKLOADS[workload])
 
 
 if __name__ == "__main__":
@@ -98,4 +104,4 @@ if __name__ == "__main__":
     if arguments.trial == "rate":
         turns.play(RATES[arguments.name](), lambda: None)
     else:
-        print(json.dumps({"take, µs": _take(arguments.name, arguments.folder)}))
+        print(json.dumps(_takes(_loader(arguments.name, arguments.folder))))

@@ -16,6 +16,7 @@ cp "$here"/../python/{conftest,pictures,processes,test_torch_cuda,toys}.py "$tar
 for package in cloudpickle xxhash; do
   cp -r "$(python -c "import $package; print(*$package.__path__)")" "$target/python"
 done
+cp "$here/../../benchmarks/step_wait.py" "$target"
 cp "$here/run.sh" "$target/run"
 
 # All but the C and C++ runtimes, which must be the host's own.

@@ -11,6 +11,7 @@ status=0
 out/real_gpu | tee "$log" || status=1
 if "$python" -c 'import feedline, PIL, psutil, pytest, torch'; then
   "$python" -m pytest -rs -p no:cacheprovider tests -k real_gpu | tee -a "$log" || status=1
+  "$python" step_wait.py || status=1
 else
   echo "SKIPPED: the torch checks; set PYTHON to one of the bundle's version with those packages" |
     tee -a "$log"

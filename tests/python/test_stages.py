@@ -182,7 +182,7 @@ def test_a_pool_gives_the_same_through_a_workers_death(pool):
     assert np.array_equal(found, load(dataset, 2, stages=drawing()))
 
 
-@pytest.mark.parametrize(("options", "lead"), [({}, 4), ({"prefetch_bytes": 20_000}, 2)])
+@pytest.mark.parametrize(("options", "lead"), [({}, 5), ({"prefetch_bytes": 20_000}, 2)])
 def test_device_stages_run_a_fixed_number_of_batches_ahead(options, lead):
     early, late = [], []
     stages = [

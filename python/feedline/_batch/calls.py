@@ -8,7 +8,7 @@ import mmap
 import pickle
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +23,7 @@ from feedline._snapshot.namesakes import Namesakes
 SERIAL = struct.Struct("<Q")
 
 
-class CallTask(NamedTuple):
-    serial: int
-    epoch: int
-    seed: int
+CallTask = tuple[int, int, int]  # Its input's serial number, its epoch and its seed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,14 +83,15 @@ class CallMaker(Maker):
         self._namesakes = namesakes
 
     def make(self, worker: int, task: CallTask, memory: Array) -> Made:
-        if SERIAL.unpack_from(memory.data) != (task.serial,):
+        serial, epoch, seed = task
+        if SERIAL.unpack_from(memory.data) != (serial,):
             return Made(None, None, Error("another executor has answered this task already"))
-        self._enter(worker, task.epoch, task.seed)
+        self._enter(worker, epoch, seed)
         try:
             unpacker = packing.Unpacker(memory, 0, self._namesakes, HostArrays())
             given = unpacker.unpack(pickle.loads(packing.read_trailer(memory)))
-            seeding.seed_globals(task.seed)
-            seeding.seed_held(self._generators, task.seed)
+            seeding.seed_globals(seed)
+            seeding.seed_held(self._generators, seed)
             assert self._job.function is not None
             return Made(1, self._run_step(0, self._job.batch_size or 1, self._job.function, given))
         except Crash as crash:

@@ -1,5 +1,6 @@
 """A slot's values as each framework's arrays."""
 
+import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
@@ -20,9 +21,7 @@ class HostArrays:
         If NumPy lacks the values' type, they come as integers, with that type's name.
         """
         if framework == "torch":
-            from feedline._snapshot import torch_arrays
-
-            return torch_arrays.from_numpy(array, type_name)
+            return torch_side().from_numpy(array, type_name)
         if framework == "jax":
             from feedline._snapshot import jax_arrays
 
@@ -36,6 +35,12 @@ class HostArrays:
     def move(self, tensor: Any) -> Any:
         """The same for a sparse tensor or the like, which keeps its framework."""
         return tensor
+
+
+@functools.cache
+def torch_side() -> Any:
+    """An import statement would cost more than the rest of a small array's way."""
+    return importlib.import_module("feedline._snapshot.torch_arrays")
 
 
 def as_numpy(array: Any, type_name: str | None) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from feedline._batch.arena import Arena, Array
-from feedline._batch.host_arrays import HostArrays
+from feedline._batch.host_arrays import HostArrays, torch_side
 from feedline._snapshot.namesakes import Namesakes, Resolvers, Sender
 
 # An array in the slot: the framework that made it, its type's name if NumPy lacks that, its shape,
@@ -22,6 +22,13 @@ Leaf = tuple[str, str | None, tuple[int, ...], str, int, tuple[int, ...] | None]
 Packed = tuple[bytes, list[Leaf]]
 
 _LENGTH = struct.Struct("<Q")
+
+
+class TensorToBe:
+    """An array that is to arrive as a tensor."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
 
 
 def leaf(number: int) -> NoReturn:
@@ -69,6 +76,8 @@ class Packer(Sender):
         kind = type(value)
         if value is leaf:
             return NotImplemented
+        if kind is TensorToBe:
+            return self._reduce_array("torch", value.array)
         if kind is np.ndarray or kind is np.memmap:
             return self._reduce_array("numpy", value) or super().reducer_override(value)
         if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
@@ -98,7 +107,7 @@ class Packer(Sender):
         return self._reduce_array("jax", np.asarray(array))
 
     def _reduce_tensor(self, tensor: Any) -> Any:
-        torch_arrays = _torch_arrays()
+        torch_arrays = torch_side()
         if not torch_arrays.is_strided(tensor):
             return odd_tensor, (pickle.dumps(tensor if tensor.is_meta else tensor.cpu()),)
         if (extras := torch_arrays.trimmings(tensor)) is None:
@@ -106,12 +115,7 @@ class Packer(Sender):
         return torch_arrays.trim, (torch_arrays.plain(tensor), *extras)
 
     def _reduce_values(self, tensor: Any) -> Any:
-        return self._reduce_array("torch", *_torch_arrays().to_numpy(tensor))
-
-
-@functools.cache
-def _torch_arrays() -> Any:
-    return importlib.import_module("feedline._snapshot.torch_arrays")
+        return self._reduce_array("torch", *torch_side().to_numpy(tensor))
 
 
 class Unpacks(Protocol):
@@ -146,7 +150,7 @@ class Unpacker:
         self._place = place
 
     def view(self, leaf: Leaf) -> Array:
-        array = view(self._memory, leaf)
+        array: Array = np.ndarray(leaf[2], leaf[3], self._memory, leaf[4], leaf[5])
         return array.copy("K") if array.nbytes <= self._copy_limit else array
 
     def unpack(self, packed: Packed) -> Any:

@@ -74,9 +74,14 @@ def load_held(generators: Sequence[Any], states: Sequence[Any]) -> None:
 @contextlib.contextmanager
 def kept(generators: Sequence[Any]) -> Iterator[None]:
     """Afterwards the global generators, and these, are as they were."""
-    state, held = save_globals(), save_held(generators)
+    torch = sys.modules.get("torch")
+    pythons, numpys, held = random.getstate(), np.random.get_state(), save_held(generators)
+    torchs = torch and torch.get_rng_state()
     try:
         yield
     finally:
-        load_globals(state)
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+        if torch:
+            torch.set_rng_state(torchs)
         load_held(generators, held)

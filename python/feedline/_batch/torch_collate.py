@@ -8,9 +8,11 @@ import torch
 from torch.utils.data._utils import collate as torch_collation
 
 from feedline._batch import arena
+from feedline._batch.packing import TensorToBe
 from feedline._snapshot import torch_arrays
 
 _COMMON_TYPES = frozenset(map(np.dtype, "?BbhilefdFD"))
+_stock: dict[Any, Any] = {}  # torch's table of stackers, before the user's code has added to it.
 
 
 def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:
@@ -37,16 +39,45 @@ def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> 
 
 def _stack_arrays(arrays: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     """torch would make a tensor of each first."""
-    kind, shape, dtype = type(arrays[0]), arrays[0].shape, arrays[0].dtype
-    if (
-        kind in (np.ndarray, np.memmap)
-        and dtype in _COMMON_TYPES
-        and shape
-        and collate_fn_map.get(torch.Tensor) is stack
-        and all(type(it) is kind and it.shape == shape and it.dtype == dtype for it in arrays)
-    ):
+    if collate_fn_map.get(torch.Tensor) is stack and _are_alike(arrays):
         return torch.from_numpy(arena.stack(arrays))
     return torch_collation.collate_numpy_array_fn(arrays, collate_fn_map=collate_fn_map)
+
+
+def _are_alike(arrays: Sequence[Any]) -> bool:
+    kind, shape, dtype = type(arrays[0]), arrays[0].shape, arrays[0].dtype
+    if kind not in (np.ndarray, np.memmap) or dtype not in _COMMON_TYPES or not shape:
+        return False
+    for each in arrays:
+        if type(each) is not kind or each.shape != shape or each.dtype != dtype:
+            return False
+    return True
+
+
+def _collate_to_pack(samples: Any) -> Any:
+    """default_collate, for a batch that only the packer will see, and which so needs no tensor."""
+    if type(samples) is not list or torch_collation.default_collate_fn_map != _stock:
+        return torch_collation.default_collate(samples)
+    if set(map(type, samples)) == {tuple}:
+        if len(set(map(len, samples))) == 1:
+            return [_column_to_pack(column) for column in zip(*samples, strict=True)]
+    elif type(samples[0]) is dict:
+        return {key: _column_to_pack([each[key] for each in samples]) for key in samples[0]}
+    return _column_to_pack(samples)
+
+
+def _column_to_pack(items: Any) -> Any:
+    kind = type(items[0])
+    if kind is np.ndarray and _are_alike(items):
+        return TensorToBe(arena.stack(items))
+    is_integer = kind is int and set(map(type, items)) == {int}
+    if is_integer and (numbers := np.array(items)).dtype == np.int64:
+        return TensorToBe(numbers)
+    return torch_collation.default_collate(items)
+
+
+def quickened(collate_fn: Any) -> Any:
+    return _collate_to_pack if collate_fn is torch_collation.default_collate else collate_fn
 
 
 def replace_torchs_own() -> None:
@@ -56,3 +87,4 @@ def replace_torchs_own() -> None:
         stackers[torch.Tensor] = stack
     if stackers.get(np.ndarray) is torch_collation.collate_numpy_array_fn:
         stackers[np.ndarray] = _stack_arrays
+    _stock.update(stackers)

@@ -1,7 +1,9 @@
 """Runs a job's tasks in an executor."""
 
+import dataclasses
 import functools
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,6 +31,10 @@ class Tasks:
     ) -> None:
         self._progress = loop.progress().data
         self._job: Job = restored.job
+        if "torch" in sys.modules and not self._job.is_stream:  # A stream's batches are hashed.
+            from feedline._batch.torch_collate import quickened
+
+            self._job = dataclasses.replace(self._job, collate_fn=quickened(self._job.collate_fn))
         self._generators = restored.generators
         self._namesakes = restored.namesakes
         self._announce = announce

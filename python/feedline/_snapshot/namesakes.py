@@ -4,6 +4,7 @@ A class of the script exists in both, as an original and a copy. Sending it agai
 overwrite the receiver's methods, so it goes as its number in a table that both keep.
 """
 
+import contextlib
 import io
 import pickle
 from collections.abc import Callable, Iterable, Mapping
@@ -31,6 +32,10 @@ class Namesakes:
 
         The trainer may `introduce` classes that the snapshot lacks, so that they can come back.
         """
+        file = io.BytesIO()
+        with contextlib.suppress(_NotPlainError):
+            _PlainSender(file, 5).dump(value)
+            return file.getvalue()
         file = io.BytesIO()
         Sender(file, self).send(value, introduce=introduce)
         return file.getvalue()
@@ -101,6 +106,17 @@ class Sender(pickler.Pickler):
         if (number := self._number_of(value)) is not None:
             return namesake, (number,)
         return super().reducer_override(value)
+
+
+class _NotPlainError(Exception):
+    pass
+
+
+class _PlainSender(pickle.Pickler):
+    """For numbers, strings and their containers, as most tasks are. A Sender is slow to make."""
+
+    def reducer_override(self, value: Any) -> NoReturn:
+        raise _NotPlainError
 
 
 class _Receiver(pickle.Unpickler):

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from feedline import _arguments, _native
 from feedline._batch import packing
-from feedline._batch.calls import Caller, CallTask, call_each
+from feedline._batch.calls import Caller, call_each
 from feedline._errors import Error
 from feedline._snapshot import project
 from feedline._snapshot.namesakes import Namesakes, Sender
@@ -118,7 +118,7 @@ def _call(runner: PoolRunner, desk: _native.Desk, call: object) -> Any:
     given = call_jobs.spare_input(runner)
     given.write(call, packing.Packer(runner.namesakes))
     queue = runner.queue(_native.Stopwatch(desk, math.inf))
-    queue.supply(CallTask(given.serial, 0, secrets.randbits(62)), 1, given)
+    queue.supply((given.serial, 0, secrets.randbits(62)), 1, given)
     answer = queue.peek(lambda _: "a call")
     assert answer is not None
     runner.spare_inputs.append(given)

@@ -75,7 +75,7 @@ class _Window:
         self._results: Batches = Ahead(self._calls, run.desk) if run.place.is_sent else self._calls
         self._items: collections.deque[Item] = collections.deque()
         self._unsent: tuple[CallTask, Input, list[Download]] | None = None  # The newest item.
-        self._most = max(_BATCHES_PER_EXECUTOR * run.desk.executors, 1)
+        self._most = _BATCHES_PER_EXECUTOR * run.desk.executors + 1
 
     def take(self) -> Item | None:
         while len(self._items) < self._most:
@@ -99,7 +99,7 @@ class _Window:
         except Exception as failure:
             return item.failed(failure, self._run.name)
         seed = seeding.derive(item.seed, self._run.number)
-        self._unsent = CallTask(given.serial, item.epoch, seed), given, downloads
+        self._unsent = (given.serial, item.epoch, seed), given, downloads
         self._most = min(self._most, max(self._run.desk.prefetch_bytes // given.used, 1))
         return item._replace(batch=None)
 
