@@ -44,6 +44,7 @@ def _drop_in(dataset: Any, workload: Workload, persistent: bool) -> Iterable[Any
         shuffle=True,
         num_workers=workload.workers,
         persistent_workers=persistent,
+        native=False,
     )
 
 

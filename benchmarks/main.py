@@ -22,14 +22,13 @@ Figures = dict[str, list[float]]  # Each one's value in every round.
 _HERE = Path(__file__).parent
 _TRIAL = sys.executable, _HERE / "trial.py"
 _REMOTE = sys.executable, _HERE / "remote.py"
-_BROKER_LOAD = _HERE.parent / "build/release/out/broker_load"
+_BUILT = _HERE.parent / "build/release/out"
 _UNPLUGGED = "unshare", "-rn", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"
 # These peers each need an environment of their own, from conda-forge.
 _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
-_PYTHON_PEERS = "torch", "torch_no_workers", "grain", "spdl"
+_PYTHON_PEERS = "drop_in", "drop_in_not_persistent", "torch", "torch_no_workers", "grain", "spdl"
 _TOO_SLOW_ALONE = "photos", "stragglers"
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
-_DROP_IN_LOADERS = "feedline", "drop_in", "drop_in_not_persistent", "torch_fork"
 _DEVICE_LOADERS = "feedline", "feedline_python", "torch_pinned"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
 
@@ -99,6 +98,26 @@ def native(folder: Path, options: argparse.Namespace) -> None:
     overheads.report(folder, options.epochs)
 
 
+def unedited(folder: Path, options: argparse.Namespace) -> None:
+    for recipe in ("torch_usual", "torch_augmented"):
+        script: Command = [_HERE / "recipes.py", recipe, folder, "--normalize"]
+        commands: dict[str, Command] = {
+            "feedline run": [sys.executable, "-m", "feedline", "run", *script],
+            "python": [sys.executable, *script],
+        }
+        tabulate(f"photos, by the script {recipe}", compare(commands, options.rounds))
+
+
+def storage(folder: Path, options: argparse.Namespace) -> None:
+    script: Command = [sys.executable, _HERE / "recipes.py", "feedline", folder, "--normalize"]
+    slowed = ["env", f"LD_PRELOAD={_BUILT / 'libslow_storage.so'}", f"SLOW_FOLDER={folder}"]
+    commands: dict[str, Command] = {
+        "5 ms more for each file": [*slowed, *script],
+        "as it is": script,
+    }
+    tabulate("photos, on slow storage", compare(commands, options.rounds))
+
+
 def python(folder: Path, options: argparse.Namespace) -> None:
     for workload in options.workloads:
         without = [*options.without, *["torch_no_workers"] * (workload in _TOO_SLOW_ALONE)]
@@ -110,14 +129,6 @@ def python(folder: Path, options: argparse.Namespace) -> None:
         if workload == "stragglers":
             results["the ideal"] = {"rate": [STRAGGLERS_IDEAL] * options.rounds}
         tabulate(f"{workload}, as a Python dataset", results)
-
-
-def drop_in(folder: Path, options: argparse.Namespace) -> None:
-    for workload in options.workloads:
-        commands: dict[str, Command] = {
-            name: [*_TRIAL, "rate", name, workload, folder] for name in _DROP_IN_LOADERS
-        }
-        tabulate(f"{workload}, through the drop-in", compare(commands, options.rounds))
 
 
 def heavy(folder: Path, options: argparse.Namespace) -> None:
@@ -160,7 +171,9 @@ def scaling(folder: Path, options: argparse.Namespace) -> None:
 
 def routing(folder: Path, options: argparse.Namespace) -> None:
     with Pool(workers=0) as pool:
-        commands: dict[str, Command] = {"one broker": [_BROKER_LOAD, pool.address, pool.key_file]}
+        commands: dict[str, Command] = {
+            "one broker": [_BUILT / "broker_load", pool.address, pool.key_file]
+        }
         tabulate("tasks", compare(commands, options.rounds))
 
 
@@ -206,8 +219,9 @@ def device(folder: Path, options: argparse.Namespace) -> None:
 def main() -> None:
     every = (
         native,
+        unedited,
+        storage,
         python,
-        drop_in,
         heavy,
         growth,
         stages,

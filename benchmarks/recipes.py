@@ -14,6 +14,7 @@ from typing import Any
 import turns
 
 BATCH_SIZE = 64
+CACHE_BYTES = 4 << 30
 SIDE = 224
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -23,12 +24,12 @@ CORES = len(os.sched_getaffinity(0))
 Epoch = Callable[[], Iterator[int]]
 
 
-def feedline_loader(root: Path, normalize: bool, **options: Any) -> Any:
+def feedline_loader(root: Path, normalize: bool, cache_bytes: int = 0, **options: Any) -> Any:
     from feedline import Loader, ops, sources
 
     recipe = [ops.RandomResizedCrop(SIDE), ops.RandomHorizontalFlip()]
     steps = [*recipe, ops.Normalize(MEAN, STD)] if normalize else recipe
-    photos = sources.ImageFolder(root, steps, layout="CHW")
+    photos = sources.ImageFolder(root, steps, layout="CHW", cache_bytes=cache_bytes)
     return Loader(photos, BATCH_SIZE, shuffle=True, **options)
 
 
@@ -36,10 +37,15 @@ def feedline(root: Path, normalize: bool) -> Epoch:
     return _counting(feedline_loader(root, normalize))
 
 
-def torchvision_dataset(root: Path, normalize: bool) -> Any:
+def feedline_cached(root: Path, normalize: bool) -> Epoch:
+    return _counting(feedline_loader(root, normalize, CACHE_BYTES))
+
+
+def torchvision_dataset(root: Path, normalize: bool, augment: bool = False) -> Any:
     from torchvision import datasets, transforms
 
     steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
+    steps += [transforms.RandAugment()] * augment
     if normalize:
         steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     else:
@@ -49,6 +55,10 @@ def torchvision_dataset(root: Path, normalize: bool) -> Any:
 
 def torch_usual(root: Path, normalize: bool) -> Epoch:
     return _torch_epoch(torchvision_dataset(root, normalize))
+
+
+def torch_augmented(root: Path, normalize: bool) -> Epoch:
+    return _torch_epoch(torchvision_dataset(root, normalize, augment=True))
 
 
 def torch_tuned(root: Path, normalize: bool) -> Epoch:
@@ -158,17 +168,21 @@ def _counting(loader: Any) -> Epoch:
     return lambda: (len(labels) for _, labels in loader)
 
 
-CONTESTANTS = {make.__name__: make for make in (feedline, torch_usual, torch_tuned, dali, tf_data)}
+CONTESTANTS = {
+    make.__name__: make
+    for make in (feedline, feedline_cached, torch_usual, torch_tuned, dali, tf_data)
+}
+_EVERY = CONTESTANTS | {"torch_augmented": torch_augmented}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=CONTESTANTS)
+    parser.add_argument("name", choices=_EVERY)
     parser.add_argument("root", type=Path)
     parser.add_argument("--normalize", action="store_true")
     arguments = parser.parse_args()
 
-    epoch = CONTESTANTS[arguments.name](arguments.root, arguments.normalize)
+    epoch = _EVERY[arguments.name](arguments.root, arguments.normalize)
     turns.play(lambda: sum(epoch()), lambda: sum(epoch()))
 
 

@@ -67,7 +67,13 @@ class Pitch(lightning.LightningModule):
             feedline.on_device(spectrum),
         ]
         return DataLoader(
-            Tones(), 8, True, num_workers=2, collate_fn=as_list, device=self.device, stages=stages
+            Tones(),
+            8,
+            shuffle=True,
+            num_workers=2,
+            collate_fn=as_list,
+            device=self.device,
+            stages=stages,
         )
 
     def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:

@@ -7,7 +7,8 @@ feedline_library(feedline_plan
   LINK feedline_protocol fmt::fmt)
 
 feedline_library(feedline_render
-  SOURCES render/bmp_decoder.cpp render/decoder.cpp render/image_file.cpp render/jpeg_decoder.cpp
+  SOURCES render/bmp_decoder.cpp render/decoder.cpp render/file_reader.cpp
+          render/image_cache.cpp render/image_file.cpp render/image_loader.cpp render/jpeg_decoder.cpp
           render/jpeg_huffman_table.cpp render/jpeg_scan_reader.cpp
           render/native_batch_maker.cpp render/pixel_format.cpp render/png_decoder.cpp
           render/renderer.cpp render/row_kernels.cpp render/taps.cpp render/webp_decoder.cpp

@@ -66,5 +66,9 @@ if(FEEDLINE_SANITIZERS MATCHES fuzzer)
   target_link_libraries(feedline-fuzz PRIVATE fuzz_target -fsanitize=fuzzer)
 endif()
 
+add_library(slow_storage MODULE cpp/slow_storage.cpp)
+target_link_libraries(slow_storage PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(slow_storage PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/out)
+
 add_executable(dump_epoch cpp/dump_epoch.cpp)
 target_link_libraries(dump_epoch PRIVATE feedline)

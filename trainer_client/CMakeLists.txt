@@ -6,7 +6,7 @@ feedline_library(feedline_client_core
 feedline_library(feedline_engine
   SOURCES loader/dock.cpp loader/engine.cpp loader/histogram.cpp loader/host_feeds.cpp loader/launcher.cpp
           loader/meters.cpp loader/metrics_registration.cpp loader/monitor.cpp loader/pass.cpp loader/pool_job.cpp
-          loader/saved_state.cpp loader/settings.cpp loader/stopwatch.cpp
+          loader/saved_state.cpp loader/settings.cpp loader/source.cpp loader/stopwatch.cpp
           pool/client.cpp pool/private_pool.cpp
           staging/block_allocator.cpp staging/copier.cpp staging/device_module.cpp staging/pinned_slots.cpp
           staging/stager.cpp

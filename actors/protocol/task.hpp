@@ -87,6 +87,15 @@ struct Losses {
   FEEDLINE_FIELDS(count, leading, trailing, listed)
 };
 
+// What it took to get decoded images.
+struct FileWork {
+  double read_seconds = 0;  // Waiting for files.
+  std::uint64_t cache_hits = 0;
+  std::uint64_t cache_misses = 0;
+  std::uint64_t cache_bytes = 0;  // In use afterwards.
+  FEEDLINE_FIELDS(read_seconds, cache_hits, cache_misses, cache_bytes)
+};
+
 // What came of a task, apart from the tensors' bytes.
 struct Outcome {
   std::optional<Failure> error;  // When set, there is no batch.
@@ -95,13 +104,13 @@ struct Outcome {
   std::uint64_t bytes = 0;
   Losses losses;
   double busy_seconds = 0;
-  double read_seconds = 0;      // The part of busy_seconds spent reading files.
+  FileWork files = {};
   bool executor_spent = false;  // It asks to be replaced.
   std::vector<float> sample_seconds = {};
   // The worker's number for the executor, if that began with a lane's first task, and else 0.
   std::uint64_t lane_opener = 0;
-  FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, read_seconds,
-                  executor_spent, sample_seconds, lane_opener)
+  FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, files, executor_spent,
+                  sample_seconds, lane_opener)
 };
 
 }  // namespace feedline::protocol

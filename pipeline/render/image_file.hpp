@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 #include "pipeline/render/decoder.hpp"
 
@@ -9,7 +10,24 @@ namespace feedline::pipeline {
 
 inline constexpr std::int64_t kMaxFileBytes = std::int64_t{1} << 30U;
 
-// Reads a whole file into `scratch`. Throws std::runtime_error, with the cause but not the path.
-Bytes read_image_file(const std::filesystem::path& path, Scratch& scratch);
+// What tells one content of a file from another.
+struct FileStamp {
+  std::uint64_t inode = 0;
+  std::int64_t bytes = 0;
+  std::int64_t modified_ns = 0;
+  std::int64_t changed_ns = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+struct ImageFile {
+  FileStamp stamp;
+  std::optional<Bytes> content;
+};
+
+// Reads a whole file into `scratch`, unless it has the `known` stamp or is over `most_bytes`.
+// Throws std::runtime_error, with the cause but not the path.
+ImageFile read_image_file(const std::filesystem::path& path, const std::optional<FileStamp>& known,
+                          Scratch& scratch, std::int64_t most_bytes = kMaxFileBytes);
 
 }  // namespace feedline::pipeline

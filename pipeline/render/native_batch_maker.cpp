@@ -2,25 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <stdexcept>
 #include <system_error>
 
 #include "actors/system/host.hpp"
-#include "pipeline/render/image_file.hpp"
 
 namespace feedline::pipeline {
 namespace {
 
 using namespace protocol;
 using Clock = std::chrono::steady_clock;
-
-// A fault that no other choice of sample would mend, so that `on_error` does not apply.
-class BatchFault : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -43,17 +37,16 @@ struct NativeBatchMaker::Draft {
   std::uint64_t size_setter = 0;  // and the index of the sample that decided it.
 };
 
-NativeBatchMaker::NativeBatchMaker(NativeJob job, Listing listing)
-    : job_(std::move(job)),
-      listing_(std::move(listing)),
-      recipe_(job_.ops),
-      format_{job_.layout, job_.keep_uint8 ? nullptr : recipe_.values()} {}
+NativeBatchMaker::NativeBatchMaker(NativeJob job, Listing listing,
+                                   std::shared_ptr<ImageCache> cache)
+    : job_(std::move(job)), listing_(std::move(listing)), loader_(job_, std::move(cache)) {}
 
 Outcome NativeBatchMaker::make(const Task& task, const std::vector<Failure>& condemned,
                                Workbench& bench) {
   const auto start = Clock::now();
   Draft draft{task.indices.size(), condemned, bench};
   Outcome& outcome = draft.outcome;
+  expect(task, draft);
   for (std::size_t n = 0; n < task.indices.size() && !outcome.error; ++n) {
     const auto begun = Clock::now();
     add_sample(draft, task.indices[n], task.sample_seed(n));
@@ -62,12 +55,23 @@ Outcome NativeBatchMaker::make(const Task& task, const std::vector<Failure>& con
   if (outcome.error) outcome.samples = 0;
   if (const auto count = static_cast<std::int64_t>(outcome.samples); count > 0) {
     outcome.bytes = batch_bytes(draft.capacity, draft.size);
-    outcome.tensors = {
-        {format_.dtype(), format_.batch_shape(count, draft.size), images_offset(draft.capacity)},
-        {DType::kInt64, {count}, 0}};
+    outcome.tensors = {{loader_.format().dtype(), loader_.format().batch_shape(count, draft.size),
+                        images_offset(draft.capacity)},
+                       {DType::kInt64, {count}, 0}};
   }
+  outcome.files = loader_.take_work();
   outcome.busy_seconds = seconds_since(start);
   return outcome;
+}
+
+void NativeBatchMaker::expect(const Task& task, const Draft& draft) {
+  std::vector<ImageLoader::Sample> samples;
+  for (const std::uint64_t index : task.indices) {
+    if (std::ranges::count(draft.condemned, index, &Failure::index) == 0) {
+      samples.push_back({index, listing_.path(index)});
+    }
+  }
+  loader_.expect(samples);
 }
 
 void NativeBatchMaker::add_sample(Draft& draft, std::uint64_t index, std::uint64_t seed) {
@@ -93,17 +97,15 @@ void NativeBatchMaker::append_image(Draft& draft, std::uint64_t index, std::uint
     if (verdict.index == index) throw std::runtime_error(verdict.message);
   }
   draft.bench.working_on(index);
-  const auto start = Clock::now();
-  const Bytes file =
-      read_image_file(std::filesystem::path(job_.directory) / listing_.path(index), file_);
-  draft.outcome.read_seconds += seconds_since(start);
+  loader_.load({index, listing_.path(index)}, seed,
+               [&](Size size) { return place_image(draft, index, size); });
+  const std::int64_t label = listing_.label(index);
+  std::memcpy(&draft.memory[draft.outcome.samples * sizeof label], &label, sizeof label);
+}
 
-  const std::unique_ptr<Decoder> decoder = open_image(file);
-  const Plan plan = recipe_.plan(decoder->size(), seed);
-  const Size size = plan.size();
+std::byte* NativeBatchMaker::place_image(Draft& draft, std::uint64_t index, Size size) const {
   const std::uint64_t place = draft.outcome.samples;
   if (place == 0) {
-    check_output_size(size);
     try {
       sys::require_memory_for_batch(batch_bytes(draft.capacity, size));
       draft.memory = draft.bench.reserve(batch_bytes(draft.capacity, size));
@@ -119,11 +121,7 @@ void NativeBatchMaker::append_image(Draft& draft, std::uint64_t index, std::uint
         listing_.path(draft.size_setter), draft.size.width, draft.size.height, listing_.path(index),
         size.width, size.height));
   }
-
-  renderer_.render(*decoder, plan, format_,
-                   &draft.memory[images_offset(draft.capacity) + place * format_.bytes(size)]);
-  const std::int64_t label = listing_.label(index);
-  std::memcpy(&draft.memory[place * sizeof label], &label, sizeof label);
+  return &draft.memory[images_offset(draft.capacity) + place * loader_.format().bytes(size)];
 }
 
 void NativeBatchMaker::note_failure(Draft& draft, std::uint64_t index,
@@ -148,12 +146,12 @@ void NativeBatchMaker::note_failure(Draft& draft, std::uint64_t index,
 }
 
 std::uint64_t NativeBatchMaker::batch_bytes(std::uint64_t samples) const {
-  const std::optional<Size> size = recipe_.output_size();
+  const std::optional<Size> size = loader_.recipe().output_size();
   return size ? batch_bytes(samples, *size) : 0;
 }
 
 std::uint64_t NativeBatchMaker::batch_bytes(std::uint64_t samples, Size size) const {
-  return images_offset(samples) + samples * format_.bytes(size);
+  return images_offset(samples) + samples * loader_.format().bytes(size);
 }
 
 }  // namespace feedline::pipeline

@@ -1,12 +1,8 @@
 #pragma once
 
-#include <stdexcept>
-
 #include "actors/protocol/task.hpp"
 #include "actors/protocol/workbench.hpp"
-#include "pipeline/ops/recipe.hpp"
-#include "pipeline/plan/native_job.hpp"
-#include "pipeline/render/renderer.hpp"
+#include "pipeline/render/image_loader.hpp"
 #include "pipeline/sources/listing.hpp"
 
 namespace feedline::pipeline {
@@ -14,7 +10,7 @@ namespace feedline::pipeline {
 // Makes batches of two tensors, images and labels, and applies the job's `on_error`.
 class NativeBatchMaker {
  public:
-  NativeBatchMaker(NativeJob job, Listing listing);
+  NativeBatchMaker(NativeJob job, Listing listing, std::shared_ptr<ImageCache> cache);
 
   // A bad sample is part of the outcome, not an exception.
   protocol::Outcome make(const protocol::Task& task,
@@ -27,17 +23,16 @@ class NativeBatchMaker {
  private:
   struct Draft;
 
+  void expect(const protocol::Task& task, const Draft& draft);
   void add_sample(Draft& draft, std::uint64_t index, std::uint64_t seed);
   void append_image(Draft& draft, std::uint64_t index, std::uint64_t seed);
+  std::byte* place_image(Draft& draft, std::uint64_t index, Size size) const;
   void note_failure(Draft& draft, std::uint64_t index, const std::runtime_error& cause) const;
   std::uint64_t batch_bytes(std::uint64_t samples, Size size) const;
 
   NativeJob job_;
   Listing listing_;
-  Recipe recipe_;
-  PixelFormat format_;
-  Renderer renderer_;
-  Scratch file_;
+  ImageLoader loader_;
 };
 
 }  // namespace feedline::pipeline

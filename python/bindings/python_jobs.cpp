@@ -129,6 +129,11 @@ void bind_desk(nb::module_& module) {
               const std::vector<float>& each_sample) {
              self.monitor->meters.count_work(batches, bytes, seconds, each_sample);
            })
+      .def("count_files",
+           [](const Desk& self, double seconds, std::uint64_t hits, std::uint64_t misses,
+              std::uint64_t bytes) {
+             self.monitor->meters.count_files({seconds, hits, misses, bytes});
+           })
       .def("count_losses",
            [](const Desk& self, std::uint64_t count) { self.monitor->meters.count_losses(count); })
       .def("count_error", [](const Desk& self) { ++self.monitor->meters.sample_errors; })

@@ -1,17 +1,20 @@
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "feedline/error.hpp"
+#include "pipeline/render/image_loader.hpp"
 #include "pipeline/sources/image_folder.hpp"
 #include "python/bindings/bridge.hpp"
-#include "trainer_client/loader/host_feeds.hpp"
 #include "trainer_client/loader/source.hpp"
 
 namespace feedline::python {
 namespace {
 
 using client::Source;
+using pipeline::ImageLoader;
 using pipeline::Listing;
 using OpTuple =
     std::tuple<std::string, decltype(pipeline::OpSpec::numbers), decltype(pipeline::OpSpec::words)>;
@@ -46,14 +49,60 @@ nb::list samples(const Source& source) {
   return samples;
 }
 
-nb::list load_one(const Source& source, std::uint64_t index, std::uint64_t seed) {
-  client::Parcel parcel;
-  without_gil([&] {
-    pipeline::NativeBatchMaker maker(source.job, source.listing);
-    parcel = client::make_here(maker, {{}, {index}, seed});
-  });
-  if (parcel.outcome.error) client::throw_failure(*parcel.outcome.error);
-  return host_arrays(parcel);
+pipeline::Layout layout_of(bool channels_first) {
+  return channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc;
+}
+
+// Relative paths start from the directory of the moment.
+pipeline::NativeJob in_pillows_place(const std::vector<OpTuple>& ops, bool channels_first) {
+  return {.ops = to_specs(ops), .layout = layout_of(channels_first), .is_only_as_pillow = true};
+}
+
+void expect(ImageLoader& loader, const std::vector<std::pair<std::uint64_t, nb::bytes>>& files) {
+  std::vector<ImageLoader::Sample> samples;
+  samples.reserve(files.size());
+  for (const auto& [index, path] : files) samples.push_back({index, {path.c_str(), path.size()}});
+  loader.expect(samples);
+}
+
+// The image, or why there is none.
+nb::object load(ImageLoader& loader, std::uint64_t index, const nb::bytes& path,
+                std::uint64_t seed) {
+  protocol::TensorInfo tensor{loader.format().dtype(), {}};
+  std::shared_ptr<std::byte[]> memory;
+  const auto place = [&](pipeline::Size size) {
+    tensor.shape = loader.format().batch_shape(1, size);
+    tensor.shape.erase(tensor.shape.begin());
+    memory = std::make_unique_for_overwrite<std::byte[]>(tensor.bytes());
+    return memory.get();
+  };
+  try {
+    without_gil([&] { loader.load({index, {path.c_str(), path.size()}}, seed, place); });
+  } catch (const pipeline::BatchFault& fault) {
+    throw Error(fault.what());
+  } catch (const std::runtime_error& error) {
+    return message_text(error.what());
+  }
+  return host_array(tensor, memory);
+}
+
+void bind_image_loader(nb::module_& module) {
+  nb::class_<ImageLoader>(module, "ImageLoader")
+      .def("__init__",
+           [](ImageLoader* self, const Source& source) {
+             new (self) ImageLoader(source.job, source.cache);
+           })
+      .def("__init__",
+           [](ImageLoader* self, const std::vector<OpTuple>& ops, bool channels_first) {
+             new (self) ImageLoader(in_pillows_place(ops, channels_first), nullptr);
+           })
+      .def("expect", expect)
+      .def("load", load)
+      .def("take_work", [](ImageLoader& self) {
+        const protocol::FileWork work = self.take_work();
+        return nb::make_tuple(work.read_seconds, work.cache_hits, work.cache_misses,
+                              work.cache_bytes);
+      });
 }
 
 nb::tuple save(const Source& source) {
@@ -66,8 +115,7 @@ nb::tuple save(const Source& source) {
 void restore(Source& self, const std::tuple<nb::bytes, nb::bytes>& state) {
   const auto job = pipeline::NativeJob::decode(to_string(std::get<0>(state)));
   const auto block = std::make_shared<std::string>(to_string(std::get<1>(state)));
-  new (&self) Source({std::as_bytes(std::span(*block)), block}, job.ops, job.layout);
-  self.job.directory = job.directory;
+  new (&self) Source({std::as_bytes(std::span(*block)), block}, job);
 }
 
 }  // namespace
@@ -81,9 +129,8 @@ void bind_sources(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def("__init__",
            [](Source* self, const Listing& listing, const std::vector<OpTuple>& ops,
-              bool channels_first) {
-             new (self) Source(listing, to_specs(ops),
-                               channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc);
+              bool channels_first, std::uint64_t cache_bytes) {
+             new (self) Source(listing, to_specs(ops), layout_of(channels_first), cache_bytes);
            })
       .def("__len__", [](const Source& self) { return self.listing.size(); })
       .def("__getstate__", save)
@@ -93,7 +140,12 @@ void bind_sources(nb::module_& module) {
              return dtype_name(pipeline::PixelFormat{.values = self.values}.dtype());
            })
       .def("samples", samples)
-      .def("load_one", load_one);
+      .def("directory", [](const Source& self) { return file_name(self.job.directory); })
+      .def("sample", [](const Source& self, std::uint64_t index) {
+        const std::string_view path = self.listing.path(index);
+        return nb::make_tuple(nb::bytes(path.data(), path.size()), self.listing.label(index));
+      });
+  bind_image_loader(module);
 }
 
 }  // namespace feedline::python

@@ -20,7 +20,11 @@ class SampleError(Error):
         return type(self), (str(self), self.index), self.__dict__
 
 
-class NoDeviceError(Error, RuntimeError):
+class JobError(Error):
+    """No other sample would fare better, so on_error does not pass over it."""
+
+
+class NoDeviceError(JobError, RuntimeError):
     """Like torch's own it is a RuntimeError, which code that probes for a GPU catches."""
 
 

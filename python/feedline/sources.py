@@ -1,18 +1,25 @@
 """Native sources: lists of image files that executors load with no interpreter."""
 
 import functools as _functools
+import json as _json
 import os as _os
 import random as _random
+import threading as _threading
 import typing as _typing
 from collections import abc as _abc
 
-from feedline import _arguments, _native
+import numpy as _np
+
+from feedline import _arguments, _errors, _native
 from feedline import ops as _ops
 from feedline._batch import host_arrays as _host_arrays
+from feedline._batch import images as _images
 
 __all__ = ["ImageFolder", "ImageList"]
 
 _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
+_Step = _abc.Callable[[_typing.Any], _typing.Any]
+_Transform = _abc.Sequence[_ops._Op | _Step] | None
 
 
 def _encode_path(name: str, path: _Path) -> bytes:
@@ -24,27 +31,52 @@ def _encode_path(name: str, path: _Path) -> bytes:
     return encoded
 
 
-def _specs(transform: _abc.Sequence[_ops._Op] | None) -> "list[_native.OpTuple]":
+def _split(transform: _Transform) -> "tuple[list[_native.OpTuple], list[_Step]]":
+    """The native ops, and the callables after them."""
     steps = [] if transform is None else transform
     if not isinstance(steps, _abc.Sequence):
         raise TypeError(f"transform must be a list of feedline.ops, got {transform!r}")
+    specs: list[_native.OpTuple] = []
+    callables: list[_Step] = []
     for place, step in enumerate(steps):
-        if not isinstance(step, _ops._Op):
-            raise TypeError(f"transform[{place}] must be made by feedline.ops, got {step!r}")
-    return [step._spec for step in steps]
+        if isinstance(step, _ops._Op) and not callables:
+            specs.append(step._spec)
+        elif isinstance(step, _ops._Op):
+            raise ValueError(
+                f"transform[{place}], {step!r}, follows a Python callable; put feedline's ops first"
+            )
+        elif callable(step) and not (isinstance(step, type) and issubclass(step, _ops._Op)):
+            callables.append(step)
+        else:
+            raise TypeError(
+                f"transform[{place}] must be made by feedline.ops or be callable, got {step!r}"
+            )
+    return specs, callables
+
+
+class _Loaders(_threading.local):
+    """Each thread and process has its own."""
+
+    own: _native.ImageLoader | None = None
+
+    def __reduce__(self) -> tuple[_typing.Any, ...]:
+        return type(self), ()
 
 
 class _ImageSource:
     def __init__(
         self,
         list_files: _abc.Callable[[], _native.Listing],
-        transform: _abc.Sequence[_ops._Op] | None,
+        transform: _Transform,
         layout: str,
+        cache_bytes: int,
     ) -> None:
         # Listing can take minutes, so the arguments are checked first.
-        specs = _specs(transform)
+        specs, self._callables = _split(transform)
         channels_first = _arguments.choice("layout", layout, ("HWC", "CHW")) == "CHW"
-        self._source = _native.Source(list_files(), specs, channels_first)
+        cache_bytes = _arguments.whole("cache_bytes", cache_bytes, range(2**46))
+        self._source = _native.Source(list_files(), specs, channels_first, cache_bytes)
+        self._loaders = _Loaders()
 
     @_functools.cached_property
     def samples(self) -> list[tuple[str, int]]:
@@ -64,8 +96,36 @@ class _ImageSource:
         number = _arguments.whole("index", index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
-        images, labels = self._source.load_one(number % len(self), _random.getrandbits(64))
-        return _host_arrays.as_numpy(images, self._type_name())[0], labels[0]
+        number %= len(self)
+        loader, (path, label) = self._loader(), self._source.sample(number)
+        try:
+            pixels = loader.load(number, path, _random.getrandbits(64))
+        except _errors.Error as fault:
+            raise _errors.JobError(*fault.args) from None
+        _images.count(loader.take_work())
+        if isinstance(pixels, str):
+            self._refuse(number, _os.fsdecode(path), pixels)
+        image = _host_arrays.as_numpy(pixels, self._type_name())
+        for step in self._callables:
+            image = step(image)
+        return image, _np.int64(label)
+
+    def _refuse(self, index: int, path: str, cause: str) -> _typing.NoReturn:
+        error = _errors.SampleError(
+            f"sample {index}, {_json.dumps(path, ensure_ascii=False)}: {cause}", index
+        )
+        try:
+            _os.stat(_os.path.join(self._source.directory(), path))
+        except OSError as absence:  # By which the trainer tells a worker that lacks the data.
+            raise error from absence
+        raise error
+
+    def _feedline_expect(self, keys: _abc.Sequence[int]) -> None:
+        self._loader().expect([(key, self._source.sample(key)[0]) for key in keys])
+
+    def _loader(self) -> _native.ImageLoader:
+        self._loaders.own = self._loaders.own or _native.ImageLoader(self._source)
+        return self._loaders.own
 
     def _type_name(self) -> str | None:
         """That of the images, if NumPy lacks it."""
@@ -76,15 +136,18 @@ class ImageList(_ImageSource):
     """JPEG, PNG, WebP or BMP files with an integer label each.
 
     Images are RGB, uint8 unless `transform` ends with Normalize, and in `layout` "HWC" or "CHW".
+    Callables may follow the ops, and the first gets that image as a NumPy array. Each host keeps up
+    to `cache_bytes` of the images decoded.
     """
 
     def __init__(
         self,
         paths: _abc.Iterable[_Path],
         labels: _abc.Iterable[int],
-        transform: _abc.Sequence[_ops._Op] | None = None,
+        transform: _Transform = None,
         *,
         layout: str = "HWC",
+        cache_bytes: int = 0,
     ) -> None:
         for name, values in (("paths", paths), ("labels", labels)):
             if isinstance(values, str | bytes) or not isinstance(values, _abc.Iterable):
@@ -96,7 +159,7 @@ class ImageList(_ImageSource):
                 [_arguments.whole(f"labels[{i}]", label) for i, label in enumerate(labels)],
             )
 
-        super().__init__(list_files, transform, layout)
+        super().__init__(list_files, transform, layout, cache_bytes)
 
 
 class ImageFolder(_ImageSource):
@@ -108,9 +171,10 @@ class ImageFolder(_ImageSource):
     def __init__(
         self,
         root: _Path,
-        transform: _abc.Sequence[_ops._Op] | None = None,
+        transform: _Transform = None,
         *,
         layout: str = "HWC",
+        cache_bytes: int = 0,
     ) -> None:
         def list_files() -> _native.Listing:
             self.classes, listing = _native.list_folder(
@@ -119,4 +183,4 @@ class ImageFolder(_ImageSource):
             self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
             return listing
 
-        super().__init__(list_files, transform, layout)
+        super().__init__(list_files, transform, layout, cache_bytes)

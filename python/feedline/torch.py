@@ -57,9 +57,16 @@ class DataLoader(_data.DataLoader[_Sample_co]):
         on_error: str | None = None,
         sample_timeout: float | None = None,
         seeding: str | None = None,
+        native: bool | None = None,
     ) -> None:
         given = _Options(
-            broker, device, on_error, sample_timeout, seeding, _stage.checked(stages) or None
+            broker,
+            device,
+            on_error,
+            sample_timeout,
+            seeding,
+            _stage.checked(stages) or None,
+            native,
         )
         options = given.over(getattr(multiprocessing_context, "feedline_options", None))
         self.broker = options.broker
@@ -68,6 +75,7 @@ class DataLoader(_data.DataLoader[_Sample_co]):
         self.on_error = options.on_error
         self.sample_timeout = options.sample_timeout
         self.seeding = options.seeding
+        self.native = options.native
         super().__init__(
             dataset,
             batch_size,
@@ -98,6 +106,7 @@ class DataLoader(_data.DataLoader[_Sample_co]):
                 self.sample_timeout,
                 self.seeding,
                 _stage.checked(self.stages) or None,
+                self.native,
             )
         )
 

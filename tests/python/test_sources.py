@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from torchvision import datasets, transforms
+from torchvision import datasets
 
 import feedline
 from feedline import ops, sources
@@ -122,7 +122,7 @@ def test_a_list_takes_numpy_arrays_and_any_labels(photos):
             "layout must be 'HWC' or 'CHW', got 'NCHW'",
         ),
         (lambda: sources.ImageFolder("a", ops.Resize(3)), "transform must be a list"),
-        (lambda: sources.ImageFolder("a", [transforms.ToTensor()]), r"transform\[0\] .* ToTensor"),
+        (lambda: sources.ImageFolder("a", [ops.Resize]), r"transform\[0\] .*ops.Resize"),
     ],
 )
 def test_a_wrong_argument_is_named_with_its_value(make, message):

@@ -20,9 +20,10 @@ pipeline::Layout internal(Layout layout) {
 }  // namespace
 
 ImageList::ImageList(const std::vector<std::string>& paths, const std::vector<std::int64_t>& labels,
-                     const std::vector<ops::Op>& transform, Layout layout)
+                     const std::vector<ops::Op>& transform, Layout layout,
+                     std::uint64_t cache_bytes)
     : definition_(std::make_shared<Definition>(pipeline::Listing(paths, labels), specs(transform),
-                                               internal(layout))) {}
+                                               internal(layout), cache_bytes)) {}
 
 std::size_t ImageList::size() const { return definition_->listing.size(); }
 std::string_view ImageList::path(std::size_t index) const {
@@ -31,11 +32,11 @@ std::string_view ImageList::path(std::size_t index) const {
 std::int64_t ImageList::label(std::size_t index) const { return definition_->listing.label(index); }
 
 ImageFolder::ImageFolder(const std::filesystem::path& root, const std::vector<ops::Op>& transform,
-                         Layout layout) {
+                         Layout layout, std::uint64_t cache_bytes) {
   pipeline::FolderContents contents = pipeline::list_image_folder(root);
   classes_ = std::move(contents.classes);
-  definition_ =
-      std::make_shared<Definition>(std::move(contents.listing), specs(transform), internal(layout));
+  definition_ = std::make_shared<Definition>(contents.listing, specs(transform), internal(layout),
+                                             cache_bytes);
 }
 
 }  // namespace feedline::sources

@@ -1,7 +1,5 @@
 #include "trainer_client/loader/engine.hpp"
 
-#include <sodium.h>
-
 #include <utility>
 
 #include "trainer_client/loader/host_feeds.hpp"
@@ -10,18 +8,6 @@
 namespace feedline::client {
 
 using namespace protocol;
-
-namespace {
-
-std::string digest_of(std::span<const std::byte> bytes) {
-  std::string digest(crypto_generichash_BYTES, '\0');
-  ::crypto_generichash(reinterpret_cast<unsigned char*>(digest.data()), digest.size(),
-                       reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), nullptr,
-                       0);
-  return digest;
-}
-
-}  // namespace
 
 Engine::Engine(Source source, const LoaderOptions& options, Hooks hooks)
     : source_(std::move(source)),
@@ -97,10 +83,10 @@ Engine::Start Engine::start_pass() {
 }
 
 std::shared_ptr<Feed> Engine::open_feed(Position position) {
-  std::shared_ptr<Feed> feed =
-      settings_.executors == 0
-          ? make_inline_feed({source_.job, source_.listing}, settings_.order, position)
-          : open_job()->start(settings_.order, position);
+  std::shared_ptr<Feed> feed = settings_.executors == 0
+                                   ? make_inline_feed({source_.job, source_.listing, source_.cache},
+                                                      settings_.order, position)
+                                   : open_job()->start(settings_.order, position);
   std::unique_lock lock(mutex_);
   require_open();
   const std::shared_ptr<Staging> staging = staging_;
@@ -113,13 +99,13 @@ std::shared_ptr<PoolJob> Engine::open_job() {
   const std::scoped_lock lock(mutex_);
   require_open();
   if (!job_ || !job_->is_ours()) {
-    const pipeline::NativeBatchMaker maker(source_.job, source_.listing);
+    const pipeline::NativeBatchMaker maker(source_.job, source_.listing, nullptr);
     JobRequest request;
     pipeline::NativeJob sent = source_.job;
     pipeline::PixelFormat on_arrival{sent.layout};
     if (settings_.pool) {
       if (!std::exchange(sent.keep_uint8, true)) on_arrival.values = source_.values;
-      request.open.parts = {{digest_of(source_.listing.bytes()), source_.listing.bytes().size()}};
+      request.open.parts = {{source_.listing_digest(), source_.listing.bytes().size()}};
     }
     request.open.definition = sent.encode();
     request.open.attachments = {sys::Segment::sealed_copy(source_.listing.bytes())};

@@ -65,7 +65,8 @@ std::string Meters::diagnose_decoding(const Settings& settings) const {
         settings.executors, settings.cpus, settings.cpus);
   }
   return fmt::format(
-      "The limit is decoding, on all {} of this rank's cores. Add cores, or store smaller images.",
+      "The limit is decoding, on all {} of this rank's cores. Add cores, store smaller images, or "
+      "give the source cache_bytes.",
       settings.cpus);
 }
 
@@ -75,6 +76,13 @@ void Meters::count_work(std::uint32_t task_batches, std::uint64_t task_bytes, do
   largest_batch_bytes = std::max(largest_batch_bytes.load(), task_bytes / task_batches);
   batch_seconds.add(seconds / task_batches, task_batches);
   sample_seconds.add_each(each_sample);
+}
+
+void Meters::count_files(const protocol::FileWork& work) {
+  read_seconds += work.read_seconds;
+  cache_hits += work.cache_hits;
+  cache_misses += work.cache_misses;
+  cache_bytes = std::max(cache_bytes.load(), work.cache_bytes);
 }
 
 void Meters::count_losses(std::uint64_t count) {
@@ -107,8 +115,14 @@ protocol::Readings Meters::readings(QueueDepths depths, std::int64_t staged,
        static_cast<double>(bytes)},
       {"feedline_client_executors", "Executors that the loader can use just now.",
        static_cast<double>(executors)},
-      {"feedline_client_read_seconds_total",
-       "Executors' time spent reading a native source's files.", read_seconds},
+      {"feedline_client_read_seconds_total", "Executors' time spent waiting for image files.",
+       read_seconds},
+      {"feedline_client_cache_hits_total", "Images that came decoded from the cache.",
+       static_cast<double>(cache_hits)},
+      {"feedline_client_cache_misses_total", "Images that the cache lacked.",
+       static_cast<double>(cache_misses)},
+      {"feedline_client_cache_bytes", "Bytes in use in the fullest host's cache.",
+       static_cast<double>(cache_bytes)},
       batch_seconds.reading("feedline_client_batch_seconds", "An executor's time for one batch."),
       sample_seconds.reading("feedline_client_sample_seconds",
                              "An executor's time for one sample."),

@@ -17,6 +17,7 @@ struct Meters {
   // What one task cost its executor, and the bytes of all its batches.
   void count_work(std::uint32_t task_batches, std::uint64_t task_bytes, double seconds,
                   std::span<const float> each_sample);
+  void count_files(const protocol::FileWork& work);
   void count_losses(std::uint64_t count);
 
   protocol::Readings readings(QueueDepths depths, std::int64_t staged,
@@ -43,6 +44,9 @@ struct Meters {
   Histogram batch_seconds;
   Histogram sample_seconds;
   std::atomic<double> read_seconds = 0;
+  std::atomic<std::uint64_t> cache_hits = 0;
+  std::atomic<std::uint64_t> cache_misses = 0;
+  std::atomic<std::uint64_t> cache_bytes = 0;  // The most that any host has reported.
 };
 
 }  // namespace feedline::client

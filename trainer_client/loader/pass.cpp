@@ -97,7 +97,7 @@ void Pass::account_for(Outcome& outcome, const std::string& worker) {
   Meters& meters = engine_->monitor_->meters;
   const Losses& losses = outcome.losses;
   meters.count_work(1, outcome.bytes, outcome.busy_seconds, outcome.sample_seconds);
-  meters.read_seconds += outcome.read_seconds;
+  meters.count_files(outcome.files);
   meters.count_losses(losses.count);
 
   const bool skipping = engine_->source_.job.on_error == pipeline::OnError::kSkip;

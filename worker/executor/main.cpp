@@ -12,8 +12,9 @@ class NativeProgram : public Program {
   void open(const protocol::OpenJob& job) override {
     const auto data = sys::as_segment(job.attachments.at(0));
     data->map_and_close();
-    maker_.emplace(pipeline::NativeJob::decode(job.definition),
-                   pipeline::Listing(data->bytes(), data));
+    const auto definition = pipeline::NativeJob::decode(job.definition);
+    const pipeline::Listing listing(data->bytes(), data);
+    maker_.emplace(definition, listing, pipeline::open_cache(definition, listing.size()));
   }
 
   protocol::Outcome make(const protocol::Run& run, protocol::Workbench& bench) override {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from feedline._batch.absence import Absence
+from feedline._batch.images import FileWork
 
 MAX_FAILURES_IN_A_ROW = 100
 # A loader's executors may together grow by this part of their rank's or worker's memory.
@@ -36,6 +37,8 @@ class Job:
     growth_limit_bytes: int  # For each executor.
     function: Callable[[Any], Any] | None = None  # In place of a dataset; each task has an input.
     # The rest is for the drop-in.
+    # Given the dataset, it may give a quicker one to fetch samples from.
+    recognise: Callable[[Any], Any] | None = None
     has_keyed_lanes: bool = False  # A map-style dataset's batches are made in lanes too.
     # For each lane, the seed of `random` and torch and that of NumPy. They are set only once.
     lane_seeds: tuple[tuple[int, list[int]], ...] | None = None
@@ -122,6 +125,7 @@ class Effort:
     sample_seconds: list[float] = dataclasses.field(default_factory=list)
     slowest_seconds: float = 0
     slowest_sample: Any = None  # Its key, or its number in a lane.
+    files: FileWork | None = None
     is_first: bool = False  # An executor's first task also pays for what is set up lazily.
 
 

@@ -1,12 +1,14 @@
 """Makes the batches of a map-style dataset."""
 
+import contextlib
+import functools
 import random
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from feedline._batch import seeding
+from feedline._batch import images, seeding
 from feedline._batch.job import Job, Losses, Made, Order, brief
 from feedline._batch.maker import (
     BATCH_STEP,
@@ -96,11 +98,20 @@ class KeyedMaker(Maker):
             raise self._blame(whole_failure, keys)
         return samples
 
+    @functools.cached_property
+    def _fetched_from(self) -> Any:
+        job = self._job
+        quicker = job.recognise(job.dataset) if job.recognise else None
+        return job.dataset if quicker is None else quicker
+
     def _fetch_one(self, key: object) -> Any:
         return self._job.dataset.__getitems__([key])[0]
 
     def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
-        fetch = self._fetch_one if self._in_bulk else self._job.dataset.__getitem__
+        fetch = self._fetch_one if self._in_bulk else self._fetched_from.__getitem__
+        if (announce := images.announcer(self._fetched_from)) and not self.condemned:
+            with contextlib.suppress(Exception):  # A wrong key fails in its own turn.
+                announce(order[1])
         progress, condemned, effort, clock = (
             self._progress,
             self.condemned,

@@ -8,7 +8,7 @@ from feedline import _worker_info
 from feedline._batch import absence, exceptions
 from feedline._batch.collate import collate
 from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Bookmark, Effort, Job, Losses, Made, brief
-from feedline._errors import Error, NoDeviceError, SampleError, SnapshotError
+from feedline._errors import Error, JobError, SampleError, SnapshotError
 
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
 # a place in that batch, and the attempt to fill that place.
@@ -17,7 +17,7 @@ FETCH_STEP = BATCH_STEP - PLACE_STEP  # All of the batch's samples in one call.
 COLLATE_STEP = FETCH_STEP + 1
 NO_STEP = 2**64 - 1
 
-_NEVER_SKIPPED = SnapshotError, NoDeviceError, KeyboardInterrupt
+_NEVER_SKIPPED = SnapshotError, JobError, KeyboardInterrupt
 
 
 class Crash(Exception):

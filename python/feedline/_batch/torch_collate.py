@@ -12,6 +12,7 @@ from feedline._batch.packing import TensorToBe
 from feedline._snapshot import torch_arrays
 
 _COMMON_TYPES = frozenset(map(np.dtype, "?BbhilefdFD"))
+_default_collate: Any = torch_collation.default_collate
 _stock: dict[Any, Any] = {}  # torch's table of stackers, before the user's code has added to it.
 
 
@@ -57,7 +58,7 @@ def _are_alike(arrays: Sequence[Any]) -> bool:
 def _collate_to_pack(samples: Any) -> Any:
     """default_collate, for a batch that only the packer will see, and which so needs no tensor."""
     if type(samples) is not list or torch_collation.default_collate_fn_map != _stock:
-        return torch_collation.default_collate(samples)
+        return _default_collate(samples)
     if set(map(type, samples)) == {tuple}:
         if len(set(map(len, samples))) == 1:
             return [_column_to_pack(column) for column in zip(*samples, strict=True)]
@@ -73,11 +74,11 @@ def _column_to_pack(items: Any) -> Any:
     is_integer = kind is int and set(map(type, items)) == {int}
     if is_integer and (numbers := np.array(items)).dtype == np.int64:
         return TensorToBe(numbers)
-    return torch_collation.default_collate(items)
+    return _default_collate(items)
 
 
 def quickened(collate_fn: Any) -> Any:
-    return _collate_to_pack if collate_fn is torch_collation.default_collate else collate_fn
+    return _collate_to_pack if collate_fn is _default_collate else collate_fn
 
 
 def replace_torchs_own() -> None:

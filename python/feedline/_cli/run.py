@@ -10,13 +10,22 @@ from feedline._patch import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] [--broker ADDRESS] [--seeding S] (SCRIPT | -m MODULE) [ARG ...]"
+    parser.usage = (
+        "%(prog)s [--broker ADDRESS] [--seeding S] [--no-native] (SCRIPT | -m MODULE) [ARG ...]"
+    )
     parser.allow_abbrev = False
     parser.add_argument("--broker", metavar="ADDRESS", help="a pool, as tcp://HOST:PORT")
     parser.add_argument(
         "--seeding",
         choices=("batch", "torch"),
         help="batch, the default, draws the same with any number of workers; torch as torch does",
+    )
+    parser.add_argument(
+        "--no-native",
+        dest="native",
+        action="store_const",
+        const=False,
+        help="leave torchvision's ImageFolder and transforms to torchvision",
     )
     parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -32,7 +41,9 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
             f"there is no script {words[0]!r}; write `feedline run train.py` for `python "
             "train.py`, and `feedline run -m torch.distributed.run` for `torchrun`"
         )
-    given = options.Options(broker=arguments.broker, seeding=arguments.seeding)
+    given = options.Options(
+        broker=arguments.broker, seeding=arguments.seeding, native=arguments.native
+    )
     environment = {**os.environ, **_patch.environment(given.over(options.patched))}
     if not environment.get("PYTHONHASHSEED", "").isdecimal():
         environment["PYTHONHASHSEED"] = "0"  # As executors have it.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline import _task_loop
-from feedline._batch import exceptions, packing
+from feedline._batch import exceptions, images, packing
 from feedline._batch.arena import Arena, collating_into
 from feedline._batch.calls import CallMaker, read_input
 from feedline._batch.job import Effort, Job, Made, Reply, brief
@@ -75,6 +75,7 @@ class Tasks:
                 made.append(self._pack(make(), arena, effort))
                 arena.escape_views()
         effort.batches, effort.bytes = len(made), arena.used
+        effort.files = images.take_work()
         effort.slowest_sample = brief(effort.slowest_sample)
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
         has_begun = isinstance(self._maker, Lane | KeyedLane) and task[0] is not None

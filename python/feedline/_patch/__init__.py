@@ -18,13 +18,14 @@ def patch(
     on_error: str | None = None,
     sample_timeout: float | None = None,
     seeding: str | None = None,
+    native: bool | None = None,
 ) -> None:
     """Routes every multi-process DataLoader, StatefulDataLoader and PyDataset through feedline.
 
     It holds here and in the Python processes that this one starts. The options are those of
     feedline.torch.DataLoader; one that is left out keeps the value of an earlier call.
     """
-    given = Options(broker, None, on_error, sample_timeout, seeding)
+    given = Options(broker, None, on_error, sample_timeout, seeding, native=native)
     options.patched = given.over(options.patched)
     hooks.install()
     os.environ.update(environment(options.patched))

@@ -18,11 +18,14 @@ class Options:
     sample_timeout: float | None = None
     seeding: str | None = None
     stages: tuple[Stage, ...] | None = None
+    native: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+        if not isinstance(self.native, bool | None):
+            raise TypeError(f"native must be True or False, got {self.native!r}")
         if not isinstance(self.broker, str | None):
             raise TypeError(f"broker must be a string or None, got {self.broker!r}")
         if (seconds := self.sample_timeout) is not None:
@@ -41,6 +44,6 @@ class Options:
         return dataclasses.replace(lower or Options(), **given)
 
 
-DEFAULTS = Options(on_error="raise", seeding="batch")
+DEFAULTS = Options(on_error="raise", seeding="batch", native=True)
 
 patched: Options | None = None  # Once this process is patched.

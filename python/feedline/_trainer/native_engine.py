@@ -13,12 +13,13 @@ from feedline._trainer import log, placement
 from feedline._trainer.stages.pipeline import Mark, Pass
 
 
-def is_native(dataset: object) -> bool:
-    """False for a subclass that loads or counts its samples in its own way."""
-    return all(
+def is_native(dataset: Any) -> bool:
+    """False for a source with Python callables, or a subclass that loads in its own way."""
+    is_source = all(
         getattr(type(dataset), name, None) is getattr(sources.ImageList, name)
         for name in ("__getitem__", "__len__")
     )
+    return is_source and not dataset._callables
 
 
 def as_json(state: Mapping[str, Any]) -> str:

@@ -22,6 +22,7 @@ from feedline._batch.job import Bookmark, Job, Made
 from feedline._batch.packing import Unpacks
 from feedline._errors import Error
 from feedline._patch.options import Options
+from feedline._trainer import log
 from feedline._trainer.drop_in.pinning import Pinner
 from feedline._trainer.drop_in.reader import Reader
 from feedline._trainer.drop_in.session import Session
@@ -34,6 +35,8 @@ from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
 from feedline._trainer.stages.pipeline import Mark, Pass
+
+_told: set[str] = set()
 
 
 def open_iterator(loader: Any, options: Options) -> "Iterator | None":
@@ -73,6 +76,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
             self._seeds_lanes or not loader.in_order or self._has_state_in_lanes()
         )
         self._session = Session.of(loader, options, self._num_workers, self._in_lanes)
+        self._may_be_native = options.native and not self._seeds_lanes
         self._has_stages = bool(options.stages)
         self._pins = self._pin_memory and options.device is None and not self._has_stages
         self._stopwatch = _native.Stopwatch(self._session.shared.desk, engine.STALL_WARNING_SECONDS)
@@ -214,11 +218,27 @@ class Iterator(dataloader._BaseDataLoaderIter):
             batch_size=(loader.batch_size or 1) if self._auto_collation else None,
             drop_last=self._drop_last,
             seed=seed,
+            recognise=self._recogniser(),
             has_keyed_lanes=self._in_lanes and not self._is_stream,
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
             keeps_lossy_state=True,
         )
+
+    def _recogniser(self) -> Any:
+        if not self._may_be_native or "torchvision.datasets" not in sys.modules:
+            return None
+        from feedline._recognition import folder
+
+        if (found := folder.recognise(self._dataset)) is None:
+            return None
+        if (names := ", ".join(found.names)) not in _told:
+            _told.add(names)
+            log.warn(
+                f"feedline decodes an ImageFolder's files and runs {names} natively; native=False "
+                "or --no-native leaves them to torchvision"
+            )
+        return folder.recognise
 
     def _seed_pipe(self) -> Any:
         if self._shared_seed is None:

@@ -33,6 +33,8 @@ class Diagnosis:
         seconds = effort.code_seconds + effort.transfer_seconds
         batch_bytes = effort.bytes // effort.batches
         self._desk.count_work(effort.batches, effort.bytes, seconds, effort.sample_seconds)
+        if effort.files is not None:
+            self._desk.count_files(*effort.files)
         effort.sample_seconds = []  # Not worth keeping among the recent.
         if effort.is_first or not effort.samples:
             return

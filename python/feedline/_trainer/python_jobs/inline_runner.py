@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from feedline import _native, _worker_info
-from feedline._batch import arena, packing, seeding
+from feedline._batch import arena, images, packing, seeding
 from feedline._batch.calls import CallMaker, copy_input
 from feedline._batch.job import Effort, Job, Made, Reply
 from feedline._batch.keyed import KeyedMaker
@@ -89,6 +89,7 @@ class _InlineQueue:
             except Exception as failure:
                 made = made._replace(samples=None, value=None, error=failure)
         effort.samples, effort.bytes = made.samples or 0, memory.used
+        effort.files = images.take_work()
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
         unpacker = packing.Unpacker(memory.memory, memory.used // 64, self._namesakes, self._place)
         return Answer(Reply([made], effort), unpacker)

@@ -1,0 +1,79 @@
+#include "actors/system/host_memory.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <vector>
+
+namespace feedline::sys {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_ours(const struct stat& status) { return status.st_uid == ::geteuid(); }
+
+// Processes and their descriptors come and go meanwhile, so no failure here is an error.
+std::vector<fs::path> entries(const fs::path& folder) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+std::string target_of(const fs::path& link) {
+  std::error_code ignored;
+  return fs::read_symlink(link, ignored);
+}
+
+std::string link_to(const Descriptor& file) {
+  return "/proc/self/fd/" + std::to_string(file.get());
+}
+
+// The names end with the times of their making, in digits of one width, so the oldest is the least.
+Descriptor oldest(Descriptor own, const std::string& prefix) {
+  std::multimap<std::string, fs::path> links;
+  for (const fs::path& process : entries("/proc")) {
+    struct stat status {};
+    if (::stat(process.c_str(), &status) != 0 || !is_ours(status)) continue;
+    for (const fs::path& link : entries(process / "fd")) {
+      if (std::string name = target_of(link); name.starts_with(prefix)) links.emplace(name, link);
+    }
+  }
+  for (const auto& [name, link] : links) {
+    // The number may have been reused, so what it leads to is checked before it is really opened.
+    const Descriptor held(::open(link.c_str(), O_PATH | O_CLOEXEC));
+    struct stat status {};
+    if (::fstat(held.get(), &status) != 0 || !is_ours(status) || target_of(link_to(held)) != name)
+      continue;
+    if (Descriptor file(::open(link_to(held).c_str(), O_RDWR | O_CLOEXEC)); file) return file;
+  }
+  return own;
+}
+
+}  // namespace
+
+HostMemory::HostMemory(const std::string& name, std::size_t bytes) {
+  const std::string stem = "feedline-" + name + "-" + std::to_string(bytes) + "-";
+  const auto now = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch());
+  const std::string own = stem + std::to_string(now.count());
+  file_ = oldest(
+      Descriptor(checked(::memfd_create(own.c_str(), MFD_CLOEXEC), "creating shared memory")),
+      "/memfd:" + stem);
+  const std::string action = "reserving " + std::to_string(bytes) + " bytes of shared memory";
+  checked(::ftruncate(file_.get(), static_cast<off_t>(bytes)), action);
+  void* const address = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
+  if (address == MAP_FAILED) throw_errno(action);
+  bytes_ = {static_cast<std::byte*>(address), bytes};
+}
+
+HostMemory::~HostMemory() { ::munmap(bytes_.data(), bytes_.size()); }
+
+}  // namespace feedline::sys

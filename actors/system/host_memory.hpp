@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "actors/system/descriptor.hpp"
+
+namespace feedline::sys {
+
+// Memory that one user's processes on a host share by name, though none has passed it to another.
+// It starts as zeros, takes pages only as they are written, and goes with its last holder.
+//
+// It is a memfd, which a newcomer finds among the others' descriptors in /proc. Each makes its own
+// first and then takes the oldest that it sees, so those that start together agree with no lock.
+class HostMemory {
+ public:
+  HostMemory(const std::string& name, std::size_t bytes);
+  HostMemory(const HostMemory&) = delete;
+  HostMemory& operator=(const HostMemory&) = delete;
+  ~HostMemory();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  Descriptor file_;
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace feedline::sys

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <future>
+#include <vector>
+
+#include "actors/system/process_local.hpp"
+#include "pipeline/render/image_file.hpp"
+
+namespace feedline::pipeline {
+
+// Reads image files. While storage is slow, threads read the next ones ahead. While it is quick
+// they would cost more than they save, and none is started.
+class FileReader {
+ public:
+  struct Request {
+    std::filesystem::path path;
+    std::optional<FileStamp> known;  // As for read_image_file().
+  };
+
+  // Those that read() is likely to be asked for next, in order. It forgets any earlier ones.
+  void expect(std::vector<Request> requests);
+
+  // The content lasts until the next call.
+  ImageFile read(const Request& request);
+
+ private:
+  struct Fetched {
+    ImageFile file;
+    Scratch memory;
+    double seconds = 0;
+  };
+
+  struct Expected {
+    Request request;
+    std::future<Fetched> fetched = {};  // If a thread has been started for it.
+  };
+
+  void start_threads();
+  void note_duration(double seconds);
+
+  std::deque<Expected> expected_;
+  sys::Birthplace birthplace_;  // A fork has none of the threads.
+  double usual_seconds_ = 0;
+  Scratch memory_;
+};
+
+}  // namespace feedline::pipeline

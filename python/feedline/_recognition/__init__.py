@@ -1,0 +1,1 @@
+"""Runs the start of an unedited torchvision recipe natively."""
