@@ -1,5 +1,7 @@
 import gc
 import os
+import signal
+import sys
 
 import pytest
 
@@ -17,6 +19,9 @@ LAUNCHER_VARIABLES = (
     "FEEDLINE_",
 )
 
+# A shell has its background jobs ignore Ctrl-C, which the tests' trainers would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(autouse=True)
 def _no_launcher(monkeypatch):
@@ -29,6 +34,8 @@ def _no_launcher(monkeypatch):
 def _no_loader_left():
     """Loaders of one process share a pool and metric labels, so none may outlive its test."""
     yield
+    if session := sys.modules.get("feedline._trainer.drop_in.session"):
+        session._anchors.clear()  # The drop-in keeps its libraries loaded until the process ends.
     if helpers():
         gc.collect()
 
