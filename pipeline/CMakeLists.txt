@@ -11,6 +11,7 @@ feedline_library(feedline_render
           render/image_cache.cpp render/image_file.cpp render/image_loader.cpp render/jpeg_decoder.cpp
           render/jpeg_huffman_table.cpp render/jpeg_scan_reader.cpp
           render/native_batch_maker.cpp render/pixel_format.cpp render/png_decoder.cpp
+          render/reading_threads.cpp
           render/renderer.cpp render/row_kernels.cpp render/taps.cpp render/webp_decoder.cpp
   LINK feedline_plan feedline_system JPEG::JPEG PNG::PNG PkgConfig::webp PkgConfig::hwy)
 

@@ -74,6 +74,11 @@ HostMemory::HostMemory(const std::string& name, std::size_t bytes) {
   bytes_ = {static_cast<std::byte*>(address), bytes};
 }
 
+void HostMemory::prepare(std::size_t offset, std::size_t bytes) const {
+  const std::size_t before = offset % static_cast<std::size_t>(::getpagesize());
+  ::madvise(&bytes_[offset - before], before + bytes, MADV_POPULATE_WRITE);
+}
+
 HostMemory::~HostMemory() { ::munmap(bytes_.data(), bytes_.size()); }
 
 }  // namespace feedline::sys

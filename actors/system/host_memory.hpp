@@ -22,6 +22,9 @@ class HostMemory {
 
   std::span<std::byte> bytes() const { return bytes_; }
 
+  // Supplies a range's pages in one call where the kernel can, which is cheaper than their faults.
+  void prepare(std::size_t offset, std::size_t bytes) const;
+
  private:
   Descriptor file_;
   std::span<std::byte> bytes_;

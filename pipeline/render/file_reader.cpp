@@ -1,8 +1,6 @@
 #include "pipeline/render/file_reader.hpp"
 
 #include <algorithm>
-#include <system_error>
-#include <thread>
 #include <utility>
 
 #include "actors/system/host.hpp"
@@ -17,12 +15,13 @@ constexpr std::int64_t kLargestFileAhead = 8 << 20;
 }  // namespace
 
 void FileReader::expect(std::vector<Request> requests) {
+  notice_fork();
   expected_.clear();
-  birthplace_ = {};
   for (Request& request : requests) expected_.push_back({std::move(request)});
 }
 
 ImageFile FileReader::read(const Request& request) {
+  notice_fork();
   const auto own = std::ranges::find_if(expected_, [&](const Expected& each) {
     return each.request.path.native() == request.path.native();
   });
@@ -31,13 +30,15 @@ ImageFile FileReader::read(const Request& request) {
     early = std::move(own->fetched);
     expected_.erase(own);
   }
-  if (usual_seconds_ > kSlowSeconds) start_threads();
+  if (usual_seconds_ > kSlowSeconds) read_ahead();
 
-  if (early.valid() && birthplace_.is_here()) {
+  if (early.valid()) {
     Fetched fetched = early.get();
     note_duration(fetched.seconds);
     if (fetched.file.content || fetched.file.stamp == request.known) {
-      memory_ = std::move(fetched.memory);
+      std::swap(memory_, fetched.memory);
+      if (fetched.memory.capacity() <= 2 * kLargestFileAhead)
+        spare_.push_back(std::move(fetched.memory));
       return fetched.file;
     }
   }
@@ -47,26 +48,33 @@ ImageFile FileReader::read(const Request& request) {
   return file;
 }
 
-// They are detached, so that a read which hangs holds up only the sample that needs it.
-void FileReader::start_threads() {
+// In bursts, since each wakening on its own would interrupt the decoder.
+void FileReader::read_ahead() {
+  if (expected_.size() > kMostFilesAhead / 4 && expected_[kMostFilesAhead / 4].fetched.valid())
+    return;
+  if (!threads_) threads_ = sys::make_process_local<ReadingThreads>();
   for (std::size_t i = 0; i < std::min(expected_.size(), kMostFilesAhead); ++i) {
     if (expected_[i].fetched.valid()) continue;
-    std::packaged_task<Fetched()> task([request = expected_[i].request] {
-      Fetched fetched;
-      const protocol::Time start = sys::now();
-      fetched.file =
-          read_image_file(request.path, request.known, fetched.memory, kLargestFileAhead);
-      fetched.seconds = (sys::now() - start).count();
-      return fetched;
-    });
-    std::future<Fetched> fetched = task.get_future();
-    try {
-      std::thread(std::move(task)).detach();
-    } catch (const std::system_error&) {
-      return;  // The process may have no more threads, which is no fault of any sample's.
-    }
+    if (spare_.empty()) spare_.emplace_back();
+    const auto task = std::make_shared<std::packaged_task<Fetched()>>(
+        [request = expected_[i].request, memory = std::move(spare_.back())]() mutable {
+          const protocol::Time start = sys::now();
+          const ImageFile file =
+              read_image_file(request.path, request.known, memory, kLargestFileAhead);
+          return Fetched{file, std::move(memory), (sys::now() - start).count()};
+        });
+    spare_.pop_back();
+    std::future<Fetched> fetched = task->get_future();
+    if (!threads_->start([task] { (*task)(); })) return;
     expected_[i].fetched = std::move(fetched);
   }
+}
+
+void FileReader::notice_fork() {
+  if (birthplace_.is_here()) return;
+  birthplace_ = {};
+  expected_.clear();
+  threads_.reset();
 }
 
 // One long read, such as one that was preempted, is not to start threads.

@@ -6,6 +6,7 @@
 
 #include "actors/system/process_local.hpp"
 #include "pipeline/render/image_file.hpp"
+#include "pipeline/render/reading_threads.hpp"
 
 namespace feedline::pipeline {
 
@@ -33,14 +34,17 @@ class FileReader {
 
   struct Expected {
     Request request;
-    std::future<Fetched> fetched = {};  // If a thread has been started for it.
+    std::future<Fetched> fetched = {};  // If a thread has it.
   };
 
-  void start_threads();
+  void read_ahead();
+  void notice_fork();
   void note_duration(double seconds);
 
   std::deque<Expected> expected_;
   sys::Birthplace birthplace_;  // A fork has none of the threads.
+  std::shared_ptr<ReadingThreads> threads_;
+  std::vector<Scratch> spare_;
   double usual_seconds_ = 0;
   Scratch memory_;
 };

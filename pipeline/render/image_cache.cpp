@@ -10,6 +10,8 @@ namespace {
 using Image = ImageCache::Image;
 
 constexpr std::uint64_t kAlignment = 64;
+constexpr int kRowsAtOnce = 2;
+constexpr int kRowsAhead = 4;
 
 // File systems keep times coarsely, so a file this new could change again and keep its stamp.
 constexpr std::chrono::seconds kSettling{2};
@@ -31,7 +33,16 @@ class CachedDecoder : public Decoder {
   void decode(Window window, Scratch& /*scratch*/, const StripSink& sink) override {
     const std::size_t stride = row_bytes(image_.size.width);
     const auto* const pixels = reinterpret_cast<const std::uint8_t*>(&image_ + 1);
-    sink({pixels + window.y.begin * stride + row_bytes(window.x.begin), stride, window.y.size()});
+    const auto row = [&](int y) { return pixels + y * stride + row_bytes(window.x.begin); };
+    for (int y = window.y.begin; y < window.y.end; y += kRowsAtOnce) {
+      // The rows are too short for the processor to see for itself what comes next.
+      for (int next = y + kRowsAhead; next < std::min(y + kRowsAhead + kRowsAtOnce, window.y.end);
+           ++next) {
+        for (std::size_t at = 0; at < row_bytes(window.x.size()); at += kAlignment)
+          __builtin_prefetch(row(next) + at);
+      }
+      sink({row(y), stride, std::min(kRowsAtOnce, window.y.end - y)});
+    }
   }
 
  private:
@@ -75,6 +86,7 @@ const Image* ImageCache::add(std::uint64_t index, const FileStamp& stamp, Decode
   } while (!used.compare_exchange_weak(start, start + bytes_for(size)));
 
   const std::uint64_t offset = table_bytes(samples_) + start;
+  memory_.prepare(offset, bytes_for(size));
   Image* const image = new (&memory_.bytes()[offset]) Image{stamp, size};
   auto* row = reinterpret_cast<std::uint8_t*>(image + 1);
   try {

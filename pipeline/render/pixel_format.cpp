@@ -77,6 +77,14 @@ std::vector<std::int64_t> PixelFormat::batch_shape(std::int64_t images, Size siz
 void PixelFormat::write_row(const std::uint8_t* rgb, int y, Size size, std::byte* image) const {
   const bool planar = layout == Layout::kChw;
   std::byte* const row = image + y * bytes({size.width, 1}) / (planar ? kChannels : 1);
+  if (planar && y + 1 < size.height) {
+    // A slot is not in the processor's cache, and it does not foresee three streams of short rows.
+    const std::uint64_t length = bytes({size.width, 1}) / kChannels;
+    for (int c = 0; c < kChannels; ++c) {
+      const std::byte* const next = row + c * length * size.height + length;
+      for (std::uint64_t at = 0; at < length; at += 64) __builtin_prefetch(next + at, 1);
+    }
+  }
   if (dtype() == protocol::DType::kFloat32) {
     write_row_values<std::uint32_t>(*this, rgb, size, row);
   } else if (values) {

@@ -23,6 +23,8 @@ class Scratch {
     return data_.get();
   }
 
+  std::size_t capacity() const { return capacity_; }
+
  private:
   std::unique_ptr<std::uint8_t[]> data_;
   std::size_t capacity_ = 0;
