@@ -44,6 +44,7 @@ void Network::close(const Close& close) {
   if (link && !close.refusal.empty()) link.mapped()->refuse(close.refusal);
 }
 
+// NOLINTNEXTLINE(readability-make-member-function-const): the owner changes the links.
 void Network::deliver(LinkId id, Message message) {
   if (is_open(id)) owner_.on_event(Received{id, std::move(message)});
 }

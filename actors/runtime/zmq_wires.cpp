@@ -224,7 +224,7 @@ WireDialler make_wire_dialler(EventLoop& loop, const std::optional<PoolKey>& key
   return [&loop, key, context = key ? make_tcp_context() : make_zmq_context(1),
           kinds = std::make_shared<AddressKinds>()](const std::string& endpoint,
                                                     const frame::Opening& opening) {
-    const auto wire = std::make_shared<Dealer>(loop, context);
+    auto wire = std::make_shared<Dealer>(loop, context);
     if (key) {
       wire->raw().set(zmq::sockopt::ipv6, kinds->is_ipv6(endpoint));
       secure_dialler(wire->raw(), *key);

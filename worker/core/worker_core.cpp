@@ -85,7 +85,7 @@ void WorkerCore::from_client(LinkId link, Message& message) {
   std::visit(Overloaded{
                  [&](OpenJob& job) { open_job(link, std::move(job)); },
                  [&](Part& part) {
-                   if (JobRunner* const job = own_job(part.job)) take_part(*job, std::move(part));
+                   if (JobRunner* const job = own_job(part.job)) take_part(*job, part);
                  },
                  [&](Input& input) {
                    if (JobRunner* const job = own_job(input.key.job))
@@ -253,7 +253,7 @@ void WorkerCore::open_job(LinkId client, OpenJob job) {
 }
 
 // Several trainers may send the same part at once, and then only the first copy is kept.
-void WorkerCore::take_part(JobRunner& job, Part part) {
+void WorkerCore::take_part(JobRunner& job, const Part& part) {
   const std::vector<PartLabel>& labels = job.ancestry().job().parts;
   if (part.number >= labels.size() || part.bytes != labels[part.number].bytes || !part.attachment) {
     return expel(job.client(), "a part does not belong to its job");

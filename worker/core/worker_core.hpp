@@ -53,7 +53,7 @@ class WorkerCore : public protocol::Core {
   void report_trouble();
   void terminate();
   void exit_if_done();
-  void take_part(JobRunner& job, protocol::Part part);
+  void take_part(JobRunner& job, const protocol::Part& part);
   void offer_jobs();
   void open_job(protocol::LinkId client, protocol::OpenJob job);
   void close_job(protocol::JobId id);

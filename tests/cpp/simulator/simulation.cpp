@@ -107,8 +107,8 @@ std::string crowd(Random& random, History& history) {
   World world(random, history, /*shared=*/true, 1000, 100);
   world.restart_the_dead(1);
   // Trainers start with the first workers to join, and make way for better ones one a tick.
-  for (std::size_t tick = 0; tick < client::WorkerLinks::kMaxLinks + 2 * kAnswerLimitTicks;
-       ++tick) {
+  for (std::size_t tick = 0;
+       tick < client::WorkerLinks::kMaxLinks + std::size_t{2} * kAnswerLimitTicks; ++tick) {
     world.run_calm_tick();
   }
   world.feed_all(kBatchesAfterHealing, kHealingTicks);
@@ -125,7 +125,7 @@ std::string crowd(Random& random, History& history) {
   // More than a window can have held.
   const int ticks = world.feed_all(2 * kBatchesAfterHealing, kHealingTicks);
   require(world.broker->reading("feedline_broker_workers") == 1000, "every worker comes back");
-  const std::string summary = fmt::format(
+  std::string summary = fmt::format(
       "{} of the workers were in use. Under the new broker every iterator had {} more batches "
       "after "
       "{} ticks and {} messages.\n",
@@ -148,7 +148,7 @@ Verdict judge(std::string (*story)(Random&, History&), std::uint64_t seed, bool 
   }
   verdict.digest = history.digest;
   if (verdict.violation && !in_words) {
-    const Verdict told = judge(story, seed, true);
+    Verdict told = judge(story, seed, true);
     if (told.violation) return told;
   }
   return verdict;
