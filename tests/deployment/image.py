@@ -66,6 +66,7 @@ def current():
     kept = [
         line[1:] for line in (ROOT / ".dockerignore").read_text().split("\n") if line[:1] == "!"
     ]
+    kept.remove("README.md")  # It is only the package's description.
     listing = "git", "ls-files", "-co", "--exclude-standard", "Dockerfile", ".dockerignore", *kept
     files = [ROOT / name for name in sorted(run(*listing, cwd=ROOT).splitlines())]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files if file.exists()))
