@@ -8,8 +8,8 @@ feedline_library(feedline_engine
           loader/meters.cpp loader/metrics_registration.cpp loader/monitor.cpp loader/pass.cpp loader/pool_job.cpp
           loader/saved_state.cpp loader/settings.cpp loader/source.cpp loader/stopwatch.cpp
           pool/client.cpp pool/private_pool.cpp
-          staging/block_allocator.cpp staging/copier.cpp staging/device_module.cpp staging/pinned_slots.cpp
-          staging/stager.cpp
+          staging/block_allocator.cpp staging/copier.cpp staging/copy_stream.cpp
+          staging/device_module.cpp staging/pinned_slots.cpp staging/stager.cpp
   LINK feedline_client_core feedline_runtime feedline_render nlohmann_json::nlohmann_json)
 target_include_directories(feedline_engine PUBLIC include)
 

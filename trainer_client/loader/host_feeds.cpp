@@ -18,24 +18,6 @@ std::shared_ptr<std::byte> heap_memory(std::uint64_t bytes) {
   return {memory, [](std::byte* block) { std::free(block); }};
 }
 
-class InlineFeed : public Feed {
- public:
-  InlineFeed(pipeline::NativeBatchMaker maker, const Order& order, Position start)
-      : maker_(std::move(maker)), order_(order), next_(start) {}
-
-  std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle /*stream*/) override {
-    if (timeout.count() == 0) return std::nullopt;
-    Parcel parcel = make_here(maker_, order_.task_at(next_));
-    next_ = order_.after(next_);
-    return parcel;
-  }
-
- private:
-  pipeline::NativeBatchMaker maker_;
-  Order order_;
-  Position next_;
-};
-
 struct HeapBench : Workbench {
   std::span<std::byte> reserve(std::uint64_t bytes) override {
     owner = heap_memory(bytes);
@@ -45,6 +27,25 @@ struct HeapBench : Workbench {
 
   std::shared_ptr<std::byte> owner;
   std::span<std::byte> memory;
+};
+
+class InlineFeed : public Feed {
+ public:
+  InlineFeed(pipeline::NativeBatchMaker maker, const Order& order, Position start)
+      : maker_(std::move(maker)), order_(order), next_(start) {}
+
+  std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle /*stream*/) override {
+    if (timeout.count() == 0) return std::nullopt;
+    HeapBench bench;
+    Outcome outcome = maker_.make(order_.task_at(next_), {}, bench);
+    next_ = order_.after(next_);
+    return wrap(std::move(outcome), bench.owner, bench.memory);
+  }
+
+ private:
+  pipeline::NativeBatchMaker maker_;
+  Order order_;
+  Position next_;
 };
 
 }  // namespace
@@ -63,12 +64,6 @@ Parcel wrap(Outcome outcome, const std::shared_ptr<void>& owner, std::span<std::
 std::shared_ptr<Feed> make_inline_feed(pipeline::NativeBatchMaker maker, const Order& order,
                                        Position start) {
   return std::make_shared<InlineFeed>(std::move(maker), order, start);
-}
-
-Parcel make_here(pipeline::NativeBatchMaker& maker, const Task& task) {
-  HeapBench bench;
-  Outcome outcome = maker.make(task, {}, bench);
-  return wrap(std::move(outcome), bench.owner, bench.memory);
 }
 
 void copy_out_of_slot(Parcel& parcel) {

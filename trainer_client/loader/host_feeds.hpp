@@ -17,9 +17,6 @@ Parcel wrap(protocol::Outcome outcome, const std::shared_ptr<void>& owner,
 std::shared_ptr<Feed> make_inline_feed(pipeline::NativeBatchMaker maker, const Order& order,
                                        Position start);
 
-// Runs one task on this thread, into the heap.
-Parcel make_here(pipeline::NativeBatchMaker& maker, const protocol::Task& task);
-
 // Moves the tensors that copy_out_limit() allows to the heap.
 void copy_out_of_slot(Parcel& parcel);
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <span>
 
-#include "trainer_client/staging/pinned_slots.hpp"
+#include "trainer_client/staging/copy_stream.hpp"
 
 namespace feedline::client {
 
@@ -20,38 +19,23 @@ class Copier {
     std::uint64_t bytes = 0;
   };
 
-  // A trainer that runs far ahead of its GPU is held back here, or it would hold ever more slots.
-  static constexpr std::size_t kMaxUnfinishedCopies = 8;
-
-  explicit Copier(std::shared_ptr<DeviceApi> api);
-  Copier(const Copier&) = delete;
-  Copier& operator=(const Copier&) = delete;
-  ~Copier();
+  explicit Copier(const std::shared_ptr<DeviceApi>& api)
+      : api_(api), slots_(api), stream_(api, slots_) {}
 
   // Only a slot that is pinned can be copied from or to.
   PinnedSlots::Answer pin(const std::shared_ptr<sys::Segment>& slot) { return slots_.pin(slot); }
 
-  // The copies follow the work that `stream` has so far, which may be using or making the device's
-  // memory. `owners` keep both ends from being reused, and are held until the copies have ended.
-  // Gives an event that happens then.
+  // As CopyStream::run(). `owners` keep both ends from being reused.
   std::shared_ptr<void> copy(Direction direction, const sys::Segment& slot,
-                             std::span<const Piece> pieces, StreamHandle stream,
-                             std::vector<std::shared_ptr<void>> owners);
+                             std::span<const Piece> pieces, StreamHandle after,
+                             CopyStream::Owners owners);
 
-  // Lets go of what finished copies held.
-  void release_finished();
+  void release_finished() { stream_.release_finished(); }
 
  private:
-  struct Copy {
-    std::shared_ptr<void> ended;
-    std::vector<std::shared_ptr<void>> owners;
-  };
-
   std::shared_ptr<DeviceApi> api_;
   PinnedSlots slots_;
-  std::shared_ptr<void> fence_;  // An event.
-  StreamHandle stream_;
-  std::deque<Copy> unfinished_;
+  CopyStream stream_;
 };
 
 }  // namespace feedline::client

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <utility>
 
-#include "actors/system/host.hpp"
-
 namespace feedline::client {
 
 using namespace std::chrono_literals;
@@ -15,17 +13,12 @@ Stager::Stager(std::shared_ptr<Staging> staging, std::shared_ptr<Feed> source)
     : staging_(std::move(staging)),
       api_(*staging_->api),
       source_(std::move(source)),
-      fence_(make_event(staging_->api)),
-      stream_(api_.create_stream()) {}
+      copies_(staging_->api, staging_->slots) {}
 
-Stager::~Stager() {
-  api_.synchronize(stream_);
-  api_.destroy_stream(stream_);
-  *staging_->staged -= static_cast<std::int64_t>(staged_.size());
-}
+Stager::~Stager() { *staging_->staged -= static_cast<std::int64_t>(staged_.size()); }
 
 std::optional<Parcel> Stager::take(std::chrono::milliseconds timeout, StreamHandle stream) {
-  release_finished();
+  copies_.release_finished();
   if (staged_.empty() && !stage_next(timeout, stream)) return std::nullopt;
   while (staged_.size() <= kBatchesAhead && stage_next(0ms, stream)) {
   }
@@ -43,12 +36,7 @@ std::optional<Parcel> Stager::take(std::chrono::milliseconds timeout, StreamHand
 bool Stager::stage_next(std::chrono::milliseconds timeout, StreamHandle stream) {
   if (!waiting_) waiting_ = source_->take(timeout, stream);
   if (!waiting_) return false;
-  if (unfinished_.size() >= kMaxUnfinishedCopies) {
-    const protocol::Time start = sys::now();
-    api_.wait_for(unfinished_.front().copied.get());
-    device_wait_ += sys::now() - start;
-    release_finished();
-  }
+  device_wait_ += copies_.make_room();
   staged_.push_back(stage(*waiting_, stream));
   ++*staging_->staged;
   waiting_.reset();
@@ -71,42 +59,40 @@ Stager::Staged Stager::stage(const Parcel& host, StreamHandle stream) {
   for (const TensorInfo& tensor : tensors) {
     targets.push_back(staging_->allocator->allocate(tensor, stream));
   }
-  staged.copied = make_event(staging_->api);
-  Copy copy{staged.copied, {levels}};
-  const std::vector<const void*> sources = pinned_sources(host, copy);
-  unfinished_.push_back(std::move(copy));
-
-  // Work queued on the trainer's stream may still be using what has just been allocated.
-  api_.record(fence_.get(), stream);
-  api_.make_wait(stream_, fence_.get());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    void* const target = i == 0 && levels ? levels.get() : targets[i].get();
-    api_.copy_to_device(target, sources[i], host.outcome.tensors[i].bytes(), stream_);
-  }
-  if (levels) normalize(levels.get(), targets.front().get(), tensors.front());
-  api_.record(staged.copied.get(), stream_);
+  // The targets need no owner here: they are staged, or the trainer has them and its stream waits.
+  CopyStream::Owners owners{levels};
+  const std::vector<const void*> sources = pinned_sources(host, owners);
+  staged.copied = copies_.run(stream, std::move(owners), [&](StreamHandle side) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      void* const target = i == 0 && levels ? levels.get() : targets[i].get();
+      api_.copy_to_device(target, sources[i], host.outcome.tensors[i].bytes(), side);
+    }
+    if (levels) normalize(levels.get(), targets.front().get(), tensors.front(), side);
+  });
   return staged;
 }
 
 // The slot itself where it can be pinned, and otherwise a copy.
-std::vector<const void*> Stager::pinned_sources(const Parcel& host, Copy& copy) {
+std::vector<const void*> Stager::pinned_sources(const Parcel& host, CopyStream::Owners& owners) {
   const auto answer = host.slot ? staging_->slots.pin(host.slot) : PinnedSlots::Answer::kRefused;
   if (answer == PinnedSlots::Answer::kFirstRefusal) {
     staging_->warn(
         "CUDA refused to pin shared memory, so each batch takes one more copy on the host");
   }
+  std::shared_ptr<std::byte> bounce;
   if (answer == PinnedSlots::Answer::kPinned) {
-    copy.memory.insert(copy.memory.end(), host.data.begin(), host.data.end());
+    owners.insert(owners.end(), host.data.begin(), host.data.end());
   } else {
-    copy.bounce = bounce_buffer(host.outcome.bytes);
+    bounce = bounce_buffer(host.outcome.bytes);
+    owners.push_back(bounce);
   }
 
   std::vector<const void*> sources;
   for (std::size_t i = 0; i < host.data.size(); ++i) {
     const TensorInfo& tensor = host.outcome.tensors[i];
     const void* const data = host.data[i].get();
-    sources.push_back(
-        copy.bounce ? std::memcpy(copy.bounce.get() + tensor.offset, data, tensor.bytes()) : data);
+    sources.push_back(bounce ? std::memcpy(bounce.get() + tensor.offset, data, tensor.bytes())
+                             : data);
   }
   return sources;
 }
@@ -124,7 +110,8 @@ std::shared_ptr<std::byte> Stager::bounce_buffer(std::size_t bytes) {
       [api = staging_->api](std::byte* memory) { api->free_pinned(memory); });
 }
 
-void Stager::normalize(const void* levels, void* values, const TensorInfo& images) {
+void Stager::normalize(const void* levels, void* values, const TensorInfo& images,
+                       StreamHandle stream) {
   const auto value_bytes = static_cast<std::uint32_t>(element_bytes(images.dtype));
   const bool planar = staging_->format.layout == pipeline::Layout::kChw;
   NormalizeLaunch launch{static_cast<const std::uint8_t*>(levels),
@@ -134,14 +121,7 @@ void Stager::normalize(const void* levels, void* values, const TensorInfo& image
                          value_bytes,
                          {}};
   std::ranges::copy(staging_->format.values->bits, std::begin(launch.table));
-  api_.normalize(launch, stream_);
-}
-
-void Stager::release_finished() {
-  while (!unfinished_.empty() && api_.has_happened(unfinished_.front().copied.get())) {
-    unfinished_.pop_front();
-  }
-  staging_->slots.sweep();
+  api_.normalize(launch, stream);
 }
 
 }  // namespace feedline::client

@@ -7,9 +7,9 @@
 #include <string>
 
 #include "pipeline/render/pixel_format.hpp"
+#include "trainer_client/staging/copy_stream.hpp"
 #include "trainer_client/staging/device_allocator.hpp"
 #include "trainer_client/staging/feed.hpp"
-#include "trainer_client/staging/pinned_slots.hpp"
 
 namespace feedline::client {
 
@@ -29,8 +29,8 @@ struct Staging {
 
   std::shared_ptr<DeviceApi> api;
   std::shared_ptr<DeviceAllocator> allocator;
-  pipeline::PixelFormat
-      format;  // With a value table, the first tensor is normalised on the device.
+  // With a value table, the first tensor is normalised on the device.
+  pipeline::PixelFormat format;
   std::function<void(const std::string&)> warn;
   std::shared_ptr<Gauge> staged;
   PinnedSlots slots;
@@ -42,9 +42,6 @@ struct Staging {
 class Stager : public Feed {
  public:
   static constexpr std::size_t kBatchesAhead = 3;
-
-  // A trainer that runs far ahead of its GPU is held back here, or it would hold ever more slots.
-  static constexpr std::size_t kMaxUnfinishedCopies = 2 * (kBatchesAhead + 1);
 
   Stager(std::shared_ptr<Staging> staging, std::shared_ptr<Feed> source);
   Stager(const Stager&) = delete;
@@ -60,32 +57,22 @@ class Stager : public Feed {
     std::shared_ptr<void> copied;  // An event; null if there is no tensor.
   };
 
-  // What a copy reads, until `copied` has happened. Its targets are not here: they are staged, or
-  // the trainer has them and its stream waits for the event.
-  struct Copy {
-    std::shared_ptr<void> copied;
-    std::vector<std::shared_ptr<void>> memory = {};
-    std::shared_ptr<std::byte> bounce = {};
-  };
-
   bool stage_next(std::chrono::milliseconds timeout, StreamHandle stream);
   Staged stage(const Parcel& host, StreamHandle stream);
-  std::vector<const void*> pinned_sources(const Parcel& host, Copy& copy);
+  std::vector<const void*> pinned_sources(const Parcel& host, CopyStream::Owners& owners);
   std::shared_ptr<std::byte> bounce_buffer(std::size_t bytes);
-  void normalize(const void* levels, void* values, const protocol::TensorInfo& images);
-  void release_finished();
+  void normalize(const void* levels, void* values, const protocol::TensorInfo& images,
+                 StreamHandle stream);
 
   std::shared_ptr<Staging> staging_;
   DeviceApi& api_;
   std::shared_ptr<Feed> source_;
-  std::shared_ptr<void> fence_;  // An event.
-  StreamHandle stream_;
   std::optional<Parcel> waiting_;  // Kept until it is staged, so that a failure loses no batch.
   std::deque<Staged> staged_;
-  std::deque<Copy> unfinished_;
   std::vector<std::shared_ptr<std::byte>> bounce_buffers_;
   std::size_t bounce_bytes_ = 0;
   protocol::Time device_wait_{};
+  CopyStream copies_;
 };
 
 }  // namespace feedline::client
