@@ -163,6 +163,9 @@ TEST_F(CppLoader, ADlpackExportOwnsItsMemory) {
   const DLTensor& tensor = exported->dl_tensor;
   EXPECT_THAT(std::vector(tensor.shape, tensor.shape + tensor.ndim),
               ::testing::ElementsAre(4, 48, 48, 3));
+  ASSERT_NE(tensor.strides, nullptr);
+  EXPECT_THAT(std::vector(tensor.strides, tensor.strides + tensor.ndim),
+              ::testing::ElementsAre(48 * 48 * 3, 48 * 3, 3, 1));
   EXPECT_EQ(tensor.dtype.code, kDLFloat);
   EXPECT_EQ(tensor.dtype.bits, 32);
   EXPECT_EQ(tensor.device.device_type, kDLCPU);
