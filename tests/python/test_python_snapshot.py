@@ -36,6 +36,15 @@ def project(tmp_path, monkeypatch):
         sys.modules.pop(file.stem, None)
 
 
+def test_what_pip_installed_beside_the_project_is_a_library(project, tmp_path):
+    (tmp_path / "vendored-1.dist-info").mkdir()
+    (tmp_path / "vendored-1.dist-info/RECORD").write_text("vendored/inner.py,,\nsingle.py,,\n")
+    modules = [project(name, "STATE = 0") for name in ("vendored.inner", "single", "mine")]
+    for module in modules:
+        module.STATE = 1
+    assert lists(load(Calls(lambda index: modules[index].STATE, 3), 3)) == [[0, 0, 1]]
+
+
 SCRIPT = """
 import dataclasses, functools, multiprocessing, os
 import feedline

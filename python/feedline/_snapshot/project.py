@@ -29,7 +29,21 @@ def is_project_folder(folder: str) -> bool:
 
 @functools.cache
 def is_project_file(file: str) -> bool:
-    return file.endswith(".py") and _is_in_project(file) and os.path.isfile(file)
+    if not (file.endswith(".py") and _is_in_project(file) and os.path.isfile(file)):
+        return False
+    path = Path(os.path.abspath(file))
+    roots = {Path(os.path.abspath(entry)) for entry in sys.path}.intersection(path.parents)
+    return not any(path.relative_to(root).parts[0] in _installed_in(root) for root in roots)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> set[str]:
+    """What `pip install --target` or the like put there, perhaps beside the project's own files."""
+    return {
+        os.fsdecode(line).partition(",")[0].partition("/")[0]
+        for record in folder.glob("*.dist-info/RECORD")
+        for line in record.read_bytes().splitlines()
+    }
 
 
 def namespace(module: object) -> dict[str, Any]:
