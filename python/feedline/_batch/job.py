@@ -23,18 +23,18 @@ def brief(key: object) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    dataset: Any
-    collate_fn: Callable[[Any], Any] | None
-    worker_init_fn: Callable[[int], object] | None
-    is_stream: bool
-    batch_size: int | None  # None gives single samples. A keyed task brings its own size.
-    drop_last: bool
-    on_error: str
-    seed: int
     rank: int
     world_size: int
     num_workers: int
     growth_limit_bytes: int  # For each executor.
+    batch_size: int | None  # None gives single samples. A keyed task brings its own size.
+    dataset: Any = None
+    collate_fn: Callable[[Any], Any] | None = None
+    worker_init_fn: Callable[[int], object] | None = None
+    is_stream: bool = False
+    drop_last: bool = False
+    on_error: str = "raise"
+    seed: int = 0
     function: Callable[[Any], Any] | None = None  # In place of a dataset; each task has an input.
     # The rest is for the drop-in.
     # Given the dataset, it may give a quicker one to fetch samples from.

@@ -18,9 +18,8 @@ from feedline._errors import Error
 from feedline._snapshot import project
 from feedline._snapshot.namesakes import Namesakes, Sender
 from feedline._trainer.placement import Placement
-from feedline._trainer.python_jobs import call_jobs
+from feedline._trainer.python_jobs import call_jobs, jobs
 from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
-from feedline._trainer.shard import resolve as resolve_shard
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -90,7 +89,7 @@ class CpuPool(concurrent.futures.Executor):
             return last
         wanted = self._code | libraries | code
         caller = Caller(tuple(wanted.values()))
-        job = call_jobs.describe(caller, self._desk, resolve_shard("auto"), None)
+        job = jobs.describe(self._desk, function=caller, batch_size=None)
         self._runner, self._code = open_runner(job, self._desk, Placement(), last), wanted
         return self._runner
 

@@ -74,15 +74,7 @@ class Enqueuer:
 
     def _open(self, epoch: int, indices: Sequence[int]) -> Epoch:
         session, shared = self._session, self._session.shared
-        job = session.describe(
-            dataset=self.py_dataset,
-            collate_fn=None,
-            worker_init_fn=None,
-            is_stream=False,
-            batch_size=None,
-            drop_last=False,
-            seed=self._seed,
-        )
+        job = session.describe(dataset=self.py_dataset, batch_size=None, seed=self._seed)
         self._runner = runner = session.open(job)
         stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
         draws, ahead = _draws(indices), self._ahead_per_executor

@@ -8,13 +8,12 @@ from feedline import _native
 from feedline._batch.job import Job
 from feedline._patch.options import Options
 from feedline._trainer import placement
-from feedline._trainer.python_jobs import interpreter
+from feedline._trainer.python_jobs import interpreter, jobs
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
-from feedline._trainer.python_jobs.epoch import Shared, growth_limit_bytes
+from feedline._trainer.python_jobs.epoch import Shared
 from feedline._trainer.python_jobs.inline_runner import InlineRunner
 from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
 from feedline._trainer.python_jobs.runner import Runner
-from feedline._trainer.shard import resolve as resolve_shard
 from feedline._trainer.stages.pipeline import Stages, first_place
 
 _MOST_ANCHORS = 4
@@ -55,16 +54,7 @@ class Session:
 
     def describe(self, **fields: Any) -> Job:
         """A job with these fields, and the rest filled in."""
-        rank, world_size = resolve_shard("auto")
-        desk = self.shared.desk
-        return Job(
-            on_error=self._on_error,
-            rank=rank,
-            world_size=world_size,
-            num_workers=desk.executors,
-            growth_limit_bytes=growth_limit_bytes(desk),
-            **fields,
-        )
+        return jobs.describe(self.shared.desk, on_error=self._on_error, **fields)
 
     def open(self, job: Job, timeout: float = 0) -> Runner:
         """Snapshots the job, for new executors."""

@@ -2,24 +2,20 @@
 
 import functools
 import threading
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from feedline import _native
 from feedline._batch.job import Job
 from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs import jobs
 from feedline._trainer.python_jobs.ahead import Ahead
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
-from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared, growth_limit_bytes
+from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared
 from feedline._trainer.python_jobs.index_plan import IndexPlan
-from feedline._trainer.python_jobs.inline_runner import InlineRunner
-from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
 from feedline._trainer.python_jobs.request import Request
-from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.python_jobs.sampler_plan import SamplerPlan
 from feedline._trainer.python_jobs.stream_plan import StreamPlan
-from feedline._trainer.shard import resolve as resolve_shard
 from feedline._trainer.stages.pipeline import Mark, Pass
 
 STALL_WARNING_SECONDS = 30.0
@@ -41,8 +37,7 @@ class PythonEngine:
         self._lock = threading.RLock()
         self._next_epoch = 0
         self._reached = Cursor(0)  # The newest iterator moves it.
-        self._runner: PoolRunner | None = None
-        self._open_runners: weakref.WeakSet[PoolRunner] = weakref.WeakSet()
+        self._runners = jobs.Runners(self.desk, place)
 
     def __len__(self) -> int:
         return len(self._plan)
@@ -50,7 +45,7 @@ class PythonEngine:
     def start_pass(self) -> Pass:
         with self._lock:
             self._shared.require_open()
-            runner = self._open_runner()
+            runner = self._runners.open(self._describe())
             cursor = self._next_start()
             stopwatch = _native.Stopwatch(self.desk, STALL_WARNING_SECONDS)
             batches = self._plan.begin(cursor, runner, stopwatch)
@@ -84,9 +79,7 @@ class PythonEngine:
     def close(self) -> None:
         self._shared.is_closed = True
         with self._lock:
-            self._runner = None
-            for runner in list(self._open_runners):
-                runner.close()
+            self._runners.close()
         self.desk.close()
 
     def _next_start(self) -> Cursor:
@@ -94,10 +87,11 @@ class PythonEngine:
         is_next = self._reached.epoch == self._next_epoch
         return Cursor(self._next_epoch, self._reached.place if is_next else None)
 
-    def _open_runner(self) -> Runner:
-        request, executors = self._request, self.desk.executors
-        rank, world_size = request.shard or resolve_shard("auto")
-        job = Job(
+    def _describe(self) -> Job:
+        request = self._request
+        return jobs.describe(
+            self.desk,
+            request.shard,
             dataset=request.dataset,
             collate_fn=request.collate_fn,
             worker_init_fn=request.worker_init_fn,
@@ -106,17 +100,7 @@ class PythonEngine:
             drop_last=request.drop_last and request.batch_size is not None,
             on_error=request.on_error,
             seed=request.seed,
-            rank=rank,
-            world_size=world_size,
-            num_workers=executors,
-            growth_limit_bytes=growth_limit_bytes(self.desk),
         )
-        if not executors:
-            return InlineRunner(job, self._place)
-        # The new job opens before the last one closes, so that they can share their libraries.
-        self._runner = open_runner(job, self.desk, self._place, self._runner)
-        self._open_runners.add(self._runner)
-        return self._runner
 
 
 def _mark(plan: Plan, cursor: Cursor) -> Mark:

@@ -1,17 +1,16 @@
 """The iterator over a Python job's epoch, and what it needs from each kind of order."""
 
 import dataclasses
-import os
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from feedline import _native
-from feedline._batch.job import GROWTH_SHARE, MAX_FAILURES_IN_A_ROW, Made
+from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Made
 from feedline._batch.maker import too_many_failures
 from feedline._batch.packing import Unpacks
 from feedline._errors import Error
 from feedline._trainer import log
+from feedline._trainer.one_reader import OneReader
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
 from feedline._trainer.python_jobs.runner import Answer, Runner
 
@@ -24,10 +23,6 @@ class Cursor:
     place: Any = None
     # Brings it up to date, if the epoch may have ended unnoticed.
     refresh: Callable[[], object] = lambda: None
-
-
-def growth_limit_bytes(desk: _native.Desk) -> int:
-    return int(GROWTH_SHARE * desk.memory_bytes / max(desk.executors, 1))
 
 
 @dataclasses.dataclass
@@ -76,28 +71,22 @@ class Plan(Protocol):
     def read(self, state: Mapping[str, Any]) -> Cursor: ...
 
 
-class Epoch(Iterator[Any]):
-    """Not a generator, so that it goes on after raising a batch's error."""
-
+class Epoch(OneReader):
     def __init__(self, batches: Batches, shared: Shared, stopwatch: _native.Stopwatch) -> None:
+        super().__init__()
         self._batches: Batches | None = batches
         self._shared = shared
         self._stopwatch = stopwatch
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
 
-    def __next__(self) -> Any:
-        if os.getpid() != self._pid:
-            raise Error("this iterator belongs to the parent process; call iter() after the fork")
-        with self._lock:
-            samples = None
-            self._stopwatch.start()
-            try:
-                while samples is None:
-                    samples, batch = self._take()
-                return batch
-            finally:
-                self._stopwatch.stop(samples or 0)
+    def _next(self) -> Any:
+        samples = None
+        self._stopwatch.start()
+        try:
+            while samples is None:
+                samples, batch = self._take()
+            return batch
+        finally:
+            self._stopwatch.stop(samples or 0)
 
     def _take(self) -> tuple[int | None, Any]:
         if self._batches is None:

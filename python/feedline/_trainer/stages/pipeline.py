@@ -2,15 +2,13 @@
 
 import collections
 import itertools
-import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedline import _native
 from feedline._batch import seeding
-from feedline._errors import Error
 from feedline._stage import Stage
+from feedline._trainer.one_reader import OneReader
 from feedline._trainer.placement import Placement
 from feedline._trainer.stages.device_run import DeviceRun
 from feedline._trainer.stages.item import Item, Take
@@ -80,8 +78,8 @@ class Stages:
     def report(self, own: Callable[[], str]) -> str:
         waits = [run for run in self._runs if isinstance(run, WorkerRun)]
         slowest = max(waits, key=lambda run: run.seconds, default=None)
-        waited = self._desk.stats()["feedline_client_wait_seconds_total"]
-        if slowest is not None and slowest.seconds > waited / 2:
+        waited = "feedline_client_wait_seconds_total"
+        if slowest is not None and slowest.seconds > self._desk.stats()[waited] / 2:
             more = "raise num_workers" + ", and add workers to the pool" * self._desk.is_remote
             text = self._desk.report(f"The limit is {slowest.name}. Speed it up, or {more}.")
         else:
@@ -127,22 +125,16 @@ class _Inlet:
         self._undelivered.popleft()
 
 
-class _Outlet(Iterator[Any]):
-    """Not a generator, so that it goes on after raising a batch's error."""
-
+class _Outlet(OneReader):
     def __init__(self, inlet: _Inlet, take: Take) -> None:
+        super().__init__()
         self._inlet = inlet
         self._take = take
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
 
-    def __next__(self) -> Any:
-        if os.getpid() != self._pid:
-            raise Error("this iterator belongs to the parent process; call iter() after the fork")
-        with self._lock:
-            if (item := self._take()) is None:
-                raise StopIteration
-            self._inlet.note_delivery()
+    def _next(self) -> Any:
+        if (item := self._take()) is None:
+            raise StopIteration
+        self._inlet.note_delivery()
         if item.error is not None:
             raise item.error
         return item.batch

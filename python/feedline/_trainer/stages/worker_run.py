@@ -2,7 +2,6 @@
 
 import collections
 import time
-import weakref
 from collections.abc import Sequence
 
 from feedline import _native
@@ -12,12 +11,10 @@ from feedline._batch.job import Made
 from feedline._batch.packing import Unpacks
 from feedline._stage import Stage
 from feedline._trainer.placement import Placement
-from feedline._trainer.python_jobs import call_jobs
+from feedline._trainer.python_jobs import call_jobs, jobs
 from feedline._trainer.python_jobs.ahead import Ahead
 from feedline._trainer.python_jobs.epoch import Batches
-from feedline._trainer.python_jobs.inline_runner import InlineRunner
 from feedline._trainer.python_jobs.inputs import Input
-from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.stages.item import Item, Take
 from feedline._trainer.stages.outbound import Download, Outbound
@@ -33,8 +30,7 @@ class WorkerRun:
         self.seconds = 0.0  # For which the trainer has waited.
         self.number, self.desk, self.place = number, desk, place
         self._function = Chain(tuple(stage.function for stage in stages))
-        self._runner: PoolRunner | None = None
-        self._open_runners: weakref.WeakSet[PoolRunner] = weakref.WeakSet()
+        self._runners = jobs.Runners(desk, place)
 
     def begin(
         self,
@@ -43,19 +39,12 @@ class WorkerRun:
         batch_size: int | None,
         stopwatch: _native.Stopwatch,
     ) -> Take:
-        job = call_jobs.describe(self._function, self.desk, shard, batch_size)
-        runner: Runner
-        if self.desk.executors:
-            runner = self._runner = open_runner(job, self.desk, self.place, self._runner)
-            self._open_runners.add(self._runner)
-        else:
-            runner = InlineRunner(job, self.place)
-        return _Window(self, upstream, runner, stopwatch).take
+        # A call may take as long as a batch's samples may, under a sample_timeout.
+        job = jobs.describe(self.desk, shard, function=self._function, batch_size=batch_size)
+        return _Window(self, upstream, self._runners.open(job), stopwatch).take
 
     def close(self) -> None:
-        self._runner = None
-        for runner in list(self._open_runners):
-            runner.close()
+        self._runners.close()
 
 
 class _Window:
@@ -67,7 +56,7 @@ class _Window:
     def __init__(
         self, run: WorkerRun, upstream: Take, runner: Runner, stopwatch: _native.Stopwatch
     ) -> None:
-        self._run = run
+        self._run, self._runner = run, runner
         self._upstream = upstream
         self._stopwatch = stopwatch
         self._packer = Outbound(runner.namesakes, run.place)
@@ -93,7 +82,7 @@ class _Window:
         return item
 
     def _admit(self, item: Item) -> Item:
-        given = self._calls.spare_input()
+        given = call_jobs.spare_input(self._runner)
         try:
             downloads = self._packer.write(item.batch, given)
         except Exception as failure:
@@ -146,9 +135,6 @@ class _Calls:
         self._subject = f"the stage {name}"
         self._inputs: collections.deque[Input] = collections.deque()
         self._oldest: tuple[Made, Unpacks | None] | None = None
-
-    def spare_input(self) -> Input:
-        return call_jobs.spare_input(self._runner)
 
     def supply(self, task: CallTask, given: Input) -> None:
         self._queue.supply(task, 1, given)

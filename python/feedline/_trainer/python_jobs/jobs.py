@@ -1,0 +1,46 @@
+"""Describes a loader's job, and keeps the runners that it opens for it."""
+
+import weakref
+from typing import Any
+
+from feedline import _native
+from feedline._batch.job import GROWTH_SHARE, Job
+from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs.inline_runner import InlineRunner
+from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.shard import resolve as resolve_shard
+
+
+def describe(desk: _native.Desk, shard: tuple[int, int] | None = None, **fields: Any) -> Job:
+    """A job with these fields, and those that follow from its place. The rank is detected."""
+    rank, world_size = shard or resolve_shard("auto")
+    return Job(
+        rank=rank,
+        world_size=world_size,
+        num_workers=desk.executors,
+        growth_limit_bytes=int(GROWTH_SHARE * desk.memory_bytes / max(desk.executors, 1)),
+        **fields,
+    )
+
+
+class Runners:
+    """Each epoch's runner. Executors are kept while the job's snapshot stays the same."""
+
+    def __init__(self, desk: _native.Desk, place: Placement) -> None:
+        self._desk, self._place = desk, place
+        self._last: PoolRunner | None = None
+        self._open: weakref.WeakSet[PoolRunner] = weakref.WeakSet()
+
+    def open(self, job: Job) -> Runner:
+        if not self._desk.executors:
+            return InlineRunner(job, self._place)
+        # The new job opens before the last one closes, so that they can share their libraries.
+        self._last = open_runner(job, self._desk, self._place, self._last)
+        self._open.add(self._last)
+        return self._last
+
+    def close(self) -> None:
+        self._last = None
+        for runner in list(self._open):
+            runner.close()
