@@ -1,14 +1,16 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS
+# With nanobind's backend in a package of its own, one build serves every Python from 3.11 on.
+set(stable_abi BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS)
+
+nanobind_add_module(_native ${stable_abi}
   bindings/bridge.cpp bindings/copier.cpp bindings/loader.cpp bindings/module.cpp bindings/patches.cpp
   bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
 
-nanobind_add_module(_task_loop NB_SUPPRESS_WARNINGS bindings/executor/module.cpp)
+nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)
 target_link_libraries(_task_loop PRIVATE feedline_task_loop)
 add_dependencies(_native _task_loop)
 

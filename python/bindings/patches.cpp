@@ -28,16 +28,22 @@ class Search {
   void look_in_class(nb::handle module, nb::handle attribute, nb::handle kind) {
     auto* const type = reinterpret_cast<PyTypeObject*>(kind.ptr());
     if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) == 0) return;
-    for (const auto [name, value] : nb::borrow<nb::dict>(type->tp_dict)) {
+    // Unlike its __dict__ attribute, this runs no code of a metaclass.
+    PyObject* const variables = PyObject_GenericGetDict(kind.ptr(), nullptr);
+    if (variables == nullptr) throw nb::python_error();
+    const auto owned = nb::steal<nb::dict>(variables);
+    for (const auto [name, value] : owned) {
       if (is_own(value)) found.append(nb::make_tuple(module, attribute, name, kind));
     }
   }
 
   bool is_own(nb::handle value) const {
-    return PyFunction_Check(value.ptr()) &&
-           own_globals_.contains(PyFunction_GET_GLOBALS(value.ptr()));
+    return value.type().is(function_type_) &&
+           own_globals_.contains(nb::getattr(value, globals_name_).ptr());
   }
 
+  nb::object function_type_ = nb::module_::import_("types").attr("FunctionType");
+  nb::object globals_name_ = nb::steal(PyUnicode_InternFromString("__globals__"));
   std::unordered_set<PyObject*> own_globals_;
   std::unordered_set<PyObject*> classes_;
 };

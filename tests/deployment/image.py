@@ -57,6 +57,18 @@ def _make_base(name):
     buildah("commit", "--rm", work, name)
 
 
+def bare_debian():
+    name = "localhost/bare-debian"
+    if not _exists(name):
+        _make_base(name)
+    return name
+
+
+def shared_ccache():
+    """buildah's flag for a container that compiles to use this host's objects."""
+    return f"--volume={run('ccache', '--get-config=cache_dir').strip()}:/root/.cache/ccache"
+
+
 def build(name, context, *flags):
     buildah("build", "--isolation=chroot", "--pull-never", f"--tag={name}", *flags, context)
 
@@ -70,14 +82,12 @@ def current():
     listing = "git", "ls-files", "-co", "--exclude-standard", "Dockerfile", ".dockerignore", *kept
     files = [ROOT / name for name in sorted(run(*listing, cwd=ROOT).splitlines())]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files if file.exists()))
-    base, name = "localhost/bare-debian", f"localhost/feedline:{digest.hexdigest()[:16]}"
-    if not _exists(base):
-        _make_base(base)
+    name = f"localhost/feedline:{digest.hexdigest()[:16]}"
     if not _exists(name):
         for old in buildah("images", "--format={{.Name}}:{{.Tag}}").split():
             if old.startswith("localhost/feedline:"):
                 buildah("rmi", "--force", old)
-        build(name, ROOT, f"--build-arg=BASE_IMAGE={base}")
+        build(name, ROOT, f"--build-arg=BASE_IMAGE={bare_debian()}", shared_ccache())
     return name
 
 

@@ -13,8 +13,10 @@ mkdir -p "$target"/{out,python,tests}
 cp -rL "$build"/out/{real_gpu,libfeedline.so.0,libsimulated_cuda.so,feedline-programs} "$target/out"
 cp -rL "$build/python/feedline" "$target/python"
 cp "$here"/../python/{conftest,pictures,processes,test_torch_cuda,toys}.py "$target/tests"
-for package in cloudpickle xxhash; do
-  cp -r "$(python -c "import $package; print(*$package.__path__)")" "$target/python"
+# The build suits any Python, but these do not.
+for version in 3.11 3.12 3.13 3.14 3.15; do
+  pip install --quiet --no-compile --no-deps --only-binary=:all: --python-version="$version" \
+    --target="$target/python$version" cloudpickle nanobind-backend xxhash
 done
 cp "$here/../../benchmarks/step_wait.py" "$target"
 cp "$here/run.sh" "$target/run"
