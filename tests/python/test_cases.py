@@ -1,7 +1,5 @@
 """The scripts of tests/cases know nothing of feedline, and print "ok" under `feedline run`."""
 
-import concurrent.futures
-
 import pytest
 
 from scripts import CASES, PLAIN, ROUTED, output_of, run
@@ -13,22 +11,9 @@ SCRIPTS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def outputs(request):
-    """Two at a time, since each spends seconds in importing."""
-    chosen = [
-        item.callspec.params["script"]
-        for item in request.session.items
-        if getattr(item, "function", None) is test_it_passes_and_no_worker_is_forked
-    ]
-    threads = concurrent.futures.ThreadPoolExecutor(2)
-    yield {script: threads.submit(output_of, *ROUTED, script) for script in chosen}
-    threads.shutdown(cancel_futures=True)
-
-
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_it_passes_and_no_worker_is_forked(outputs, script):
-    assert outputs[script].result().splitlines()[-1] == "ok"
+def test_it_passes_and_no_worker_is_forked(script):
+    assert output_of(*ROUTED, script).splitlines()[-1] == "ok"
 
 
 def test_without_feedline_the_watch_sees_torchs_forks():

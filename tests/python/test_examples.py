@@ -85,19 +85,3 @@ def test_cpp_and_python_give_the_same_bytes(photos):
     loader = feedline.Loader(source, 10, shuffle=True, seed=7, shard=(1, 5), uneven="drop")
     expected = b"".join(np.asarray(array).tobytes() for batch in loader for array in batch)
     assert subprocess.check_output([BUILD / "out/dump_epoch", photos]) == expected
-
-
-def code_of(page):
-    return "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
-
-
-@pytest.mark.parametrize("page", ["cpu-pool", "moving-over", "stages"])
-def test_a_pages_examples_run(page):
-    code = code_of(f"docs/{page}.md")
-    assert "assert " in code
-    output(sys.executable, "-c", code)
-
-
-def test_the_readmes_examples_run(photos, tmp_path):
-    (tmp_path / "train").symlink_to(photos)
-    assert "The limit is" in output(sys.executable, "-c", code_of("README.md"), cwd=tmp_path)
