@@ -9,8 +9,9 @@ ARG DEBIAN_FRONTEND=noninteractive
 COPY cmake/debian-packages.txt /tmp/
 RUN apt-get update && xargs apt-get install -y --no-install-recommends </tmp/debian-packages.txt
 COPY . /src
-# A volume at /root/.cache/ccache makes later builds quick.
-ENV CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/src SKBUILD_BUILD_DIR=build/image
+# A volume at /root/.cache/ccache makes later builds quick, and lets them use those of ./dev.
+ENV CXX=c++ CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/src CCACHE_SLOPPINESS=locale \
+    SKBUILD_BUILD_DIR=build/image
 RUN python3 -m venv /opt/feedline \
  && SKBUILD_CMAKE_DEFINE=FEEDLINE_CUDA=OFF /opt/feedline/bin/pip install --no-cache-dir /src
 # The packages that own the libraries which it links, and the Python if that is Debian's.

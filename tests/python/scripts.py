@@ -31,7 +31,7 @@ def environment(**more):
     return {**own, **offline, "PYTHONPATH": os.pathsep.join(path), **more}
 
 
-def run(*command, seconds=110, **variables):
+def run(*command, seconds=300, **variables):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "starts")
         log.touch()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import feedline
+from pools import free_port
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(feedline.__file__).parents[2]
@@ -35,7 +36,7 @@ def home(photos, tmp_path):
     "page", [p for p in PAGES if code_of(p) and p.stem != "pools"], ids=lambda page: page.stem
 )
 def test_a_pages_python_runs(page, home):
-    printed = run(sys.executable, "-c", code_of(page), cwd=home)
+    printed = run(sys.executable, "-c", code_of(page).replace("9400", str(free_port())), cwd=home)
     assert "assert " in code_of(page) or "The limit is" in printed
 
 

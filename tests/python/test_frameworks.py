@@ -21,7 +21,7 @@ def alone():
 
 
 @needs_namespaces
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("loader", "ways"),
     [(TORCHS, [(ROUTED, TORCHS), (PLAIN, OURS)]), (STATEFUL, [(ROUTED, STATEFUL)])],

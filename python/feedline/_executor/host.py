@@ -59,7 +59,7 @@ class Host:
         when_imported("torch", lambda _: self._adopt_torch())
         for name in preamble.libraries:
             # One that matters fails again when the job is loaded, which reports it.
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(Exception), snapshot.without_collection():
                 importlib.import_module(name)
         if preamble.versions is not None:
             self._differences += versions.differences(preamble.versions)

@@ -93,7 +93,7 @@ def take(
     mapped = Mappings(is_remote)
     pickler = Pickler(stream, keep_in_band, patched, mapped)
     try:
-        with script.by_value(), sharing.as_if_spawning(), _without_collection():
+        with script.by_value(), sharing.as_if_spawning(), without_collection():
             pickler.dump((job, patched, registries.read()))
             _follow(pickler, late := list(late_imports.find(pickler.code)))
             variables = _dump_project(pickler)
@@ -139,7 +139,7 @@ def take(
 def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restored:
     """Writes to the job's arrays stay in the process that makes them."""
     first, *others = (mmap.mmap(file, 0, access=mmap.ACCESS_COPY) for file in files)
-    with first, _without_collection():
+    with first, without_collection():
         header: _Header = pickle.load(first)
         if trainers is not None and header.has_bytecode:
             versions.require_same_bytecode(trainers)
@@ -226,8 +226,8 @@ def _lay_out(buffers: list[memoryview], most: int) -> tuple[list[Part], list[tup
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Each full collection would walk the millions of objects that a dataset may hold."""
+def without_collection() -> Iterator[None]:
+    """Each full collection would walk the millions of objects that a dataset or torch makes."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
