@@ -21,6 +21,7 @@ OLDEST, *_, NEWEST = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classif
 HAS_NVCC = shutil.which("nvcc") is not None
 
 # A Python job with a stage, locally and on a pool, uses every program and both extensions.
+# Its slice is a constant in the bytecode of newer Pythons.
 TRAINER = """
 import os, subprocess, sys
 import numpy as np
@@ -28,7 +29,7 @@ import feedline
 
 class Squares:
     def __len__(self): return 8
-    def __getitem__(self, index): return np.int64(index**2)
+    def __getitem__(self, index): return np.arange(9)[:8][index] ** 2
 
 def start(*words):
     return subprocess.Popen([sys.executable, "-m", "feedline", *words], stderr=subprocess.PIPE)

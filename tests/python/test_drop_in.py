@@ -265,7 +265,7 @@ def test_it_gives_the_same_on_a_pool_where_shared_memory_follows_each_epoch(pool
 def test_a_lock_from_before_the_patch_is_named(tmp_path):
     source = """if True:
         import multiprocessing
-        value = multiprocessing.Value("i")
+        value = multiprocessing.get_context("fork").Value("i")
         import feedline.torch
         collate = lambda _: value.value
         list(feedline.torch.DataLoader([0], num_workers=1, collate_fn=collate))

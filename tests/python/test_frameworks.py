@@ -48,7 +48,8 @@ def test_accelerate_runs_under_torchrun(alone, way, loader):
 
 @needs_namespaces
 def test_the_audio_examples_stages_hold_on_two_ranks_through_kills(alone):
-    assert output_of(*alone, *PLAIN, CASES / "frameworks/audio_ranks.py").split()[-2:] == ["ok"] * 2
+    printed = output_of(*alone, *PLAIN, CASES / "frameworks/audio_ranks.py")
+    assert printed.replace("\n", "").endswith("okok")  # The ranks' lines may interleave.
 
 
 def test_the_hugging_face_trainers_own_loader_is_routed():

@@ -48,6 +48,7 @@ def test_batches_land_where_they_were_told_and_start_early(photos):
 
 def test_a_sharding_spreads_each_array_before_and_after_stages(tmp_path):
     source = """
+        import contextlib
         mesh = jax.sharding.Mesh(np.array(jax.devices()[::-1]).reshape(2, 2), ("data", "model"))
         spread = jax.NamedSharding(mesh, jax.P("data", "model"))
         batch = load(rows, device=spread)[0]
@@ -62,7 +63,8 @@ def test_a_sharding_spreads_each_array_before_and_after_stages(tmp_path):
         assert (row.sharding, row.dtype.name, total.item(), devices) == (spread, "bfloat16", 48, 1)
         assert row.tolist() == [list(range(n, n + 4)) for n in (3, 2, 1, 0)]
 
-        *whole, last = outcomes(feedline.Loader(range(5), 2, device=spread))
+        with contextlib.redirect_stdout(None):  # JAX 0.12 prints as it raises.
+            *whole, last = outcomes(feedline.Loader(range(5), 2, device=spread))
         print(whole, "drop_last=True" in last.__notes__[-1])
         print(outcomes(feedline.Loader([1, 2**31, 3], device=jax.devices()[1]))[::2])
     """

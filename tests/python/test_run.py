@@ -30,7 +30,13 @@ def test_a_script_or_module_sees_what_it_would_under_python(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_signals_reach_the_script_itself(tmp_path, number):
-    script = write(tmp_path, "import os, time; print(os.getpid(), flush=True); time.sleep(60)")
+    source = """
+        import os, time
+        print(os.getpid(), flush=True)
+        for _ in range(600):  # Python would sleep through a signal that came just before a sleep.
+            time.sleep(0.1)
+    """
+    script = write(tmp_path, source)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*ROUTED, script], env=environment(), **pipes) as process:
         assert int(process.stdout.readline()) == process.pid
@@ -111,7 +117,8 @@ def test_a_loader_that_cannot_be_routed_says_so_once(tmp_path):
         class OwnLoader(dataloader.DataLoader):
             def _get_iterator(self): return OwnIterator(self)
 
-        print([list(OwnLoader([1], None, num_workers=1)) for _ in range(2)])
+        loader = OwnLoader([1], None, num_workers=1, multiprocessing_context="fork")
+        print([list(loader) for _ in range(2)])
     """
     ran = run(*ROUTED, write(tmp_path, source))
     assert ran.output == "[[1], [1]]\n"

@@ -39,9 +39,7 @@ def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Red
         (np.ndarray, arrays.Views(mapped).reduce),
         (memoryview, _reduce_memoryview),
         (mmap.mmap, mapped.reduce),
-        # cloudpickle would drop the file's name, which tracebacks need. Version 2 has no
-        # references, whose presence varies between calls.
-        (types.CodeType, lambda code: (marshal.loads, (marshal.dumps(code, 2),))),
+        (types.CodeType, _reduce_bytecode),
         (files.FILE_TYPES, files.reduce_file),
         (ctypes.CDLL, _refuse_library),
         (type(os.environ), _reduce_environment),
@@ -102,6 +100,19 @@ def _set_state(value: Any, state: Any) -> None:
         object.__getattribute__(value, "__dict__").update(attributes)
     for name, item in (slots or {}).items():
         object.__setattr__(value, name, item)
+
+
+def _reduce_bytecode(code: types.CodeType) -> Any:
+    """cloudpickle would drop the file's name, which tracebacks need.
+
+    marshal's version 2 has no references, whose presence varies between calls. Nor has it slices,
+    which are constants from Python 3.14.
+    """
+    return _load_bytecode, (marshal.dumps(code.replace(co_consts=()), 2), code.co_consts)
+
+
+def _load_bytecode(bare: bytes, constants: tuple[object, ...]) -> Any:
+    return marshal.loads(bare).replace(co_consts=constants)
 
 
 def _refuse_library(_: object) -> NoReturn:

@@ -20,6 +20,8 @@ def start(process, original=multiprocessing.process.BaseProcess.start):
     original(process)
 
 
+if "FEEDLINE_PATCH" not in os.environ:  # The baseline is fork, the default until Python 3.14.
+    multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
 if os.environ.get("FEEDLINE_PATCH") != "":  # Executors are forked from one another.
     multiprocessing.process.BaseProcess.start = functools.partialmethod(start)
     os.register_at_fork(before=lambda: note("forked"))
