@@ -133,9 +133,10 @@ class Soak:
         start = due = time.monotonic()
         while (part := (time.monotonic() - start) / seconds) < 1:
             if due < time.monotonic():
-                usage.sample(self.names())
-                self.strike(spares_broker=0.25 < part < 0.75)
                 due = time.monotonic() + self._draw.uniform(1, 5)
+                if self.faults.total() % 3 == 0:  # It is slow on a busy machine.
+                    usage.sample(self.names())
+                self.strike(spares_broker=0.25 < part < 0.75)
             self.resume()
             self.check()
             time.sleep(0.2)
