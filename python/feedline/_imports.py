@@ -48,10 +48,15 @@ class _Loader:
 _watcher = _Watcher()
 
 
+def imported(name: str) -> Any:
+    """The module if someone has imported it, or None. It waits for a thread that is half done."""
+    return None if sys.modules.get(name) is None else importlib.import_module(name)
+
+
 def when_imported(name: str, action: Action) -> None:
     """Calls `action` with the module, now or as soon as it has been imported."""
-    if sys.modules.get(name) is not None:
-        action(sys.modules[name])
+    if (module := imported(name)) is not None:
+        action(module)
         return
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline._batch import arena
 from feedline._errors import Error
+from feedline._imports import imported
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _REMEDY = "make them alike in the dataset, or pass a collate_fn that pads or lists them"
@@ -34,11 +35,11 @@ def _collate(items: Sequence[Any], path: str, as_tensors: bool) -> Any:
             numbers = _wide_integers([int(item) for item in items], path)
         if numbers.dtype.kind not in "biufc":
             raise _unlike(path, "type", [type(item).__name__ for item in items])
-        return sys.modules["torch"].from_numpy(numbers) if as_tensors else numbers
+        return imported("torch").from_numpy(numbers) if as_tensors else numbers
     if _is_a(first, "torch", "Tensor"):
         return _stack_tensors(items, path)
     if _is_a(first, "jax", "Array"):
-        return sys.modules["jax"].numpy.stack(items)
+        return imported("jax").numpy.stack(items)
     if (names := _names(first)) is None:
         return list(items)
     try:
@@ -111,7 +112,7 @@ def _holds_tensor(item: Any) -> bool:
 
 
 def _is_a(item: object, framework: str, kind: str) -> bool:
-    module = sys.modules.get(framework)
+    module = imported(framework)
     return module is not None and isinstance(item, getattr(module, kind))
 
 

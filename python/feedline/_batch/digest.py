@@ -1,12 +1,13 @@
 """A hash of what batches hold. Saved state contains it, so it may never change."""
 
 import contextlib
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xxhash
+
+from feedline._imports import imported
 
 _DEEPEST = 12
 
@@ -18,7 +19,7 @@ def extend(digest: int, batch: object) -> int:
 
 
 def _feed(hasher: xxhash.xxh3_64, value: Any, depth: int) -> None:
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     if isinstance(value, bytes | bytearray):
         hasher.update(value)
     elif value is None or isinstance(value, str | int | float | complex):

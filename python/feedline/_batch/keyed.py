@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import random
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from feedline._batch.maker import (
     Maker,
 )
 from feedline._errors import SampleError
+from feedline._imports import imported
 
 
 def describe_step(step: int | None, orders: Sequence[Order]) -> str:
@@ -36,7 +36,7 @@ def describe_step(step: int | None, orders: Sequence[Order]) -> str:
 def _fetches_in_bulk(dataset: Any) -> bool:
     """torch's Subset has __getitems__ only to pass it on, and single calls are easier to blame."""
     bulk = getattr(type(dataset), "__getitems__", None)
-    data = sys.modules.get("torch.utils.data")
+    data = imported("torch.utils.data")
     if data is not None and bulk is data.Subset.__getitems__:
         return _fetches_in_bulk(dataset.dataset)
     return callable(getattr(dataset, "__dict__", {}).get("__getitems__", bulk))

@@ -1,7 +1,8 @@
 """Whether a sampler or a stream can say where it is."""
 
-import sys
 from typing import Any
+
+from feedline._imports import imported
 
 
 def is_stateful(value: object) -> bool:
@@ -10,7 +11,7 @@ def is_stateful(value: object) -> bool:
 
 def is_lossy(stream: object) -> bool:
     """A Hugging Face stream's state leaves out the samples that wait in its shuffle buffer."""
-    module = sys.modules.get("datasets.iterable_dataset")
+    module = imported("datasets.iterable_dataset")
     if module is None or not isinstance(stream, module.IterableDataset):
         return False
     steps: list[Any] = [stream._ex_iterable]

@@ -5,7 +5,6 @@ import importlib
 import io
 import pickle
 import struct
-import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from feedline._batch.arena import Arena, Array
 from feedline._batch.host_arrays import HostArrays, torch_side
+from feedline._imports import imported
 from feedline._snapshot.namesakes import Namesakes, Resolvers, Sender
 
 # An array in the slot: the framework that made it, its type's name if NumPy lacks that, its shape,
@@ -80,9 +80,9 @@ class Packer(Sender):
             return self._reduce_array("torch", value.array)
         if kind is np.ndarray or kind is np.memmap:
             return self._reduce_array("numpy", value) or super().reducer_override(value)
-        if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
+        if (torch := imported("torch")) and issubclass(kind, torch.Tensor):
             return self._reduce_tensor(value)
-        if (jax := sys.modules.get("jax")) and issubclass(kind, jax.Array):
+        if (jax := imported("jax")) and issubclass(kind, jax.Array):
             if isinstance(value.dtype, np.dtype):
                 return self._reduce_jax(value)
             impl = str(jax.random.key_impl(value))

@@ -4,12 +4,13 @@ import array
 import contextlib
 import random
 import struct
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import xxhash
+
+from feedline._imports import imported
 
 _LOW_WORD = 0xFFFFFFFF
 
@@ -23,7 +24,7 @@ def seed_globals(seed: int, numpy_seed: list[int] | None = None) -> None:
     # All three are Mersenne twisters, and NumPy's and torch's take 32 bits: each gets other ones.
     random.seed(seed)
     np.random.seed(numpy_seed or derive(seed) & _LOW_WORD)
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         torch.default_generator.manual_seed(seed)
 
 
@@ -46,7 +47,7 @@ def save_globals() -> dict[str, Any]:
         "python": [array.array("I", words).tobytes().hex(), gauss],
         "numpy": [numpy_state[1].tobytes().hex(), *numpy_state[2:]],
     }
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         state["torch"] = [torch.get_rng_state().numpy().tobytes().hex()]
     return state
 
@@ -57,7 +58,7 @@ def load_globals(state: dict[str, Any]) -> None:
     words, *rest = state["numpy"]
     numpy_state: Any = "MT19937", np.frombuffer(bytes.fromhex(words), np.uint32), *rest
     np.random.set_state(numpy_state)
-    if "torch" in state and (torch := sys.modules.get("torch")):
+    if "torch" in state and (torch := imported("torch")):
         words = bytearray.fromhex(state["torch"][0])
         torch.set_rng_state(torch.frombuffer(words, dtype=torch.uint8))
 
@@ -74,7 +75,7 @@ def load_held(generators: Sequence[Any], states: Sequence[Any]) -> None:
 @contextlib.contextmanager
 def kept(generators: Sequence[Any]) -> Iterator[None]:
     """Afterwards the global generators, and these, are as they were."""
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     pythons, numpys, held = random.getstate(), np.random.get_state(), save_held(generators)
     torchs = torch and torch.get_rng_state()
     try:

@@ -7,6 +7,8 @@ import sysconfig
 import types
 from typing import Any
 
+from feedline._imports import imported
+
 _PACKAGES = "PIL", "numpy", "torch", "torchvision"
 # The modules and classes through which an image passes, beside the transforms' own classes.
 _MODULES = (
@@ -38,7 +40,7 @@ def are_libraries_stock() -> bool:
         sys.modules["torchvision"].get_image_backend() == "PIL"
         and (image.MAX_IMAGE_PIXELS or _USUAL_MAX_PIXELS) >= _USUAL_MAX_PIXELS
         and _is_stock_class(image.Image)
-        and all(_is_stock(vars(sys.modules[name])) for name in _MODULES if name in sys.modules)
+        and all(_is_stock(vars(module)) for name in _MODULES if (module := imported(name)))
     )
 
 

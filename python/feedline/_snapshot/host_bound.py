@@ -1,9 +1,9 @@
 """The kinds of object that would pickle, but mean nothing on another host."""
 
 import os
-import sys
 from typing import Any, NoReturn
 
+from feedline._imports import imported
 from feedline._snapshot import files
 from feedline._snapshot.placeholder import HostBoundError
 from feedline._snapshot.reducers import Kinds, Reducer
@@ -23,7 +23,7 @@ def table() -> list[tuple[Kinds, Reducer]]:
     kinds = tuple(
         getattr(module, name)
         for module_name, names in _CLASSES.items()
-        if (module := sys.modules.get(module_name))
+        if (module := imported(module_name))
         for name in names
     )
     return [(kinds, _refuse), (files.FILE_TYPES, _reduce_file)]

@@ -7,7 +7,6 @@ import mmap
 import os
 import pickle
 import random
-import sys
 import threading
 import types
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from feedline._imports import imported
 from feedline._snapshot import absl_flags, arrays, files, project, sharing, stores
 from feedline._snapshot.mappings import Mappings
 
@@ -50,17 +50,17 @@ def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Red
         (random.SystemRandom, lambda generator: (type(generator), ())),
         ((random.Random, np.random.RandomState, np.random.Generator), reduce_generator),
     ]
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         from feedline._snapshot import torch_arrays
 
         global_generators[id(torch.default_generator)] = torch_arrays.default_generator
         reducers.append((torch.Tensor, torch_arrays.Tensors(mapped).reduce))
         reducers.append((torch.Generator, _on_host(reduce_generator)))
-    if jax := sys.modules.get("jax"):
+    if jax := imported("jax"):
         from feedline._snapshot import jax_arrays
 
         reducers.append((jax.Array, jax_arrays.reduce))
-    if flags := sys.modules.get("absl.flags"):
+    if flags := imported("absl.flags"):
         reducers.append((flags.FlagValues, absl_flags.reduce))
     return reducers + sharing.table(mapped) + stores.table()
 

@@ -2,11 +2,10 @@
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedline._imports import when_imported
+from feedline._imports import imported, when_imported
 
 Calls = Iterator[tuple[str, tuple[Any, ...]]]  # Each a function of the module, and its arguments.
 Entry = tuple[str, str, tuple[Any, ...]]
@@ -17,20 +16,20 @@ def _is_from(value: object, *packages: str) -> bool:
 
 
 def _pillow(image: Any) -> Calls:
-    for name, (factory, accept) in image.OPEN.items():
+    for name, (factory, accept) in image.OPEN.copy().items():
         if not _is_from(factory, "PIL"):
             yield "register_open", (name, factory, accept)
             yield (
                 "register_extensions",
-                (name, [e for e, of in image.EXTENSION.items() if of == name]),
+                (name, [e for e, of in image.EXTENSION.copy().items() if of == name]),
             )
-    for name, decoder in image.DECODERS.items():
+    for name, decoder in image.DECODERS.copy().items():
         if not _is_from(decoder, "PIL"):
             yield "register_decoder", (name, decoder)
 
 
 def _collation(module: Any) -> Calls:
-    for kind, function in module.default_collate_fn_map.items():
+    for kind, function in module.default_collate_fn_map.copy().items():
         if not _is_from(function, "torch", "feedline"):
             yield "default_collate_fn_map.__setitem__", (kind, function)
 
@@ -52,7 +51,7 @@ def read() -> list[Entry]:
     return [
         (name, *call)
         for name, calls in _TABLE.items()
-        if (module := sys.modules.get(name))
+        if (module := imported(name))
         for call in calls(module)
     ]
 

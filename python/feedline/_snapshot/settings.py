@@ -4,12 +4,11 @@ import functools
 import logging
 import operator
 import os
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from feedline._imports import when_imported
+from feedline._imports import imported, when_imported
 from feedline._snapshot import mappings
 
 
@@ -145,8 +144,7 @@ def read(is_remote: bool) -> dict[int, Any]:
     return {
         number: setting.read(module)
         for number, setting in enumerate(_TABLE)
-        if (module := sys.modules.get(setting.module))
-        and not (is_remote and setting.is_for_this_host)
+        if (module := imported(setting.module)) and not (is_remote and setting.is_for_this_host)
     }
 
 

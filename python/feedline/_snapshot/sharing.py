@@ -7,11 +7,11 @@ import mmap
 import os
 import select
 import stat
-import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline._imports import imported
 from feedline._patch import semaphores
 from feedline._snapshot import mappings
 from feedline._snapshot.mappings import Mappings, Source
@@ -32,15 +32,15 @@ def table(mapped: Mappings) -> list[tuple[Any, Callable[[Any], Any]]]:
         ("connection", "Connection", _reduce_pipe),
         ("queues", "Queue", _reduce_queue),
     ):
-        if imported := sys.modules.get(f"multiprocessing.{module}"):
-            found.append((getattr(imported, name), functools.partial(reducer, mapped)))
+        if holder := imported(f"multiprocessing.{module}"):
+            found.append((getattr(holder, name), functools.partial(reducer, mapped)))
     return found
 
 
 @contextlib.contextmanager
 def as_if_spawning() -> Iterator[None]:
     """`multiprocessing` lets its objects be pickled only for a process that it is starting."""
-    context = sys.modules.get("multiprocessing.context")
+    context = imported("multiprocessing.context")
     if context is None:
         yield
         return
@@ -54,7 +54,7 @@ def as_if_spawning() -> Iterator[None]:
 
 def after_fork() -> None:
     """Queues and managers' proxies let go of what is their parent's."""
-    if util := sys.modules.get("multiprocessing.util"):
+    if util := imported("multiprocessing.util"):
         util._run_after_forkers()
 
 

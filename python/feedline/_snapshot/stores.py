@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from feedline._imports import imported
 from feedline._snapshot import project
 
 Reduction = tuple[Any, ...]
@@ -19,12 +20,12 @@ _NAMED_DATABASES = 128  # LMDB does not say how many an environment was opened f
 
 def table() -> list[tuple[Any, Callable[[Any], Any]]]:
     found: list[tuple[Any, Callable[[Any], Any]]] = []
-    if h5py := sys.modules.get("h5py"):
+    if h5py := imported("h5py"):
         found.append(((h5py.Group, h5py.Dataset), _reduce_hdf5))
-    if lmdb := sys.modules.get("lmdb"):
+    if lmdb := imported("lmdb"):
         stores = _Lmdb()
         found += [(lmdb.Environment, stores.reduce), (lmdb.Transaction, stores.reduce_reading)]
-    if sqlite3 := sys.modules.get("sqlite3"):
+    if sqlite3 := imported("sqlite3"):
         found += [(sqlite3.Connection, _reduce_sqlite), (sqlite3.Cursor, _reduce_cursor)]
     return found
 
@@ -42,7 +43,7 @@ def _reduce_hdf5(node: Any) -> Any:
         options["locking"] = False
     path = os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}")
     name = None if isinstance(node, type(file)) else node.name
-    filters = sys.modules.get("hdf5plugin")  # Importing it is what registers them.
+    filters = imported("hdf5plugin")  # Importing it is what registers them.
     return _open_hdf5, (type(file), path, options, name, filters)
 
 

@@ -1,9 +1,9 @@
 """Which part of each epoch this process takes."""
 
-import sys
 from collections.abc import Sequence
 
 from feedline import _arguments, _native
+from feedline._imports import imported
 
 
 def resolve(shard: object) -> tuple[int, int]:
@@ -21,10 +21,10 @@ def resolve(shard: object) -> tuple[int, int]:
 
 def _detect() -> tuple[int, int]:
     """Asks only the frameworks that the trainer has imported and initialised itself."""
-    distributed = sys.modules.get("torch.distributed")
+    distributed = imported("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    jax = sys.modules.get("jax")
+    jax = imported("jax")
     if jax and jax.distributed.is_initialized():
         return jax.process_index(), jax.process_count()
     return _native.launcher_shard()

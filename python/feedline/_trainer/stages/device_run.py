@@ -1,12 +1,12 @@
 """Stages that follow one another on the training thread."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator, Sequence
 
 from feedline._batch import seeding
 from feedline._errors import Error
+from feedline._imports import imported
 from feedline._stage import Stage
 from feedline._trainer.stages.item import Item, Take
 
@@ -53,7 +53,7 @@ def _seeded(seed: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(seeding.kept([]))
         seeding.seed_globals(seed)
-        if torch := sys.modules.get("torch"):
+        if torch := imported("torch"):
             stack.enter_context(torch.no_grad())
             for generator in torch.cuda.default_generators:
                 stack.callback(generator.set_state, generator.get_state())
