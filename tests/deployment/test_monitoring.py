@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from chart import BACKLOG, ROOT, render, run
+from feedline import ops, sources
+from pictures import write_folder
 from pools import Pool
 from processes import eventually
 from watched import DASHBOARDS, PANELS, Watched, expand, fetch
@@ -97,6 +99,21 @@ def test_failures_show_on_the_panels(watched):
     rises("retried after a lost worker")
     eventually(lambda: watched.panel(CAUSES)["No workers"] == 1)
     eventually(lambda: watched.values('ALERTS{alertname="FeedlineNoWorkers"}'))
+
+
+def test_a_cache_shows_on_the_panels(watched, tmp_path_factory):
+    folder = write_folder(tmp_path_factory.mktemp("photos"), 4)
+    photos = sources.ImageFolder(folder, [ops.CenterCrop(8)], cache_bytes=10**7)
+
+    def only_hits():
+        list(loader)
+        rates = watched.panel("Cache hits and misses")
+        return rates.get("hits") and rates.get("misses") == 0
+
+    with watched.pool.loader(photos, 2, metrics_port=watched.trainer) as loader:
+        eventually(only_hits)
+        held = loader.stats()["feedline_client_cache_bytes"]
+        eventually(lambda: sorted(watched.panel("Cache size").values()) == [0, held])
 
 
 def test_each_alert_passes_its_unit_tests():

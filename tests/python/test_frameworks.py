@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from hosts import Host, needs_namespaces
-from scripts import CASES, PLAIN, ROUTED, output_of, run
+from scripts import CASES, PLAIN, ROUTED, output_of, run, write
 
 TORCHS = "torch.utils.data.DataLoader"
 STATEFUL = "torchdata.stateful_dataloader.StatefulDataLoader"
@@ -44,6 +44,15 @@ def test_lightnings_own_launcher_gives_the_orders_of_torchs_workers(alone, loade
 def test_accelerate_runs_under_torchrun(alone, way, loader):
     script = CASES / "frameworks/accelerate_ranks.py"
     assert output_of(*alone, *way, *TORCHRUN, script, loader).count("ok") == 2
+
+
+def test_accelerates_own_launcher_passes_the_patch_on(tmp_path):
+    source = """
+        from torch.utils.data import DataLoader
+        print([int(row) for row in DataLoader(range(3), num_workers=1)])
+    """
+    launch = "-m", "accelerate.commands.launch", "--cpu"
+    assert output_of(*ROUTED, *launch, write(tmp_path, source)) == "[0, 1, 2]"
 
 
 @needs_namespaces
