@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import types
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NoReturn
@@ -11,6 +12,8 @@ import cloudpickle
 from feedline._errors import SnapshotError
 from feedline._snapshot import project
 
+_registering = threading.RLock()  # cloudpickle's registry is the whole process's.
+
 
 @contextlib.contextmanager
 def by_value() -> Iterator[None]:
@@ -19,11 +22,11 @@ def by_value() -> Iterator[None]:
     if script.__name__ == "__main__":
         yield
         return
-    cloudpickle.register_pickle_by_value(script)
-    try:
+    with _registering, contextlib.ExitStack() as stack:
+        if script.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(script)
+            stack.callback(cloudpickle.unregister_pickle_by_value, script)
         yield
-    finally:
-        cloudpickle.unregister_pickle_by_value(script)
 
 
 def classes() -> list[str]:
