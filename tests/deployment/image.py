@@ -1,6 +1,7 @@
 """Builds the image with buildah, and runs the chart's pods from it as a kubelet would."""
 
 import base64
+import functools
 import hashlib
 import json
 import os
@@ -73,6 +74,7 @@ def build(name, context, *flags):
     buildah("build", "--isolation=chroot", "--pull-never", f"--tag={name}", *flags, context)
 
 
+@functools.cache  # An edit during a run must not remove the image that its tests use.
 def current():
     """The image of the present sources. That takes minutes, so it is kept until they change."""
     kept = [
