@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import IO, Any
 
-from feedline._snapshot import placeholder
+from feedline._snapshot import mappings, placeholder
 
 Reduction = tuple[Any, ...]
 
@@ -40,10 +40,11 @@ def reduce_file(file: Any) -> Reduction:
     return _reopen, (name, path, flags, options, position, status.st_ino)
 
 
-# The inode makes the snapshot differ when another file has taken the path.
 def _reopen(
-    name: str, path: str, flags: int, options: dict[str, Any], position: int, _inode: int
+    name: str, path: str, flags: int, options: dict[str, Any], position: int, inode: int
 ) -> IO[Any] | placeholder.Placeholder:
+    if mappings.Source(path, inode).is_forbidden():
+        return placeholder.make(mappings.FORBIDDEN)
     if not os.path.exists(path):
         return placeholder.make(
             f"the trainer has {path!r} open and the dataset's code used it, but the executor finds "

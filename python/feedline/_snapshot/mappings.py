@@ -10,6 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline._errors import SnapshotError
+
+FORBIDDEN = (
+    "executors may not open the shared memory and unnamed files of a trainer that has changed its "
+    "user or is not dumpable; start it as the user that it runs as, or pass num_workers=0"
+)
 _SLOTS = b"/memfd:feedline"  # Batches lie there, and those are reused.
 
 
@@ -19,9 +25,18 @@ class Source(NamedTuple):
 
     def checked(self) -> str:
         """In an executor. A descriptor's number may have been reused since the snapshot."""
+        if self.is_forbidden():
+            raise SnapshotError(FORBIDDEN)
         if self.path.startswith("/proc/") and os.stat(self.path).st_ino != self.inode:
             raise FileNotFoundError(f"the trainer has closed what {self.path} was")
         return self.path
+
+    def is_forbidden(self) -> bool:
+        try:
+            os.stat(self.path)
+        except OSError as error:
+            return isinstance(error, PermissionError) and self.path.startswith("/proc/")
+        return False
 
 
 def source_of(descriptor: int) -> Source:
