@@ -1,6 +1,7 @@
 """A pool of real programs, each on a host of its own."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -17,6 +18,11 @@ from processes import eventually
 
 FEEDLINE = (sys.executable, "-m", "feedline")
 
+# Each of pytest's processes has its own, below those that the kernel gives to any socket.
+# They are apart, since a rank adds its number to a metrics port.
+_FIRST_PORT = 10_000 + 2000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 2000, 4))
+
 
 def command(*arguments, **options):
     return subprocess.run(
@@ -25,8 +31,10 @@ def command(*arguments, **options):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(_PORTS, 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("this process's ports are all taken")
 
 
 class Program(subprocess.Popen):
@@ -41,7 +49,13 @@ class Program(subprocess.Popen):
         return self._log.read_text()
 
     def address(self):
-        return eventually(lambda: re.search(r"listening on (tcp://[^\s,]+)", self.log()))[1]
+        def announced():
+            is_running = self.poll() is None
+            found = re.search(r"listening on (tcp://[^\s,]+)", self.log())
+            assert found or is_running, self.log()
+            return found
+
+        return eventually(announced)[1]
 
     def pause(self):
         self.send_signal(signal.SIGSTOP)

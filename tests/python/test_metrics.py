@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import feedline
 from feedline import ops
 from pictures import numbered
+from pools import free_port
 from processes import depth, eventually, helpers, wait_until_idle
 from toys import Calls, Stream, is_first_time
 
@@ -57,8 +58,7 @@ TYPES = {"total": "counter", "sum": "histogram", "count": "histogram", "bucket":
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    return free_port()
 
 
 def scrape(port):

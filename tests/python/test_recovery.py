@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import socket
 import subprocess
 
 import psutil
@@ -250,22 +249,35 @@ def test_another_user_cannot_use_the_private_pool(photos, role):
     loader = feedline.Loader(numbered(photos), 8)
     list(loader)
     address = next(c.laddr for c in helpers(role)[0].net_connections("unix") if c.fd == 3)
-
-    def is_kept_open(user):
-        with socket.socket(socket.AF_UNIX) as visitor:
+    visitor = """
+        import contextlib, socket
+        user = {}
+        with socket.socket(socket.AF_UNIX) as visitor, contextlib.suppress(TimeoutError):
             os.seteuid(user)
-            try:
-                visitor.connect("\0" + address[1:])
-            finally:
-                os.seteuid(0)
+            visitor.connect({!r})
             visitor.settimeout(10 if user else 0.5)
-            try:
-                return visitor.recv(1) != b""
-            except TimeoutError:
-                return True
+            if visitor.recv(1) == b"":
+                print("closed")
+    """
+    answers = [run_trainer(visitor.format(user, "\0" + address[1:]), photos) for user in (0, 65534)]
+    assert answers == ["", "closed"]
 
-    assert is_kept_open(0)
-    assert not is_kept_open(65534)
+
+@pytest.mark.parametrize("shared", ["mmap.mmap(file.fileno(), 1)", "file"])
+def test_a_trainer_that_hides_its_descriptors_is_told_so(photos, shared):
+    body = f"""
+        import ctypes, mmap, tempfile
+        file = tempfile.TemporaryFile(buffering=0)
+        file.truncate(1)
+        shared = {shared}
+        ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE, as a change of user does.
+        try:
+            list(feedline.Loader(Calls(lambda _: shared.read(1), 1), num_workers=1))
+        except feedline.SnapshotError as error:
+            print(error)
+    """
+    as_in_a_container = ("setpriv", "--bounding-set=-sys_ptrace") if os.geteuid() == 0 else ()
+    assert "has changed its user" in run_trainer(body, photos, as_in_a_container)
 
 
 def test_slots_descriptors_and_processes_stay_flat_over_many_epochs(photos):
