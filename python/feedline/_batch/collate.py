@@ -35,11 +35,11 @@ def _collate(items: Sequence[Any], path: str, as_tensors: bool) -> Any:
             numbers = _wide_integers([int(item) for item in items], path)
         if numbers.dtype.kind not in "biufc":
             raise _unlike(path, "type", [type(item).__name__ for item in items])
-        return imported("torch").from_numpy(numbers) if as_tensors else numbers
+        return sys.modules["torch"].from_numpy(numbers) if as_tensors else numbers
     if _is_a(first, "torch", "Tensor"):
         return _stack_tensors(items, path)
     if _is_a(first, "jax", "Array"):
-        return imported("jax").numpy.stack(items)
+        return sys.modules["jax"].numpy.stack(items)
     if (names := _names(first)) is None:
         return list(items)
     try:

@@ -19,7 +19,6 @@ def extend(digest: int, batch: object) -> int:
 
 
 def _feed(hasher: xxhash.xxh3_64, value: Any, depth: int) -> None:
-    torch = imported("torch")
     if isinstance(value, bytes | bytearray):
         hasher.update(value)
     elif value is None or isinstance(value, str | int | float | complex):
@@ -33,7 +32,7 @@ def _feed(hasher: xxhash.xxh3_64, value: Any, depth: int) -> None:
             _feed(hasher, item, depth - 1)
     elif isinstance(value, set | frozenset):
         _feed(hasher, sorted(extend(0, item) for item in value), depth - 1)
-    elif torch and isinstance(value, torch.Tensor):
+    elif (torch := imported("torch")) and isinstance(value, torch.Tensor):
         from feedline._snapshot import torch_arrays
 
         if torch_arrays.is_dense(value):
