@@ -40,10 +40,11 @@ def reduce_file(file: Any) -> Reduction:
     return _reopen, (name, path, flags, options, position, status.st_ino)
 
 
+# The inode makes the snapshot differ when another file has taken the path.
 def _reopen(
-    name: str, path: str, flags: int, options: dict[str, Any], position: int, inode: int
+    name: str, path: str, flags: int, options: dict[str, Any], position: int, _inode: int
 ) -> IO[Any] | placeholder.Placeholder:
-    if mappings.Source(path, inode).is_forbidden():
+    if mappings.is_forbidden(path):
         return placeholder.make(mappings.FORBIDDEN)
     if not os.path.exists(path):
         return placeholder.make(

@@ -25,18 +25,22 @@ class Source(NamedTuple):
 
     def checked(self) -> str:
         """In an executor. A descriptor's number may have been reused since the snapshot."""
-        if self.is_forbidden():
+        if is_forbidden(self.path):
             raise SnapshotError(FORBIDDEN)
         if self.path.startswith("/proc/") and os.stat(self.path).st_ino != self.inode:
             raise FileNotFoundError(f"the trainer has closed what {self.path} was")
         return self.path
 
-    def is_forbidden(self) -> bool:
-        try:
-            os.stat(self.path)
-        except OSError as error:
-            return isinstance(error, PermissionError) and self.path.startswith("/proc/")
+
+def is_forbidden(path: str) -> bool:
+    """Whether it is a descriptor that the trainer hides."""
+    if not path.startswith("/proc/"):
         return False
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def source_of(descriptor: int) -> Source:
