@@ -12,11 +12,15 @@ target_link_libraries(_native PRIVATE feedline_engine)
 
 nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)
 target_link_libraries(_task_loop PRIVATE feedline_task_loop)
-add_dependencies(_native _task_loop)
+
+file(GLOB graph_sources CONFIGURE_DEPENDS bindings/graph/*.cpp)
+nanobind_add_module(_graph ${stable_abi} ${graph_sources})
+target_include_directories(_graph PRIVATE ${PROJECT_SOURCE_DIR})
+add_dependencies(_native _graph _task_loop)
 
 # An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-set_target_properties(_native _task_loop PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native _graph _task_loop PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS feedline/*)
 foreach(entry IN LISTS entries FEEDLINE_PROGRAMS_DIR)

@@ -34,8 +34,8 @@ def _no_launcher(monkeypatch):
 def _no_loader_left():
     """Loaders of one process share a pool and metric labels, so none may outlive its test."""
     yield
-    if session := sys.modules.get("feedline._trainer.drop_in.session"):
-        session._anchors.clear()  # The drop-in keeps its libraries loaded until the process ends.
+    if opening := sys.modules.get("feedline._trainer.python_jobs.opening"):
+        opening._anchors.clear()  # The drop-in keeps its libraries loaded until the process ends.
     if helpers():
         gc.collect()
 

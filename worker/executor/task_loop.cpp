@@ -23,8 +23,8 @@ namespace {
 void Program::prepare(const std::string& /*preamble*/) { refuse(); }
 pid_t Program::fork() { refuse(); }
 
-TaskLoop::TaskLoop() {
-  connect(sys::Descriptor(sys::kFirstInheritedFd), sys::Descriptor(sys::kFirstInheritedFd + 1));
+TaskLoop::TaskLoop(int socket, int progress_cell) {
+  connect(sys::Descriptor(socket), sys::Descriptor(progress_cell));
 }
 
 void TaskLoop::serve(Program& program) {

@@ -10,6 +10,7 @@
 
 #include "actors/protocol/workbench.hpp"
 #include "actors/system/channel.hpp"
+#include "actors/system/process.hpp"
 #include "actors/system/progress_cell.hpp"
 
 namespace feedline::worker {
@@ -35,7 +36,8 @@ class Program {
 class TaskLoop : private protocol::Workbench {
  public:
   // Takes the descriptors that the worker gave this process, and ends the process with the worker.
-  TaskLoop();
+  explicit TaskLoop(int socket = sys::kFirstInheritedFd,
+                    int progress_cell = sys::kFirstInheritedFd + 1);
 
   void serve(Program& program);
 

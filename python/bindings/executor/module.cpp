@@ -109,7 +109,7 @@ void bind_task_loop(nb::module_& module) {
   module.def("name_process", [](const char* name) { ::prctl(PR_SET_NAME, name); });
 
   nb::class_<TaskLoop>(module, "TaskLoop")
-      .def(nb::init<>())
+      .def(nb::init<int, int>())
       .def("serve",
            [](TaskLoop& self, nb::object host) {
              PythonProgram program(std::move(host));

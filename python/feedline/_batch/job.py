@@ -37,6 +37,8 @@ class Job:
     seed: int = 0
     function: Callable[[Any], Any] | None = None  # In place of a dataset; each task has an input.
     # The rest is for the drop-in.
+    is_routed: bool = False
+    may_fork: bool = False  # The framework would have forked its workers, on this host.
     # Given the dataset, it may give a quicker one to fetch samples from.
     recognise: Callable[[Any], Any] | None = None
     has_keyed_lanes: bool = False  # A map-style dataset's batches are made in lanes too.
@@ -136,3 +138,4 @@ class Reply:
     setup_error: Any = None  # The job could not be started; every task of it will say so.
     lane_lost: dict[int, str] | None = None  # The task reached a new executor, with these verdicts.
     origin: Bookmark | None = None  # Where a lane's pass began, with its first batch.
+    needs_fork: str | None = None  # Names what the task used that only a fork has.

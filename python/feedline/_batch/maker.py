@@ -50,6 +50,10 @@ class Maker:
         self._progress = progress
         self._announce = announce
 
+    def initialise(self, worker: int) -> None:
+        if self._job.worker_init_fn is not None:
+            self._job.worker_init_fn(worker)
+
     def _enter(self, worker: int, epoch: int, seed: int) -> None:
         job = self._job
         num_workers = max(job.num_workers, 1)

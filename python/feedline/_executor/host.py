@@ -1,10 +1,7 @@
 """The Python side of the task loop. A process is a template until it is given a task."""
 
-import contextlib
-import dataclasses
 import faulthandler
 import gc
-import importlib
 import logging
 import os
 import pickle
@@ -14,15 +11,15 @@ from collections.abc import Callable
 
 from feedline import _task_loop
 from feedline._batch import arena, exceptions, packing
-from feedline._batch.job import GROWTH_SHARE, Effort, Job, Reply
+from feedline._batch.job import Effort, Reply
 from feedline._errors import SnapshotError
 from feedline._executor import isolation
+from feedline._executor.loading import Loading
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
 from feedline._imports import when_imported
-from feedline._snapshot import files, sharing, snapshot, versions
+from feedline._snapshot import descriptors, files, hashing, sharing, snapshot
 from feedline._snapshot.namesakes import Namesakes
-from feedline._snapshot.preamble import Preamble
 
 _log = logging.getLogger("feedline")
 
@@ -39,49 +36,23 @@ class Host:
         self._tasks: Tasks | None = None
         self._mirror_worker_info: Callable[[], None] = lambda: None
         self._last_bytes = 0
-        self._trainers_versions: versions.Versions | None = None  # If it may be on another host.
-        self._differences: list[str] = []
+        self._loading = Loading()
         self._report_stacks()
         isolation.pin_hidden_devices()
+        when_imported("torch", lambda _: self._adopt_torch())
 
     def prepare(self, pickled: bytes) -> None:
         _task_loop.name_process("feedline-libs")
-        preamble: Preamble = pickle.loads(pickled)
-        self._trainers_versions = preamble.versions
-        sys.path += preamble.project_folders or []
-        try:
-            os.chdir(preamble.directory)
-        except OSError as error:
-            self._differences.append(
-                f"cannot enter {preamble.directory!r} ({error.strerror}), so relative paths start "
-                f"at {os.getcwd()!r}"
-            )
-        when_imported("torch", lambda _: self._adopt_torch())
-        for name in preamble.libraries:
-            # One that matters fails again when the job is loaded, which reports it.
-            with contextlib.suppress(Exception), snapshot.without_collection():
-                importlib.import_module(name)
-        if preamble.versions is not None:
-            self._differences += versions.differences(preamble.versions)
+        self._loading.prepare(pickled)
         self._settle()
 
     def open(self, parts: list[int], executors: int) -> None:
         _task_loop.name_process("feedline-job")
         self._loaded_by = os.getpid()
         try:
-            self._restored = snapshot.restore(parts, self._trainers_versions)
-            if self._trainers_versions is not None:
-                self._restored.job = _fitted(self._restored.job, executors)
+            self._restored = self._loading.load(parts, executors)
             self._namesakes = self._restored.namesakes
-        except BaseException as failure:
-            error = failure
-            if not isinstance(failure, SnapshotError):
-                error = SnapshotError(
-                    f"an executor cannot load the dataset: {exceptions.summary(failure)}; it must "
-                    "unpickle, and its modules must import, in a new process with no GPU"
-                )
-                error.__cause__ = failure
-                error.__notes__ = vars(failure).pop("__notes__", [])
+        except SnapshotError as error:
             self._load_error = exceptions.pack(error, self._namesakes)
         self._settle()
 
@@ -136,7 +107,7 @@ class Host:
         arena.stream_copy = _task_loop.stream_copy
         self._output.start()
         self._output.send("started", None)
-        for difference in self._differences:
+        for difference in self._loading.differences:
             self._output.send("difference", (socket.gethostname(), difference))
         if self._loaded_by == self._pid:
             _log.info("loading the dataset starts a thread, so each executor loads it for itself")
@@ -160,17 +131,9 @@ class Host:
         gc.freeze()
 
 
-def _fitted(job: Job, executors: int) -> Job:
-    """With this worker's size in place of the trainer's."""
-    return dataclasses.replace(
-        job,
-        num_workers=job.num_workers if job.has_lanes else executors,
-        growth_limit_bytes=int(GROWTH_SHARE * _task_loop.memory_bytes() / executors),
-    )
-
-
 def main() -> None:
-    loop = _task_loop.TaskLoop()
+    hashing.match_trainer()
+    loop = _task_loop.TaskLoop(*descriptors.reserve_low_numbers())
     del sys.argv[1:]
     loop.serve(Host(loop))
     os._exit(0)  # Threads that the dataset started must not keep the process alive.

@@ -65,6 +65,8 @@ class Tasks:
             self._set_up(task, seat)
         elif isinstance(self._maker, Lane | KeyedLane) and task[0] is not None:
             self._maker.begin(task[0])
+        if self._job.may_fork and placeholder.told:
+            return Reply([], effort, needs_fork=placeholder.told[0])
         if self._setup_error is not None or self._maker is None:
             return Reply([], effort, self._setup_error)
 
@@ -78,6 +80,8 @@ class Tasks:
         effort.files = images.take_work()
         effort.slowest_sample = brief(effort.slowest_sample)
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
+        if self._job.may_fork and placeholder.told:
+            return Reply([], effort, needs_fork=placeholder.told[0])
         has_begun = isinstance(self._maker, Lane | KeyedLane) and task[0] is not None
         return Reply(made, effort, origin=self._maker.origin if has_begun else None)
 
@@ -117,8 +121,7 @@ class Tasks:
             else:
                 self._maker = KeyedMaker(job, self._progress, self._announce, self._generators)
                 self._maker.start(seat, task[0])
-            if job.worker_init_fn is not None:
-                job.worker_init_fn(seat)
+            self._maker.initialise(seat)
         except BaseException as failure:
             failure.add_note(f"While starting executor {seat}.")
             self._setup_error = exceptions.pack(failure, self._namesakes)
@@ -150,7 +153,7 @@ class Tasks:
                 value = self._packer.pack(value, arena)
             except Exception as failure:
                 samples, value, error = None, None, failure
-        if placeholder.told:
+        if placeholder.told and not self._job.may_fork:
             self._warn_of_placeholders(error)
         if error is not None:
             error = exceptions.pack(error, self._namesakes)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._errors import SnapshotError
+from feedline._snapshot.descriptors import Descriptors
 
 FORBIDDEN = (
     "executors may not open the shared memory and unnamed files of a trainer that has changed its "
@@ -66,6 +67,8 @@ class Mappings:
         self.is_remote = is_remote
         self.kept: list[object] = []  # What must live, so that executors can reach its memory.
         self.has_copies = False  # Whether memory that is shared on purpose had to be copied.
+        self.shares_with_trainer = False  # Whether either side can see the other's later writes.
+        self.descriptors = Descriptors()
         self._regions: dict[int, Region | None] = {}
 
     def find(self, address: int, size: int, holder: object) -> Region | None:

@@ -6,7 +6,6 @@ import marshal
 import mmap
 import os
 import pickle
-import random
 import threading
 import types
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline._imports import imported
-from feedline._snapshot import absl_flags, arrays, files, project, sharing, stores
+from feedline._snapshot import absl_flags, arrays, files, generators, project, sharing, stores
 from feedline._snapshot.mappings import Mappings
 
 Reducer = Callable[[Any], Any]
@@ -24,17 +23,6 @@ Kinds = type | tuple[type, ...]
 
 def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:
     """The reducers for one snapshot. They add each random generator to `held_generators`."""
-    global_generators: dict[int, Callable[[], Any]] = {
-        id(_python_generator()): _python_generator,
-        id(_numpy_generator()): _numpy_generator,
-    }
-
-    def reduce_generator(generator: Any) -> Any:
-        if id(generator) in global_generators:
-            return global_generators[id(generator)], ()
-        held_generators.append(generator)
-        return generator.__reduce_ex__(5)
-
     reducers: list[tuple[Kinds, Reducer]] = [
         (np.ndarray, arrays.Views(mapped).reduce),
         (memoryview, _reduce_memoryview),
@@ -47,15 +35,12 @@ def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Red
         (type(threading.RLock()), lambda _: (threading.RLock, ())),
         (threading.local, _reduce_thread_local),
         (type(functools.cache(len)), _reduce_cached_function),
-        (random.SystemRandom, lambda generator: (type(generator), ())),
-        ((random.Random, np.random.RandomState, np.random.Generator), reduce_generator),
+        *generators.table(held_generators),
     ]
     if torch := imported("torch"):
         from feedline._snapshot import torch_arrays
 
-        global_generators[id(torch.default_generator)] = torch_arrays.default_generator
         reducers.append((torch.Tensor, torch_arrays.Tensors(mapped).reduce))
-        reducers.append((torch.Generator, _on_host(reduce_generator)))
     if jax := imported("jax"):
         from feedline._snapshot import jax_arrays
 
@@ -131,25 +116,8 @@ def _reduce_thread_local(local: threading.local) -> Any:
     return threading.local, (), dict(vars(local))
 
 
-def _python_generator() -> Any:
-    return random.random.__self__  # type: ignore[attr-defined]
-
-
-def _numpy_generator() -> Any:
-    return np.random.random.__self__  # type: ignore[attr-defined]
-
-
 def _reduce_memoryview(view: memoryview) -> Any:
     return memoryview, (np.asarray(view),)
-
-
-def _on_host(reducer: Reducer) -> Reducer:
-    def reduce(value: Any) -> Any:
-        if value.device.type != "cpu":
-            raise TypeError(f"it belongs to the device {value.device}")
-        return reducer(value)
-
-    return reduce
 
 
 def check_name(value: Any) -> None:

@@ -18,6 +18,7 @@ from typing import Any
 
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
+    descriptors,
     late_imports,
     patches,
     paths,
@@ -53,6 +54,7 @@ class _Header:
     originals: list[str]
     buffers: list[tuple[int, int, int]]  # The part, offset and size of each.
     has_bytecode: bool
+    descriptors: Any
 
 
 @dataclasses.dataclass
@@ -63,6 +65,7 @@ class Snapshot:
     namesakes: Namesakes
     kept: list[object]  # Must live as long as the job, whose executors share their memory.
     has_copies: bool  # Of shared memory, which do not follow the trainer's later writes.
+    shares_with_trainer: bool
 
 
 @dataclasses.dataclass
@@ -125,6 +128,7 @@ def take(
         pickler.originals,
         places,
         pickler.has_bytecode,
+        mapped.descriptors.describe(getattr(job, "is_routed", False)),
     )
     return Snapshot(
         [[memoryview(pickle.dumps(header, 5)), stream.getbuffer()], *parts],
@@ -133,6 +137,7 @@ def take(
         Namesakes(pickler.by_value),
         mapped.kept,
         mapped.has_copies,
+        mapped.shares_with_trainer or bool(mapped.kept),
     )
 
 
@@ -144,6 +149,7 @@ def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restore
         if trainers is not None and header.has_bytecode:
             versions.require_same_bytecode(trainers)
         sys.argv[:] = header.argv
+        descriptors.install(header.descriptors)
         sources.install(header.sources)
         placeholder.stories[:] = header.stories
         settings.write(header.settings)

@@ -120,7 +120,3 @@ def _share(
     storage: Any = torch.UntypedStorage.from_file(source.checked(), True, size)
     tensor = torch.empty(0, dtype=dtype).set_(storage, *layout)
     return tensor if extras is None else trim(tensor, *extras)
-
-
-def default_generator() -> torch.Generator:
-    return torch.default_generator

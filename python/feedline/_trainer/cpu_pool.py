@@ -19,7 +19,8 @@ from feedline._snapshot import project
 from feedline._snapshot.namesakes import Namesakes, Sender
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import call_jobs, jobs
-from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.python_jobs.opening import open_runner
+from feedline._trainer.python_jobs.pool_runner import PoolRunner
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

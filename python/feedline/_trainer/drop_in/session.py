@@ -1,6 +1,5 @@
 """What one routed loader keeps from epoch to epoch: its metrics, and what makes starts quick."""
 
-import collections
 import weakref
 from typing import Any
 
@@ -8,21 +7,17 @@ from feedline import _native
 from feedline._batch.job import Job
 from feedline._patch.options import Options
 from feedline._trainer import placement
-from feedline._trainer.python_jobs import interpreter, jobs
+from feedline._trainer.python_jobs import jobs
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
 from feedline._trainer.python_jobs.epoch import Shared
 from feedline._trainer.python_jobs.inline_runner import InlineRunner
-from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.python_jobs.opening import open_runner
+from feedline._trainer.python_jobs.pool_runner import PoolRunner
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.stages.pipeline import Stages, first_place
 
-_MOST_ANCHORS = 4
-
 # By the loader's id, since an attribute would be copied and pickled with it.
 _sessions: dict[int, "Session"] = {}
-# Jobs with no dataset. Each keeps a process that has imported a job's libraries, so that neither
-# the next epoch nor a loader made anew for it waits for them.
-_anchors: collections.OrderedDict[object, _native.Job] = collections.OrderedDict()
 
 
 class Session:
@@ -54,7 +49,7 @@ class Session:
 
     def describe(self, **fields: Any) -> Job:
         """A job with these fields, and the rest filled in."""
-        return jobs.describe(self.shared.desk, on_error=self._on_error, **fields)
+        return jobs.describe(self.shared.desk, on_error=self._on_error, is_routed=True, **fields)
 
     def open(self, job: Job, timeout: float = 0) -> Runner:
         """Snapshots the job, for new executors."""
@@ -67,14 +62,4 @@ class Session:
         runner.timeout = timeout
         if desk.is_remote:
             self._last = runner  # Whose libraries and arrays the workers then keep for the next.
-        else:
-            _anchor(desk, runner.python)
         return runner
-
-
-def _anchor(desk: _native.Desk, python: interpreter.Interpreter) -> None:
-    key = tuple(python.command), tuple(python.environment), python.preamble
-    anchor = _anchors.pop(key, None)
-    _anchors[key] = anchor if anchor and anchor.is_ours() else _native.Job(desk, *python, [])
-    if len(_anchors) > _MOST_ANCHORS:
-        _anchors.popitem(last=False)

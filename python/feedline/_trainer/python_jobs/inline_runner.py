@@ -14,7 +14,7 @@ from feedline._batch.lane import Lane
 from feedline._snapshot.namesakes import Namesakes, OwnNamesakes
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs.inputs import Input
-from feedline._trainer.python_jobs.pool_runner import take_snapshot
+from feedline._trainer.python_jobs.opening import find_generators
 from feedline._trainer.python_jobs.runner import Answer, Describe
 
 
@@ -48,7 +48,7 @@ class _InlineQueue:
         self._lane: Lane | None = None
         self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
-        self._generators = [] if job.is_stream else take_snapshot(job).generators
+        self._generators = [] if job.is_stream else find_generators(job)
 
     def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
         self._tasks.append(task if given is None else (task, given))

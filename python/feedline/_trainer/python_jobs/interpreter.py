@@ -7,7 +7,7 @@ import sys
 from typing import NamedTuple
 
 from feedline._isolation import HIDDEN_DEVICES, ONE_THREAD, PATCH_VARIABLE
-from feedline._snapshot import project, versions
+from feedline._snapshot import hashing, project, versions
 from feedline._snapshot.preamble import Preamble
 
 _PROGRAM = (
@@ -34,13 +34,12 @@ def describe(libraries: list[str], is_remote: bool) -> Interpreter:
     if is_remote:
         folders = [entry for entry in _path() if project.is_project_folder(entry)]
         preamble = preamble._replace(versions=versions.read(libraries), project_folders=folders)
-    hash_seed = os.environ.get("PYTHONHASHSEED", "")
     environment = {
         **(_forwarded() if is_remote else os.environ),
         **ONE_THREAD,
         **HIDDEN_DEVICES,
         PATCH_VARIABLE: "",
-        "PYTHONHASHSEED": hash_seed if hash_seed.isdecimal() else "0",
+        **hashing.variables(),
         "PYTHONUTF8": str(sys.flags.utf8_mode),
         "PYTHONOPTIMIZE": str(sys.flags.optimize or ""),
         "PYTHONDONTWRITEBYTECODE": "1" if sys.dont_write_bytecode else "",

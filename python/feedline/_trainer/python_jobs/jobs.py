@@ -7,7 +7,8 @@ from feedline import _native
 from feedline._batch.job import GROWTH_SHARE, Job
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs.inline_runner import InlineRunner
-from feedline._trainer.python_jobs.pool_runner import PoolRunner, open_runner
+from feedline._trainer.python_jobs.opening import open_runner
+from feedline._trainer.python_jobs.pool_runner import PoolRunner
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
 

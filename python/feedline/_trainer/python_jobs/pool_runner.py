@@ -1,20 +1,16 @@
 """Runs a job on the pool's executors."""
 
-import functools
 import logging
-import os
 import pickle
 import sys
 import time
 import weakref
 from typing import Any
 
-import xxhash
-
 from feedline import _native
 from feedline._batch import exceptions, packing
 from feedline._batch.absence import Absence
-from feedline._batch.job import Job, Reply
+from feedline._batch.job import Reply
 from feedline._errors import Error
 from feedline._snapshot import snapshot
 from feedline._snapshot.namesakes import Namesakes
@@ -24,50 +20,8 @@ from feedline._trainer.python_jobs import interpreter
 from feedline._trainer.python_jobs.inputs import Input
 from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
 
-_WRITE_BYTES = 64 << 20  # At a time, so that Ctrl-C is prompt.
 _WIND_DOWN_SECONDS = 5.0
 _START_SECONDS = 60.0  # Executors' start does not count against a timeout, up to this long.
-
-
-def take_snapshot(job: Job, is_remote: bool = False) -> snapshot.Snapshot:
-    roots = {
-        "dataset": job.dataset,
-        "collate_fn": job.collate_fn,
-        "worker_init_fn": job.worker_init_fn,
-        "function": job.function,
-    }
-    return snapshot.take(job, roots, _native.MAX_ATTACHMENTS, _native.find_own_functions, is_remote)
-
-
-def open_runner(
-    job: Job, desk: _native.Desk, place: Placement, last: "PoolRunner | None"
-) -> "PoolRunner":
-    """Snapshots the job. Gives `last`, with its executors, if nothing has changed since."""
-    taken = take_snapshot(job, desk.is_remote)
-    digests = [_digest(part) for part in taken.parts]
-    python = interpreter.describe(taken.libraries, desk.is_remote)
-    if last is not None and last.is_reusable_for(python, digests):
-        return last
-    known = dict(last.parts) if last is not None else {}
-    parts = [
-        (digest, known.get(digest) or _native.Sealed(functools.partial(_write, part), digest))
-        for digest, part in zip(digests, taken.parts, strict=True)
-    ]
-    differences = last.differences if last is not None else set()
-    return PoolRunner(desk, place, python, parts, taken, differences)
-
-
-def _digest(part: snapshot.Part) -> bytes:
-    hasher = xxhash.xxh3_128()
-    for piece in part:
-        hasher.update(piece)
-    return hasher.digest()
-
-
-def _write(part: snapshot.Part, file: int) -> None:
-    for piece in part:
-        while piece:
-            piece = piece[os.write(file, piece[:_WRITE_BYTES]) :]
 
 
 def _explain(absent: Absence | None, worker: str) -> str | None:
@@ -98,6 +52,7 @@ class PoolRunner:
         self.namesakes = taken.namesakes
         self.spare_inputs: list[Input] = []
         self._kept, self._has_copies = taken.kept, taken.has_copies
+        self.shares_with_trainer = taken.shares_with_trainer
         self.differences = differences  # Between workers and this host; each is told once.
         self._desk = desk
         self.python = python
