@@ -20,8 +20,10 @@ _hooks.install()
 class _Context(_context.ForkContext):
     """Marks a loader as ours. Wrappers that rebuild one as torch's own pass its context on."""
 
-    def __init__(self, options: _Options) -> None:
+    def __init__(self, options: _Options, replaced: object) -> None:
         self.feedline_options = options
+        # The script's own choice, or None.
+        self.feedline_replaced: object = getattr(replaced, "feedline_replaced", replaced)
 
 
 class DataLoader(_data.DataLoader[_Sample_co]):
@@ -107,10 +109,11 @@ class DataLoader(_data.DataLoader[_Sample_co]):
                 self.seeding,
                 _stage.checked(self.stages) or None,
                 self.native,
-            )
+            ),
+            vars(self).get("_DataLoader__multiprocessing_context"),
         )
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: object) -> None:
-        """torch checks it, and nothing uses it."""
+        """torch checks it. It says only whether workers may be forked as a last resort."""
         vars(_data.DataLoader)["multiprocessing_context"].fset(self, context)

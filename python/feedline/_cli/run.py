@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeding",
         choices=("batch", "torch"),
-        help="batch, the default, draws the same with any number of workers; torch as torch does",
+        help="torch, the default, draws as torch does; batch draws the same with any workers",
     )
     parser.add_argument(
         "--no-native",

@@ -44,6 +44,6 @@ class Options:
         return dataclasses.replace(lower or Options(), **given)
 
 
-DEFAULTS = Options(on_error="raise", seeding="batch", native=True)
+DEFAULTS = Options(on_error="raise", seeding="torch", native=True)
 
 patched: Options | None = None  # Once this process is patched.

@@ -5,6 +5,7 @@ It builds on torch's base iterator, so that seeds are drawn and samplers started
 
 import contextlib
 import functools
+import multiprocessing
 import os
 import sys
 import warnings
@@ -23,6 +24,7 @@ from feedline._batch.packing import Unpacks
 from feedline._errors import Error
 from feedline._patch.options import Options
 from feedline._trainer import log
+from feedline._trainer.drop_in.own_thread import OwnThread
 from feedline._trainer.drop_in.pinning import Pinner
 from feedline._trainer.drop_in.reader import Reader
 from feedline._trainer.drop_in.session import Session
@@ -52,14 +54,21 @@ def is_routed(loader: Any, options: Options) -> bool:
     """With no workers, torch's own draws, and a stream's, are those of torch's own iterator."""
     if loader.num_workers:
         return True
-    if options.seeding == "batch" and not isinstance(loader.dataset, data.IterableDataset):
-        return True
+    if not isinstance(loader.dataset, data.IterableDataset):
+        return options.seeding == "batch" or options.needs_routing()
     if options.needs_routing():
         raise ValueError(
-            'with num_workers=0, an iterable dataset or seeding="torch" leaves the work to torch, '
+            "with num_workers=0, an iterable dataset leaves the work to torch, "
             "which has no `device`, `stages` or `on_error`; leave those out, or pass num_workers=1"
         )
     return False
+
+
+def _would_fork(loader: Any) -> bool:
+    context = loader.multiprocessing_context
+    context = getattr(context, "feedline_replaced", context) or multiprocessing
+    method = context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return method == "fork" and not multiprocessing.current_process().daemon
 
 
 class Iterator(dataloader._BaseDataLoaderIter):
@@ -77,6 +86,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
         )
         self._session = Session.of(loader, options, self._num_workers, self._in_lanes)
         self._may_be_native = options.native and not self._seeds_lanes
+        self._may_fork = bool(self._num_workers) and not options.broker and _would_fork(loader)
         self._has_stages = bool(options.stages)
         self._pins = self._pin_memory and options.device is None and not self._has_stages
         self._stopwatch = _native.Stopwatch(self._session.shared.desk, engine.STALL_WARNING_SECONDS)
@@ -142,8 +152,34 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._epoch += 1
         self._batches = self._turns = self._staged = None
         shared = self._session.shared
-        runner = self._keep_executors() or self._start_executors(loader)
         self._cursor = Cursor(self._epoch)
+        replacements = Replacements() if shared.on_error == "replace" else None
+        batches: Batches
+        if self._seeds_lanes and not self._num_workers:
+            job = self._describe(loader)
+            batches = OwnThread(job, self._sampler_iter, self._session, self._epoch, replacements)
+        else:
+            batches = self._ask_executors(loader, starts, first_lane, position, replacements)
+        if self._pins:
+            batches = Ahead(batches, shared.desk, Pinner().start)
+        elif self._session.place.is_sent:
+            batches = Ahead(batches, shared.desk)
+        self._batches = Epoch(batches, shared, self._stopwatch)
+        if self._has_stages:
+            source = Pass(_Weak(self._next_collated), self._stopwatch, _Weak(self._mark))
+            seed, shard = int(self._base_seed), resolve_shard("auto")
+            self._staged = self._session.stages.begin(source, seed, shard, loader.batch_size)
+
+    def _ask_executors(
+        self,
+        loader: Any,
+        starts: list[Bookmark],
+        first_lane: int,
+        position: int,
+        replacements: Replacements | None,
+    ) -> Batches:
+        shared = self._session.shared
+        runner = self._keep_executors() or self._start_executors(loader)
         reader = None
         if not self._is_stream:
             executors = (
@@ -151,7 +187,6 @@ class Iterator(dataloader._BaseDataLoaderIter):
             )
             capture = _Weak(self._capture)
             reader = Reader(loader, self._sampler_iter, position, capture, executors)
-        replacements = Replacements() if shared.on_error == "replace" else None
         batches: Batches
         if reader is None or self._in_lanes:
             for lane, start in zip(self._lanes, starts, strict=True):
@@ -171,15 +206,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
                 reader, self._cursor, runner, shared, self._stopwatch, ahead, replacements
             )
             batches = _Paced(keyed, reader)
-        if self._pins:
-            batches = Ahead(batches, shared.desk, Pinner().start)
-        elif self._session.place.is_sent:
-            batches = Ahead(batches, shared.desk)
-        self._batches = Epoch(batches, shared, self._stopwatch)
-        if self._has_stages:
-            source = Pass(_Weak(self._next_collated), self._stopwatch, _Weak(self._mark))
-            seed, shard = int(self._base_seed), resolve_shard("auto")
-            self._staged = self._session.stages.begin(source, seed, shard, loader.batch_size)
+        return batches
 
     def _keep_executors(self) -> Runner | None:
         """Like torch's workers, lanes first make what they were asked for."""
@@ -223,6 +250,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
             keeps_lossy_state=True,
+            may_fork=self._may_fork,
         )
 
     def _recogniser(self) -> Any:
