@@ -16,11 +16,20 @@ target_link_libraries(_task_loop PRIVATE feedline_task_loop)
 file(GLOB graph_sources CONFIGURE_DEPENDS bindings/graph/*.cpp)
 nanobind_add_module(_graph ${stable_abi} ${graph_sources})
 target_include_directories(_graph PRIVATE ${PROJECT_SOURCE_DIR})
-add_dependencies(_native _graph _task_loop)
+
+nanobind_add_module(_set_tables ${stable_abi} bindings/copies/set_tables.cpp)
+
+# It is preloaded into executors' interpreters, before any sanitizer's runtime is ready.
+add_library(hash_secret MODULE bindings/copies/hash_secret.cpp)
+set_target_properties(hash_secret PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS LINKER:--as-needed)
+target_link_libraries(hash_secret PRIVATE ${CMAKE_DL_LIBS})
+
+add_dependencies(_native _graph _set_tables _task_loop hash_secret)
 
 # An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-set_target_properties(_native _graph _task_loop PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native _graph _set_tables _task_loop hash_secret
+  PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS feedline/*)
 foreach(entry IN LISTS entries FEEDLINE_PROGRAMS_DIR)

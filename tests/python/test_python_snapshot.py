@@ -359,6 +359,7 @@ def test_objects_that_plain_pickle_could_not_load_arrive_whole():
 def test_a_variable_that_cannot_be_loaded_is_named(project):
     module = project("holds_a_dud", "class Dud:\n def __reduce__(self): return int, ('x',)")
     module.KEPT = module.Dud()
+    module.KEPT.rows = (row for row in [7])  # Or its hook would not be needed.
     with pytest.raises(feedline.SnapshotError, match=r"While loading holds_a_dud\.KEPT"):
         load(Calls(lambda i: module.__name__))
 

@@ -7,22 +7,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._snapshot import instances, project
 from feedline._snapshot.mappings import Mappings
 
 Array = NDArray[Any]
 
-# A view's whole base is sent once its views add up to this part of it. Until then they are copied.
+# A view's whole base is sent once its views add up to this part of it. Until then they are copied,
 _WORTH_SENDING = 1 / 4
+# unless the base has been sent already, or fits in this allowance for executors on this host.
+_SPARE_BYTES = 64 << 20
 
 
 class Views:
     def __init__(self, mapped: Mappings) -> None:
         self._mapped = mapped
         self._viewed_bytes: collections.Counter[int] = collections.Counter()
+        self._sent: dict[int, Array] = {}  # Holding them keeps their ids from being reused.
+        self._wholes: dict[int, _Whole] = {}
+        self._spare_bytes = 0 if mapped.is_remote else _SPARE_BYTES
 
     def reduce(self, array: Array) -> Any:
-        if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject or not array.size:
+        kind = type(array)
+        if kind in (np.ndarray, np.memmap):
+            return self._reduce_plain(array)
+        if self._mapped.is_message or _has_library_hook(kind):
             return array.__reduce_ex__(5)
+        state = instances.read_attributes(array)
+        plain = np.ndarray.view(array, np.ndarray)
+        return np.ndarray.view, (plain, kind), state, None, None, instances.write_attributes
+
+    def _reduce_plain(self, array: Array) -> Any:
+        if array.dtype.hasobject or not array.size:
+            return self._reduce_copy(array)
         root = array
         owner: object = array
         while (base := getattr(owner, "base", None)) is not None:
@@ -35,12 +51,67 @@ class Views:
                 self._mapped.has_copies |= hasattr(owner, "_wrapper")
             elif region := self._mapped.find(root.ctypes.data, root.nbytes, root):
                 return _as_view(array, region, region.start)
-        if root is not array and root.flags.forc and not root.dtype.hasobject:
-            self._viewed_bytes[id(root)] += array.nbytes
-            if self._viewed_bytes[id(root)] >= _WORTH_SENDING * root.nbytes:
-                return _as_view(array, root, root.ctypes.data)
+        is_usable = root is not array and root.flags.forc and not root.dtype.hasobject
+        if is_usable and self._is_worth_sending(root, array):
+            if type(root) not in (np.ndarray, np.memmap):
+                return self._reduce_in_subclass(array, root)
+            return _as_view(array, root, root.ctypes.data)
+        if root is array and array.flags.forc:
+            self._sent[id(array)] = array
+        return self._reduce_copy(array)
+
+    def _is_worth_sending(self, root: Array, view: Array) -> bool:
+        self._viewed_bytes[id(root)] += view.nbytes
+        if id(root) in self._sent or self._viewed_bytes[id(root)] >= _WORTH_SENDING * root.nbytes:
+            return True
+        if root.nbytes > self._spare_bytes:
+            return False
+        self._spare_bytes -= root.nbytes
+        self._sent[id(root)] = root
+        return True
+
+    def _reduce_in_subclass(self, array: Array, root: Array) -> Any:
+        """`root` travels as a view too, so both need a plain array that stands for its bytes."""
+        whole = self._wholes.setdefault(id(root), _Whole(root))
+        return _as_view(array, whole, root.ctypes.data)
+
+    def _reduce_copy(self, array: Array) -> Any:
         plain = array.view(np.ndarray)
-        return (plain if plain.flags.forc else plain.copy("K")).__reduce_ex__(5)
+        if not plain.flags.forc and not plain.dtype.hasobject:
+            plain = plain.copy("K")
+        reduction = plain.__reduce_ex__(5)
+        if array.flags.writeable or self._mapped.is_message:
+            return reduction
+        state = reduction[2] if len(reduction) > 2 else None
+        return *reduction[:2], (state,), None, None, _make_read_only
+
+
+class _Whole:
+    """It arrives as a plain array."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __reduce__(self) -> Any:
+        return np.ndarray.view(self._array, np.ndarray).__reduce_ex__(5)
+
+
+def _has_library_hook(kind: type) -> bool:
+    """Such a hook may keep the identity of a constant, or state that lies in C."""
+    hooks = {"__reduce__", "__reduce_ex__"}
+    return any(
+        not hooks.isdisjoint(vars(each))
+        and not project.is_own(each.__module__)
+        and each.__name__ != "MaskedArray"
+        for each in kind.__mro__
+        if each not in (np.ndarray, object)
+    )
+
+
+def _make_read_only(array: Array, states: tuple[Any]) -> None:
+    if states[0] is not None:
+        array.__setstate__(states[0])
+    array.flags.writeable = False
 
 
 def _bytes_of(base: Array | mmap.mmap) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from feedline._imports import imported
 from feedline._snapshot import files
+from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.placeholder import HostBoundError
 from feedline._snapshot.reducers import Kinds, Reducer
 
@@ -34,8 +35,9 @@ def _refuse(_: object) -> NoReturn:
 
 
 def _reduce_file(file: Any) -> files.Reduction:
-    reduction = files.reduce_file(file)
-    if reduction[0] is not getattr:  # stdout and stderr come back to the trainer.
+    reduction = files.reduce(Mappings(True), file)
+    # stdout and stderr come back to the trainer.
+    if not (files.standard_stream(file) or file.closed or files.is_alike_everywhere(file)):
         if os.fstat(file.fileno()).st_nlink == 0:
             raise HostBoundError("its file has no name")
         if not file.readable():

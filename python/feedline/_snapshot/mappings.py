@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import ctypes
 import functools
 import mmap
 import os
@@ -18,6 +19,7 @@ FORBIDDEN = (
     "user or is not dumpable; start it as the user that it runs as, or pass num_workers=0"
 )
 _SLOTS = b"/memfd:feedline"  # Batches lie there, and those are reused.
+_MAPS_DESCRIPTOR = object.__basicsize__ + 5 * 8  # Its offset in an mmap object.
 
 
 class Source(NamedTuple):
@@ -63,8 +65,9 @@ class Region:
 class Mappings:
     """As they are during one snapshot."""
 
-    def __init__(self, is_remote: bool) -> None:
+    def __init__(self, is_remote: bool, is_message: bool = False) -> None:
         self.is_remote = is_remote
+        self.is_message = is_message  # Such as a batch, which torch's workers would pickle too.
         self.kept: list[object] = []  # What must live, so that executors can reach its memory.
         self.has_copies = False  # Whether memory that is shared on purpose had to be copied.
         self.shares_with_trainer = False  # Whether either side can see the other's later writes.
@@ -82,7 +85,14 @@ class Mappings:
         return self._regions[at]
 
     def find_whole(self, mapping: mmap.mmap) -> Region | None:
-        return self.find(address_of(mapping), len(mapping), mapping)
+        region = self.find(address_of(mapping), len(mapping), mapping)
+        if region is not None:
+            # A map keeps a descriptor that it does not show, and the executor's will too.
+            number = ctypes.c_int.from_address(id(mapping) + _MAPS_DESCRIPTOR).value
+            with contextlib.suppress(OSError):
+                if os.fstat(number).st_ino == region.source.inode:
+                    self.descriptors.leave_out(number)
+        return region
 
     def reduce(self, mapping: mmap.mmap) -> tuple[Any, ...]:
         if (region := self.find_whole(mapping)) is None:

@@ -81,7 +81,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _choose_reducer(self, kind: type) -> reducers.Reducer:
         if not self._table:
             self._table = host_bound.table() if self._mapped and self._mapped.is_remote else []
-            self._table += reducers.table(self.generators, self._mapped or Mappings(True))
+            self._table += reducers.table(
+                self.generators, self._mapped or Mappings(True, is_message=True)
+            )
         own = (reducer for kinds, reducer in self._table if issubclass(kind, kinds))
         general = types.ModuleType if issubclass(kind, types.ModuleType) else kind
         reducer = next(own, None) or self.dispatch_table.get(general, reducers.general(kind))

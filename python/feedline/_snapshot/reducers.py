@@ -11,10 +11,21 @@ import types
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import cloudpickle
 import numpy as np
 
 from feedline._imports import imported
-from feedline._snapshot import absl_flags, arrays, files, generators, project, sharing, stores
+from feedline._snapshot import (
+    absl_flags,
+    arrays,
+    files,
+    generators,
+    instances,
+    project,
+    ranks,
+    sharing,
+    stores,
+)
 from feedline._snapshot.mappings import Mappings
 
 Reducer = Callable[[Any], Any]
@@ -23,12 +34,29 @@ Kinds = type | tuple[type, ...]
 
 def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:
     """The reducers for one snapshot. They add each random generator to `held_generators`."""
+    reducers = _by_kind(held_generators, mapped)
+    if not mapped.is_remote:  # For another host, and in a batch, hooks do what they were made for.
+        reducers += instances.Instances(_trial_chooser(), general).table()
+    return reducers
+
+
+def _trial_chooser() -> Callable[[type], Reducer]:
+    reducers = functools.cache(lambda: _by_kind([], Mappings(False)))
+
+    def choose(kind: type) -> Reducer:
+        own = (reducer for kinds, reducer in reducers() if issubclass(kind, kinds))
+        return next(own, None) or cloudpickle.Pickler.dispatch_table.get(kind) or general(kind)
+
+    return choose
+
+
+def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:
     reducers: list[tuple[Kinds, Reducer]] = [
         (np.ndarray, arrays.Views(mapped).reduce),
         (memoryview, _reduce_memoryview),
         (mmap.mmap, mapped.reduce),
         (types.CodeType, _reduce_bytecode),
-        (files.FILE_TYPES, files.reduce_file),
+        (files.FILE_TYPES, functools.partial(files.reduce, mapped)),
         (ctypes.CDLL, _refuse_library),
         (type(os.environ), _reduce_environment),
         (type(threading.Lock()), lambda _: (threading.Lock, ())),
@@ -41,6 +69,8 @@ def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Red
         from feedline._snapshot import torch_arrays
 
         reducers.append((torch.Tensor, torch_arrays.Tensors(mapped).reduce))
+    if c10d := imported(ranks.C10D):
+        reducers.append((c10d.ProcessGroup, ranks.reduce_group))
     if jax := imported("jax"):
         from feedline._snapshot import jax_arrays
 

@@ -2,6 +2,32 @@
 
 from typing import Any
 
+from feedline import _set_tables
+
+Contents = tuple[list[Any], bytes]
+
 
 def reduce(items: set[Any] | frozenset[Any]) -> Any:
-    return items.__reduce_ex__(5)
+    """A set is made before its items are, since they may refer back to it."""
+    if isinstance(items, frozenset):
+        return freeze, (read(items),)
+    return set, (), read(items), None, None, fill
+
+
+def read(items: set[Any] | frozenset[Any]) -> Contents:
+    return _set_tables.read(items)
+
+
+def fill(target: set[Any], contents: Contents) -> None:
+    set.clear(target)
+    if not _set_tables.fill(target, *contents):
+        set.update(target, contents[0])
+
+
+def refill(target: set[Any], source: set[Any] | frozenset[Any]) -> None:
+    fill(target, read(source))
+
+
+def freeze(contents: Contents) -> frozenset[Any]:
+    frozen: frozenset[Any] = frozenset(iter(()))  # A new one, which nothing else has seen.
+    return frozen if _set_tables.fill(frozen, *contents) else frozenset(contents[0])

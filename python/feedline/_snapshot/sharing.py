@@ -13,7 +13,7 @@ from typing import Any
 
 from feedline._imports import imported
 from feedline._patch import semaphores
-from feedline._snapshot import mappings
+from feedline._snapshot import files, mappings
 from feedline._snapshot.mappings import Mappings, Source
 from feedline._snapshot.placeholder import HostBoundError
 
@@ -59,7 +59,8 @@ def after_fork() -> None:
 
 
 def flush() -> None:
-    """An executor is killed, not closed, so what was put on a queue must go with its batch."""
+    """An executor may be killed, so what it has written or put on a queue goes with its batch."""
+    files.flush()
     deadline = time.monotonic() + _FLUSH_SECONDS
     for queue in _queues:
         while (

@@ -24,6 +24,7 @@ from feedline._snapshot import (
     paths,
     placeholder,
     project,
+    registrations,
     registries,
     script,
     settings,
@@ -100,6 +101,7 @@ def take(
             pickler.dump((job, patched, registries.read()))
             _follow(pickler, late := list(late_imports.find(pickler.code)))
             variables = _dump_project(pickler)
+            pickler.dump(registrations.read(is_remote, pickler.by_value))
             pickler.dump((pickler.generators, pickler.by_value))
     except pickle.PicklingError as error:
         raise SnapshotError(
@@ -135,7 +137,7 @@ def take(
         [name for name in sys.modules.copy() if name in pickler.modules and _is_library(name)],
         pickler.generators,
         Namesakes(pickler.by_value),
-        mapped.kept,
+        [*mapped.kept, mapped.descriptors.hand_over()],
         mapped.has_copies,
         mapped.shares_with_trainer or bool(mapped.kept),
     )
@@ -160,11 +162,13 @@ def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restore
         for path in header.variables:
             holder, name, value = _load(unpickler, path)
             project.assign(holder, name, value, unpickler.load())
+        hidden = _load(unpickler, "what the script has registered")
         generators, by_value = unpickler.load()
         script.stand_in(by_value, header.script_classes)
         settings.write(header.settings)  # The project's imports may have set their own.
         patches.apply(patched)
         registries.write(registered)
+        registrations.write(hidden)
     return Restored(job, generators, Namesakes(by_value))
 
 

@@ -7,7 +7,6 @@ import os
 import struct
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from feedline._imports import imported
@@ -26,7 +25,9 @@ def table() -> list[tuple[Any, Callable[[Any], Any]]]:
         stores = _Lmdb()
         found += [(lmdb.Environment, stores.reduce), (lmdb.Transaction, stores.reduce_reading)]
     if sqlite3 := imported("sqlite3"):
-        found += [(sqlite3.Connection, _reduce_sqlite), (sqlite3.Cursor, _reduce_cursor)]
+        from feedline._snapshot import sqlite
+
+        found += [(sqlite3.Connection, sqlite.reduce), (sqlite3.Cursor, sqlite.reduce_cursor)]
     return found
 
 
@@ -41,7 +42,11 @@ def _reduce_hdf5(node: Any) -> Any:
     if file.mode != "r":
         file.flush()
         options["locking"] = False
+    if file.swmr_mode:
+        options["swmr"] = True
     path = os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}")
+    if not os.path.exists(path):
+        raise TypeError("its file has been removed")
     name = None if isinstance(node, type(file)) else node.name
     filters = imported("hdf5plugin")  # Importing it is what registers them.
     return _open_hdf5, (type(file), path, options, name, filters)
@@ -70,7 +75,10 @@ class _Lmdb:
         ]
         if not stores or stores[0].stat() != transaction.stat():
             raise TypeError("it must read the main database of an environment held before it")
-        return operator.methodcaller("begin"), (stores[0],)
+        if transaction.id() != stores[0].info()["last_txnid"]:
+            raise TypeError("it writes, or reads the data as it was before a later write")
+        gives_buffers = not isinstance(transaction.cursor().key(), bytes)
+        return operator.methodcaller("begin", buffers=gives_buffers), (stores[0],)
 
 
 def _open_lmdb(path: str, options: dict[str, Any]) -> Any:
@@ -81,30 +89,3 @@ def _open_lmdb(path: str, options: dict[str, Any]) -> Any:
             if type(value) is kind and os.path.abspath(value.path()) == path:
                 return value
     return kind(path, create=False, max_dbs=_NAMED_DATABASES, **options)
-
-
-def _reduce_sqlite(connection: Any) -> Reduction:
-    cursor = connection.cursor()
-    cursor.row_factory = None
-    (_, _, path), *others = cursor.execute("PRAGMA database_list").fetchall()
-    if others or (path and connection.in_transaction):
-        raise TypeError("it has attached or temporary tables, or changes that are not committed")
-    source = Path(os.fsdecode(path)).as_uri() if path else connection.serialize()
-    names = "isolation_level", "row_factory", "text_factory"
-    return _connect, (type(connection), source, {name: getattr(connection, name) for name in names})
-
-
-def _connect(kind: Any, source: str | bytes, attributes: dict[str, Any]) -> Any:
-    is_file = isinstance(source, str)
-    connection = kind(
-        f"{source!s}?mode=rw" if is_file else ":memory:", check_same_thread=False, uri=True
-    )
-    if not is_file:
-        connection.deserialize(source)
-    for name, value in attributes.items():
-        setattr(connection, name, value)
-    return connection
-
-
-def _reduce_cursor(cursor: Any) -> Reduction:
-    return type(cursor), (cursor.connection,), (None, {"row_factory": cursor.row_factory})

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from feedline._snapshot import instances
 from feedline._snapshot.mappings import Mappings, Source
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -76,18 +77,22 @@ class Tensors:
         self._storages: dict[tuple[int, int], NDArray[Any]] = {}
 
     def reduce(self, tensor: torch.Tensor) -> Any:
+        """Its attributes come after it, since they may refer back to it."""
+        gradient = tensor.grad if tensor.is_leaf and tensor.is_cpu else None
+        state = instances.read_attributes(tensor), gradient
         extras = trimmings(tensor)
+        later = (state, None, None, _finish) if extras or gradient is not None else ()
+        extras = extras and (*extras[:2], {})
         if not tensor.is_cpu and not tensor.is_meta:
             tensor = tensor.detach().cpu()
         if not is_dense(tensor):
             return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
         if tensor.is_shared() and (shared := self._reduce_shared(tensor)):  # type: ignore[no-untyped-call]
-            return _share, (*shared, extras)
-        array, type_name = to_numpy(tensor)
-        if array.size and not (tensor.is_conj() or tensor.is_neg()):
-            offset = int(tensor.storage_offset()) * array.itemsize
-            array = np.ndarray(array.shape, array.dtype, self._bytes(tensor), offset, array.strides)
-        return _rebuild, (array, type_name, extras)
+            return _share, (*shared, extras), *later
+        if not tensor.numel() or tensor.is_conj() or tensor.is_neg():
+            return _rebuild, (*to_numpy(tensor), extras), *later
+        layout = int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
+        return _view, (self._bytes(tensor), tensor.dtype, layout, extras), *later
 
     def _reduce_shared(self, tensor: torch.Tensor) -> tuple[Any, ...] | None:
         mapped, storage = self._mapped, tensor.untyped_storage()
@@ -111,6 +116,18 @@ class Tensors:
 def _rebuild(array: NDArray[Any], type_name: str | None, extras: tuple[Any, ...] | None) -> Any:
     tensor = from_numpy(array, type_name)
     return tensor if extras is None else trim(tensor, *extras)
+
+
+def _view(memory: NDArray[np.uint8], dtype: torch.dtype, layout: Any, extras: Any) -> Any:
+    storage = torch.from_numpy(memory).untyped_storage()
+    tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, *layout)
+    return tensor if extras is None else trim(tensor, *extras)
+
+
+def _finish(tensor: torch.Tensor, state: tuple[Any, torch.Tensor | None]) -> None:
+    instances.write_attributes(tensor, state[0])
+    if state[1] is not None:
+        tensor.grad = state[1]
 
 
 def _share(

@@ -7,11 +7,12 @@ import sys
 from typing import NamedTuple
 
 from feedline._isolation import HIDDEN_DEVICES, ONE_THREAD, PATCH_VARIABLE
-from feedline._snapshot import hashing, project, versions
+from feedline._snapshot import descriptors, hashing, project, versions
 from feedline._snapshot.preamble import Preamble
 
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; from feedline._executor.host import main; main()"
+    "import sys; sys.path[:] = sys.argv[1:]; from feedline._snapshot import hashing; "
+    "hashing.match_trainer(); from feedline._executor.host import main; main()"
 )
 
 
@@ -40,6 +41,7 @@ def describe(libraries: list[str], is_remote: bool) -> Interpreter:
         **HIDDEN_DEVICES,
         PATCH_VARIABLE: "",
         **hashing.variables(),
+        **({} if is_remote else descriptors.variables()),
         "PYTHONUTF8": str(sys.flags.utf8_mode),
         "PYTHONOPTIMIZE": str(sys.flags.optimize or ""),
         "PYTHONDONTWRITEBYTECODE": "1" if sys.dont_write_bytecode else "",

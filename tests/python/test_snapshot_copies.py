@@ -1,0 +1,207 @@
+"""Objects arrive in executors as a fork would have them."""
+
+import collections
+import contextlib
+import io
+import pickle
+import random
+import sqlite3
+
+import numpy as np
+import pytest
+
+import feedline
+from feedline._snapshot import sets
+from toys import Calls, load
+
+
+def in_executor(function):
+    [result] = load(Calls(lambda _: function(), 1), None, num_workers=1)
+    return result
+
+
+class SetPickler(pickle._Pickler):
+    def reducer_override(self, value):
+        return sets.reduce(value) if type(value) in (set, frozenset) else NotImplemented
+
+
+def copied(value):
+    SetPickler(file := io.BytesIO(), 5).dump(value)
+    return pickle.loads(file.getvalue())
+
+
+class Node:
+    def __init__(self, number):
+        self.number = number
+
+
+class NamedNode(Node):
+    def __hash__(self):
+        return hash(self.number)
+
+
+def test_a_set_keeps_its_order_and_its_future_whatever_its_history():
+    draw = random.Random(0)
+    for size in (0, 2, 5, 40, 300, 5000):
+        items = {draw.choice([str, int])(draw.getrandbits(20)) for _ in range(size)}
+        for item in draw.sample(list(items), len(items) // 2):
+            items.remove(item)
+        if items:
+            items.pop()
+        frozen = frozenset(items)
+        twin, frozen_twin = copied((items, frozen))
+        assert (list(twin), list(frozen_twin)) == (list(items), list(frozen))
+        assert (twin, hash(frozen_twin)) == (items, hash(frozen))
+        for each in (items, twin):
+            each.update(range(0, 8 * size + 1, 8))
+        assert [twin.pop() for _ in range(len(items))] == [items.pop() for _ in range(len(items))]
+
+
+@pytest.mark.parametrize("kind", [Node, NamedNode])
+@pytest.mark.parametrize("container", [set, frozenset])
+def test_a_set_of_objects_that_refer_back_to_it_keeps_its_order(kind, container):
+    for size in (2, 7, 60):
+        nodes = [kind(number * 8) for number in range(size)]
+        items = container(nodes)
+        for node in nodes:
+            node.peers = items
+        twin = copied(nodes[0]).peers
+        assert [node.number for node in twin] == [node.number for node in items]
+        assert all(node in twin and node.peers is twin for node in twin)
+        assert not any(Node(1) in twin for _ in range(100))
+
+
+def test_arrays_keep_their_attributes_flags_strides_and_shared_memory():
+    class Scaled(np.ndarray):
+        def __array_finalize__(self, source):
+            self.scale = getattr(source, "scale", 1)
+
+    owner = Scaled(100, np.int64)
+    owner[:], owner.scale, owner.itself = 0, 10, owner
+    part, masked = owner[:2], np.ma.array([1, 2], mask=[0, 1], hard_mask=True)
+    base = np.zeros((100, 100))
+    column = base[:, 3]
+    fixed = [np.array([None]), np.array(["2020"], "M8[Y]"), np.zeros(3), base[::50]]
+    for array in fixed:
+        array.flags.writeable = False
+
+    def look():
+        part[0], column[0] = 5, 7
+        return [
+            (owner.scale, part.scale, owner.itself is owner, int(owner[0])),
+            (column.strides, base[0, 3]),
+            (masked.hardmask, masked.tolist()),
+            [(array.flags.writeable, array.tolist()) for array in fixed],
+        ]
+
+    assert in_executor(look) == look()
+
+
+def test_pickling_hooks_are_used_only_for_what_cannot_travel():
+    class Cached:
+        def __init__(self, cache):
+            self.cache, self.calls = cache, []
+
+        def __getstate__(self):
+            self.calls.append("getstate")
+            return {"cache": None}
+
+    class Rebuilt:
+        __slots__ = ("_hidden", "unset")
+
+        def __init__(self, hidden=0):
+            self._hidden = hidden
+
+        def __reduce__(self):
+            return Rebuilt, ()
+
+        def show(self):
+            return self._hidden, hasattr(self, "unset")
+
+    whole, reopened, rebuilt = Cached({"a": 1}), Cached(row for row in [7]), Rebuilt(3)
+    seen = in_executor(lambda: (whole.cache, reopened.cache, rebuilt.show()))
+    assert (seen, whole.calls) == (({"a": 1}, None, (3, False)), [])
+
+
+def test_what_a_librarys_hook_drops_arrives_too():
+    class Installed:
+        __module__ = "collections"
+
+        def __getstate__(self):
+            return {"name": self.name, "cache": {}}
+
+        def __setstate__(self, state):
+            vars(self).update(state, handle="reopened")
+
+    value = Installed()
+    vars(value).update(name="a", cache={1: 2}, epoch=3, handle=(row for row in [7]))
+    wanted = {"name": "a", "cache": {1: 2}, "epoch": 3, "handle": "reopened"}
+    assert in_executor(lambda: vars(value)) == wanted
+
+
+def test_containers_of_the_scripts_own_are_not_built_again():
+    class Recent(collections.OrderedDict):
+        def __init__(self, most):
+            self.most = most
+
+        def __setitem__(self, key, value):
+            super().__setitem__(key, value * self.most)
+
+    class Attributes(dict):
+        def __init__(self):
+            self.__dict__ = self
+
+    class Counts(collections.defaultdict):
+        pass
+
+    class Window(collections.deque):
+        def __init__(self, size):
+            super().__init__(range(9), size)
+
+    class Sized:
+        def __new__(cls, size):
+            return super().__new__(cls)
+
+    recent, attributes, counts, window = Recent(2), Attributes(), Counts(list), Window(2)
+    recent["a"], recent["b"], counts.label, sized = 1, 2, "c", Sized(1)
+    recent.move_to_end("a")
+    next(begun := iter([1, 2, 3]))
+
+    def look():
+        attributes.late = 4
+        contents = list(recent.items()), dict(attributes), counts[0], list(window), list(begun)
+        return contents, counts.label, window.maxlen, type(sized).__name__
+
+    assert in_executor(look) == look()
+
+
+def test_an_sqlite_connection_keeps_its_settings(tmp_path, monkeypatch):
+    monkeypatch.setitem(sqlite3.converters, "TWICE", lambda text: 2 * int(text))
+    with contextlib.closing(sqlite3.connect(tmp_path / "db", 9, sqlite3.PARSE_DECLTYPES)) as db:
+        db.executescript("""
+            CREATE TABLE t (n TWICE); INSERT INTO t VALUES (1), (2);
+            PRAGMA case_sensitive_like = ON; PRAGMA reverse_unordered_selects = ON""")
+        db.row_factory = lambda _, row: list(row)
+        cursor = db.execute("SELECT count(*) FROM t")
+        cursor.fetchone()
+        seen = in_executor(lambda: cursor.execute("SELECT n, 'a' LIKE 'A' FROM t").fetchall())
+    assert seen == [[4, 0], [2, 0]]
+
+
+def test_an_sqlite_connection_with_more_than_settings_is_left_behind():
+    changes = {
+        "functions": lambda db: db.create_function("lower", 1, str.upper),
+        "collations": lambda db: db.create_collation("odd", lambda a, b: 0),
+        "authorizer": lambda db: db.set_authorizer(lambda *_: sqlite3.SQLITE_OK),
+        "attached": lambda db: db.execute("ATTACH ':memory:' AS other"),
+        "temporary": lambda db: db.execute("CREATE TEMP TABLE t (n)"),
+        "not been fetched": lambda db: db.execute("VALUES (1), (2)"),
+    }
+    connections = [sqlite3.connect(":memory:") for _ in changes]
+    held = [change(db) or db for change, db in zip(changes.values(), connections, strict=True)]
+    batches = iter(feedline.Loader(Calls(lambda i: held[i].execute, len(held)), None))
+    for cause in changes:
+        with pytest.raises(feedline.SnapshotError, match=cause):
+            next(batches)
+    for db in connections:
+        db.close()
