@@ -201,7 +201,8 @@ struct Metrics {
   FEEDLINE_FIELDS(readings)
 };
 
-// Worker to a new interpreter: do what jobs have in common, such as importing their libraries.
+// Worker to an interpreter with no job: do what jobs have in common, such as importing their
+// libraries. It may be sent several, in any order, and each adds to what it has done.
 struct Prepare {
   std::string preamble;
   FEEDLINE_FIELDS(preamble)

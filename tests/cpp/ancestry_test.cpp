@@ -15,9 +15,8 @@ using worker::Ancestry;
 
 class Templates : public ::testing::Test {
  protected:
-  static Ancestry python_job(const Ancestry* kin = nullptr) {
-    return {OpenJob{.job = 1, .definition = "job", .interpreter = {{"python"}, {}, "libraries"}},
-            kin};
+  static Ancestry python_job(const Ancestry* kin = nullptr, const char* preamble = "libraries") {
+    return {OpenJob{.job = 1, .definition = "job", .interpreter = {{"python"}, {}, preamble}}, kin};
   }
 
   // Lets the next template start and report its threads.
@@ -69,6 +68,28 @@ TEST_F(Templates, LibrariesAreSharedAndEndWithTheLastJob) {
   EXPECT_THAT(links<Close>(out_), ElementsAre(first));
   next.close(out_);
   EXPECT_THAT(links<Close>(out_), ElementsAre(first, libraries, second));
+}
+
+TEST_F(Templates, LibrariesGrowByEachJobsPreambleOnce) {
+  const LinkId libraries = bring_up(job_);
+  Ancestry next = python_job(&job_, "more");
+  EXPECT_EQ(bring_up(next), libraries);
+  EXPECT_NE(bring_up(next), libraries);
+  EXPECT_NE(bring_up(job_), libraries);
+  EXPECT_TRUE(job_.is_ready() && next.is_ready());
+  const auto prepares = sent<Prepare>(out_, libraries);
+  ASSERT_EQ(prepares.size(), 2);
+  EXPECT_EQ(prepares.back().preamble, "more");
+}
+
+TEST_F(Templates, LibrariesThatGrowAThreadAreForkedNoMore) {
+  const LinkId libraries = bring_up(job_);
+  const LinkId own = bring_up(job_);
+  Ancestry next = python_job(&job_, "more");
+  bring_up(next, 2);
+  EXPECT_THAT(links<Close>(out_), ElementsAre(libraries));
+  EXPECT_EQ(hire(next), std::pair(kNoLink, 2UL));
+  EXPECT_EQ(hire(job_), std::pair(own, 0UL));
 }
 
 TEST_F(Templates, OneThatKeepsDyingIsReportedAndMayBeTriedAgain) {

@@ -13,6 +13,11 @@ Ancestry::Ancestry(OpenJob job, const Ancestry* kin) : job_(std::move(job)) {
                 std::make_shared<Template>()};
 }
 
+bool Ancestry::is_kin_of(const OpenJob& other) const {
+  return job_.interpreter.command == other.interpreter.command &&
+         job_.interpreter.environment == other.interpreter.environment;
+}
+
 bool Ancestry::has(LinkId link) const { return find(link) != nullptr; }
 
 LinkId Ancestry::starting() const {
@@ -27,9 +32,16 @@ std::optional<std::string> Ancestry::prepare(LinkId& last_link, Effects& out) {
     next->deaths = 0;
     return "the process that loads the dataset and its libraries " + next->last_death;
   }
-  next->state = State::kStarting;
-  std::tie(next->link, next->parent) =
-      start(next == templates_.front().get() ? 1 : 2, {}, last_link, out);
+  const bool is_libraries = next == templates_.front().get();
+  if (std::exchange(next->state, State::kStarting) == State::kReady) {
+    out.emplace_back(Send{next->link, Prepare{job_.interpreter.preamble}});
+  } else {
+    std::tie(next->link, next->parent) = start(is_libraries ? 1 : 2, {}, last_link, out);
+  }
+  if (is_libraries) {
+    next->preamble = job_.interpreter.preamble;
+    prepared_ = next->link;
+  }
   out.emplace_back(Send{next->link, AskThreads{}});
   return std::nullopt;
 }
@@ -76,7 +88,9 @@ Template* Ancestry::pending() const {
   if (own.state == State::kReady) return nullptr;
   if (own.state == State::kStarting) return &own;
   if (libraries.state == State::kUnfit) return nullptr;
-  if (libraries.state != State::kReady) return &libraries;
+  const bool is_prepared =
+      libraries.link == prepared_ || libraries.preamble == job_.interpreter.preamble;
+  if (libraries.state != State::kReady || !is_prepared) return &libraries;
   return own.state == State::kUnfit ? nullptr : &own;
 }
 

@@ -23,29 +23,32 @@ struct Template {
   protocol::LinkId parent = protocol::kNoLink;
   int deaths = 0;  // Since an executor last gave a result.
   std::string last_death = {};
+  std::string preamble = {};  // The last that it was sent.
 };
 
 // Where one job's executors come from. A native job's are exec'd. A Python job has two templates:
-// one that has imported the libraries, which jobs with the same interpreter share, and a fork of it
-// that has loaded the job. Both are started when an executor is first needed.
+// one that has imported the libraries, which jobs with the same command and environment share, and
+// a fork of it that has loaded the job. Both are started when an executor is first needed. The
+// shared one grows: it is sent each job's preamble before it is forked for that job.
 class Ancestry {
  public:
   static constexpr int kMaxDeaths = 3;
 
-  // `kin` is the ancestry of a job with the same interpreter, or null.
+  // `kin` is the ancestry of a job that may share its libraries, or null.
   Ancestry(protocol::OpenJob job, const Ancestry* kin);
 
   const protocol::OpenJob& job() const { return job_; }
   void supply(std::size_t part, protocol::Attachment memory) {
     job_.attachments.at(part) = std::move(memory);
   }
+  bool is_kin_of(const protocol::OpenJob& other) const;
   bool has(protocol::LinkId link) const;
   bool is_ready() const { return pending() == nullptr; }
 
   // The template that is being waited for, or kNoLink.
   protocol::LinkId starting() const;
 
-  // Starts the next template that is missing. If it keeps dying, gives the story instead.
+  // Starts or extends the next template that is needed. If it keeps dying, gives the story instead.
   std::optional<std::string> prepare(protocol::LinkId& last_link, protocol::Effects& out);
 
   // It must be ready. Gives the executor's link and that of the template it is forked from.
@@ -68,6 +71,7 @@ class Ancestry {
 
   protocol::OpenJob job_;
   std::vector<std::shared_ptr<Template>> templates_;
+  protocol::LinkId prepared_ = protocol::kNoLink;  // The template that this job sent its preamble.
 };
 
 // The end of a sentence about a process that has died `tries` times, with its stack if it left one.

@@ -241,9 +241,7 @@ void WorkerCore::open_job(LinkId client, OpenJob job) {
   job.executors = std::clamp(job.executors, 1U, config_.executors);
   const Ancestry* kin = nullptr;
   for (auto& [other_id, other] : jobs_) {
-    if (other.client() == client && other.ancestry().job().interpreter == job.interpreter) {
-      kin = &other.ancestry();
-    }
+    if (other.client() == client && other.ancestry().is_kin_of(job)) kin = &other.ancestry();
   }
   for (std::uint32_t number = 0; number < job.parts.size(); ++number) {
     job.attachments.push_back(parts_[job.parts[number].digest].lock());

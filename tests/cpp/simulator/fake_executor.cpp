@@ -38,12 +38,14 @@ Effects FakeExecutor::handle(Event event, Time /*now*/) {
   std::visit(
       Overloaded{
           [&](Prepare& prepare) {
-            require(!std::exchange(image_.is_prepared, true), "libraries are loaded once");
+            require(!image_.job, "libraries are loaded before a job");
+            image_.preambles.insert(prepare.preamble);
             if (prepare.preamble == kStartsAThread) ++image_.threads;
           },
           [&](OpenJob& job) {
             require(!std::exchange(image_.job, job.job), "a process loads one job");
-            require(image_.is_prepared != job.interpreter.command.empty(),
+            require(image_.preambles.contains(job.interpreter.preamble) !=
+                        job.interpreter.command.empty(),
                     "a Python job, and no other, is loaded after its libraries");
             for (std::size_t part = 0; part < job.parts.size(); ++part) {
               const auto memory = std::static_pointer_cast<FakeMemory>(job.attachments.at(part));
@@ -96,7 +98,7 @@ Effects FakeExecutor::finish() {
   }
   result.outcome.bytes = kBytesPerSample * run.task.indices.size();
   result.outcome.samples = run.task.indices.size();
-  result.outcome.executor_spent = image_.is_prepared && done_ == kTasksUntilSpent;
+  result.outcome.executor_spent = !image_.preambles.empty() && done_ == kTasksUntilSpent;
   result.slot = run.slot;
   if (run.slot == kNoSlot || slots_.at(run.slot)->bytes < result.outcome.bytes) {
     result.slot = run.fresh_slot;

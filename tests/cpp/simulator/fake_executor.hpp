@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <set>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -32,7 +34,7 @@ class FakeExecutor : public Node {
  private:
   // What a fork inherits.
   struct Image {
-    bool is_prepared = false;
+    std::set<std::string> preambles;
     std::optional<protocol::JobId> job;
     std::uint32_t threads = 1;
   };

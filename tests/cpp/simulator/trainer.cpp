@@ -93,7 +93,7 @@ void Trainer::open(Reader& reader, Effects& out) {
   reader.prefetch_bytes = 1 + random_.below(12 * batch_bytes);  // Sometimes less than one batch.
   const auto executors = static_cast<std::uint32_t>(1 + random_.below(kMaxExecutors));
   const auto some_code = [&] {
-    return std::string(random_.chance(0.2) ? kStartsAThread : "plain");
+    return random_.chance(0.2) ? std::string(kStartsAThread) : std::to_string(random_.below(3));
   };
   OpenJob job{reader.job, executors, some_code()};
   reader.kind = static_cast<Kind>(random_.below(3));
