@@ -117,6 +117,7 @@ class Pool:
         return json.loads(command("status", "--broker", self.address, "--json").stdout)
 
     def metric(self, name, address=None):
+        """As of the program's latest tick, so wait for a value that has only just become true."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{address or self.metrics_address}/metrics", timeout=10) as page:
             return float(re.search(rf"^{name} (\S+)", page.read().decode(), re.M)[1])

@@ -62,7 +62,7 @@ def run_trainer(body, photos, wrapper=(), **options):
     """The output of a script that must succeed in silence on stderr."""
     with trainer(body, photos, wrapper, **options) as process:
         output, errors = process.communicate(timeout=100)
-    assert (process.returncode, errors) == (0, "")
+    assert (process.returncode, errors) == (0, ""), errors
     return output.strip()
 
 

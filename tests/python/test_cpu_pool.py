@@ -28,7 +28,7 @@ def test_lambdas_closures_and_keywords_run_with_no_device(cpus):
     assert [future.result() for future in futures] == [2, 3, 4, 5, 6]
     assert cpus.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result() == ""
     assert len({cpus.submit(lambda: random.random()).result() for _ in range(6)}) == 6
-    assert len(helpers("job")) == 1
+    eventually(lambda: len(helpers("job")) == 1)  # A fork has that name until its first call.
 
 
 @pytest.mark.parametrize("chunksize", [1, 3, 100])

@@ -79,8 +79,8 @@ def scrape(port):
 def test_stats_has_every_metric_of_all_three_roles(photos):
     loader = feedline.Loader(numbered(photos), 10)
     list(loader)
+    eventually(lambda: set(loader.stats()) == PUBLIC_NAMES)
     stats = loader.stats()
-    assert set(stats) == PUBLIC_NAMES
     assert (stats["feedline_client_samples_total"], stats["feedline_client_batches_total"]) == (
         96,
         10,
@@ -124,13 +124,14 @@ def test_one_endpoint_serves_every_loader_and_the_pool(photos, port):
     first = feedline.Loader(numbered(photos), 8, metrics_port=port)
     second = feedline.Loader(numbered(photos, count=16), 8)
     list(first), list(second)
+    eventually(lambda: set(first.stats()) == PUBLIC_NAMES)
+    eventually(lambda: scrape(port)["feedline_broker_workers", None, None] == 1)
     series = scrape(port)
     assert {name.replace("_bucket", "_sum") for name, _, _ in series} == {
         name.split("{")[0] for name in PUBLIC_NAMES
     }
     assert series["feedline_client_samples_total", "0", None] == 96
     assert series["feedline_client_samples_total", "1", None] == 16
-    eventually(lambda: scrape(port)["feedline_broker_workers", None, None] == 1)
 
     second.close()
     assert {loader for _, loader, _ in scrape(port)} == {None, "0"}

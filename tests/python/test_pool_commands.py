@@ -97,7 +97,7 @@ def test_a_wrong_key_is_refused_on_each_socket(pool, other_key, monkeypatch):
         list(pool.loader(Calls(abs)))
     assert stranger.wait(30) == 1
     assert "did not accept the key" in stranger.log()
-    assert pool.metric("feedline_broker_workers") == 1
+    eventually(lambda: pool.metric("feedline_broker_workers") == 1)
 
 
 def test_a_peer_with_no_key_is_refused_on_each_socket_and_costs_no_one_anything(pool):
@@ -228,6 +228,7 @@ def test_a_pool_runs_where_the_brokers_name_has_only_an_ipv6_address(bare_pool, 
     with feedline.Loader(range(6), 3, broker="tcp://[::1]:7450") as loader:
         assert [batch.tolist() for batch in loader] == [[0, 1, 2], [3, 4, 5]]
     eventually(lambda: pool.metric("feedline_broker_workers", "[::1]:9450") == 1)
+    eventually(lambda: pool.metric("feedline_worker_batches_total", "[::1]:9451") == 2)
     assert pool.metric("feedline_worker_busy_executors", "[::1]:9451") == 0
 
 
@@ -255,4 +256,5 @@ def test_status_and_metrics_show_workers_jobs_queues_and_rates(pool):
     assert all(text in table for text in (shown["name"], job["job"], "pending tasks"))
     eventually(lambda: loader.stats().get("feedline_broker_workers") == 1)
     with worker.host.entered():
-        assert pool.metric("feedline_worker_busy_executors", f"127.0.0.1:{metrics_port}") == 0
+        address = f"127.0.0.1:{metrics_port}"
+        eventually(lambda: pool.metric("feedline_worker_busy_executors", address) == 0)

@@ -80,7 +80,9 @@ def test_a_drained_worker_finishes_its_task_and_no_sample_is_loaded_twice(pool, 
     eventually((tmp_path / "running").exists)
     pool.add_worker()
     leaving.terminate()
-    assert [worker["state"] for worker in pool.status()["workers"]] == ["draining", "ready"]
+    eventually(
+        lambda: [each["state"] for each in pool.status()["workers"]] == ["draining", "ready"]
+    )
     (tmp_path / "running").unlink()
     assert leaving.wait(30) == 0
     assert np.concatenate(list(batches)).tolist() == list(range(40))
@@ -171,8 +173,8 @@ def test_the_variable_sends_python_and_cpp_loaders_to_the_pool(pool, photos, mon
     worker = pool.add_worker()
     monkeypatch.setenv("FEEDLINE_BROKER", pool.address)
     assert subprocess.check_output(dump) == local
-    assert pool.status()["workers"][0]["batches_per_second"] == 0
-    assert pool.metric("feedline_broker_wait_seconds_total") > 0
+    eventually(lambda: pool.status()["workers"][0]["batches_per_second"] == 0)
+    eventually(lambda: pool.metric("feedline_broker_wait_seconds_total") > 0)
     assert list(feedline.Loader(Calls(workers_pid, 1), None)) == [worker.pid]
     assert list(feedline.Loader(Calls(workers_pid, 1), None, num_workers=0)) == [os.getppid()]
 

@@ -10,7 +10,7 @@ import pytest
 
 import feedline
 from pictures import as_bytes, epoch, numbered
-from processes import eventually, has_ended, helpers, run_trainer, trainer
+from processes import eventually, has_ended, helpers, run_trainer, trainer, wait_until_idle
 
 
 def longer(photos):
@@ -287,6 +287,7 @@ def test_slots_descriptors_and_processes_stay_flat_over_many_epochs(photos):
             if number % 3 == 0 and step == 2:
                 break
     (worker,) = helpers("worker")
-    slots = sum("memfd:" in os.readlink(f.path) for f in os.scandir(f"/proc/{worker.pid}/fd"))
+    wait_until_idle(loader)
+    slots = sum("memfd:" in os.path.realpath(f) for f in os.scandir(f"/proc/{worker.pid}/fd"))
     assert len(helpers()) == 4
     assert slots <= 20  # A few windows of four, the batches in hand, and the job's own files.

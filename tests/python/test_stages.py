@@ -1,5 +1,6 @@
 """Steps after collation, on the training thread and on the workers."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -10,6 +11,7 @@ import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -167,7 +169,8 @@ def test_a_killed_helper_changes_nothing(role):
         found.append(batch)
         if len(found) in (3, 11):
             for helper in eventually(lambda: helpers(role)):
-                helper.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    helper.kill()
     assert np.array_equal(found, load(dataset, 2, stages=drawing()))
 
 
