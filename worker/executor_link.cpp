@@ -21,11 +21,13 @@ using runtime::EventLoop;
 // How long a process is given to write its stack, and how often its progress is looked at.
 constexpr auto kGlancePeriod = 50ms;
 
+constexpr int kReadsToEmptyASocket = 8;
+
 class ExecutorLink : public runtime::ChannelLink {
  public:
   ExecutorLink(runtime::Network& network, LinkId id, sys::Descriptor socket,
-               std::set<pid_t>& watched)
-      : ChannelLink(network, id, std::move(socket)), watched_(watched) {}
+               std::set<pid_t>& watched, Leftovers& leftovers)
+      : ChannelLink(network, id, std::move(socket)), watched_(watched), leftovers_(leftovers) {}
   ExecutorLink(const ExecutorLink&) = delete;
   ExecutorLink& operator=(const ExecutorLink&) = delete;
 
@@ -42,6 +44,9 @@ class ExecutorLink : public runtime::ChannelLink {
     process_.emplace(command.front(), std::vector(command.begin() + 1, command.end()),
                      std::vector{socket.get(), progress_.fd()}, environment);
     watch();
+    network().loop().post([&network = network(), link = id(), pid = process_->pid()] {
+      network.deliver(link, Hello{static_cast<Incarnation>(pid)});
+    });
   }
 
   void fork_from(LinkId parent, sys::Descriptor socket) {
@@ -57,6 +62,8 @@ class ExecutorLink : public runtime::ChannelLink {
   void send(Message message) override {
     if (const auto* inspect = std::get_if<Inspect>(&message)) {
       look_in(inspect->key);
+    } else if (std::holds_alternative<Dismiss>(message)) {
+      dismiss();
     } else if (process_) {
       ChannelLink::send(std::move(message));
     } else {
@@ -71,10 +78,20 @@ class ExecutorLink : public runtime::ChannelLink {
     process_.emplace(static_cast<pid_t>(hello->sender));
     watch();
     for (Message& held : std::exchange(held_, {})) send(std::move(held));
+    ChannelLink::on_message(std::move(message));
+  }
+
+  // One that has begun no task has nothing to finish, and may be long in starting.
+  void dismiss() {
+    is_leaving_ = progress_.dismiss();
+    if (is_leaving_) return ChannelLink::send(Dismiss{});
+    if (process_) return process_->kill_group();
+    network().lose({.link = id(), .reason = "was dismissed"});
   }
 
   // The link is down only once the process is known to have ended, and how.
   void on_end() override {
+    if (is_leaving_) return;
     if (process_) return process_->kill_group();
     network().lose({.link = id(), .reason = "could not fork", .unborn = true});
   }
@@ -87,10 +104,12 @@ class ExecutorLink : public runtime::ChannelLink {
   }
 
   void bury() {
-    read();  // Its last words.
-    process_->kill_group();
-    watched_.erase(process_->pid());
+    for (int turn = 0; turn < kReadsToEmptyASocket; ++turn) read();  // Its last words.
+    const pid_t pid = process_->pid();
+    if (!is_leaving_) process_->kill_group();
+    watched_.erase(pid);
     LinkDown death{.link = id(), .reason = process_->reap(), .sample = progress_.get().sample};
+    if (is_leaving_) leftovers_.add(pid);
     if (overrun_) {
       death.reason =
           fmt::format("was killed after the sample_timeout of {:g} s", overrun_->count());
@@ -127,6 +146,8 @@ class ExecutorLink : public runtime::ChannelLink {
   }
 
   std::set<pid_t>& watched_;
+  Leftovers& leftovers_;
+  bool is_leaving_ = false;
   sys::ProgressCell progress_;
   std::optional<sys::Process> process_;  // Empty until a fork has said who it is.
   std::vector<Message> held_;
@@ -141,12 +162,15 @@ class ExecutorLink : public runtime::ChannelLink {
 }  // namespace
 
 ExecutorTransport::ExecutorTransport(std::filesystem::path native_program, OwnPython python)
-    : native_program_(std::move(native_program)), python_(std::move(python)) {
+    : native_program_(std::move(native_program)),
+      python_(std::move(python)),
+      leftovers_(python_ ? std::optional<Time>(kGraceTicks * kTickPeriod) : std::nullopt) {
   sys::adopt_orphans();
 }
 
 // A container's init may reap nothing.
 ExecutorTransport::~ExecutorTransport() {
+  leftovers_.kill_all();
   for (int tries = 0; tries < 400 && sys::reap_strays({}); ++tries)
     std::this_thread::sleep_for(2ms);
 }
@@ -169,15 +193,27 @@ Interpreter ExecutorTransport::choose(Interpreter wanted) const {
   return own;
 }
 
+// Relative entries of PYTHONPATH and LD_LIBRARY_PATH start here, and with one of those Python
+// cannot start in a directory that has been removed. A private worker follows its trainer.
+void ExecutorTransport::enter_directory() const {
+  const pid_t guide = python_ ? ::getpid() : ::getppid();
+  std::error_code error;
+  const auto wanted = std::filesystem::read_symlink(fmt::format("/proc/{}/cwd", guide), error);
+  if (!error) std::filesystem::current_path(wanted, error);
+  if (error) std::filesystem::current_path("/", error);
+}
+
 EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
                                                   std::function<void(std::uint64_t)> tell_memory) {
   network.add_transport(kExecutorEndpoint, [this, &network](const Dial& dial) {
     auto [ours, theirs] = sys::socket_pair();
-    auto link = std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_);
+    auto link =
+        std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_, leftovers_);
     if (dial.fork_from != kNoLink) {
       link->fork_from(dial.fork_from, std::move(theirs));
     } else {
       const Interpreter chosen = choose(dial.interpreter);
+      enter_directory();
       link->exec(chosen.command, chosen.environment, theirs);
     }
     if (dial.sample_timeout > Time{}) link->limit_samples(dial.sample_timeout);
@@ -185,6 +221,7 @@ EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
   });
   return network.loop().every(kGlancePeriod, [this, tell = std::move(tell_memory)] {
     sys::reap_strays(watched_);
+    leftovers_.check();
     tell(memory_.bytes(watched_));
   });
 }

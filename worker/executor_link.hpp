@@ -9,6 +9,7 @@
 #include <set>
 
 #include "actors/runtime/network.hpp"
+#include "worker/leftovers.hpp"
 #include "worker/memory_gauge.hpp"
 
 namespace feedline::worker {
@@ -35,10 +36,12 @@ class ExecutorTransport {
 
  private:
   protocol::Interpreter choose(protocol::Interpreter wanted) const;
+  void enter_directory() const;
 
   std::filesystem::path native_program_;
   OwnPython python_;
   std::set<pid_t> watched_;  // Children that a link will reap.
+  Leftovers leftovers_;
   MemoryGauge memory_;
 };
 

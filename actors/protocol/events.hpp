@@ -27,6 +27,7 @@ using Time = std::chrono::duration<double>;  // Seconds on a monotonic clock.
 inline constexpr std::chrono::milliseconds kTickPeriod{250};
 inline constexpr int kSilenceLimitTicks = 40;
 inline constexpr int kAnswerLimitTicks = 10;
+inline constexpr int kGraceTicks = 20;  // For a dismissed executor to exit: 5 s, as in torch.
 
 // A core numbers the links that it dials, from 1. The runtime numbers those that it accepts.
 using LinkId = std::uint64_t;

@@ -219,7 +219,7 @@ struct Threads {
 };
 
 // Worker to template. The new process becomes the worker's child, and sends a Hello whose sender is
-// its process id.
+// its process id. The link of a process that was exec'd gives one too.
 struct Fork {
   std::vector<Attachment> attachments = {};  // Its socket and its progress cell.
   FEEDLINE_FIELDS()
@@ -282,11 +282,42 @@ struct Input {
   FEEDLINE_FIELDS(key, bytes)
 };
 
+// Worker to a Python executor: finish the task in hand, clean up as a process does, and exit.
+struct Dismiss {
+  FEEDLINE_FIELDS()
+};
+
+// Client to worker, which answers with Departed once none of the job's dismissed executors is left.
+// It first dismisses those that are idle or work for iterators up to `last_iterator`, unless that
+// is 0, and starts no more of those iterators' tasks.
+struct SeeOff {
+  JobId job = 0;
+  std::uint64_t serial = 0;  // An answer is also one to all earlier requests.
+  std::uint64_t last_iterator = 0;
+  FEEDLINE_FIELDS(job, serial, last_iterator)
+};
+
+struct Departed {
+  JobId job = 0;
+  std::uint64_t serial = 0;
+  FEEDLINE_FIELDS(job, serial)
+};
+
+// Private worker to client: an executor of a Python job has started, or has been reaped.
+struct ExecutorStatus {
+  JobId job = 0;
+  std::uint64_t pid = 0;
+  std::uint64_t lane = 0;  // The iterator that has it to itself, or 0.
+  bool is_alive = false;
+  FEEDLINE_FIELDS(job, pid, lane, is_alive)
+};
+
 // A message's place in this list is its tag on the wire, so add new ones at the end.
 using Message =
     std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw, Lease,
                  Revoke, Finished, OpenJob, CloseJob, Run, Result, Release, Retire, AskMetrics,
                  Metrics, Prepare, AskThreads, Threads, Fork, CloseLane, Output, Inspect,
-                 Whereabouts, Roster, Drain, Want, Part, AskStatus, Status, WantInput, Input>;
+                 Whereabouts, Roster, Drain, Want, Part, AskStatus, Status, WantInput, Input,
+                 Dismiss, SeeOff, Departed, ExecutorStatus>;
 
 }  // namespace feedline::protocol

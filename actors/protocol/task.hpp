@@ -93,7 +93,8 @@ struct FileWork {
   std::uint64_t cache_hits = 0;
   std::uint64_t cache_misses = 0;
   std::uint64_t cache_bytes = 0;  // In use afterwards.
-  FEEDLINE_FIELDS(read_seconds, cache_hits, cache_misses, cache_bytes)
+  std::uint64_t stamps = 0;       // The sum of the files' fingerprints, as they were read.
+  FEEDLINE_FIELDS(read_seconds, cache_hits, cache_misses, cache_bytes, stamps)
 };
 
 // What came of a task, apart from the tensors' bytes.

@@ -2,11 +2,13 @@
 
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 
 #include "actors/system/host.hpp"
+#include "actors/system/signals.hpp"
 
 namespace feedline::runtime {
 
@@ -26,6 +28,9 @@ Service::Service()
 
 void Service::follow_trainer(int trainer_pid) {
   spdlog::set_level(spdlog::level::warn);
+  registrations_.clear();  // Those for SIGTERM and SIGINT.
+  sys::survive_job_signals();
+  sys::checked(::chdir("/"), "leaving the trainer's directory");
   trainer_ = sys::watch_parent(trainer_pid);
   for (const int fd : {trainer_.get(), kLifelineFd}) {
     registrations_.push_back(loop_.watch(fd, EventLoop::Ready::kToRead, [this] { loop_.stop(); }));
@@ -72,6 +77,8 @@ void Service::handle(Event event) {
 
 int run_program(const std::string& name, const std::function<int()>& body) {
   spdlog::set_default_logger(spdlog::stderr_color_mt(name));
+  // A scheduler warns all of a job's processes with these, and a pool may be part of the job.
+  for (const int number : {SIGUSR1, SIGUSR2, SIGXCPU}) sys::survive_job_signal(number);
   try {
     sys::raise_open_file_limit();
     return body();

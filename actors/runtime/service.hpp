@@ -25,7 +25,8 @@ class Service {
 
   Network& network() { return network_; }
 
-  // For a private pool: the program ends with the trainer that started it, and logs only warnings.
+  // For a private pool: the program ends with the trainer that started it and on no signal but
+  // SIGKILL, and logs only warnings.
   void follow_trainer(int trainer_pid);
 
   // Unless `port` is empty, serves /livez, /readyz, and what `read` gave at the latest tick.

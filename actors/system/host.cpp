@@ -1,7 +1,6 @@
 #include "actors/system/host.hpp"
 
 #include <dlfcn.h>
-#include <pthread.h>
 #include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -10,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <fstream>
 #include <stdexcept>
@@ -63,13 +61,6 @@ std::string process_name() {
   utsname system{};
   checked(::uname(&system), "reading the host's name");
   return std::string(system.nodename) + "/" + std::to_string(::getpid());
-}
-
-std::uint64_t fork_count() {
-  static std::atomic<std::uint64_t> count = 0;
-  [[maybe_unused]] static const int registered =
-      ::pthread_atfork([] { ++count; }, nullptr, nullptr);
-  return count;
 }
 
 fs::path companion_file(std::string_view name) {

@@ -18,9 +18,6 @@ std::uint64_t random_id();
 // "HOST/PID", by which people can find this process.
 std::string process_name();
 
-// Grows with every fork() of this process after the first call, in parent and child alike.
-std::uint64_t fork_count();
-
 // One of the programs or modules that are installed beside feedline's library.
 std::filesystem::path companion_file(std::string_view name);
 

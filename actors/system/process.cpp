@@ -14,6 +14,8 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "actors/system/signals.hpp"
+
 namespace feedline::sys {
 namespace {
 
@@ -49,8 +51,7 @@ struct SpawnSettings {
 
     sigset_t signals;
     ::posix_spawnattr_init(&attributes);
-    ::sigemptyset(&signals);
-    ::posix_spawnattr_setsigmask(&attributes, &signals);
+    ::posix_spawnattr_setsigmask(&attributes, &job_signals());
     ::sigfillset(&signals);
     ::posix_spawnattr_setsigdefault(&attributes, &signals);
     ::posix_spawnattr_setflags(&attributes,

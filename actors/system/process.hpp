@@ -18,6 +18,7 @@ inline constexpr int kFirstInheritedFd = 3;
 
 // A child process, never a mere fork of this one. It has a session of its own, which spares it the
 // terminal's Ctrl-C, and default signal handling; it inherits only stdout, stderr and `inherited`.
+// job_signals() stay blocked in it until it calls survive_job_signals().
 class Process {
  public:
   // An empty `environment` means this process's own.

@@ -8,7 +8,7 @@
 namespace feedline::sys {
 namespace {
 
-enum Word : std::uint8_t { kSample, kSamplesAtOnce, kTask, kWords };
+enum Word : std::uint8_t { kSample, kSamplesAtOnce, kDismissed, kTask, kWords };
 
 constexpr std::uint64_t kNoSample = ~std::uint64_t{0};
 constexpr off_t kStackOffset = kWords * sizeof(std::uint64_t);
@@ -25,7 +25,16 @@ ProgressCell::ProgressCell(Descriptor file) : segment_(std::make_shared<Segment>
   segment_->map();
 }
 
-void ProgressCell::start_task() { ++std::atomic_ref(words()[kTask]); }
+// Each side writes before it reads, so at least one sees the other.
+bool ProgressCell::start_task() {
+  ++std::atomic_ref(words()[kTask]);
+  return std::atomic_ref(words()[kDismissed]).load() == 0;
+}
+
+bool ProgressCell::dismiss() {
+  std::atomic_ref(words()[kDismissed]).store(1);
+  return std::atomic_ref(words()[kTask]).load() > 0;
+}
 
 void ProgressCell::set(std::optional<std::uint64_t> sample) {
   std::atomic_ref(words()[kSample]).store(sample.value_or(kNoSample));

@@ -32,11 +32,17 @@ class ProgressCell {
   const std::shared_ptr<Segment>& memory() const { return segment_; }
   int fd() const { return segment_->fd(); }
 
-  void start_task();
+  // False, and the task is not to be run, if the executor has been dismissed.
+  bool start_task();
+
+  // False if the executor has started no task, which it then never will.
+  bool dismiss();
+
   void set(std::optional<std::uint64_t> sample);
 
-  // `sample` and `samples_at_once`, for Python code to write without a call.
-  std::span<std::uint64_t> step() const { return words().first(2); }
+  // `sample` and `samples_at_once`, for Python code to write without a call, and a word that is not
+  // 0 once the executor has been dismissed.
+  std::span<std::uint64_t> step() const { return words().first(3); }
 
   Progress get() const;
 

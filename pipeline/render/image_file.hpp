@@ -18,7 +18,15 @@ struct FileStamp {
   std::int64_t changed_ns = 0;
 
   bool operator==(const FileStamp&) const = default;
+
+  std::uint64_t fingerprint() const;
+
+  // File systems keep times coarsely, so a very new file could change again and keep its stamp.
+  bool is_within_a_clock_step() const;
 };
+
+// Empty if there is no such file.
+std::optional<FileStamp> stamp_of(const std::filesystem::path& path);
 
 struct ImageFile {
   FileStamp stamp;

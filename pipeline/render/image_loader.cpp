@@ -72,6 +72,8 @@ std::unique_ptr<Decoder> ImageLoader::open(const Sample& sample) {
   const protocol::Time start = sys::now();
   const ImageFile file = reader_.read(request_for(sample, known));
   work_.read_seconds += (sys::now() - start).count();
+  // A stamp that cannot be trusted must match none.
+  work_.stamps += file.stamp.is_within_a_clock_step() ? 1 : file.stamp.fingerprint();
   if (known != nullptr && known->stamp == file.stamp) {
     ++work_.cache_hits;
     return ImageCache::open(*known);

@@ -185,6 +185,8 @@ void bind_python_jobs(nb::module_& module) {
   bind_desk(module);
   bind_order(module);
 
+  module.attr("GRACE_SECONDS") =
+      protocol::Time(protocol::kGraceTicks * protocol::kTickPeriod).count();
   module.attr("MAX_ATTACHMENTS") = protocol::kMaxAttachments;
   module.attr("MAX_PAYLOAD_BYTES") = protocol::kMaxPayloadBytes;
 
@@ -226,7 +228,7 @@ void bind_python_jobs(nb::module_& module) {
                                 .input_bytes = bytes,
                                 .input = slot.segment});
            })
-      .def("withhold", [](const Queue& self) { return self.feed->withhold(); })
+      .def_prop_ro("number", [](const Queue& self) { return self.feed->iterator(); })
       .def("peek", peek)
       .def("drop", [](Queue& self) { self.oldest.reset(); })
       .def("inspect", inspect);
@@ -237,6 +239,14 @@ void bind_python_jobs(nb::module_& module) {
       .def("queue", [](const PoolJob& self,
                        std::uint32_t lanes) { return Queue{self.start_supplied(lanes)}; })
       .def("take_output", take_output)
+      .def("see_off", &PoolJob::see_off)
+      .def("have_departed",
+           [](const PoolJob& self) {
+             bool have = false;
+             without_gil([&] { have = self.depart_within(Stopwatch::kSlice); });
+             return have;
+           })
+      .def("processes", &PoolJob::processes)
       .def("close", [](PoolJob& self) { without_gil([&] { self.close(); }); });
 }
 

@@ -131,6 +131,7 @@ std::vector<Message> examples(std::index_sequence<Tags...> /*tags*/) {
           Want{kJob, 0},
           Lease{2, {.key = {kJob, 1, 1}, .indices = {}, .input_bytes = 1}},
           WantInput{task.key},
+          SeeOff{kJob, 1, 1},
           Input{{kJob, 1, 1}, 1},
           Metrics{{{"name", "help", 1.5, {{"label", "value"}}}}},
           result};

@@ -146,6 +146,60 @@ TEST_F(Worker, TurnsAwayAClientThatWantsItsPredecessor) {
   EXPECT_THAT(links<Close>(hear(kClient + 1, Hello{101, 1, kSelf + 1})), ElementsAre(kClient + 1));
 }
 
+// It has a Python job too, whose one executor is running a task.
+class PythonWorker : public Worker {
+ protected:
+  static constexpr JobId kPythonJob = 8;
+  static constexpr std::uint64_t kPid = 4321;
+
+  PythonWorker() {
+    hear(kClient, OpenJob{kPythonJob, 1, "", {}, {{"python"}}});
+    lease_for(1);
+    for (int templates = 0; templates < 2; ++templates) hear(executor_, Threads{1});
+    started_ = hear(executor_, Hello{kPid});
+  }
+
+  Effects lease_for(std::uint64_t iterator) {
+    ++leases_;
+    return hear(kBroker, Lease{leases_, {{kPythonJob, iterator, leases_}, {}}});
+  }
+
+  Effects started_;
+};
+
+TEST_F(PythonWorker, AnswersOnceADismissedExecutorHasExitedAndPassesOnItsLastWords) {
+  EXPECT_EQ(sent<ExecutorStatus>(started_, kClient).at(0).pid, kPid);
+  const Effects asked = hear(kClient, SeeOff{kPythonJob, 5, 1});
+  EXPECT_EQ(sent<Dismiss>(asked, executor_).size(), 1);
+  EXPECT_THAT(links<Close>(asked), IsEmpty());
+  EXPECT_THAT(sent<Departed>(asked, kClient), IsEmpty());
+  EXPECT_THAT(hear(executor_, Result{run_.task.key, {}}), IsEmpty());
+  EXPECT_EQ(sent<Output>(hear(executor_, Output{0, "bye"}), kClient).at(0).job, kPythonJob);
+
+  const Effects gone = handle(LinkDown{executor_});
+  EXPECT_FALSE(sent<ExecutorStatus>(gone, kClient).at(0).is_alive);
+  EXPECT_EQ(sent<Departed>(gone, kClient).at(0).serial, 5);
+}
+
+TEST_F(PythonWorker, KillsADismissedExecutorOnlyAfterItsGrace) {
+  const LinkId leaver = executor_;
+  hear(kClient, CloseJob{kPythonJob});
+  const auto tick = [&] {
+    hear(kBroker, Ping{});
+    return links<Close>(handle(Tick{}));
+  };
+  for (int ticks = 0; ticks < kGraceTicks; ++ticks) EXPECT_THAT(tick(), IsEmpty());
+  EXPECT_THAT(tick(), ElementsAre(leaver));
+}
+
+TEST_F(PythonWorker, StartsNoLateTaskOfAnIteratorThatWasWoundDown) {
+  lease_for(1);
+  EXPECT_THAT(links<Dial>(hear(kClient, SeeOff{kPythonJob, 1, 1})), IsEmpty());
+  EXPECT_THAT(links<Dial>(lease_for(1)), IsEmpty());
+  EXPECT_EQ(links<Dial>(lease_for(2)).size(), 1);
+  EXPECT_THAT(sent<Dismiss>(hear(kClient, SeeOff{kPythonJob, 2, 1}), executor_), IsEmpty());
+}
+
 class SharedWorker : public Worker {
  protected:
   SharedWorker() : Worker(true) {}

@@ -55,10 +55,8 @@ void ClientCore::open_job(JobRequest request, Effects& out) {
 }
 
 void ClientCore::close_job(JobId id, Effects& out) {
-  for (auto next = iterators_.begin(); next != iterators_.end();) {
-    const auto& [iterator_id, iterator] = *next++;
-    if (iterator.job == id) stop(iterator_id, out);
-  }
+  stop_all(id, out);
+  farewells_.erase(id);
   jobs_.erase(id);
   output_.erase(id);
   workers_.send_to_all(CloseJob{id}, out);
@@ -85,12 +83,6 @@ void ClientCore::supply(IteratorId id, Task task, Effects& out) {
   refill(id, out);
 }
 
-std::uint64_t ClientCore::withhold(IteratorId id) {
-  if (!is_running(id)) return 0;
-  iterators_.at(id).supplied.clear();
-  return iterators_.at(id).window.in_flight();
-}
-
 void ClientCore::stop(IteratorId id, Effects& out) {
   const auto stopped = iterators_.extract(id);
   if (!stopped) return;
@@ -104,6 +96,32 @@ void ClientCore::stop(IteratorId id, Effects& out) {
   }
   broker_.send(std::move(unwanted), out);
   if (stopped.mapped().lanes > 0) workers_.send_to_all(CloseLane{stopped.mapped().job, id}, out);
+}
+
+void ClientCore::stop_all(JobId job, Effects& out) {
+  for (auto next = iterators_.begin(); next != iterators_.end();) {
+    const auto& [id, iterator] = *next++;
+    if (iterator.job == job) stop(id, out);
+  }
+}
+
+void ClientCore::see_off(JobId job, bool dismisses_all, Effects& out) {
+  if (!jobs_.contains(job)) return;
+  if (dismisses_all) stop_all(job, out);
+  Farewell& farewell = farewells_[job];
+  farewell.awaited = workers_.answering();
+  workers_.send_to_all(SeeOff{job, ++farewell.serial, dismisses_all ? last_iterator_ : 0}, out);
+}
+
+bool ClientCore::have_departed(JobId job) const {
+  const auto found = farewells_.find(job);
+  return found == farewells_.end() || std::ranges::none_of(found->second.awaited, [&](LinkId link) {
+           return workers_.has(link);
+         });
+}
+
+std::map<std::uint64_t, IteratorId> ClientCore::processes(JobId job) const {
+  return workers_.processes(job);
 }
 
 std::optional<Delivery> ClientCore::take(IteratorId id, Effects& out) {
@@ -195,6 +213,14 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     send_part(worker.link, *want, out);
   } else if (const auto* request = std::get_if<WantInput>(&message)) {
     out.emplace_back(Send{worker.link, input_of(request->key)});
+  } else if (const auto* departed = std::get_if<Departed>(&message)) {
+    const auto found = farewells_.find(departed->job);
+    if (found != farewells_.end() && found->second.serial == departed->serial) {
+      found->second.awaited.erase(worker.link);
+    }
+  } else if (const auto* status = std::get_if<ExecutorStatus>(&message)) {
+    worker.executors.erase(status->pid);
+    if (status->is_alive && !is_shared_) worker.executors[status->pid] = *status;
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
     worker_readings_ = std::move(metrics->readings);
   }

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "actors/protocol/events.hpp"
@@ -69,11 +70,16 @@ class ClientCore {
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
   void supply(IteratorId id, protocol::Task task, protocol::Effects& out);
 
-  // Drops the supplied tasks that have yet to be issued. Gives how many are still in flight.
-  std::uint64_t withhold(IteratorId id);
-
   void stop(IteratorId id, protocol::Effects& out);
   bool is_running(IteratorId id) const { return iterators_.contains(id); }
+
+  // Asks to be told when the job's dismissed executors, such as those of stopped lanes, have
+  // exited. With `dismisses_all`, it first stops all of the job's iterators and dismisses the rest.
+  void see_off(protocol::JobId job, bool dismisses_all, protocol::Effects& out);
+  bool have_departed(protocol::JobId job) const;
+
+  // The job's executors that a private worker has not yet reaped: each one's lane, or 0, by pid.
+  std::map<std::uint64_t, IteratorId> processes(protocol::JobId job) const;
 
   // The next batch, if it has come. Its loan must be released once no view of it is left.
   std::optional<Delivery> take(IteratorId id, protocol::Effects& out);
@@ -109,6 +115,12 @@ class ClientCore {
     std::optional<Holdup> holdup = {};
   };
 
+  struct Farewell {
+    std::uint64_t serial = 0;
+    std::set<protocol::LinkId> awaited;
+  };
+
+  void stop_all(protocol::JobId job, protocol::Effects& out);
   void from_broker(protocol::Message& message, protocol::Effects& out);
   void from_worker(WorkerLinks::Worker& worker, protocol::Message& message, protocol::Effects& out);
   void accept(WorkerLinks::Worker& worker, protocol::Result& result, protocol::Effects& out);
@@ -131,6 +143,7 @@ class ClientCore {
   WorkerLinks workers_;
   std::map<protocol::JobId, JobRequest> jobs_;
   std::map<protocol::JobId, JobOutput> output_;
+  std::map<protocol::JobId, Farewell> farewells_;
   std::map<IteratorId, Iterator> iterators_;
   IteratorId last_iterator_ = 0;
   protocol::Readings broker_readings_;

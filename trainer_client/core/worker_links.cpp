@@ -86,6 +86,7 @@ void WorkerLinks::unlink(Worker& worker) {
   worker.has_answered = false;
   worker.rest_ticks = is_shared_ ? std::max(worker.failures, 1) : 1;
   worker.slots.clear();
+  worker.executors.clear();
   if (!worker.listed) workers_.erase(Incarnation{worker.address.worker});
 }
 
@@ -134,6 +135,14 @@ std::vector<Worker*> WorkerLinks::candidates() {
   return free;
 }
 
+std::set<LinkId> WorkerLinks::answering() const {
+  std::set<LinkId> links;
+  for (const auto& [link, worker] : linked_) {
+    if (worker->has_answered) links.insert(link);
+  }
+  return links;
+}
+
 void WorkerLinks::send_to_all(const Message& message, Effects& out) const {
   for (const auto& [link, worker] : linked_) out.emplace_back(Send{link, message});
 }
@@ -171,6 +180,16 @@ Incarnation WorkerLinks::least_loaded(const std::map<Incarnation, std::uint64_t>
     }
   }
   return best;
+}
+
+std::map<std::uint64_t, std::uint64_t> WorkerLinks::processes(JobId job) const {
+  std::map<std::uint64_t, std::uint64_t> lanes;
+  for (const auto& [link, worker] : linked_) {
+    for (const auto& [pid, status] : worker->executors) {
+      if (status.job == job) lanes[pid] = status.lane;
+    }
+  }
+  return lanes;
 }
 
 std::optional<Trouble> WorkerLinks::trouble(const std::string& broker) const {

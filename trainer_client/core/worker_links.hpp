@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "actors/protocol/events.hpp"
@@ -34,6 +35,7 @@ class WorkerLinks {
     int rest_ticks = 0;
     std::string last_failure = {};
     std::map<protocol::SlotId, protocol::Attachment> slots = {};
+    std::map<std::uint64_t, protocol::ExecutorStatus> executors = {};  // The living, by pid.
   };
 
   // `hello` has the client's incarnation and name. Only a shared pool's broker relays.
@@ -56,6 +58,7 @@ class WorkerLinks {
   void make_way(protocol::Effects& out);
 
   bool has(protocol::LinkId link) const { return linked_.contains(link); }
+  std::set<protocol::LinkId> answering() const;
   void send_to_all(const protocol::Message& message, protocol::Effects& out) const;
 
   // How many tasks the pool can run at once for a job that allows `per_worker` on each worker.
@@ -67,6 +70,9 @@ class WorkerLinks {
   // The usable worker with the fewest `lanes` for each executor, or kAnyWorker if there is none.
   protocol::Incarnation least_loaded(
       const std::map<protocol::Incarnation, std::uint64_t>& lanes) const;
+
+  // As ClientCore's.
+  std::map<std::uint64_t, std::uint64_t> processes(protocol::JobId job) const;
 
   // Why no worker is usable, if that is so.
   std::optional<protocol::Trouble> trouble(const std::string& broker) const;

@@ -69,10 +69,16 @@ Engine::Start Engine::start_pass() {
   require_open();
   Start start{0, next_start_, std::exchange(leftover_, nullptr)};
   const bool continues = leftover_start_ == start.position && leftover_birthplace_.is_here();
+  const std::shared_ptr<PoolJob> job = job_;
   lock.unlock();
 
   const bool has_batches = settings_.order.batches_from(start.position.offset) > 0;
   if (!continues) start.feed.reset();
+  if (start.feed) {
+    const QueueDepths depths = job ? job->depths() : QueueDepths{};
+    const auto staged = static_cast<std::uint64_t>(*monitor_->staged);
+    start.begun_early = depths.in_flight + depths.ready + staged + 1;  // One may await staging.
+  }
   if (!start.feed && has_batches) start.feed = open_feed(start.position);
 
   lock.lock();

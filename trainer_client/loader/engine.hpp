@@ -55,6 +55,7 @@ class Engine {
     std::uint64_t pass = 0;
     Position position;
     std::shared_ptr<Feed> feed = {};  // Null if the epoch has no batch for this rank.
+    std::uint64_t begun_early = 0;    // At most this many of its next batches predate the pass.
   };
 
   Start start_pass();

@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <utility>
 
+#include "actors/system/host.hpp"
+#include "pipeline/render/image_file.hpp"
 #include "trainer_client/loader/host_feeds.hpp"
 
 namespace feedline::client {
@@ -12,6 +15,8 @@ namespace feedline::client {
 using namespace protocol;
 
 namespace {
+
+constexpr Time kCheckAllowance{0.25};  // For each pass, however quickly batches are made.
 
 // A file that only the worker lacks is no bad sample, so `on_error` does not hide it.
 void blame(Failure& failure, const std::string& worker) {
@@ -57,8 +62,35 @@ const Parcel* Pass::glimpse() {
 
 std::optional<Parcel> Pass::take(std::chrono::milliseconds timeout, StreamHandle stream) {
   std::optional<Parcel> parcel = at_.feed->take(timeout, stream);
+  if (parcel && at_.begun_early > 0) {
+    --at_.begun_early;
+    if (!is_current(parcel->outcome)) {
+      at_.feed = engine_->open_feed(at_.position);
+      at_.begun_early = 0;
+      return std::nullopt;
+    }
+  }
   if (parcel && !engine_->cuda_device()) copy_out_of_slot(*parcel);
   return parcel;
+}
+
+// Whether the next batch's files are as they were when it was made. Where the storage is so slow
+// that looking costs more than making a batch again, the answer is no.
+bool Pass::is_current(const Outcome& outcome) {
+  const Source& source = engine_->source_;
+  const std::filesystem::path directory = source.job.directory;
+  const Time start = sys::now();
+  const Time deadline = start + std::max(Time(outcome.busy_seconds), kCheckAllowance) - checking_;
+  std::uint64_t stamps = 0;
+  for (const std::uint64_t index : engine_->settings_.order.task_at(at_.position).indices) {
+    if (const auto stamp = pipeline::stamp_of(directory / source.listing.path(index))) {
+      stamps += stamp->fingerprint();
+    }
+    if (sys::now() > deadline) return false;
+  }
+  checking_ += sys::now() - start;
+  const bool only_workers_have_them = engine_->settings_.pool && stamps == 0;
+  return stamps == outcome.files.stamps || only_workers_have_them;
 }
 
 void Pass::warn_of_stall() {

@@ -27,6 +27,7 @@ class Pass {
 
  private:
   std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream);
+  bool is_current(const protocol::Outcome& outcome);
   void warn_of_stall();
   void advance(const protocol::Outcome& outcome);
   void account_for(protocol::Outcome& outcome, const std::string& worker);
@@ -35,6 +36,7 @@ class Pass {
   Engine::Start at_;
   std::optional<Parcel> glimpsed_;
   bool saw_failure_ = false;
+  protocol::Time checking_{};  // Spent in is_current().
   Stopwatch stopwatch_;
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <utility>
 
+#include "actors/system/fork_copy.hpp"
 #include "actors/system/host.hpp"
 #include "feedline/error.hpp"
 #include "trainer_client/loader/dock.hpp"
@@ -17,8 +18,9 @@ using namespace protocol;
 // Keeps a slot mapped and on loan. It is destroyed with the last view, on any thread.
 class SlotHold {
  public:
-  SlotHold(std::weak_ptr<Client> client, Loan loan, Attachment memory)
-      : client_(std::move(client)), loan_(loan), memory_(std::move(memory)) {
+  // `used` is the part of a private pool's slot that the batch takes.
+  SlotHold(std::weak_ptr<Client> client, Loan loan, Attachment memory, std::span<std::byte> used)
+      : client_(std::move(client)), loan_(loan), memory_(std::move(memory)), fork_copy_(used) {
     ++alive;
   }
   SlotHold(const SlotHold&) = delete;
@@ -26,8 +28,8 @@ class SlotHold {
 
   ~SlotHold() {
     --alive;
-    if (const auto client = client_.lock())
-      client->release(loan_, sys::fork_count() == forks_before_);
+    const bool has_forked = fork_copy_.end();
+    if (const auto client = client_.lock()) client->release(loan_, !has_forked);
   }
 
   static inline std::atomic<std::size_t> alive = 0;
@@ -36,7 +38,7 @@ class SlotHold {
   std::weak_ptr<Client> client_;
   Loan loan_;
   Attachment memory_;
-  std::uint64_t forks_before_ = sys::fork_count();
+  sys::ForkCopy fork_copy_;
 };
 
 std::shared_ptr<Client> require_open(std::shared_ptr<Client> client) {
@@ -54,17 +56,14 @@ void PoolFeed::supply(Task task) {
   require_open(client_.lock())->supply(iterator_, std::move(task));
 }
 
-std::uint64_t PoolFeed::withhold() {
-  const auto client = client_.lock();
-  return client ? client->withhold(iterator_) : 0;
-}
-
 std::optional<Parcel> PoolFeed::take(std::chrono::milliseconds timeout, StreamHandle /*stream*/) {
   std::optional<Delivery> delivery = require_open(client_.lock())->take(iterator_, timeout);
   if (!delivery) return std::nullopt;
   const auto slot = sys::as_segment(delivery->memory);
-  const auto hold = std::make_shared<SlotHold>(client_, delivery->loan, slot);
   const std::span<std::byte> memory = slot ? slot->bytes() : std::span<std::byte>();
+  const std::uint64_t shared_bytes = delivery->loan.slot != kNoSlot ? delivery->outcome.bytes : 0;
+  const auto hold = std::make_shared<SlotHold>(client_, delivery->loan, slot,
+                                               memory.first(std::min(shared_bytes, memory.size())));
   Parcel parcel = wrap(std::move(delivery->outcome), hold, memory);
   parcel.worker = std::move(delivery->worker);
   if (slot) parcel.slot = slot->shared_from_this();  // Which does not prolong a dock's loan.
@@ -99,6 +98,22 @@ std::shared_ptr<PoolFeed> PoolJob::start_supplied(std::uint32_t lanes) const {
 
 JobOutput PoolJob::take_output() const { return client()->take_output(id_); }
 
+QueueDepths PoolJob::depths() const { return client()->depths(id_); }
+
+void PoolJob::see_off(bool dismisses_all) const {
+  if (const auto open = client_if_open()) open->see_off(id_, dismisses_all);
+}
+
+bool PoolJob::depart_within(std::chrono::milliseconds timeout) const {
+  const auto open = client_if_open();
+  return !open || open->depart_within(id_, timeout);
+}
+
+std::map<std::uint64_t, IteratorId> PoolJob::processes() const {
+  const auto open = client_if_open();
+  return open ? open->processes(id_) : std::map<std::uint64_t, IteratorId>();
+}
+
 void PoolJob::close() {
   std::unique_lock lock(mutex_);
   const auto closing = std::exchange(client_, nullptr);
@@ -107,9 +122,11 @@ void PoolJob::close() {
   monitor_->forget(id_);
 }
 
-std::shared_ptr<Client> PoolJob::client() const {
+std::shared_ptr<Client> PoolJob::client() const { return require_open(client_if_open()); }
+
+std::shared_ptr<Client> PoolJob::client_if_open() const {
   const std::scoped_lock lock(mutex_);
-  return require_open(client_);
+  return client_;
 }
 
 std::uint64_t copy_out_limit(const Parcel& parcel) {

@@ -23,7 +23,7 @@ class PoolFeed : public Feed {
   ~PoolFeed() override;
 
   void supply(protocol::Task task);
-  std::uint64_t withhold();  // As ClientCore's.
+  IteratorId iterator() const { return iterator_; }
   std::optional<Parcel> take(std::chrono::milliseconds timeout, StreamHandle stream) override;
   std::optional<Holdup> inspect() override;
 
@@ -50,11 +50,18 @@ class PoolJob {
   std::shared_ptr<PoolFeed> start(const Order& order, Position position) const;
   std::shared_ptr<PoolFeed> start_supplied(std::uint32_t lanes) const;
   JobOutput take_output() const;
+  QueueDepths depths() const;
+
+  // As Client's. A closed job has no executors.
+  void see_off(bool dismisses_all) const;
+  bool depart_within(std::chrono::milliseconds timeout) const;
+  std::map<std::uint64_t, IteratorId> processes() const;
 
   void close();
 
  private:
   std::shared_ptr<Client> client() const;
+  std::shared_ptr<Client> client_if_open() const;
 
   sys::Birthplace birthplace_;
   protocol::JobId id_;

@@ -25,7 +25,8 @@ std::string digest_of(std::span<const std::byte> bytes, std::string_view more = 
 
 pipeline::NativeJob new_job(const pipeline::Listing& files, std::vector<pipeline::OpSpec> ops,
                             pipeline::Layout layout, std::uint64_t cache_bytes) {
-  pipeline::NativeJob job{std::move(ops), layout, std::filesystem::current_path()};
+  std::error_code removed;  // Which matters only to relative paths, and they fail as they are read.
+  pipeline::NativeJob job{std::move(ops), layout, std::filesystem::current_path(removed)};
   job.cache_bytes = cache_bytes;
   if (cache_bytes > 0) {
     for (const unsigned char byte : digest_of(files.bytes(), job.directory)) {

@@ -124,18 +124,31 @@ void Client::supply(IteratorId iterator, Task task) {
   change_core([&] { core_.supply(iterator, std::move(task), outbox_); });
 }
 
-std::uint64_t Client::withhold(IteratorId iterator) {
-  std::uint64_t in_flight = 0;
-  change_core([&] { in_flight = core_.withhold(iterator); });
-  return in_flight;
-}
-
 void Client::stop(IteratorId iterator) {
   change_core([&] { core_.stop(iterator, outbox_); });
 }
 
 void Client::release(const Loan& loan, bool reusable) {
   change_core([&] { core_.release(loan, reusable, outbox_); });
+}
+
+void Client::see_off(JobId job, bool dismisses_all) {
+  change_core([&] {
+    core_.see_off(job, dismisses_all, outbox_);
+    changed_.notify_all();
+  });
+}
+
+bool Client::depart_within(JobId job, std::chrono::milliseconds timeout) {
+  if (!is_ours()) return true;
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, timeout, [&] { return core_.have_departed(job); });
+}
+
+std::map<std::uint64_t, IteratorId> Client::processes(JobId job) {
+  std::map<std::uint64_t, IteratorId> lanes;
+  change_core([&] { lanes = core_.processes(job); });
+  return lanes;
 }
 
 std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseconds timeout) {

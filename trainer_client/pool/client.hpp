@@ -40,9 +40,12 @@ class Client {
   IteratorId start(protocol::JobId job, const Order& order, Position start);
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
   void supply(IteratorId iterator, protocol::Task task);
-  std::uint64_t withhold(IteratorId iterator);
   void stop(IteratorId iterator);
   void release(const Loan& loan, bool reusable);
+
+  void see_off(protocol::JobId job, bool dismisses_all);
+  bool depart_within(protocol::JobId job, std::chrono::milliseconds timeout);
+  std::map<std::uint64_t, IteratorId> processes(protocol::JobId job);
 
   // Empty after `timeout`. Throws Error if the job is closed, if a private pool faults during the
   // wait, or if a shared one will not have this trainer.

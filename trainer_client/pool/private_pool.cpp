@@ -1,8 +1,7 @@
 #include "trainer_client/pool/private_pool.hpp"
 
+#include <sys/socket.h>
 #include <unistd.h>
-
-#include <csignal>
 
 #include "actors/runtime/zmq_wires.hpp"
 #include "actors/system/host.hpp"
@@ -37,7 +36,7 @@ PrivatePool::PrivatePool(runtime::EventLoop& loop, DeathHandler on_death)
 // The worker is given the chance to reap its executors, since a container's init may not.
 PrivatePool::~PrivatePool() {
   if (!worker_.process) return;
-  worker_.process->signal(SIGTERM);
+  ::shutdown(lifeline_.first.get(), SHUT_RDWR);  // Which a forked child's copy cannot hold open.
   worker_.process->ends_within(std::chrono::seconds(1));
 }
 

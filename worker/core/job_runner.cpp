@@ -15,10 +15,11 @@ bool lacks_input(const Task& task) { return task.input_bytes > 0 && !task.input;
 }  // namespace
 
 // More slots than two iterators' widest windows hold, so that only kept batches reach the limit.
-JobRunner::JobRunner(Ancestry ancestry, LinkId client, bool is_remote)
+JobRunner::JobRunner(Ancestry ancestry, LinkId client, bool is_remote, Departures& departures)
     : ancestry_(std::move(ancestry)),
       client_(client),
       is_remote_(is_remote),
+      departures_(&departures),
       slots_(32 * (std::size_t{job().executors} + 1)) {}
 
 // If the templates keep dying it is offered too, so that its tasks fail with their story.
@@ -29,6 +30,7 @@ bool JobRunner::become_ready(Counters& counters, Effects& out) {
 }
 
 void JobRunner::accept(Lease lease, Effects& out) {
+  if (lease.task.key.iterator <= last_stopped_) return finish(lease.id);
   for (auto& [link, executor] : executors_) {
     if (executor.attempt && executor.attempt->run.task.key == lease.task.key) {
       executor.attempt->lease = lease.id;
@@ -118,14 +120,46 @@ LinkId JobRunner::hire(const Task& task, Counters& counters, Effects& out) {
   return link;
 }
 
-JobRunner::Executor JobRunner::dismiss(LinkId executor, Effects& out) {
-  Executor dismissed = std::move(executors_.extract(executor).mapped());
+JobRunner::Executor JobRunner::remove(LinkId executor, Effects& out) {
+  Executor removed = std::move(executors_.extract(executor).mapped());
   slots_.forget(executor);
-  if (dismissed.attempt) {
+  if (removed.attempt) {
     --running_;
-    slots_.retire(dismissed.attempt->run.slot, out);
+    slots_.retire(removed.attempt->run.slot, out);
   }
-  return dismissed;
+  return removed;
+}
+
+// A native executor has nothing to finish.
+void JobRunner::dismiss(LinkId executor, Effects& out) {
+  const Executor leaver = remove(executor, out);
+  if (leaver.attempt) finish(leaver.attempt->lease);
+  if (is_native()) {
+    out.emplace_back(Close{executor});
+  } else {
+    departures_->dismiss(executor, client_, status(leaver, false), out);
+  }
+}
+
+void JobRunner::drop_queued(std::uint64_t first_iterator, std::uint64_t last_iterator) {
+  std::erase_if(queue_, [&](const Attempt& attempt) {
+    const std::uint64_t iterator = attempt.run.task.key.iterator;
+    if (iterator < first_iterator || iterator > last_iterator) return false;
+    finish(attempt.lease);
+    return true;
+  });
+}
+
+ExecutorStatus JobRunner::status(const Executor& executor, bool is_alive) const {
+  return {job().job, executor.pid, executor.lane.value_or(0), is_alive};
+}
+
+// A process id means nothing on another host.
+void JobRunner::note_pid(LinkId executor, std::uint64_t pid, Effects& out) {
+  if (is_remote_ || is_native()) return;
+  Executor& started = executors_.at(executor);
+  started.pid = pid;
+  out.emplace_back(Send{client_, status(started, true)});
 }
 
 bool JobRunner::expects(LinkId executor, const Result& result) const {
@@ -146,10 +180,7 @@ std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
     slots_.put_back(attempt.run.slot);
   }
   result.outcome.lane_opener = executors_.at(executor).has_opened_lane ? executor : kNoLink;
-  if (result.outcome.executor_spent) {
-    dismiss(executor, out);
-    out.emplace_back(Close{executor});
-  }
+  if (result.outcome.executor_spent) dismiss(executor, out);
   result.attachment = is_remote_ ? slots_.memory(slot) : slots_.introduce(slot, client_);
   out.emplace_back(Send{client_, std::move(result)});
   slots_.lend(slot, out);
@@ -159,7 +190,8 @@ std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
 }
 
 bool JobRunner::bury(const LinkDown& death, Effects& out) {
-  Executor dead = dismiss(death.link, out);
+  Executor dead = remove(death.link, out);
+  if (dead.pid != 0) out.emplace_back(Send{client_, status(dead, false)});
   if (death.unborn) ancestry_.bury({dead.parent, death.reason}, out);
   const std::size_t queued_before = queued();
   if (dead.attempt) retry(std::move(*dead.attempt), death, out);
@@ -198,13 +230,29 @@ void JobRunner::finish(LeaseId lease) {
   if (lease != 0) finished_.push_back(lease);
 }
 
-// A task that is still queued makes a new executor. Its result has the client close the lane again.
+// A lease that is on its way makes a new executor. Its result has the client close the lane again.
 void JobRunner::close_lane(std::uint64_t iterator, Effects& out) {
   const LinkId link = executor_for({.key = {job().job, iterator}, .indices = {}, .in_lane = true});
-  if (link == kNoLink) return;
-  const Executor closed = dismiss(link, out);
-  out.emplace_back(Close{link});
-  if (closed.attempt) finish(closed.attempt->lease);
+  if (link != kNoLink) dismiss(link, out);
+  drop_queued(iterator, iterator);
+}
+
+void JobRunner::wind_down(std::uint64_t last_iterator, Effects& out) {
+  last_stopped_ = std::max(last_stopped_, last_iterator);
+  drop_queued(0, last_iterator);
+  for (auto next = executors_.begin(); next != executors_.end();) {
+    const auto& [link, executor] = *next++;
+    const std::uint64_t iterator =
+        executor.attempt ? executor.attempt->run.task.key.iterator : executor.lane.value_or(0);
+    if (iterator <= last_iterator) dismiss(link, out);
+  }
+}
+
+void JobRunner::dismiss_idle(Effects& out) {
+  for (auto next = executors_.begin(); next != executors_.end();) {
+    const auto& [link, executor] = *next++;
+    if (!executor.attempt) dismiss(link, out);
+  }
 }
 
 void JobRunner::inspect(const Inspect& request, Effects& out) const {
@@ -229,7 +277,7 @@ void JobRunner::report(LinkId process, Whereabouts answer, Effects& out) const {
 }
 
 void JobRunner::close(Effects& out) {
-  for (const auto& [link, executor] : executors_) out.emplace_back(Close{link});
+  while (!executors_.empty()) dismiss(executors_.begin()->first, out);
   ancestry_.close(out);
   slots_.retire_all(out);
 }

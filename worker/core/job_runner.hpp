@@ -7,6 +7,7 @@
 
 #include "actors/protocol/events.hpp"
 #include "worker/core/ancestry.hpp"
+#include "worker/core/departures.hpp"
 #include "worker/core/slot_pool.hpp"
 
 namespace feedline::worker {
@@ -23,7 +24,8 @@ class JobRunner {
   // A task's executor may die this many times before a sample, or the whole task, is given up.
   static constexpr int kMaxDeaths = 3;
 
-  JobRunner(Ancestry ancestry, protocol::LinkId client, bool is_remote);
+  // `departures` takes the executors that it dismisses, and must outlive it.
+  JobRunner(Ancestry ancestry, protocol::LinkId client, bool is_remote, Departures& departures);
 
   protocol::LinkId client() const { return client_; }
   protocol::Offer offer() const { return {job().job, job().executors}; }
@@ -62,9 +64,15 @@ class JobRunner {
   // Gives the task's number of batches.
   std::uint32_t deliver(protocol::LinkId executor, protocol::Result result, protocol::Effects& out);
 
+  void note_pid(protocol::LinkId executor, std::uint64_t pid, protocol::Effects& out);
+
   // True if the executor's task is to be run again.
   bool bury(const protocol::LinkDown& death, protocol::Effects& out);
   void close_lane(std::uint64_t iterator, protocol::Effects& out);
+
+  // As SeeOff asks.
+  void wind_down(std::uint64_t last_iterator, protocol::Effects& out);
+  void dismiss_idle(protocol::Effects& out);
 
   // The leases that have finished since the last call.
   std::vector<protocol::LeaseId> take_finished() { return std::exchange(finished_, {}); }
@@ -89,15 +97,20 @@ class JobRunner {
     bool has_opened_lane = false;
     std::uint32_t seat = 0;
     std::optional<Attempt> attempt = {};
+    std::uint64_t pid = 0;  // Once the client has been told it.
   };
 
   const protocol::OpenJob& job() const { return ancestry_.job(); }
+  bool is_native() const { return job().interpreter.command.empty(); }
   bool has_room() const { return !queue_.empty() && running_ < job().executors; }
 
   // The executor that the task must or can go to, or kNoLink if it needs a new one.
   protocol::LinkId executor_for(const protocol::Task& task) const;
   protocol::LinkId hire(const protocol::Task& task, Counters& counters, protocol::Effects& out);
-  Executor dismiss(protocol::LinkId executor, protocol::Effects& out);
+  Executor remove(protocol::LinkId executor, protocol::Effects& out);
+  void dismiss(protocol::LinkId executor, protocol::Effects& out);
+  void drop_queued(std::uint64_t first_iterator, std::uint64_t last_iterator);
+  protocol::ExecutorStatus status(const Executor& executor, bool is_alive) const;
   void retry(Attempt attempt, const protocol::LinkDown& death, protocol::Effects& out);
   void fail(const Attempt& attempt, std::string message, protocol::Effects& out);
   void finish(protocol::LeaseId lease);
@@ -105,7 +118,9 @@ class JobRunner {
   Ancestry ancestry_;
   protocol::LinkId client_;
   bool is_remote_;
+  Departures* departures_;
   bool is_offered_ = false;
+  std::uint64_t last_stopped_ = 0;  // Iterators up to this one have been wound down.
   std::deque<Attempt> queue_;
   std::map<protocol::LinkId, Executor> executors_;
   std::size_t running_ = 0;

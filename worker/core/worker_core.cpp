@@ -56,6 +56,8 @@ void WorkerCore::receive(LinkId link, Message& message) {
     from_executor(*job, link, message);
   } else if (JobRunner* const heir = job_of_template(link)) {
     from_template(*heir, link, message);
+  } else if (departures_.has(link)) {
+    departures_.hear(link, message, out_);
   } else if (clients_.contains(link)) {
     from_client(link, message);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
@@ -103,6 +105,13 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                    if (JobRunner* const job = own_job(lane.job))
                      job->close_lane(lane.iterator, out_);
                  },
+                 [&](SeeOff& request) {
+                   JobRunner* const job = own_job(request.job);
+                   if (job != nullptr && request.last_iterator != 0) {
+                     job->wind_down(request.last_iterator, out_);
+                   }
+                   departures_.answer(link, request, out_);
+                 },
                  [&](Inspect& request) {
                    if (JobRunner* const job = own_job(request.key.job)) job->inspect(request, out_);
                  },
@@ -123,6 +132,8 @@ void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
     out_.emplace_back(Send{job.client(), Output{job.offer().job, std::move(output->record)}});
   } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
     job.report(link, std::move(*answer), out_);
+  } else if (const auto* hello = std::get_if<Hello>(&message)) {
+    job.note_pid(link, hello->sender, out_);
   } else {
     expel(link);
   }
@@ -134,7 +145,7 @@ void WorkerCore::from_template(JobRunner& job, LinkId link, Message& message) {
   } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
     if (JobRunner* const asker = find_job(answer->key.job))
       asker->report(link, std::move(*answer), out_);
-  } else {
+  } else if (!std::holds_alternative<Hello>(message)) {
     expel(link);
   }
 }
@@ -157,6 +168,8 @@ void WorkerCore::lose(const LinkDown& loss) {
   } else if (JobRunner* const heir = job_of_template(loss.link)) {
     ++meters_.deaths;
     heir->ancestry().bury(loss, out_);
+  } else if (departures_.has(loss.link)) {
+    departures_.bury(loss.link, out_);
   } else {
     clients_.forget(loss.link);
     std::vector<JobId> orphans;
@@ -183,6 +196,7 @@ void WorkerCore::tick() {
     job.void_leases();
     if (job.is_offered()) broker_.send(job.offer(), out_);
   }
+  departures_.tick(out_);
   std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
   exit_if_done();
 }
@@ -204,7 +218,7 @@ void WorkerCore::report_trouble() {
 }
 
 void WorkerCore::terminate() {
-  if (!config_.is_shared || jobs_.empty() || draining_ticks_) {
+  if (!config_.is_shared || (jobs_.empty() && departures_.empty()) || draining_ticks_) {
     out_.emplace_back(Exit{});
     return;
   }
@@ -214,18 +228,21 @@ void WorkerCore::terminate() {
 }
 
 // A drained worker waits a whole tick, for leases that were on their way and for the broker to hear
-// from clients of the last results.
+// from clients of the last results. Then it dismisses its executors.
 void WorkerCore::exit_if_done() {
   const bool is_idle = draining_ticks_ ? total(&JobRunner::undelivered) == 0 : jobs_.empty();
   idle_ticks_ = is_idle ? std::min(idle_ticks_, config_.idle_limit_ticks + 1) + 1 : 0;
   if (draining_ticks_) {
     if (++*draining_ticks_ > kDrainLimitTicks) {
       out_.emplace_back(Notice{"leaving its unfinished tasks to other workers"});
-    } else if (idle_ticks_ < 2) {
-      return;
+    } else {
+      if (idle_ticks_ < 2) return;
+      for (auto& [id, job] : jobs_) job.dismiss_idle(out_);
+      if (!departures_.empty()) return;
     }
     out_.emplace_back(Exit{});
-  } else if (config_.idle_limit_ticks > 0 && idle_ticks_ > config_.idle_limit_ticks) {
+  } else if (config_.idle_limit_ticks > 0 && idle_ticks_ > config_.idle_limit_ticks &&
+             departures_.empty()) {
     out_.emplace_back(Notice{"exiting, as it has had no job for --exit-when-idle", false});
     out_.emplace_back(Exit{});
   }
@@ -247,7 +264,7 @@ void WorkerCore::open_job(LinkId client, OpenJob job) {
     job.attachments.push_back(parts_[job.parts[number].digest].lock());
     if (!job.attachments.back()) out_.emplace_back(Send{client, Want{id, number}});
   }
-  jobs_.try_emplace(id, Ancestry(std::move(job), kin), client, config_.is_shared);
+  jobs_.try_emplace(id, Ancestry(std::move(job), kin), client, config_.is_shared, departures_);
 }
 
 // Several trainers may send the same part at once, and then only the first copy is kept.

@@ -30,6 +30,8 @@ class WorkerCore : public protocol::Core {
   static constexpr int kDrainLimitTicks = 100;
 
   explicit WorkerCore(const WorkerConfig& config);
+  WorkerCore(const WorkerCore&) = delete;
+  WorkerCore& operator=(const WorkerCore&) = delete;
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
@@ -68,6 +70,7 @@ class WorkerCore : public protocol::Core {
   WorkerConfig config_;
   protocol::Uplink broker_;
   protocol::Sessions clients_;
+  Departures departures_;
   std::map<protocol::JobId, JobRunner> jobs_;
   std::map<std::string, std::weak_ptr<protocol::Memory>> parts_;  // The open jobs', by digest.
   Counters counters_;

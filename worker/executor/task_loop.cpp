@@ -9,6 +9,7 @@
 #include "actors/protocol/overloaded.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/process.hpp"
+#include "actors/system/signals.hpp"
 
 namespace feedline::worker {
 
@@ -28,9 +29,12 @@ TaskLoop::TaskLoop(int socket, int progress_cell) {
 }
 
 void TaskLoop::serve(Program& program) {
-  for (bool is_open = true; is_open;) {
-    while (std::optional<Message> message = channel_->pop()) obey(*message, program);
-    program.idle([&] { is_open = channel_->fill(); });
+  while (!is_over_) {
+    if (std::optional<Message> message = channel_->pop()) {
+      obey(*message, program);
+    } else {
+      program.idle([&] { is_over_ = !channel_->fill(); });
+    }
   }
 }
 
@@ -58,6 +62,7 @@ void TaskLoop::obey(Message& message, Program& program) {
                    run.task.input = std::move(input_);
                    has_job_ ? answer(run, program) : refuse();
                  },
+                 [&](Dismiss&) { is_over_ = true; },
                  [&](Retire& retire) { slots_.erase(retire.slot); },
                  [&](auto& /*unexpected*/) { refuse(); },
              },
@@ -65,6 +70,7 @@ void TaskLoop::obey(Message& message, Program& program) {
 }
 
 void TaskLoop::answer(const Run& run, Program& program) {
+  if (!progress_->start_task()) return;
   if (run.attachment) {
     const auto& slot = slots_[run.slot] = sys::as_segment(run.attachment);
     slot->map(MAP_POPULATE);
@@ -72,7 +78,6 @@ void TaskLoop::answer(const Run& run, Program& program) {
   }
   const auto offered = run.slot != kNoSlot ? slots_.at(run.slot) : nullptr;
   target_ = offered;
-  progress_->start_task();
   Result result{run.task.key, program.make(run, *this)};
   working_on(std::nullopt);
 
@@ -99,6 +104,7 @@ void TaskLoop::connect(sys::Descriptor socket, sys::Descriptor progress_cell) {
   // The worker's main thread is the parent, so this fires exactly when the worker ends. If it has
   // ended already, the socket says so.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  sys::survive_job_signals();
   for (const int fd : {socket.get(), progress_cell.get()}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
   channel_.emplace(std::move(socket));
   progress_.emplace(std::move(progress_cell));

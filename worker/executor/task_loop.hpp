@@ -32,7 +32,7 @@ class Program {
 };
 
 // The life of an executor or a template: it does what the worker sends, one thing at a time and on
-// one thread, until the worker closes the socket.
+// one thread, until the worker dismisses it or closes the socket.
 class TaskLoop : private protocol::Workbench {
  public:
   // Takes the descriptors that the worker gave this process, and ends the process with the worker.
@@ -67,6 +67,7 @@ class TaskLoop : private protocol::Workbench {
   std::shared_ptr<sys::Segment> target_;
   protocol::Attachment input_;  // Of the next task.
   bool has_job_ = false;
+  bool is_over_ = false;
 };
 
 }  // namespace feedline::worker

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "actors/system/host.hpp"
+#include "actors/system/signals.hpp"
 #include "actors/system/stream_copy.hpp"
 #include "worker/executor/task_loop.hpp"
 
@@ -105,6 +106,8 @@ void bind_task_loop(nb::module_& module) {
   module.attr("STACK_SIGNAL") = sys::ProgressCell::kStackSignal;
   module.def("keep_freed_memory", keep_freed_memory);
   module.def("memory_bytes", [] { return sys::available_resources().memory_bytes; });
+  module.def("survive_job_signals", sys::survive_job_signals);
+  module.def("survive_job_signal", sys::survive_job_signal);
   module.def("stream_copy", stream_copy);
   module.def("name_process", [](const char* name) { ::prctl(PR_SET_NAME, name); });
 

@@ -13,7 +13,7 @@ from feedline import _task_loop
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.job import Effort, Reply
 from feedline._errors import SnapshotError
-from feedline._executor import isolation
+from feedline._executor import ending, isolation, signals
 from feedline._executor.loading import Loading
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
@@ -100,8 +100,18 @@ class Host:
         self._output.flush()
         return slot.used, is_spent
 
+    def end(self) -> None:
+        if self._pid == os.getpid():
+            ending.finish(self._close_tasks)
+            self._output.flush()
+
+    def _close_tasks(self) -> None:
+        self._tasks = None  # And with them a stream's iterator, but not the dataset.
+
     def _become_executor(self) -> None:
         self._pid = os.getpid()
+        ending.disown_inheritance()
+        signals.survive()
         _task_loop.name_process("feedline-exec")
         _task_loop.keep_freed_memory()
         arena.stream_copy = _task_loop.stream_copy
@@ -124,16 +134,21 @@ class Host:
         file = self._loop.stack_file()
         faulthandler.enable(file)
         faulthandler.register(_task_loop.STACK_SIGNAL, file)
+        _task_loop.survive_job_signal(_task_loop.STACK_SIGNAL)
 
     # Forks must not inherit unwritten text, nor copy pages by collecting what they hold.
     def _settle(self) -> None:
         self._output.flush()
         gc.freeze()
+        _task_loop.survive_job_signals()  # A library may have set handlers as it was imported.
 
 
 def main() -> None:
     hashing.match_trainer()
     loop = _task_loop.TaskLoop(*descriptors.reserve_low_numbers())
     del sys.argv[1:]
-    loop.serve(Host(loop))
-    os._exit(0)  # Threads that the dataset started must not keep the process alive.
+    loop.serve(host := Host(loop))
+    try:
+        host.end()
+    finally:
+        os._exit(0)  # The interpreter's own exit would run what belongs to the trainer's.

@@ -33,6 +33,7 @@ FakeExecutor::FakeExecutor(Node& worker, std::shared_ptr<int> census, const Fake
 Effects FakeExecutor::handle(Event event, Time /*now*/) {
   auto* const received = std::get_if<Received>(&event);
   if (received == nullptr) return {};
+  require(!is_dismissed_, "a dismissed executor is sent nothing more");
   link_ = received->link;
   Effects out;
   std::visit(
@@ -57,6 +58,7 @@ Effects FakeExecutor::handle(Event event, Time /*now*/) {
           [&](AskThreads&) {
             out.emplace_back(Send{link_, Threads{image_.threads}});
           },
+          [&](Dismiss&) { is_dismissed_ = true; },
           [&](Retire& retire) { slots_.erase(retire.slot); },
           [&](Input& input) { input_ = std::static_pointer_cast<FakeMemory>(input.attachment); },
           [&](Run& run) { begin(std::move(run)); },
@@ -86,7 +88,7 @@ void FakeExecutor::begin(Run run) {
 }
 
 Effects FakeExecutor::finish() {
-  if (!run_) return {};
+  if (!run_) return is_dismissed_ ? Effects{Close{link_}} : Effects{};
   const Run run = *std::exchange(run_, std::nullopt);
   Result result{run.task.key, {}};
   result.outcome.busy_seconds = static_cast<double>(number_);

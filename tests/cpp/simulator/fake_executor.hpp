@@ -19,6 +19,7 @@ std::uint64_t content_of(const protocol::Task& task);
 
 // A template or an executor. It scribbles on its slot when a task arrives, and finishes the task a
 // little later. A lane's task that is not the next that it expects gets a result with no samples.
+// Once dismissed, it finishes its task and then exits.
 class FakeExecutor : public Node {
  public:
   // `origin` is the template that it is forked from, or null.
@@ -47,6 +48,7 @@ class FakeExecutor : public Node {
   protocol::LinkId link_ = protocol::kNoLink;
   std::optional<protocol::Task> first_task_;
   std::uint64_t done_ = 0;
+  bool is_dismissed_ = false;
   std::shared_ptr<FakeMemory> input_;
   std::optional<protocol::Run> run_;
   std::map<protocol::SlotId, std::shared_ptr<FakeMemory>> slots_;

@@ -89,6 +89,10 @@ void heal(World& world) {
     require(tick < kHealingTicks, "a stopped lane's executor ends");
     world.run_calm_tick();
   }
+  for (int tick = 0; std::ranges::any_of(world.trainers, &Trainer::awaits_executors); ++tick) {
+    require(tick < kHealingTicks, "a trainer learns that its dismissed executors have gone");
+    world.run_calm_tick();
+  }
 }
 
 std::string storm(Random& random, History& history) {

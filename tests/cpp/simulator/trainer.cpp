@@ -54,6 +54,7 @@ Effects Trainer::act(bool restless) {
     open(reader, out);
   } else if (restless && random_.chance(0.03)) {
     core_.stop(reader.iterator, out);
+    if (random_.chance(0.5)) core_.see_off(reader.job, random_.chance(0.5), out);
     reader.next = {random_.below(100), 0};
     restart(reader, out);
   } else {
@@ -73,6 +74,11 @@ Effects Trainer::close() {
 }
 
 long Trainer::lanes() const { return std::ranges::count(readers_, Kind::kLane, &Reader::kind); }
+
+bool Trainer::awaits_executors() const {
+  return !std::ranges::all_of(
+      readers_, [&](const Reader& reader) { return core_.have_departed(reader.job); });
+}
 
 std::uint64_t Trainer::least_progress() const {
   return std::ranges::min(readers_, {}, &Reader::longest_run).longest_run;

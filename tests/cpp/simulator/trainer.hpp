@@ -23,6 +23,7 @@ class Trainer : public Node {
   protocol::Effects close();
 
   long lanes() const;
+  bool awaits_executors() const;
 
   // The fewest batches in a row that any of its iterators has given since reset_progress().
   std::uint64_t least_progress() const;

@@ -34,6 +34,9 @@ class InlineRunner:
     def is_stale(self) -> bool:
         return False
 
+    def pids(self) -> list[int]:
+        return []
+
     def wind_down(self) -> None:
         """Nothing runs unless it is waited for."""
 
@@ -65,6 +68,9 @@ class _InlineQueue:
 
     def attend(self, describe: Describe) -> None:
         """It never keeps the trainer waiting."""
+
+    def pid(self) -> int | None:
+        return None
 
     def drop(self) -> None:
         self._tasks.popleft()

@@ -1,11 +1,10 @@
 """Runs a job on the pool's executors."""
 
-import logging
-import pickle
-import sys
+import multiprocessing.util
+import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 from feedline import _native
 from feedline._batch import exceptions, packing
@@ -17,10 +16,11 @@ from feedline._snapshot.namesakes import Namesakes
 from feedline._trainer import log
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import interpreter
+from feedline._trainer.python_jobs.executors import Executors
 from feedline._trainer.python_jobs.inputs import Input
 from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
 
-_WIND_DOWN_SECONDS = 5.0
+_EXIT_PRIORITY = 20  # Before multiprocessing's own, so that managers and queues still serve.
 _START_SECONDS = 60.0  # Executors' start does not count against a timeout, up to this long.
 
 
@@ -35,8 +35,15 @@ def _unpack_error(packed: exceptions.Packed, namesakes: Namesakes, worker: str) 
     return error
 
 
+def _raise_unless_exiting(error: Error) -> NoReturn:
+    """Jobs are closed as the program exits, under daemon threads that may still be reading."""
+    if multiprocessing.util.is_exiting() and threading.current_thread().daemon:
+        raise SystemExit from None
+    raise error
+
+
 class PoolRunner:
-    """One snapshot's job. It is closed when neither the loader nor an iterator holds it."""
+    """One snapshot's job. It is closed when nothing holds it, or as the process exits."""
 
     def __init__(
         self,
@@ -54,65 +61,48 @@ class PoolRunner:
         self._kept, self._has_copies = taken.kept, taken.has_copies
         self.shares_with_trainer = taken.shares_with_trainer
         self.differences = differences  # Between workers and this host; each is told once.
-        self._desk = desk
         self.python = python
         self.timeout = 0.0  # For each batch, unless it is 0.
-        self.started_at: float | None = None  # The newest executor.
-        self._queues: weakref.WeakSet[_PoolQueue] = weakref.WeakSet()
+        self.lanes: weakref.WeakSet[_LaneQueue] = weakref.WeakSet()
+        self.is_remote = desk.is_remote
         self.is_discarded = False
-        self._job = _native.Job(desk, *python, [sealed for _, sealed in parts])
+        job = _native.Job(desk, *python, [sealed for _, sealed in parts])
+        self.executors = Executors(job, desk, differences)
+        # Unlike atexit's, this also runs as a process of multiprocessing ends, and not in a fork.
+        self._closing = multiprocessing.util.Finalize(
+            self, self.executors.close, exitpriority=_EXIT_PRIORITY
+        )
 
     def is_reusable_for(self, python: interpreter.Interpreter, digests: list[bytes]) -> bool:
         is_same = python == self.python and digests == [digest for digest, _ in self.parts]
-        return is_same and self._job.is_ours() and not self.is_discarded
+        is_open = self.executors.job.is_ours() and not self.executors.is_closed
+        return is_same and is_open and not self.is_discarded
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_PoolQueue":
-        self._queues.add(queue := _PoolQueue(self, self._job.queue(lanes), stopwatch))
-        return queue
+        try:
+            native = self.executors.job.queue(lanes)
+        except Error as error:
+            _raise_unless_exiting(error)
+        if not lanes:
+            return _PoolQueue(self, native, stopwatch)
+        self.lanes.add(lane := _LaneQueue(self, native, stopwatch))
+        return lane
 
     def discard(self) -> None:
         self.is_discarded = True
 
     def is_stale(self) -> bool:
-        return self.is_discarded or self._has_copies
+        return self.is_discarded or self._has_copies or self.executors.is_closed
+
+    def pids(self) -> list[int]:
+        return list(self.executors.job.processes())
 
     def wind_down(self) -> None:
-        deadline = time.monotonic() + _WIND_DOWN_SECONDS
-        while time.monotonic() < deadline:
-            in_flight = sum(queue.withhold() for queue in self._queues)
-            self.relay()
-            if not in_flight or self.started_at is None:
-                return
-            time.sleep(0.001)
+        self.executors.see_off(dismisses_all=True)
 
     def close(self) -> None:
-        self._job.close()
+        self._closing()
         self.parts, self._kept, self.spare_inputs = [], [], []
-
-    def relay(self) -> None:
-        """Prints and logs what the executors have."""
-        for notice in self._desk.take_notices():
-            log.warn(notice)
-        records, dropped = self._job.take_output()
-        for kind, content in map(pickle.loads, records):
-            if kind == "log":
-                record = logging.makeLogRecord(content)
-                if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
-                    logger.handle(record)
-            elif kind == "started":
-                self.started_at = time.monotonic()
-            elif kind == "difference":
-                host, difference = content
-                if difference not in self.differences:
-                    self.differences.add(difference)
-                    log.warn(f"a worker on {host} {difference}")
-            elif (stream := getattr(sys, kind)) is not None:
-                encoding = getattr(stream, "encoding", None) or "utf-8"
-                text = content.decode(errors="replace").encode(encoding, "backslashreplace")
-                stream.write(text.decode(encoding))
-                stream.flush()
-        if dropped:
-            log.warn(f"executors printed or logged too much to hold, and {dropped} lines were lost")
 
 
 class _PoolQueue:
@@ -122,6 +112,7 @@ class _PoolQueue:
         self._runner = runner
         self._queue = queue
         self._stopwatch = stopwatch
+        self._unanswered = 0
 
     def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
         payload = self._runner.namesakes.dumps(task, introduce=True)
@@ -130,17 +121,26 @@ class _PoolQueue:
                 f"a batch's keys, or a stream's state, take {len(payload)} bytes, and the limit is "
                 f"{_native.MAX_PAYLOAD_BYTES}; keep the data in the dataset, and refer to it"
             )
-        if given is None:
-            self._queue.supply(payload, batches)
-        else:
-            self._queue.supply_with_input(payload, given.slot, given.used)
+        try:
+            if given is None:
+                self._queue.supply(payload, batches)
+            else:
+                self._queue.supply_with_input(payload, given.slot, given.used)
+        except Error as error:
+            _raise_unless_exiting(error)
+        self._unanswered += 1
 
     def peek(self, describe: Describe | None) -> Answer | str | None:
-        while (result := self._queue.peek(describe is not None)) is None:
-            if describe is None:
-                return None
-            self.attend(describe)
-        self._runner.relay()
+        try:
+            while (result := self._queue.peek(describe is not None)) is None:
+                if describe is None:
+                    return None
+                self.attend(describe)
+            self._runner.executors.relay()
+        except Error as error:
+            if describe is None and multiprocessing.util.is_exiting():
+                return None  # A destructor may be asking.
+            _raise_unless_exiting(error)
         if isinstance(result, str):
             return result
 
@@ -160,24 +160,28 @@ class _PoolQueue:
         return Answer(reply, packing.Unpacker(memory, copy_limit, namesakes, place, slot))
 
     def attend(self, describe: Describe) -> None:
-        runner = self._runner
-        runner.relay()
+        runner, executors = self._runner, self._runner.executors
+        try:
+            executors.relay()
+        except Error as error:
+            _raise_unless_exiting(error)
         is_stalled, waited = self._stopwatch.is_stalled(), self._stopwatch.stalled_seconds()
         if is_stalled:
             log.warn(self._explain_wait(f"still waiting after {waited:.0f} s", describe))
-        if runner.started_at is None:
+        if executors.started_at is None:
             waited -= _START_SECONDS
         else:
-            waited = min(waited, time.monotonic() - runner.started_at)
+            waited = min(waited, time.monotonic() - executors.started_at)
         if 0 < runner.timeout < waited:
             start = f"DataLoader timed out after {runner.timeout} seconds of waiting"
             raise Overdue(self._explain_wait(start, describe))
 
-    def withhold(self) -> int:
-        return self._queue.withhold()
+    def pid(self) -> int | None:
+        return None
 
     def drop(self) -> None:
         self._queue.drop()
+        self._unanswered -= 1
 
     def _explain_wait(self, start: str, describe: Describe) -> str:
         if isinstance(holdup := self._queue.inspect(), str):
@@ -198,3 +202,27 @@ class _PoolQueue:
                 else "no executor answers, so check that no feedline process is stopped"
             )
         )
+
+
+class _LaneQueue(_PoolQueue):
+    def pid(self) -> int | None:
+        job, is_coming = self._runner.executors.job, not self._runner.is_remote
+        while True:
+            for pid, lane in job.processes().items():
+                if lane == self._queue.number:
+                    return pid
+            if not is_coming or not self._unanswered or self._runner.executors.is_closed:
+                return None
+            try:
+                is_coming = self._queue.peek(True) is None
+            except Error:
+                return None  # It has been wound down, or the next peek() tells why not.
+
+    def __del__(self) -> None:
+        """Lanes of one pass end side by side, and the last to be dropped waits for them all."""
+        runner = self._runner
+        del self._queue
+        if not any(
+            lane is not self and lane._stopwatch is self._stopwatch for lane in runner.lanes
+        ):
+            runner.executors.see_off(dismisses_all=False)

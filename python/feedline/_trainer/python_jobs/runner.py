@@ -24,7 +24,11 @@ class Answer(NamedTuple):
 
 
 class Queue(Protocol):
-    """Runs tasks, and gives their answers in order. Dropping it abandons them."""
+    """Runs tasks, and gives their answers in order. Dropping it abandons them.
+
+    Dropping a lane dismisses its executor. Dropping the last of those that share a stopwatch waits
+    until they have all exited.
+    """
 
     def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
         """Raises feedline.Error, and supplies nothing, if the task cannot be sent."""
@@ -34,6 +38,9 @@ class Queue(Protocol):
 
     def attend(self, describe: Describe) -> None:
         """For each 0.1 s of waiting outside peek(): relays output, and notices a stall."""
+
+    def pid(self) -> int | None:
+        """Of a lane's executor on this host. It waits for one that a supplied task is starting."""
 
     def drop(self) -> None:
         """Moves on to the next task."""
@@ -52,5 +59,11 @@ class Runner(Protocol):
     def is_stale(self) -> bool:
         """Whether its executors are unfit for another epoch."""
 
+    def pids(self) -> list[int]:
+        """Of its executors on this host that have started and have not been reaped."""
+
     def wind_down(self) -> None:
-        """Starts no more tasks, and gives those that are running a few seconds to finish."""
+        """Stops its queues, dismisses its executors, and waits until they have exited.
+
+        Each finishes its task and cleans up, or is killed after a few seconds. New queues work.
+        """
