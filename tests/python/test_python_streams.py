@@ -5,11 +5,14 @@ import json
 import os
 import random
 import signal
+import time
+import types
 
 import numpy as np
 import pytest
 
 import feedline
+from feedline._trainer.python_jobs import stream_feed
 from processes import eventually, helpers
 from toys import Stream, is_first_time, lists, load, noisy, note, outcomes, own_share
 
@@ -31,6 +34,18 @@ class Resumable:
 
     def load_state_dict(self, state):
         self.done = state["done"]
+
+
+class Buffered(Resumable):
+    """Its state leaves out the rows that wait in its shuffle buffer, as Hugging Face's does."""
+
+    def __iter__(self):
+        buffer = []
+        for sample in super().__iter__():
+            buffer.append(sample)
+            if len(buffer) == 3:
+                yield buffer.pop(random.randrange(3))
+        yield from buffer
 
 
 def replayable(size, function=noisy):
@@ -85,8 +100,16 @@ def test_two_iterators_of_a_stream_are_independent():
     assert lists(loader) == lists([first, *paused])
 
 
-@pytest.mark.parametrize("kind", [Resumable, replayable])
-@pytest.mark.parametrize(("size", "lanes"), [(7, 2), (4, 1)])
+@pytest.mark.parametrize(
+    ("kind", "size", "lanes"),
+    [
+        (Resumable, 7, 2),
+        (Resumable, 4, 1),
+        (replayable, 7, 2),
+        (replayable, 4, 1),
+        (Buffered, 9, 1),
+    ],
+)
 def test_a_stream_resumes_from_every_step(kind, size, lanes):
     def run(state):
         loader.load_state_dict(json.loads(state))
@@ -111,8 +134,15 @@ def test_a_streams_state_belongs_to_its_rank_and_lane_count(options, named):
         feedline.Loader(replayable(4), **{**own, **options}).load_state_dict(state)
 
 
-@pytest.mark.parametrize(("kind", "reads_of_first"), [(Resumable, 1), (replayable, 2)])
-def test_a_killed_lane_goes_on_where_it_was(tmp_path, caplog, kind, reads_of_first):
+@pytest.mark.parametrize(
+    ("kind", "is_young", "reads_of_first"),
+    [(Resumable, False, 1), (Resumable, True, 2), (replayable, False, 2), (Buffered, False, 2)],
+)
+def test_a_killed_lane_goes_on_where_it_was(
+    tmp_path, caplog, monkeypatch, kind, is_young, reads_of_first
+):
+    monkeypatch.setattr(stream_feed, "_YOUNG_SECONDS", 1000 * is_young)
+
     def sample(number):
         note(tmp_path / "log", number)
         if number == 31 and is_first_time(tmp_path / "killed"):
@@ -173,11 +203,127 @@ def test_a_generator_object_is_refused_with_the_remedy():
         load(n for n in range(3))
 
 
-def test_a_stream_that_does_not_split_itself_is_pointed_out(caplog):
-    load(Stream(lambda: own_share(16)))
+@pytest.mark.parametrize(
+    "samples",
+    [
+        lambda: range(3),
+        itertools.count,
+        lambda: random.sample(range(50), 50),
+        lambda: ({"row": n, "crop": random.random()} for n in random.sample(range(50), 50)),
+        lambda: random.Random(feedline.worker_info().id).sample(range(50), 50),
+    ],
+    ids=["short", "endless", "shuffled", "augmented", "seeded by lane"],
+)
+def test_lanes_that_give_the_same_rows_are_refused(samples):
+    with pytest.raises(feedline.Error, match="2 lanes gives the same rows"):
+        load(Stream(samples))
+
+
+def test_lanes_that_split_or_only_draw_at_random_are_not_refused(tmp_path, caplog):
+    def take_part(lane):
+        feedline.worker_info().dataset.function = lambda: [
+            (n, n % 16 // 2) for n in range(lane, 32, 2)
+        ]
+
+    assert len(load(Stream(lambda: (0 for _ in own_share(16))))) == 4
+    assert len(load(Stream(None), worker_init_fn=take_part)) == 8
     assert not caplog.text
-    assert len(load(Stream(lambda: range(16)))) == 8
-    assert "two lanes of the stream begin with the same batch" in caplog.text
+    assert len(load(Stream(lambda: (random.randrange(2) for _ in range(16))), None)) == 32
+    claimed = Stream(lambda: (n for n in range(16) if is_first_time(tmp_path / str(n))))
+    assert sorted(load(claimed, None)) == list(range(16))
+    assert caplog.text.count("never asks for its lane") == 2
+
+
+def shuffled():
+    rows = list(range(8))
+    np.random.shuffle(rows)
+    yield from rows
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("samples", [lambda: range(8), lambda: own_share(8), shuffled])
+def test_a_stream_that_every_rank_would_read_whole_is_refused(samples, workers):
+    with pytest.raises(feedline.Error, match=r"shard=\(1, 2\), but its stream never asks"):
+        load(Stream(samples), None, shard=(1, 2), num_workers=workers)
+
+
+class Part:
+    def __init__(self, number, of):
+        self.plan = types.SimpleNamespace(number=number, of=of)
+
+    def __iter__(self):
+        return iter(range(self.plan.number, 8, self.plan.of))
+
+
+def test_a_stream_that_takes_its_ranks_part_or_draws_at_random_is_not_refused(monkeypatch, caplog):
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    for stream in (
+        Part(1, 2),
+        Stream(lambda: range(feedline.worker_info().rank, 8, 2)),
+        Stream(lambda: range(int(os.getenv("SLURM_PROCID")), 8, 2)),
+    ):
+        assert load(stream, None, shard=(1, 2), num_workers=1) == [1, 3, 5, 7]
+    assert not caplog.text
+    for samples in (
+        lambda: (random.random() for _ in range(4)),
+        lambda: (np.random.permutation(5) for _ in range(4)),
+        lambda: np.random.default_rng().random(4),
+        lambda: np.random.default_rng(feedline.worker_info().seed).random(4),
+    ):
+        assert len(load(Stream(samples), None, shard=(1, 2), num_workers=1)) == 4
+    assert caplog.text.count("never asks for its rank") == 4
+
+
+def test_a_resumed_stream_is_not_read_again_if_its_own_state_serves(tmp_path):
+    loader = feedline.Loader(Resumable(40, lambda n: note(tmp_path / "log", n) or n), 4)
+    head = lists(itertools.islice(loader, 5))
+    loader.load_state_dict(loader.state_dict())
+    assert sum(head + lists(loader), []) == list(range(40))  # noqa: RUF017
+    assert (tmp_path / "log").read_text().split().count("0") == 1
+
+
+def test_an_unseeded_stream_goes_on_from_its_own_state_with_a_warning(caplog):
+    loader = feedline.Loader(Resumable(9, lambda n: [n, random.SystemRandom().random()]), None)
+    head = list(itertools.islice(loader, 5))
+    loader.load_state_dict(loader.state_dict())
+    assert [row[0] for row in [*head, *loader]] == list(range(9))
+    assert "goes on from its own state, unchecked" in caplog.text
+
+
+def test_a_state_saved_before_a_slow_end_resumes_with_the_next_epoch(tmp_path):
+    def samples():
+        yield from [feedline.worker_info().epoch] * 2
+        while not (tmp_path / "may end").exists():
+            time.sleep(0.01)
+
+    loader = feedline.Loader(Stream(samples), None)
+    batches = iter(loader)
+    assert [next(batches), next(batches)] == [0, 0]
+    state = loader.state_dict()
+    (tmp_path / "may end").touch()
+    loader.load_state_dict(state)
+    assert [list(loader), list(loader)] == [[1, 1], [2, 2]]
+    loader.load_state_dict(state)
+    loader.set_epoch(0)
+    assert [list(loader), list(loader)] == [[], [1, 1]]
+
+
+def test_quick_batches_share_tasks_unless_the_stream_shows_how_far_it_is_read(tmp_path):
+    def rows_read(samples):
+        with feedline.Loader(Stream(samples), None) as loader:
+            batches = iter(loader)
+            assert [row for row, _ in itertools.islice(batches, 2000)] == list(range(2000))
+            time.sleep(0.2)
+            paused = time.monotonic()
+            return sum(clock < paused for _, clock in itertools.islice(batches, 300))
+
+    def logged():
+        with (tmp_path / "log").open("w") as log:
+            for n in itertools.count():
+                log.write(".")
+                yield n, time.monotonic()
+
+    assert rows_read(logged) <= 4 < rows_read(lambda: enumerate(iter(time.monotonic, 0)))
 
 
 def test_with_no_workers_the_state_after_a_full_last_batch_is_the_next_epochs():

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from feedline._batch.packing import TensorToBe
 from feedline._imports import imported
 
 _DEEPEST = 12
+_BYTES, _PRINTED = (bytes, bytearray), (str, int, float, complex)
 
 
 def extend(digest: int, batch: object) -> int:
@@ -19,9 +21,17 @@ def extend(digest: int, batch: object) -> int:
 
 
 def _feed(hasher: xxhash.xxh3_64, value: Any, depth: int) -> None:
-    if isinstance(value, bytes | bytearray):
+    kind = type(value)
+    if kind is TensorToBe:
+        value, kind = value.array, np.ndarray
+    if kind is np.ndarray and depth and value.dtype.kind in "biufc":
+        hasher.update(value.ravel().data)
+    elif kind is list or kind is tuple:
+        for item in value if depth else ():
+            _feed(hasher, item, depth - 1)
+    elif isinstance(value, _BYTES):
         hasher.update(value)
-    elif value is None or isinstance(value, str | int | float | complex):
+    elif value is None or isinstance(value, _PRINTED):
         hasher.update(f"{value}\0".encode(errors="surrogatepass"))
     elif depth == 0 or callable(value):
         return

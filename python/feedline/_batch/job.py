@@ -44,8 +44,9 @@ class Job:
     has_keyed_lanes: bool = False  # A map-style dataset's batches are made in lanes too.
     # For each lane, the seed of `random` and torch and that of NumPy. They are set only once.
     lane_seeds: tuple[tuple[int, list[int]], ...] | None = None
-    asks_state: bool = True  # Whether lanes call the dataset's state_dict(),
-    keeps_lossy_state: bool = False  # even one from which a lost lane could not go on.
+    asks_state: bool = True  # Whether lanes call the dataset's state_dict().
+    # For each lane, the states that its "dataset" and "iterator" are to load before its first pass.
+    first_states: tuple[dict[str, Any], ...] = ()
 
     @property
     def has_lanes(self) -> bool:
@@ -112,7 +113,7 @@ class Made(NamedTuple):
     value: Any = None
     error: Any = None
     losses: Losses | None = None
-    bookmark: Bookmark | None = None
+    bookmark: Any = None  # In a lane, the place after it.
 
 
 @dataclasses.dataclass(slots=True)

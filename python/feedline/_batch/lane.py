@@ -1,15 +1,21 @@
-"""Makes the batches of one lane of a stream, from its start or from a bookmark."""
+"""Makes the batches of one lane of a stream, from its start or from a place that it had reached."""
 
+import contextlib
 import copy
+import functools
+import importlib
 import inspect
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline._batch import arena, digest, seeding
-from feedline._batch.job import Bookmark, Job, LaneTask, Losses, Made
-from feedline._batch.maker import BATCH_STEP, Crash, Maker, ends_quietly
-from feedline._batch.own_state import is_lossy, is_stateful
+from feedline._batch.job import Job, Losses, Made
+from feedline._batch.maker import BATCH_STEP, NO_STEP, Crash, Maker, ends_quietly
+from feedline._batch.own_state import is_stateful
+from feedline._batch.quiet import Quiet
+from feedline._batch.split_check import SplitCheck
+from feedline._batch.stream_task import Diverged, Opening, Place
 from feedline._errors import Error
 
 
@@ -24,119 +30,219 @@ def describe_step(step: int | None, lane: int) -> str:
 class Lane(Maker):
     def __init__(self, job: Job, progress: Any, announce: Callable[[], None]) -> None:
         super().__init__(job, progress, announce)
-        self._is_seeded = False
-
-    def begin(self, task: LaneTask) -> None:
-        """Starts a pass. The first is begun before worker_init_fn."""
-        job, self._task = self._job, task
-        self._mark = Bookmark()
-        self._samples: Iterator[Any] | None = None
+        self._pass: Opening | None = None  # Which the generators and worker_info() are set for.
+        self._samples: Any = None
         self._holders: dict[str, Any] = {}  # Of the stream's own state.
-        self._can_resume = False  # From that.
-        self._drawn = 0
-        self._ended = False
-        own_seed = seeding.derive(job.seed, task.epoch, job.rank) + task.lane
-        self._seed, numpy_seed = job.lane_seeds[task.lane] if job.lane_seeds else (own_seed, None)
-        self.enter()
-        if not self._is_seeded:
-            seeding.seed_globals(self._seed, numpy_seed)
-        self._is_seeded = True
+        self._check: SplitCheck | None = None
+        self._quiet = Quiet() if job.num_workers else None
+        self._wants_state = True
+        self._passes = 0
+
+    def begin(self, opening: Opening) -> None:
+        """Starts a pass. The first is begun before worker_init_fn."""
+        self._opening, self._is_open = opening, False
+        self._place, self._ended = Place(), False
+        if self._pass is None:
+            self._set_scene((*opening.earlier, opening)[0])
+
+    def initialise(self, worker: int) -> None:
+        with self._watching():
+            super().initialise(worker)
 
     @property
     def has_own_state(self) -> bool:
-        return self._can_resume
+        """Whether another executor could go on without reading the whole pass again."""
+        return bool(self._holders) and not self._job.is_routed
 
     def enter(self) -> None:
-        self._enter(self._task.lane, self._task.epoch, self._seed)
+        assert self._pass is not None
+        self._enter(self._pass.lane, self._pass.epoch, self._seed)
 
-    def make_next(self, _order: None = None) -> Made:
-        self.condemned = {**self._task.condemned, **self.condemned}
+    def batches(self, count: int, wants_state: bool) -> Iterator[Callable[[], Made]]:
+        """The calls that make a task's batches. There are fewer if the stream ends."""
+        self._wants_state = wants_state
+        if not count:
+            yield functools.partial(self.make_next, opens_only=True)
+        # Imports and the opening of files belong to the first batch, and say nothing of the rest.
+        quiet = self._quiet if self._place.batches else None
+        if quiet is not None:
+            quiet.start()
+        for _ in range(count):
+            if not self._ended:
+                yield self.make_next
+        if quiet is not None:
+            quiet.stop(count)
+
+    def make_next(self, opens_only: bool = False) -> Made:
         try:
-            if self._samples is None and not self._ended:
+            if not self._is_open:
+                self._is_open = True
                 self._open()
-            return self._next_batch()
+            if opens_only:
+                return Made(None, bookmark=self._with_state(self._place))
+            made = self._next_batch()
+            if self._holders and (self._wants_state or self._ended):
+                return made._replace(bookmark=self._with_state(self._place))
+            return made
         except BaseException as failure:
             self._ended = True
             error = Error(repr(failure)) if ends_quietly(failure) else failure
-            error.add_note(f"That has ended lane {self._task.lane} of the stream.")
-            return Made(None, None, error, None, self._mark._replace(ended=True))
+            error.add_note(f"That has ended lane {self._opening.lane} of the stream.")
+            return Made(None, None, error, None, self._place._replace(ended=True))
+
+    def close(self) -> None:
+        """Lets the stream's `with` and `finally` blocks end."""
+        samples, self._samples, self._holders = self._samples, None, {}
+        if inspect.isgenerator(samples):
+            samples.close()
+
+    def _set_scene(self, opening: Opening) -> None:
+        job, is_first, self._pass = self._job, self._pass is None, opening
+        own_seed = seeding.derive(job.seed, opening.epoch, job.rank) + opening.lane
+        seeds = job.lane_seeds[opening.lane] if job.lane_seeds else (own_seed, None)
+        self._seed = seeds[0]
+        self.enter()
+        if is_first:
+            seeding.seed_globals(*seeds)
+        if opening.pipe_seed is not None:
+            generator = importlib.import_module("torch").Generator().manual_seed(opening.pipe_seed)
+            settings = importlib.import_module("torch.utils.data.graph_settings")
+            settings.apply_random_seed(job.dataset, generator)
+        is_shared_out = job.num_workers > 1 or opening.must_split_ranks
+        if is_shared_out and not job.is_routed and not opening.origin.batches:
+            self._check = SplitCheck(job, opening.must_split_ranks)
 
     def _open(self) -> None:
-        job, task = self._job, self._task
-        dataset, is_whole = job.dataset, not is_lossy(job.dataset)
-        start = task.start if task.start.state and is_whole else task.origin
-        if task.prepare is not None:
-            task.prepare(dataset)
-        if not start.batches and start.random is not None:
-            seeding.load_globals(start.random)
-        state = start.state or {}
+        for opening in (*self._opening.earlier, self._opening):
+            if opening is not self._pass:
+                self._set_scene(opening)
+            self._condemned = {**(opening.condemned or {}), **(opening.start.condemned or {})}
+            if opening is self._opening:
+                self._condemned |= self.condemned
+            with self._watching():
+                self._load(opening.origin, opening.lane)
+            self._replay(opening)
+            self._passes += 1
+
+    def _load(self, origin: Place, lane: int) -> None:
+        job, dataset, state = self._job, self._job.dataset, origin.state or {}
+        if job.first_states and not self._passes:
+            state = job.first_states[lane]
         if "dataset" in state:
             dataset.load_state_dict(state["dataset"])
-        samples: Any = iter(dataset)
-        self._samples = samples
-        if job.asks_state and (is_whole or job.keeps_lossy_state):
+        # As in torch, the last pass's iterator is let go of only once there is a new one.
+        self._samples = samples = iter(dataset)
+        if job.asks_state:
             parts = {"dataset": dataset, "iterator": samples}
             if samples is dataset:
-                del parts["dataset" if job.lane_seeds else "iterator"]  # As torchdata has it.
+                del parts["dataset" if job.is_routed else "iterator"]  # As torchdata has it.
             self._holders = {name: part for name, part in parts.items() if is_stateful(part)}
-        self._can_resume = is_whole and bool(self._holders)
-        if "iterator" in state:
+        if "iterator" in state and is_stateful(samples):
             samples.load_state_dict(state["iterator"])
-        if start.batches:
-            seeding.load_globals(start.random)
-            self._mark, self._drawn = start, start.samples
-        else:
-            if job.lane_seeds is not None:
-                self.origin = Bookmark(state=self._own_state())
-            self._replay(task.start)
+        if origin.random is not None:
+            seeding.load_globals(origin.random)
+        self._place, self._drawn, self._ended = origin, origin.samples, False
 
-    def _replay(self, start: Bookmark) -> None:
+    def _replay(self, opening: Opening) -> None:
+        start, made = opening.start, Made(None)
         with arena.collating_into(None):
-            while self._mark.batches < start.batches and not self._ended:
+            while self._place.batches < start.batches and not self._ended:
                 made = self._next_batch()
-                if self._ended and made.error is not None:
-                    raise made.error
-        if (self._mark.batches, self._mark.digest) != (start.batches, start.digest):
-            raise Error(
-                f"lane {self._task.lane} of the stream cannot go on after its {start.batches} "
-                "batches: read again, it gave other samples. Draw its randomness from `random`, "
-                "NumPy, torch or worker_info().seed, or give it state_dict() and load_state_dict()"
-            )
+                if start.first not in (0, self._place.first):
+                    break
+        if (self._place.batches, self._place.digest) == (start.batches, start.digest):
+            return
+        if self._ended and isinstance(made.error, Error | KeyboardInterrupt):
+            raise made.error
+        remedy = "" if self._job.is_routed else ", or give it state_dict() and load_state_dict()"
+        raise Diverged(
+            f"lane {opening.lane} of the stream cannot go on after its {start.batches} batches: "
+            "read again, it gave other samples. Draw its randomness from `random`, NumPy, torch "
+            f"or worker_info().seed{remedy}"
+        ) from made.error
+
+    def _watching(self) -> contextlib.AbstractContextManager[None]:
+        return self._check.watching() if self._check else contextlib.nullcontext()
 
     def _next_batch(self) -> Made:
-        job, first, losses = self._job, self._drawn, Losses()
+        job, first, losses, doubt = self._job, self._drawn, Losses(), None
         wanted = job.batch_size or 1
         try:
-            samples = self._draw(wanted, losses)
+            if self._check is None:
+                samples = self._draw(wanted, losses)
+            else:
+                samples, doubt = self._draw_checked(self._check, wanted, losses)
         except BaseException as failure:
             made = Made(None, None, failure, losses.close(0))
         else:
             if job.drop_last and len(samples) < wanted:
                 samples = []
-            name = self._name(first)
             made = self._collate(
-                samples, BATCH_STEP + first, losses, lambda: f"the batch from {name}", len(samples)
+                samples,
+                BATCH_STEP + first,
+                losses,
+                lambda: f"the batch from {self._name(first)}",
+                len(samples),
             )
-        self._mark = self._bookmark(made)
-        return made._replace(bookmark=self._mark)
+        last = self._place
+        hashed = digest.extend(last.digest, made.value)
+        self._place = Place(
+            last.batches + 1,
+            self._drawn,
+            self._ended,
+            hashed,
+            last.first if last.batches else hashed,
+            None,
+            None,
+            self._condemned or None,
+            self._quiet is not None and self._quiet.is_proven,
+            self._check and self._check.sums(),
+            doubt,
+        )
+        return Made(made.samples, made.value, made.error, made.losses, self._place)
 
-    def _draw(self, wanted: int, losses: Losses) -> list[Any]:
+    def _draw_checked(
+        self, check: SplitCheck, wanted: int, losses: Losses
+    ) -> tuple[list[Any], str | None]:
+        with check.watching():
+            samples = self._draw(wanted, losses, check.add)
+        try:
+            return samples, check.judge(self._ended)
+        except Error:
+            self._ended = True
+            raise
+
+    def _draw(
+        self, wanted: int, losses: Losses, note: Callable[[Any], None] | None = None
+    ) -> list[Any]:
         samples: list[Any] = []
-        while len(samples) < wanted and not self._ended:
-            number, start = self._drawn, time.perf_counter()
-            try:
-                samples.append(self._run_step(number, 1, next, self._samples))
-            except StopIteration:
-                self._ended = True
-                break
-            except BaseException as failure:
-                self._drawn += 1
-                self._note_failure(failure, number, losses, len(samples))
-                continue
-            self._drawn += 1
-            self.effort.sample_seconds.append(spent := time.perf_counter() - start)
-            if spent > self.effort.slowest_seconds:
-                self.effort.slowest_seconds, self.effort.slowest_sample = spent, number
+        stream, progress, condemned = self._samples, self._progress, self._condemned
+        effort, clock = self.effort, time.perf_counter
+        number, before, durations = self._drawn, clock(), effort.sample_seconds
+        progress[1] = 1
+        try:
+            while len(samples) < wanted:
+                number += 1
+                try:
+                    if condemned and number - 1 in condemned:
+                        raise Crash(condemned[number - 1])
+                    progress[0] = number - 1
+                    samples.append(next(stream))
+                except StopIteration:
+                    number, self._ended = number - 1, True
+                    break
+                except BaseException as failure:
+                    self._note_failure(failure, number - 1, losses, len(samples))
+                    continue
+                if note is not None:
+                    note(samples[-1])
+                now = clock()
+                durations.append(spent := now - before)
+                before = now
+                if spent > effort.slowest_seconds:
+                    effort.slowest_seconds, effort.slowest_sample = spent, number - 1
+        finally:
+            progress[0], self._drawn = NO_STEP, number
         return samples
 
     def _note_failure(self, failure: BaseException, number: int, losses: Losses, good: int) -> None:
@@ -147,22 +253,14 @@ class Lane(Maker):
         error = self._blame(failure, number)
         error.add_note(
             f"The stream cannot go on past that sample, whatever on_error is, so lane "
-            f"{self._task.lane} has ended. To skip such samples, do so inside the stream."
+            f"{self._opening.lane} has ended. To skip such samples, do so inside the stream."
         )
         raise error
 
     def _name(self, key: Any) -> str:
-        return describe_step(key, self._task.lane)
+        return describe_step(key, self._opening.lane)
 
-    def _bookmark(self, made: Made) -> Bookmark:
-        mark = self._mark._replace(
-            batches=self._mark.batches + 1, samples=self._drawn, ended=self._ended
-        )
-        if not self._can_resume or mark.batches == 1:
-            mark = mark._replace(digest=digest.extend(mark.digest, made.value))
-        if self._holders or self._job.lane_seeds:
-            mark = mark._replace(state=self._own_state(), random=seeding.save_globals())
-        return mark
-
-    def _own_state(self) -> dict[str, Any] | None:
-        return copy.deepcopy({name: it.state_dict() for name, it in self._holders.items()}) or None
+    def _with_state(self, place: Place) -> Place:
+        state = copy.deepcopy({name: it.state_dict() for name, it in self._holders.items()})
+        random = None if self._job.is_routed else seeding.save_globals()
+        return place._replace(state=state or None, random=random)

@@ -31,7 +31,7 @@ class Tasks:
     ) -> None:
         self._progress = loop.progress().data
         self._job: Job = restored.job
-        if "torch" in sys.modules and not self._job.is_stream:  # A stream's batches are hashed.
+        if "torch" in sys.modules:
             from feedline._batch.torch_collate import quickened
 
             self._job = dataclasses.replace(self._job, collate_fn=quickened(self._job.collate_fn))
@@ -97,7 +97,7 @@ class Tasks:
             gained // 10**6,
             "is being replaced"
             if is_replaceable
-            else "is kept because its stream has no state_dict()",
+            else "is kept because its stream would have to be read again",
         )
         return is_replaceable
 
@@ -129,7 +129,9 @@ class Tasks:
     def _batches(
         self, task: Any, given: tuple[int, int] | None, seat: int
     ) -> Iterator[Callable[[], Made]]:
-        if isinstance(self._maker, Lane | KeyedLane):
+        if isinstance(self._maker, Lane):
+            yield from self._maker.batches(*task[1:])
+        elif isinstance(self._maker, KeyedLane):
             yield functools.partial(self._maker.make_next, task[1])
         elif isinstance(self._maker, CallMaker) and given is not None:
             yield functools.partial(self._maker.make, seat, task, read_input(*given))

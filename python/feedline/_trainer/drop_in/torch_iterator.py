@@ -15,12 +15,13 @@ from typing import Any
 
 import torch
 from torch.utils import data
-from torch.utils.data import dataloader, graph_settings
+from torch.utils.data import dataloader
 from torch.utils.data._utils import worker
 
 from feedline import _native
 from feedline._batch.job import Bookmark, Job, Made
 from feedline._batch.packing import Unpacks
+from feedline._batch.stream_task import Opening
 from feedline._errors import Error
 from feedline._patch.options import Options
 from feedline._trainer import log
@@ -35,6 +36,8 @@ from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
 from feedline._trainer.python_jobs.keyed_batches import KeyedBatches, Replacements
 from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.python_jobs.stream_feed import StreamFeed
+from feedline._trainer.python_jobs.stream_turns import StreamTurns
 from feedline._trainer.shard import resolve as resolve_shard
 from feedline._trainer.stages.pipeline import Mark, Pass
 
@@ -93,14 +96,18 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._pid = os.getpid()
         self._epoch = -1
         self._lanes: list[LaneFeed] = []
+        self._streams: list[StreamFeed] = []
+        self._pipe_seed = self._shared_seed  # torch's workers start before _reset() draws another.
         self._cursor = Cursor(0)
-        self._turns: Turns | None = None
+        self._turns: Turns | StreamTurns | None = None
         self._batches: Epoch | None = None
         self._staged: abc.Iterator[Any] | None = None
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """torch calls it for each later epoch of persistent workers."""
         super()._reset(loader, first_iter)
+        if not first_iter:
+            self._pipe_seed = self._shared_seed
         self._begin(loader, [Bookmark()] * self._num_workers, 0, 0)
 
     def __next__(self) -> Any:
@@ -132,7 +139,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
         if self._runner is not None and self._pid == os.getpid():
             self._runner.wind_down()
         self._runner = self._batches = self._turns = None
-        for lane in self._lanes:
+        for lane in (*self._lanes, *self._streams):
             lane.retire()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
@@ -140,6 +147,13 @@ class Iterator(dataloader._BaseDataLoaderIter):
             self._shutdown_workers()
 
     def _has_state_in_lanes(self) -> bool:
+        return False
+
+    def _on_lanes_begun(self) -> None:
+        """Each lane has been told of the pass, and none has been asked for a batch."""
+
+    def _wants_state(self, ahead: int) -> bool:
+        """Whether a stream's batch, so far `ahead` in its lane, is to bring the stream's state."""
         return False
 
     def _capture(self, position: int) -> Any:
@@ -180,17 +194,14 @@ class Iterator(dataloader._BaseDataLoaderIter):
     ) -> Batches:
         shared = self._session.shared
         runner = self._keep_executors() or self._start_executors(loader)
-        reader = None
-        if not self._is_stream:
-            executors = (
-                None if self._in_lanes or not self._num_workers else shared.desk.pool_executors
-            )
-            capture = _Weak(self._capture)
-            reader = Reader(loader, self._sampler_iter, position, capture, executors)
+        if self._is_stream:
+            return self._ask_streams(loader, first_lane)
+        executors = None if self._in_lanes or not self._num_workers else shared.desk.pool_executors
+        reader = Reader(loader, self._sampler_iter, position, _Weak(self._capture), executors)
         batches: Batches
-        if reader is None or self._in_lanes:
+        if self._in_lanes:
             for lane, start in zip(self._lanes, starts, strict=True):
-                lane.begin(self._epoch, start, self._seed_pipe())
+                lane.begin(self._epoch, start)
             batches = self._turns = Turns(
                 self._lanes,
                 reader,
@@ -208,6 +219,21 @@ class Iterator(dataloader._BaseDataLoaderIter):
             batches = _Paced(keyed, reader)
         return batches
 
+    def _ask_streams(self, loader: Any, first_lane: int) -> Batches:
+        for lane in self._streams:
+            lane.begin(Opening(self._epoch, lane.number, pipe_seed=self._pipe_seed))
+        self._on_lanes_begun()
+        self._turns = StreamTurns(
+            self._streams,
+            first_lane,
+            loader.prefetch_factor,
+            # After a `break`, the next epoch would show how far a persistent worker had read.
+            None if self._persistent_workers else self._session.shared.diagnosis,
+            in_order=loader.in_order,
+            wants_state=_Weak(self._wants_state),
+        )
+        return self._turns
+
     def _keep_executors(self) -> Runner | None:
         """Like torch's workers, lanes first make what they were asked for."""
         if self._runner is None or self._pid != os.getpid() or self._runner.is_stale():
@@ -216,15 +242,19 @@ class Iterator(dataloader._BaseDataLoaderIter):
             for lane in self._lanes:
                 while lane.peek(wait=True):
                     lane.advance()
+            for stream in self._streams:
+                stream.drain()
         return None if self._runner.is_stale() else self._runner
 
     def _start_executors(self, loader: Any) -> Runner:
         session, self._pid = self._session, os.getpid()
         self._runner = runner = session.open(self._describe(loader), self._timeout)
-        self._lanes = [
-            LaneFeed(number, self._num_workers, runner, session.shared, self._stopwatch)
-            for number in range(self._num_workers if self._in_lanes else 0)
-        ]
+        numbers = range(self._num_workers if self._in_lanes else 0)
+        common = self._num_workers, runner, session.shared, self._stopwatch
+        if self._is_stream:
+            self._streams = [StreamFeed(number, *common) for number in numbers]
+        else:
+            self._lanes = [LaneFeed(number, *common) for number in numbers]
         return runner
 
     def _describe(self, loader: Any) -> Job:
@@ -249,7 +279,6 @@ class Iterator(dataloader._BaseDataLoaderIter):
             has_keyed_lanes=self._in_lanes and not self._is_stream,
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
-            keeps_lossy_state=True,
             may_fork=self._may_fork,
         )
 
@@ -267,12 +296,6 @@ class Iterator(dataloader._BaseDataLoaderIter):
                 "or --no-native leaves them to torchvision"
             )
         return folder.recognise
-
-    def _seed_pipe(self) -> Any:
-        if self._shared_seed is None:
-            return None
-        generator = torch.Generator().manual_seed(self._shared_seed)
-        return functools.partial(graph_settings.apply_random_seed, rng=generator)
 
 
 class _Weak:

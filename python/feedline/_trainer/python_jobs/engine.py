@@ -15,7 +15,7 @@ from feedline._trainer.python_jobs.epoch import Cursor, Epoch, Plan, Shared
 from feedline._trainer.python_jobs.index_plan import IndexPlan
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.python_jobs.sampler_plan import SamplerPlan
-from feedline._trainer.python_jobs.stream_plan import StreamPlan
+from feedline._trainer.python_jobs.stream_plan import Lanes, StreamPlan
 from feedline._trainer.stages.pipeline import Mark, Pass
 
 STALL_WARNING_SECONDS = 30.0
@@ -37,6 +37,7 @@ class PythonEngine:
         self._lock = threading.RLock()
         self._next_epoch = 0
         self._reached = Cursor(0)  # The newest iterator moves it.
+        self._may_be_spent = False  # A loaded state may have been saved before its end was known.
         self._runners = jobs.Runners(self.desk, place)
 
     def __len__(self) -> int:
@@ -49,6 +50,11 @@ class PythonEngine:
             cursor = self._next_start()
             stopwatch = _native.Stopwatch(self.desk, STALL_WARNING_SECONDS)
             batches = self._plan.begin(cursor, runner, stopwatch)
+            is_resumed, self._may_be_spent = self._may_be_spent, False
+            if is_resumed and isinstance(batches, Lanes) and batches.has_nothing_left():
+                self._next_epoch += 1
+                cursor = Cursor(self._next_epoch)
+                batches = self._plan.begin(cursor, runner, stopwatch)
             self._reached = cursor
             self._next_epoch += 1
         if self._place.is_sent:
@@ -59,7 +65,7 @@ class PythonEngine:
     def set_epoch(self, epoch: int) -> None:
         with self._lock:
             self._reached = self._next_start() if epoch == self._next_epoch else Cursor(epoch)
-            self._next_epoch = epoch
+            self._next_epoch, self._may_be_spent = epoch, False
 
     def state(self) -> dict[str, Any]:
         self._reached.refresh()
@@ -69,6 +75,8 @@ class PythonEngine:
         with self._lock:
             self._reached = self._plan.read(state)
             self._next_epoch = self._reached.epoch
+            place = self._reached.place
+            self._may_be_spent = place is not None and self._plan.position(place) > 0
 
     def stats(self) -> dict[str, float]:
         return self.desk.stats()

@@ -1,22 +1,26 @@
-"""An iterable dataset's lanes, which take turns to give a batch."""
+"""A Loader's epochs over an iterable dataset, and their saved state."""
 
 import contextlib
 import copy
+import sys
 import time
 import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedline import _native
-from feedline._batch.job import Bookmark, Made
+from feedline._batch import tally
+from feedline._batch.job import Made
 from feedline._batch.packing import Unpacker
+from feedline._batch.stream_task import Opening, Place
 from feedline._errors import Error
 from feedline._trainer import log
 from feedline._trainer.python_jobs import saved_state
 from feedline._trainer.python_jobs.epoch import Cursor, Shared
-from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.python_jobs.stream_feed import Bookmark, StreamFeed
+from feedline._trainer.python_jobs.stream_turns import StreamTurns
 from feedline._trainer.shard import resolve as resolve_shard
 
 _AHEAD_PER_LANE = 4
@@ -34,16 +38,25 @@ class StreamPlan:
         self._request = request
         self._shared = shared
         self._start = _Place(0, (Bookmark(),) * max(shared.desk.executors, 1))
+        self._told: set[str] = set()
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self._request.dataset), self._request.batch_size or 1)
         return whole + bool(rest and not self._request.drop_last)
 
-    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> "_Lanes":
-        return _Lanes(cursor.place or self._start, cursor, runner, self._shared, stopwatch)
+    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> "Lanes":
+        start: _Place = cursor.place or self._start
+        count, shard = len(start.bookmarks), self._request.shard
+        lanes = [StreamFeed(n, count, runner, self._shared, stopwatch) for n in range(count)]
+        for lane, mark in zip(lanes, start.bookmarks, strict=True):
+            is_sharded = shard is not None and shard[1] > 1
+            opening = Opening(cursor.epoch, lane.number, mark.place, must_split_ranks=is_sharded)
+            lane.begin(opening, mark.before)
+        turns = StreamTurns(lanes, start.turn, _AHEAD_PER_LANE, self._shared.diagnosis)
+        return Lanes(turns, cursor, not self._shared.desk.executors, self._told)
 
     def position(self, place: _Place) -> int:
-        return sum(mark.batches for mark in place.bookmarks)
+        return sum(mark.place.batches for mark in place.bookmarks)
 
     def write(self, cursor: Cursor) -> dict[str, Any]:
         place: _Place = cursor.place or self._start
@@ -53,7 +66,7 @@ class StreamPlan:
             "epoch": cursor.epoch,
             **self._identity(),
             "turn": place.turn,
-            "bookmarks": [copy.deepcopy(mark._asdict()) for mark in place.bookmarks],
+            "bookmarks": [_write_bookmark(mark) for mark in place.bookmarks],
         }
 
     def read(self, state: Mapping[str, Any]) -> Cursor:
@@ -76,36 +89,46 @@ class StreamPlan:
         }
 
 
+def _write_bookmark(mark: Bookmark) -> dict[str, Any]:
+    saved = _write_place(mark.place)
+    if mark.place.state is not None and mark.before is not None:
+        saved["before"] = _write_place(mark.before)
+    return saved
+
+
+def _write_place(place: Place) -> dict[str, Any]:
+    keys = "batches", "samples", "ended", "digest", "first", "state", "random"
+    return {key: copy.deepcopy(getattr(place, key)) for key in keys}
+
+
 def _read_bookmark(saved: Any) -> Bookmark:
+    place = _read_place(saved)
+    return Bookmark(place, _read_place(saved["before"]) if "before" in saved else None)
+
+
+def _read_place(saved: Any) -> Place:
     kinds: dict[str, type] = {"batches": int, "samples": int, "ended": bool, "digest": int}
     values = {key: saved_state.field(saved, key, kind) for key, kind in kinds.items()}
+    if "first" in saved:
+        values["first"] = saved_state.field(saved, "first", int)
     if saved.get("state") is not None:
         values |= {key: saved_state.field(saved, key, dict) for key in ("state", "random")}
-    return Bookmark(**copy.deepcopy(values))
+    return Place(**copy.deepcopy(values))
 
 
-class _Lanes:
-    def __init__(
-        self,
-        start: _Place,
-        cursor: Cursor,
-        runner: Runner,
-        shared: Shared,
-        stopwatch: _native.Stopwatch,
-    ) -> None:
+def _is_empty(made: Made) -> bool:
+    return not (made.samples or made.error or made.losses)
+
+
+class Lanes:
+    """Moves the cursor, and refuses lanes that repeat each other."""
+
+    def __init__(self, turns: StreamTurns, cursor: Cursor, is_inline: bool, told: set[str]) -> None:
+        self._turns = turns
         self._cursor = cursor
         self._epoch = cursor.epoch
-        self._shared = shared
-        self._turn = start.turn
-        self._first_digests: list[int] = []
-        count = len(start.bookmarks)
-        self._lanes = [
-            LaneFeed(number, count, runner, shared, stopwatch) for number in range(count)
-        ]
-        for lane, mark in zip(self._lanes, start.bookmarks, strict=True):
-            lane.begin(self._epoch, mark)
-            for _ in range(0 if mark.ended else _AHEAD_PER_LANE):
-                lane.ask(None)
+        self._is_inline = is_inline  # Then nothing is made unless it is waited for.
+        self._told = told
         self._move_cursor()
         weak = weakref.ref(self)
 
@@ -115,57 +138,60 @@ class _Lanes:
 
         cursor.refresh = refresh
 
-    def __del__(self) -> None:
-        self.look_for_end(0)
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.look_for_end(0)
 
     def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
-        try:
-            return self._lanes[self._turn].peek(wait)
-        except Exception:
-            for lane in self._lanes:
-                lane.close()
-            raise
+        found = self._turns.peek(wait)
+        if found is not None and self._turns.turn == 1:
+            self._compare(self._turns.lanes[0].place, found[0].bookmark)
+        return found
 
     def advance(self) -> None:
-        lane = self._lanes[self._turn]
-        if found := lane.peek(wait=False):
-            self._check_split(found[0])
-        lane.advance()
-        if lane.bookmark.ended:
+        lane = self._turns.lanes[self._turns.turn]
+        self._turns.advance()
+        if (doubt := lane.place.doubt) is not None and doubt not in self._told:
+            self._told.add(doubt)
+            log.warn(doubt)
+        if lane.place.ended:
             lane.close()
-        else:
-            lane.ask(None)
-        self._turn += 1
         self._move_cursor()
+
+    def has_nothing_left(self) -> bool:
+        """Waits to learn that. It takes nothing."""
+        lanes = (lane for lane in self._turns.lanes if lane.ahead)
+        return all((found := lane.peek(wait=True)) and _is_empty(found[0]) for lane in lanes)
 
     def look_for_end(self, seconds: float) -> None:
         """Moves the cursor to the next epoch if no lane has another batch. It takes nothing."""
         deadline = time.monotonic() + seconds
-        # With no executors, nothing is made unless it is waited for.
-        wait = bool(seconds) and not self._shared.desk.executors
+        wait = bool(seconds) and self._is_inline
         with contextlib.suppress(Error):
-            for lane in filter(len, self._lanes):
+            for lane in self._turns.lanes:
+                if not lane.ahead:
+                    continue
                 while (made := lane.glimpse(wait)) is None and time.monotonic() < deadline:
                     time.sleep(0.001)
-                if made is None or made.samples or made.error or made.losses:
+                if made is None or not _is_empty(made):
                     return
             self._cursor.epoch, self._cursor.place = self._epoch + 1, None
 
     def _move_cursor(self) -> None:
-        count = len(self._lanes)
-        turns = (turn % count for turn in range(self._turn, self._turn + count))
-        turn = next((turn for turn in turns if len(self._lanes[turn])), None)
-        self._turn = turn or 0
-        if turn is None:
+        turns = self._turns
+        if turns.is_over:
             self._cursor.epoch, self._cursor.place = self._epoch + 1, None
         elif self._cursor.epoch == self._epoch:
-            self._cursor.place = _Place(turn, tuple(lane.bookmark for lane in self._lanes))
+            marks = tuple(Bookmark(lane.place, lane.before) for lane in turns.lanes)
+            self._cursor.place = _Place(turns.turn, marks)
 
-    def _check_split(self, made: Made) -> None:
-        if made.samples and made.bookmark is not None and made.bookmark.batches == 1:
-            self._first_digests.append(made.bookmark.digest)
-            if len(self._first_digests) == 2 and len(set(self._first_digests)) == 1:
-                log.warn(
-                    "two lanes of the stream begin with the same batch, so its samples may be "
-                    "repeated; have it split itself by worker_info(), or leave num_workers out"
-                )
+    def _compare(self, one: Place, other: Place) -> None:
+        if one.tally is None or other.tally is None or one.samples != other.samples:
+            return
+        if tally.are_the_same_rows(one.tally, other.tally, one.samples, one.ended and other.ended):
+            self._turns.close()
+            raise Error(
+                f"each of the stream's {len(self._turns.lanes)} lanes gives the same rows, so the "
+                "epoch has ended. Have the stream take its part by feedline.worker_info().id and "
+                ".num_workers, or leave num_workers out"
+            )

@@ -1,0 +1,66 @@
+"""Whether anything outside an executor could tell how far it has read a stream.
+
+It could if the stream writes, looks at a file for each batch, or talks to another process.
+"""
+
+import contextlib
+import fcntl
+import os
+import stat
+import threading
+
+_PROOF_BATCHES = 16
+
+
+class Quiet:
+    def __init__(self) -> None:
+        self.is_proven = False
+        self._is_possible = True
+        self._descriptors = _descriptors()
+        self._threads = threading.active_count()
+        self._batches = self._reads = 0
+        self._before = 0, 0
+
+    def start(self) -> None:
+        if self._is_possible:
+            self._before = self._count_calls()
+
+    def stop(self, batches: int) -> None:
+        if self._is_possible:
+            reads, writes = self._count_calls()
+            self._reads += reads - self._before[0] - 1  # Counting is itself a read.
+            self._batches, earlier = self._batches + batches, self._batches
+            if writes != self._before[1] or (
+                earlier < _PROOF_BATCHES <= self._batches and self._has_opened_a_channel()
+            ):
+                self._is_possible = False
+        self.is_proven = self._is_possible and self._batches >= max(2 * self._reads, _PROOF_BATCHES)
+
+    def _count_calls(self) -> tuple[int, int]:
+        try:
+            file = os.open("/proc/self/io", os.O_RDONLY)
+            try:
+                words = os.read(file, 512).split()
+            finally:
+                os.close(file)
+            return int(words[words.index(b"syscr:") + 1]), int(words[words.index(b"syscw:") + 1])
+        except (OSError, ValueError):
+            self._is_possible = False
+            return 0, 0
+
+    def _has_opened_a_channel(self) -> bool:
+        if threading.active_count() > self._threads:
+            return True
+        for number in _descriptors() - self._descriptors:
+            with contextlib.suppress(OSError):
+                is_slot = os.readlink(f"/proc/self/fd/{number}").startswith("/memfd:")
+                is_file = stat.S_ISREG(os.fstat(number).st_mode)
+                is_written = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+                if not is_slot and (is_written or not is_file):
+                    return True
+        return False
+
+
+def _descriptors() -> set[int]:
+    listed = map(int, os.listdir("/proc/self/fd"))
+    return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}

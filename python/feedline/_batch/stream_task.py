@@ -1,0 +1,43 @@
+"""What a trainer asks of a stream's lane, and how the lane says where it is."""
+
+from typing import Any, NamedTuple
+
+from feedline._errors import Error
+
+
+class Place(NamedTuple):
+    """A place in a lane's pass, after one of its batches."""
+
+    batches: int = 0
+    samples: int = 0
+    ended: bool = False
+    digest: int = 0  # Of the batches so far,
+    first: int = 0  # and of the first, by which a replay that cannot succeed is given up early.
+    state: Any = None  # That of the "dataset" and its "iterator", where they have one,
+    random: Any = None  # and the global generators'.
+    condemned: dict[int, str] | None = None  # The samples that are not run, having killed others.
+    is_quiet: bool = False  # Nothing outside the lane can tell how far it has been read.
+    tally: Any = None  # What its samples add up to, for comparison with another lane's.
+    doubt: str | None = None  # Why its samples may be repeated elsewhere.
+
+
+class Opening(NamedTuple):
+    """Begins a pass. The lane loads `origin`, and reads on from there to `start`, with a check."""
+
+    epoch: int
+    lane: int
+    start: Place = Place()
+    origin: Place = Place()
+    pipe_seed: int | None = None  # For a DataPipe's shuffles.
+    must_split_ranks: bool = False
+    condemned: dict[int, str] | None = None  # From the executor that the lane has lost,
+    earlier: tuple["Opening", ...] = ()  # whose earlier passes are read again first.
+
+
+# The pass's opening if this is its first task, how many batches to make, and whether each is to
+# bring the stream's own state. A task for no batch is answered with the place where the pass began.
+StreamTask = tuple[Opening | None, int, bool]
+
+
+class Diverged(Error):
+    """Read again, the lane gave other batches."""

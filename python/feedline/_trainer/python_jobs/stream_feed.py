@@ -1,0 +1,224 @@
+"""The batches of one lane of a stream. If it loses its executor, it goes on in another.
+
+A stream's own state may leave out rows that wait in a buffer, so no place is taken on trust: the
+lane goes back to an earlier one, reads on from there, and checks that the batches were the same.
+"""
+
+import collections
+import time
+from typing import NamedTuple
+
+from feedline import _native
+from feedline._batch import lane
+from feedline._batch.job import Made
+from feedline._batch.packing import Unpacker
+from feedline._batch.stream_task import Diverged, Opening, Place
+from feedline._errors import Error
+from feedline._trainer import log
+from feedline._trainer.python_jobs.epoch import Shared
+from feedline._trainer.python_jobs.runner import Answer, Queue, Runner
+
+# Up to this age a pass is simply read again, which is surer than any use of the stream's state.
+_YOUNG_SECONDS = 60.0
+
+
+class Bookmark(NamedTuple):
+    """A place, with the one before it, by which the stream's own state can be checked."""
+
+    place: Place = Place()
+    before: Place | None = None
+
+
+class StreamFeed:
+    def __init__(
+        self, number: int, lanes: int, runner: Runner, shared: Shared, stopwatch: _native.Stopwatch
+    ) -> None:
+        self.number = number
+        self.place = Place()  # After its last batch delivered,
+        self.before: Place | None = None  # and the one before.
+        self.state: Place = Place()  # The last place delivered that had the stream's own state.
+        self.ahead = 0  # The batches that have been asked for and not delivered.
+        self.queue: Queue | None = None
+        self._lanes = lanes
+        self._runner = runner
+        self._shared = shared
+        self._stopwatch = stopwatch
+        self._pass = Opening(0, number)
+        self._earlier: list[Opening] = []  # Its executor's, each with the place where it stopped.
+        self._has_history = False
+        self._has_opened = False  # Whether the executor has been sent the pass's opening.
+        self._origins: list[Place] = []  # To try in turn, if the pass's own does not serve.
+        self._tasks: collections.deque[tuple[int, bool]] = collections.deque()  # Unanswered.
+        self._ready: collections.deque[tuple[Made, Unpacker | None]] = collections.deque()
+        self._unsent: Error | None = None
+        self._is_new = True  # Its queue has yet to give an answer.
+        self._young_until = 0.0
+
+    @property
+    def shares_with_trainer(self) -> bool:
+        return bool(getattr(self._runner, "shares_with_trainer", False))
+
+    def begin(self, opening: Opening, before: Place | None = None) -> None:
+        """Starts a pass, on the last one's executor if there is one. It must have been drained."""
+        if self._has_history:
+            self._earlier.append(self._pass._replace(start=_bare(self.place)))
+        self._has_history = True
+        self.place, self.before, self.state = opening.start, before, opening.start
+        self._young_until = time.monotonic() + _YOUNG_SECONDS
+        if opening.start.state is None:
+            origins = [Place()]
+        elif before is None:
+            origins = [opening.start]
+        elif self._shared.desk.executors:
+            origins = [before, Place(), opening.start]
+        else:  # The dataset is the trainer's own, which cannot be had afresh for a second try.
+            origins = [Place(), opening.start]
+        self._choose(opening, origins)
+
+    def ask(self, count: int, wants_state: bool = True) -> None:
+        """For so many more batches, in one task. With 0, for the place where the pass begins."""
+        self._tasks.append((count, wants_state))
+        self.ahead += count or 1
+        self._send(count, wants_state)
+
+    def peek(self, wait: bool) -> tuple[Made, Unpacker | None] | None:
+        """Raises if the job could not start."""
+        while not self._ready and self._tasks and self.queue is not None:
+            answer = self.queue.peek(self.describe if wait and not self._unsent else None)
+            if answer is None and self._unsent is None:
+                break
+            if answer is None:
+                self._fail(self._unsent)
+            elif not isinstance(answer, str):
+                self._receive(answer, self.queue)
+            elif self._is_new:
+                self._fail(Error(f"lane {self.number} has ended, because {answer}"))
+            else:
+                self._recover({})
+        return self._ready[0] if self._ready else None
+
+    def glimpse(self, wait: bool) -> Made | None:
+        """The next batch if it has simply come. Unlike peek(), it acts on no failure."""
+        if self._ready or self.queue is None:
+            return self._ready[0][0] if self._ready else None
+        answer = self.queue.peek(self.describe if wait else None)
+        if answer is None or isinstance(answer, str):
+            return None
+        return next(iter(answer.reply.made), None)
+
+    def advance(self) -> None:
+        place: Place = self._ready.popleft()[0].bookmark
+        self.before, self.place = self.place, place
+        if place.state is not None:
+            self.state = place
+        self.ahead = 0 if place.ended else self.ahead - 1
+
+    def drain(self) -> int:
+        """Waits for all that was asked for, and drops it. Gives the number of samples in that."""
+        samples = 0
+        while found := self.peek(wait=True):
+            samples += found[0].samples or 0
+            self.advance()
+        return samples
+
+    def close(self) -> None:
+        """Ends its executor, and abandons what was asked for."""
+        self.queue, self.ahead, self._has_history = None, 0, False
+        self._earlier.clear()
+        self._ready.clear()
+        self._tasks.clear()
+
+    def retire(self) -> None:
+        """Also lets go of the job. Only its places may be read afterwards."""
+        self.close()
+        vars(self).pop("_runner", None)
+
+    def describe(self, step: int | None) -> str:
+        return lane.describe_step(step, self.number)
+
+    def _send(self, count: int, wants_state: bool) -> None:
+        opening = None if self._has_opened else self._pass
+        if self.queue is None:
+            self.queue = self._runner.queue(self._stopwatch, self._lanes)
+            self._is_new, self._unsent = True, None
+            opening = self._pass._replace(earlier=tuple(self._earlier))
+        if self._unsent is None:
+            try:
+                self.queue.supply((opening, count, wants_state), count or 1)
+                self._has_opened = True
+            except Error as error:
+                self._unsent = error
+
+    def _receive(self, answer: Answer, queue: Queue) -> None:
+        reply = answer.reply
+        if reply.lane_lost is not None:
+            self._recover(reply.lane_lost, is_told=reply.needs_fork is not None)
+            return
+        self._shared.accept(answer, self._runner)
+        if reply.made and isinstance(error := reply.made[0].error, Diverged):
+            if self._origins:
+                self._go_further_back()
+            else:
+                self._fail(Error(*error.args))
+            return
+        self._is_new = False
+        self._ready.extend((made, answer.unpacker) for made in reply.made)
+        self._tasks.popleft()
+        queue.drop()
+
+    def _fail(self, error: Error | None) -> None:
+        self.close()
+        self._ready.append((Made(None, None, error, None, self.place._replace(ended=True)), None))
+        self.ahead = 1
+
+    def _recover(self, condemned: dict[int, str], is_told: bool = False) -> None:
+        if self.place.ended:
+            self.queue = None
+            self._tasks.clear()
+            return
+        origins = [self._pass.origin]
+        if self.place.random is not None:  # Its state alone would not bring back its draws.
+            if self.before is not None and time.monotonic() > self._young_until:
+                origins.insert(0, self.before)
+            origins.append(self.place)
+        self._young_until = 0
+        self._choose(self._pass._replace(start=self.place, condemned=condemned), origins)
+        batches = self.place.batches - self._pass.origin.batches
+        batches += sum(each.start.batches for each in self._earlier)
+        if not is_told:
+            log.warn(
+                f"lane {self.number} of the stream has lost its executor, and goes on by reading "
+                f"{batches} of its batches again"
+            )
+        self._reopen()
+
+    def _go_further_back(self) -> None:
+        self._choose(self._pass, self._origins)
+        origin, start = self._pass.origin, self._pass.start
+        if origin.batches == start.batches:
+            log.warn(
+                f"lane {self.number} of the stream gives other samples each time that it is read, "
+                "so it goes on from its own state, unchecked; rows that the state leaves out, as "
+                "in a shuffle buffer, are lost. Seed the stream, so that it can be read again"
+            )
+        else:
+            log.warn(
+                f"lane {self.number} of the stream does not go on from its own state as it did "
+                f"before, so {start.batches - origin.batches} of its batches are read again"
+            )
+        self._reopen()
+
+    def _choose(self, opening: Opening, origins: list[Place]) -> None:
+        origin, *self._origins = {each.batches: each for each in origins}.values()
+        self._pass = opening._replace(start=_bare(opening.start), origin=origin)
+        self._has_opened = False
+
+    def _reopen(self) -> None:
+        self.queue = None
+        for count, wants_state in self._tasks:
+            self._send(count, wants_state)
+
+
+def _bare(place: Place) -> Place:
+    """Enough to know it by."""
+    return place._replace(state=None, random=None, tally=None)

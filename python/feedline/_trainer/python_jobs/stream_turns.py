@@ -1,0 +1,100 @@
+"""A pass over a stream's lanes, which take turns to give a batch until each has ended."""
+
+import time
+from collections.abc import Callable
+
+from feedline._batch.job import Made
+from feedline._batch.packing import Unpacker
+from feedline._trainer.python_jobs.diagnosis import Diagnosis
+from feedline._trainer.python_jobs.runner import Overdue
+from feedline._trainer.python_jobs.stream_feed import StreamFeed
+
+_TASKS_AHEAD = 3  # For each lane, when a task has several batches.
+_POLL_SECONDS = 0.0005
+_SLICE_SECONDS = 0.1
+
+
+class StreamTurns:
+    def __init__(
+        self,
+        lanes: list[StreamFeed],
+        first: int,
+        depth: int,
+        diagnosis: Diagnosis | None,
+        *,
+        in_order: bool = True,
+        wants_state: Callable[[int], bool] = lambda ahead: True,
+    ) -> None:
+        """Each lane is kept `depth` batches ahead.
+
+        With a `diagnosis`, a lane of quick batches goes further while no one could tell.
+        `wants_state` is given how far ahead a lane is about to be.
+        """
+        self.lanes = lanes
+        self.turn = first
+        self.last_lane = (first - 1) % len(lanes)  # To deliver a batch.
+        self._depth = depth
+        self._diagnosis = None if lanes[0].shares_with_trainer else diagnosis
+        self._in_order = in_order
+        self._wants_state = wants_state
+        for lane in lanes:
+            self._top_up(lane)
+        self._find_turn()
+
+    @property
+    def is_over(self) -> bool:
+        return not self.lanes[self.turn].ahead
+
+    def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
+        if self.is_over:
+            return None
+        try:
+            return self.lanes[self.turn].peek(wait) if self._in_order else self._peek_any(wait)
+        except Exception as error:
+            if not isinstance(error, Overdue):
+                self.close()
+            raise
+
+    def advance(self) -> None:
+        lane = self.lanes[self.turn]
+        if (found := lane.peek(wait=False)) and found[0].samples is not None:
+            self.last_lane = self.turn
+        lane.advance()
+        self._top_up(lane)
+        self.turn += 1
+        self._find_turn()
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.close()
+
+    def _top_up(self, lane: StreamFeed) -> None:
+        if lane.place.ended:
+            return
+        size = self._diagnosis.batches_per_task if self._diagnosis and lane.place.is_quiet else 1
+        most = self._depth if size == 1 else max(self._depth, _TASKS_AHEAD * size)
+        while lane.ahead + size <= most:
+            lane.ask(size, self._wants_state(lane.ahead + size))
+
+    def _find_turn(self) -> None:
+        for _ in self.lanes:
+            self.turn %= len(self.lanes)
+            if self.lanes[self.turn].ahead:
+                return
+            self.turn += 1
+        self.turn = 0
+
+    def _peek_any(self, wait: bool) -> tuple[Made, Unpacker | None] | None:
+        lanes = [lane for lane in self.lanes[self.turn :] + self.lanes[: self.turn] if lane.ahead]
+        attended = time.monotonic()
+        while True:
+            for lane in lanes:
+                if found := lane.peek(wait and len(lanes) == 1):
+                    self.turn = lane.number
+                    return found
+            if not wait:
+                return None
+            time.sleep(_POLL_SECONDS)
+            if lanes[0].queue is not None and time.monotonic() > attended + _SLICE_SECONDS:
+                attended = time.monotonic()
+                lanes[0].queue.attend(lanes[0].describe)
