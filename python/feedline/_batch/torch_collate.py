@@ -16,7 +16,7 @@ _default_collate: Any = torch_collation.default_collate
 _stock: dict[Any, Any] = {}  # torch's table of stackers, before the user's code has added to it.
 
 
-def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> Any:
+def stack(tensors: Sequence[torch.Tensor]) -> Any:
     first = tensors[0]
     dtype = first.dtype
     if not torch_arrays.is_dense(first) or any(
@@ -38,9 +38,19 @@ def stack(tensors: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> 
     return torch.stack(list(tensors), out=out)
 
 
+def _stack_as_in_a_worker(tensors: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> Any:
+    """There torch stacks into a tensor of the first one's type, where elsewhere it would promote."""
+    first = tensors[0]
+    if first.is_nested or first.layout is not torch.strided:
+        return torch_collation.collate_tensor_fn(tensors, collate_fn_map=collate_fn_map)
+    if any(getattr(tensor, "dtype", None) is not first.dtype for tensor in tensors):
+        return torch.stack(list(tensors), out=first.new_empty((len(tensors), *first.shape)))
+    return stack(tensors)
+
+
 def _stack_arrays(arrays: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
     """torch would make a tensor of each first."""
-    if collate_fn_map.get(torch.Tensor) is stack and _are_alike(arrays):
+    if collate_fn_map.get(torch.Tensor) is _stack_as_in_a_worker and _are_alike(arrays):
         return torch.from_numpy(arena.stack(arrays))
     return torch_collation.collate_numpy_array_fn(arrays, collate_fn_map=collate_fn_map)
 
@@ -85,7 +95,7 @@ def replace_torchs_own() -> None:
     """For an executor, where torch would put each stack in /dev/shm."""
     stackers = torch_collation.default_collate_fn_map
     if stackers.get(torch.Tensor) is torch_collation.collate_tensor_fn:
-        stackers[torch.Tensor] = stack
+        stackers[torch.Tensor] = _stack_as_in_a_worker
     if stackers.get(np.ndarray) is torch_collation.collate_numpy_array_fn:
         stackers[np.ndarray] = _stack_arrays
     _stock.update(stackers)

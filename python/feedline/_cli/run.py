@@ -10,11 +10,23 @@ from feedline._patch import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s [--broker ADDRESS] [--seeding S] [--no-native] (SCRIPT | -m MODULE) [ARG ...]"
-    )
+    parser.usage = "%(prog)s [OPTION ...] (SCRIPT | -m MODULE) [ARG ...]"
     parser.allow_abbrev = False
     parser.add_argument("--broker", metavar="ADDRESS", help="a pool, as tcp://HOST:PORT")
+    parser.add_argument(
+        "--workers", type=int, metavar="N", help="run each loader that has workers as if it had N"
+    )
+    parser.add_argument(
+        "--on-error",
+        choices=("raise", "skip", "replace"),
+        help="what to do with a sample that fails; raise is the default",
+    )
+    parser.add_argument(
+        "--sample-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="count a sample that takes longer than this as failed",
+    )
     parser.add_argument(
         "--seeding",
         choices=("batch", "torch"),
@@ -25,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="native",
         action="store_const",
         const=False,
-        help="leave torchvision's ImageFolder and transforms to torchvision",
+        help="with --seeding batch, leave torchvision's ImageFolder and transforms to torchvision",
     )
     parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -41,9 +53,11 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
             f"there is no script {words[0]!r}; write `feedline run train.py` for `python "
             "train.py`, and `feedline run -m torch.distributed.run` for `torchrun`"
         )
-    given = options.Options(
-        broker=arguments.broker, seeding=arguments.seeding, native=arguments.native
-    )
+    names = "broker", "workers", "on_error", "sample_timeout", "seeding", "native"
+    try:
+        given = options.Options(**{name: getattr(arguments, name) for name in names})
+    except ValueError as error:
+        arguments.refuse(str(error))
     environment = {**os.environ, **_patch.environment(given.over(options.patched))}
     if not environment.get("PYTHONHASHSEED", "").isdecimal():
         environment["PYTHONHASHSEED"] = "0"  # As executors have it.

@@ -19,13 +19,15 @@ def patch(
     sample_timeout: float | None = None,
     seeding: str | None = None,
     native: bool | None = None,
+    workers: int | None = None,
 ) -> None:
     """Routes every multi-process DataLoader, StatefulDataLoader and PyDataset through feedline.
 
-    It holds here and in the Python processes that this one starts. The options are those of
-    feedline.torch.DataLoader; one that is left out keeps the value of an earlier call.
+    It holds here and in the Python processes that this one starts. With `workers`, each routed
+    loader runs as if that were its `num_workers`. The other options are those of
+    feedline.torch.DataLoader. One that is left out keeps the value of an earlier call.
     """
-    given = Options(broker, None, on_error, sample_timeout, seeding, native=native)
+    given = Options(broker, None, on_error, sample_timeout, seeding, native=native, workers=workers)
     options.patched = given.over(options.patched)
     hooks.install()
     os.environ.update(environment(options.patched))

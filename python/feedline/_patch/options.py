@@ -19,6 +19,7 @@ class Options:
     seeding: str | None = None
     stages: tuple[Stage, ...] | None = None
     native: bool | None = None
+    workers: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -28,6 +29,12 @@ class Options:
             raise TypeError(f"native must be True or False, got {self.native!r}")
         if not isinstance(self.broker, str | None):
             raise TypeError(f"broker must be a string or None, got {self.broker!r}")
+        if (workers := self.workers) is not None:
+            if isinstance(workers, bool) or not isinstance(workers, numbers.Integral):
+                raise TypeError(f"workers must be an integer, got {workers!r}")
+            if int(workers) < 1:
+                raise ValueError(f"workers must be at least 1, got {workers!r}")
+            object.__setattr__(self, "workers", int(workers))
         if (seconds := self.sample_timeout) is not None:
             if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
                 raise TypeError(f"sample_timeout must be a number of seconds, got {seconds!r}")
