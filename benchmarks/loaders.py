@@ -35,7 +35,7 @@ def feedline(dataset: Any, workload: Workload) -> Iterable[Any]:
     )
 
 
-def _drop_in(dataset: Any, workload: Workload, persistent: bool) -> Iterable[Any]:
+def _drop_in(dataset: Any, workload: Workload, persistent: bool, **options: Any) -> Iterable[Any]:
     from feedline.torch import DataLoader
 
     return DataLoader(
@@ -44,7 +44,7 @@ def _drop_in(dataset: Any, workload: Workload, persistent: bool) -> Iterable[Any
         shuffle=True,
         num_workers=workload.workers,
         persistent_workers=persistent,
-        native=False,
+        **options,
     )
 
 
@@ -65,7 +65,8 @@ def _torch(
 
 
 def _stack(samples: Any) -> Any:
-    values, labels = zip(*samples, strict=True)
+    rows = (each.values() if isinstance(each, dict) else each for each in samples)
+    values, labels = zip(*rows, strict=True)
     return np.stack(values), np.array(labels)
 
 
@@ -119,6 +120,7 @@ LOADERS: dict[str, Callable[[Any, Workload], Iterable[Any]]] = {
     "feedline": feedline,
     "drop_in": functools.partial(_drop_in, persistent=True),
     "drop_in_not_persistent": functools.partial(_drop_in, persistent=False),
+    "drop_in_by_batch": functools.partial(_drop_in, persistent=True, seeding="batch"),
     "torch": functools.partial(_torch, start="fork", persistent=True),
     "torch_no_workers": functools.partial(_torch, start=None),
     "torch_fork": functools.partial(_torch, start="fork"),

@@ -15,19 +15,21 @@ import turns
 from loopback_pool import Pool
 from recipes import CONTESTANTS, CORES
 from turns import Command
-from workloads import STRAGGLERS_IDEAL, WORKLOADS
+from workloads import PHOTO_WORKLOADS, STRAGGLERS_IDEAL, WORKLOADS
 
 Figures = dict[str, list[float]]  # Each one's value in every round.
 
 _HERE = Path(__file__).parent
 _TRIAL = sys.executable, _HERE / "trial.py"
+_RUN = sys.executable, "-m", "feedline", "run"
 _REMOTE = sys.executable, _HERE / "remote.py"
 _BUILT = _HERE.parent / "build/release/out"
 _UNPLUGGED = "unshare", "-rn", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"
 # These peers each need an environment of their own, from conda-forge.
 _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
 _PYTHON_PEERS = "drop_in", "drop_in_not_persistent", "torch", "torch_no_workers", "grain", "spdl"
-_TOO_SLOW_ALONE = "photos", "stragglers"
+_TOO_SLOW_ALONE = *PHOTO_WORKLOADS, "stragglers"
+_GAIN_BY_BATCH = ("photos",)
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
 _DEVICE_LOADERS = "feedline", "feedline_python", "torch_pinned"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
@@ -102,7 +104,8 @@ def unedited(folder: Path, options: argparse.Namespace) -> None:
     for recipe in ("torch_usual", "torch_augmented"):
         script: Command = [_HERE / "recipes.py", recipe, folder, "--normalize"]
         commands: dict[str, Command] = {
-            "feedline run": [sys.executable, "-m", "feedline", "run", *script],
+            "feedline run --seeding batch": [*_RUN, "--seeding=batch", *script],
+            "feedline run": [*_RUN, *script],
             "python": [sys.executable, *script],
         }
         tabulate(f"photos, by the script {recipe}", compare(commands, options.rounds))
@@ -129,6 +132,17 @@ def python(folder: Path, options: argparse.Namespace) -> None:
         if workload == "stragglers":
             results["the ideal"] = {"rate": [STRAGGLERS_IDEAL] * options.rounds}
         tabulate(f"{workload}, as a Python dataset", results)
+
+
+def drop_in(folder: Path, options: argparse.Namespace) -> None:
+    for workload in options.workloads:
+        names = ["drop_in", "torch", *["drop_in_by_batch"] * (workload in _GAIN_BY_BATCH)]
+        commands: dict[str, Command] = {
+            name: [*_TRIAL, "rate", name, workload, folder]
+            for name in names
+            if name not in options.without
+        }
+        tabulate(f"{workload}, by the drop-in", compare(commands, options.rounds))
 
 
 def heavy(folder: Path, options: argparse.Namespace) -> None:
@@ -222,6 +236,7 @@ def main() -> None:
         unedited,
         storage,
         python,
+        drop_in,
         heavy,
         growth,
         stages,
@@ -232,7 +247,7 @@ def main() -> None:
         device,
     )
     suites = {suite.__name__: suite for suite in every}
-    peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS]
+    peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS, "drop_in_by_batch"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")
     parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)

@@ -37,7 +37,7 @@ def footprint() -> float:
 
 
 def _epoch(loader: Iterable[Any]) -> int:
-    return sum(len(labels) for _, labels in loader)
+    return sum(len(batch["label" if isinstance(batch, dict) else 1]) for batch in loader)
 
 
 def whole(loader: Iterable[Any], dataset: Any) -> dict[str, float]:

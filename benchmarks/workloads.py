@@ -28,6 +28,70 @@ def photos(scale: float, folder: Path) -> Any:
     return dataset
 
 
+def _recipe(*more: Any) -> Any:
+    from torchvision import transforms
+
+    geometry = transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()
+    values = transforms.ToTensor(), transforms.Normalize(MEAN, STD)
+    return transforms.Compose([*geometry, *more, *values])
+
+
+def _paths(scale: float, folder: Path) -> list[str]:
+    return [str(path) for path in sorted(folder.glob("*/*"))] * round(scale)
+
+
+class ByHand(Dataset):
+    def __init__(self, scale: float, folder: Path) -> None:
+        self.paths = _paths(scale, folder)
+        super().__init__(len(self.paths))
+        self.transform = _recipe()
+
+    def __getitem__(self, index: int) -> Any:
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), index % 10
+
+
+class TwoViews(ByHand):
+    def __init__(self, scale: float, folder: Path) -> None:
+        from torchvision import transforms
+
+        super().__init__(scale, folder)
+        self.transform = _recipe(
+            transforms.RandomApply([transforms.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+            transforms.RandomGrayscale(0.2),
+            transforms.RandomApply([transforms.GaussianBlur(23)]),
+        )
+
+    def __getitem__(self, index: int) -> Any:
+        image = Image.open(self.paths[index]).convert("RGB")
+        return (self.transform(image), self.transform(image)), index % 10
+
+
+def hugging_face(scale: float, folder: Path) -> Any:
+    import datasets
+
+    def augment(rows: dict[str, Any]) -> dict[str, Any]:
+        pixels = [recipe(image.convert("RGB")) for image in rows["image"]]
+        return {"pixel_values": pixels, "label": rows["label"]}
+
+    recipe, paths = _recipe(), _paths(scale, folder)
+    table = datasets.Dataset.from_dict(
+        {"image": paths, "label": [number % 10 for number in range(len(paths))]}
+    )
+    return table.cast_column("image", datasets.Image()).with_transform(augment)
+
+
+def timm(scale: float, folder: Path) -> Any:
+    from timm import data
+
+    policy = "rand-m9-mstd0.5-inc1"
+    transform = data.create_transform(
+        SIDE, True, auto_augment=policy, interpolation="bicubic", re_prob=0.25
+    )
+    dataset = data.ImageDataset(str(folder), transform=transform)
+    dataset.reader.samples *= round(scale)
+    return dataset
+
+
 class Small(Dataset):
     def __init__(self, scale: float, folder: Path) -> None:
         from torchvision import transforms
@@ -105,6 +169,10 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "photos": Workload(photos, 64),
+    "by-hand": Workload(ByHand, 32),
+    "hugging-face": Workload(hugging_face, 32),
+    "timm": Workload(timm, 32),
+    "two-views": Workload(TwoViews, 32),
     "small": Workload(Small, 512),
     "big": Workload(Big, 64),
     "tiny": Workload(Tiny, 8),
@@ -112,6 +180,7 @@ WORKLOADS = {
     "stragglers": Workload(Stragglers, 16, 8),
     "heavy": Workload(Heavy, 64, 8),
 }
+PHOTO_WORKLOADS = "photos", "by-hand", "hugging-face", "timm", "two-views"
 STRAGGLERS_IDEAL = WORKLOADS["stragglers"].workers / (
     USUAL_SECONDS + (SLOW_SECONDS - USUAL_SECONDS) / SLOW_EVERY
 )

@@ -166,10 +166,10 @@ def history(kind, seed):
 
 def compare_loaders(seed):
     expected, chosen = history(data.DataLoader, seed)
-    found, _ = history(functools.partial(feedline.torch.DataLoader, seeding="torch"), seed)
+    found, _ = history(feedline.torch.DataLoader, seed)
     assert plain(found) == plain(expected), (seed, chosen)
     if chosen["num_workers"]:
-        found, _ = history(feedline.torch.DataLoader, seed)
+        found, _ = history(functools.partial(feedline.torch.DataLoader, seeding="batch"), seed)
         assert plain(only(found, "index")) == plain(only(expected, "index")), (seed, chosen)
 
 

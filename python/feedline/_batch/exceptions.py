@@ -6,7 +6,7 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
-from feedline._batch import absence
+from feedline._batch import absence, torch_errors
 from feedline._errors import Error
 from feedline._snapshot.namesakes import Namesakes
 
@@ -18,13 +18,14 @@ class Packed(NamedTuple):
     summary: str
     traceback: str
     absent: absence.Absence | None
+    worker: int | None  # Of a torch DataLoader, in whose words it is to be raised.
 
 
 def summary(error: BaseException) -> str:
     return traceback.format_exception_only(type(error), error)[0].strip()
 
 
-def pack(error: BaseException, namesakes: Namesakes) -> Packed:
+def pack(error: BaseException, namesakes: Namesakes, worker: int | None = None) -> Packed:
     def both_ways(value: object) -> tuple[bytes, str]:
         with contextlib.suppress(Exception):
             return namesakes.dumps(value), object.__repr__(value)
@@ -52,6 +53,7 @@ def pack(error: BaseException, namesakes: Namesakes) -> Packed:
         summary(error),
         "".join(story.format()).rstrip() if error.__traceback__ or error.__cause__ else "",
         absence.find(error),
+        worker if isinstance(error, Exception) and not isinstance(error, Error) else None,
     )
 
 
@@ -61,18 +63,27 @@ def unpack(packed: Packed, namesakes: Namesakes) -> BaseException:
             return namesakes.loads(pickled)
         return text
 
-    error: BaseException
-    arguments = [value_of(*argument) for argument in packed.arguments]
+    def rebuild(kind: Any) -> BaseException:
+        base = _built_in_base(kind)
+        arguments = [value_of(*argument) for argument in packed.arguments]
+        error: BaseException = base.__new__(kind, *arguments)
+        base.__init__(error, *arguments)
+        return with_fields(error)
+
+    def with_fields(error: BaseException) -> BaseException:
+        for name, value in packed.fields.items():
+            with contextlib.suppress(AttributeError):  # Some built-in fields are read-only.
+                object.__setattr__(error, name, value_of(*value))
+        return error
+
     try:
         kind = namesakes.loads(packed.kind)
-        base = _built_in_base(kind)
-        error = base.__new__(kind, *arguments)
-        base.__init__(error, *arguments)
+        if packed.worker is not None:
+            story = packed.traceback or packed.summary
+            return torch_errors.reworded(rebuild, kind, story, packed.worker)
+        error = rebuild(kind)
     except Exception:
-        error = Error(f"{packed.summary} (its type cannot be made in the trainer)")
-    for name, value in packed.fields.items():
-        with contextlib.suppress(AttributeError):  # Some built-in fields are read-only.
-            object.__setattr__(error, name, value_of(*value))
+        error = with_fields(Error(f"{packed.summary} (its type cannot be made in the trainer)"))
     if packed.traceback:
         error.add_note(f"In the executor:\n{packed.traceback}")
     return error

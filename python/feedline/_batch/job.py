@@ -45,6 +45,8 @@ class Job:
     # For each lane, the seed of `random` and torch and that of NumPy. They are set only once.
     lane_seeds: tuple[tuple[int, list[int]], ...] | None = None
     asks_state: bool = True  # Whether lanes call the dataset's state_dict().
+    state_every: int = 1  # Keyed lanes do so only for the batches that end each so many, if any.
+    raises_as_torch: bool = False  # Errors are worded as those of its DataLoader's workers.
     # For each lane, the states that its "dataset" and "iterator" are to load before its first pass.
     first_states: tuple[dict[str, Any], ...] = ()
 
@@ -56,28 +58,6 @@ class Job:
 # A batch's position in its epoch, its keys, and the groups of keys from which, in turn, to replace
 # a failed one, or None for any index of the dataset. A keyed task is an epoch and a list of these.
 Order = tuple[int, list[Any], list[list[Any]] | None]
-
-
-class Bookmark(NamedTuple):
-    """A place in a lane, after one of its batches."""
-
-    batches: int = 0
-    samples: int = 0
-    ended: bool = False
-    digest: int = 0  # Of the batches so far, or of the first alone if there is
-    state: Any = None  # the stream's own state,
-    random: Any = None  # and the global generators'.
-
-
-class LaneTask(NamedTuple):
-    """Begins a pass. A lane's task is one of these or None, and an Order or, for a stream, None."""
-
-    epoch: int
-    lane: int
-    start: Bookmark
-    condemned: dict[int, str]  # From the executor that the lane has lost.
-    origin: Bookmark = Bookmark()  # Where the pass began, if it must be read again.
-    prepare: Callable[[Any], object] | None = None  # Is given the dataset first.
 
 
 @dataclasses.dataclass
@@ -138,5 +118,9 @@ class Reply:
     effort: Effort
     setup_error: Any = None  # The job could not be started; every task of it will say so.
     lane_lost: dict[int, str] | None = None  # The task reached a new executor, with these verdicts.
-    origin: Bookmark | None = None  # Where a lane's pass began, with its first batch.
+    origin: Any = None  # Where a lane's pass began, with its first batch.
     needs_fork: str | None = None  # Names what the task used that only a fork has.
+    # From a keyed lane:
+    has_diverged: bool = False  # A batch of its recap came out otherwise.
+    condemned: dict[int, str] | None = None  # The verdicts under which the batch was made.
+    trails: list[Any] | None = None

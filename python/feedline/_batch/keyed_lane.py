@@ -1,60 +1,175 @@
 """Makes a map-style dataset's batches on one executor, as one of torch's workers would."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Sequence
+import functools
+import io
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from feedline._batch import seeding
-from feedline._batch.job import Bookmark, Job, LaneTask, Made, Order
+from feedline._batch import digest, seeding
+from feedline._batch.job import Effort, Job, Losses, Made, Order
 from feedline._batch.keyed import KeyedMaker
+from feedline._batch.lane_task import Checkpoint, Opening, Redo
+from feedline._batch.maker import FETCH_STEP
 from feedline._batch.own_state import is_stateful
+from feedline._batch.worker_draws import Trail, WorkerDraws
+from feedline._imports import imported
+from feedline._snapshot.namesakes import Namesakes
+
+# The generators are saved once the batches since the last time have taken this many times as long.
+_WORK_PER_SAVE = 100
+_CHEAP_SAVE_SECONDS = 0.001
+_DIGEST_SECONDS = 2.0  # Of work, between the batches by which a replacement can check itself.
+
+
+def _takes_all_keys(dataset: Any) -> bool:
+    """As torch decides it. Its Subset only passes keys on, and single ones are easier to blame."""
+    data = imported("torch.utils.data")
+    bulk = getattr(dataset, "__getitems__", None)
+    if data is not None and getattr(bulk, "__func__", None) is data.Subset.__getitems__:
+        inner = bulk.__self__  # type: ignore[union-attr]
+        return inner is not dataset or _takes_all_keys(inner.dataset)
+    return bool(bulk)
 
 
 class KeyedLane(KeyedMaker):
     def __init__(
-        self, job: Job, progress: Any, announce: Callable[[], None], generators: Sequence[Any]
+        self,
+        job: Job,
+        progress: Any,
+        announce: Callable[[], None],
+        generators: Sequence[Any],
+        namesakes: Namesakes,
+        opening: Opening,
     ) -> None:
         super().__init__(job, progress, announce, generators)
-        self._task = LaneTask(0, 0, Bookmark(), {})
-        self._is_open = False
+        self.trails: list[Trail] = []  # From the last batch.
+        self._held = generators
+        self._namesakes = namesakes
+        self._opening = opening
+        self._epoch = opening.epoch
+        self._draws: WorkerDraws | None = None  # Unless each batch is seeded.
+        self._batches = 0
+        self._save_seconds = self._unsaved_seconds = 0.0
+        self._undigested_seconds = _DIGEST_SECONDS if opening.sees_trainer else 0.0
 
-    def begin(self, task: LaneTask) -> None:
-        """Starts a pass. The first is begun before worker_init_fn."""
-        if self._job.lane_seeds is None:
-            self.start(task.lane, task.epoch)
-        else:
-            seeds = self._job.lane_seeds[task.lane]
-            self._enter(task.lane, task.epoch, seeds[0])
-            if not self._is_open:
-                seeding.seed_globals(*seeds)
-        self._task, self._is_open = task, False
-
-    def make_next(self, order: Order) -> Made:
-        task, job = self._task, self._job
-        self.condemned = {**task.condemned, **self.condemned}
-        task.condemned.clear()  # Each batch has the same steps, and these were the first one's.
-        if not self._is_open:
-            self._is_open = True
-            self._restore(task.start)
-            self.origin = self._bookmark()
+    def open(self) -> None:
+        """Seeds the worker, calls worker_init_fn and loads the dataset's state."""
+        job, lane = self._job, self._opening.lane
         if job.lane_seeds is None:
-            made = self.make(task.lane, task.epoch, 0, order)
+            self.start(lane, self._epoch)
+            self.initialise(lane)
         else:
-            made = self._make(0, order, seeding.derive(job.seed, task.epoch, job.rank, order[0]))
-        return made._replace(bookmark=self._bookmark())
+            self._enter(lane, self._epoch, job.lane_seeds[lane][0])
+            seeding.seed_globals(*job.lane_seeds[lane])
+            prepare = job.worker_init_fn and functools.partial(self.initialise, lane)
+            self._draws = WorkerDraws(self._held, prepare)
+            self._in_bulk = job.batch_size is not None and _takes_all_keys(job.dataset)
+        first = job.first_states[lane] if job.first_states else None
+        self._load(Checkpoint(self._opening.state or first or None))
 
-    def _restore(self, start: Bookmark) -> None:
-        if start.state is not None:
-            self._job.dataset.load_state_dict(start.state["dataset"])
-        if start.random is not None:
-            seeding.load_globals(start.random)
-            seeding.load_held(self._generators, start.random["held"])
+    def catch_up(self) -> bool:
+        """Repeats what the lane's earlier executors did. False if a batch came out otherwise."""
+        with self._unseen():
+            for step in self._opening.recap:
+                if isinstance(step, Checkpoint):
+                    self._load(step)
+                elif not self._redo(step):
+                    return False
+        return True
 
-    def _bookmark(self) -> Bookmark:
-        job, mark = self._job, Bookmark()
+    def make_next(self, request: bytes) -> Made:
+        start = time.perf_counter()
+        made, position = self._serve(request)
+        every = self._job.state_every
+        is_due = every and position % every + self._job.num_workers >= every
+        checkpoint = Checkpoint(self.state() if is_due else None)
+        if self._draws is not None:
+            checkpoint = self._record(self._draws, checkpoint, made, time.perf_counter() - start)
+        is_empty = all(part is None for part in checkpoint)
+        return made if is_empty else made._replace(bookmark=checkpoint)
+
+    def state(self) -> dict[str, Any] | None:
+        job = self._job
         if job.asks_state and is_stateful(job.dataset):
-            mark = mark._replace(state={"dataset": copy.deepcopy(job.dataset.state_dict())})
-        if job.lane_seeds is not None:
-            held = seeding.save_held(self._generators)
-            mark = mark._replace(random={**seeding.save_globals(), "held": held})
-        return mark
+            return {"dataset": copy.deepcopy(job.dataset.state_dict())}
+        return None
+
+    def _serve(self, request: bytes) -> tuple[Made, int]:
+        job, lane = self._job, self._opening.lane
+        epoch, order = self._namesakes.loads(request)
+        if job.lane_seeds is None:
+            return self.make(lane, epoch, 0, order), order[0]
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._enter(lane, epoch, job.lane_seeds[lane][0])
+        return self._make(0, order, seeding.derive(job.seed, epoch, job.rank, order[0])), order[0]
+
+    def _fetch_all(self, order: Order, step: int, seed: int, losses: Losses) -> Any:
+        """To learn which sample is to blame, they would be fetched again, which moves the draws."""
+        if self._draws is None or self._job.on_error != "raise" or self.condemned:
+            return super()._fetch_all(order, step, seed, losses)
+        keys, start = order[1], time.perf_counter()
+        try:
+            fetch = self._job.dataset.__getitems__
+            samples = self._run_step(step + FETCH_STEP, len(keys), fetch, keys)
+        except Exception as failure:
+            raise self._blame(failure, keys)  # noqa: B904  It is that failure, or names its cause.
+        each = (time.perf_counter() - start) / max(len(keys), 1)
+        self.effort.sample_seconds += [each] * len(keys)
+        return samples
+
+    def _record(
+        self, draws: WorkerDraws, checkpoint: Checkpoint, made: Made, seconds: float
+    ) -> Checkpoint:
+        """Adds what a replacement for this executor would need, as often as that is cheap."""
+        follows_save = not self._unsaved_seconds
+        self._batches += 1
+        self._unsaved_seconds += seconds
+        self._undigested_seconds += seconds
+        if follows_save and made.samples and self._undigested_seconds >= _DIGEST_SECONDS:
+            self._undigested_seconds = 0.0
+            checkpoint = checkpoint._replace(digest=digest.extend(0, made.value))
+        is_cheap = self._opening.sees_trainer and self._save_seconds < _CHEAP_SAVE_SECONDS
+        if is_cheap or self._unsaved_seconds >= _WORK_PER_SAVE * self._save_seconds:
+            start = time.thread_time()
+            checkpoint = checkpoint._replace(draws=draws.save())
+            self._save_seconds, self._unsaved_seconds = time.thread_time() - start, 0.0
+        if self._opening.looks_for_repeats:
+            roots = {"dataset": self._job.dataset, "collate_fn": self._job.collate_fn}
+            self.trails = draws.review(self._batches, roots)
+        return checkpoint
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.state is not None:
+            self._job.dataset.load_state_dict(checkpoint.state["dataset"])
+        if checkpoint.draws is not None and self._draws is not None:
+            self._draws.load(checkpoint.draws)
+
+    def _redo(self, redo: Redo) -> bool:
+        self.effort, self.condemned = Effort(), redo.condemned or {}
+        made, _ = self._serve(redo.request)
+        return redo.digest is None or redo.digest == digest.extend(0, made.value)
+
+    @contextlib.contextmanager
+    def _unseen(self) -> Iterator[None]:
+        """What is done again is not printed twice, nor blamed on the batch that is due."""
+        if not self._opening.recap:
+            yield
+            return
+        progress, self._progress = self._progress, [0, 0]
+        level = logging.root.manager.disable
+        logging.disable()
+        try:
+            with contextlib.redirect_stdout(_nowhere()), contextlib.redirect_stderr(_nowhere()):
+                yield
+        finally:
+            logging.disable(level)
+            self._progress = progress
+
+
+def _nowhere() -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")

@@ -7,7 +7,7 @@ from typing import Any
 from feedline import _worker_info
 from feedline._batch import absence, exceptions
 from feedline._batch.collate import collate
-from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Bookmark, Effort, Job, Losses, Made, brief
+from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
 from feedline._errors import Error, JobError, SampleError, SnapshotError
 
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
@@ -45,7 +45,7 @@ class Maker:
         """`progress` takes the step and its count of samples; `announce` a new worker_info()."""
         self.effort = Effort()
         self.condemned: Mapping[int, str] = {}
-        self.origin: Bookmark | None = None  # Where a lane's pass began.
+        self.origin: Any = None  # Where a lane's pass began.
         self._job = job
         self._progress = progress
         self._announce = announce

@@ -39,7 +39,7 @@ def stack(tensors: Sequence[torch.Tensor]) -> Any:
 
 
 def _stack_as_in_a_worker(tensors: Sequence[torch.Tensor], *, collate_fn_map: Any = None) -> Any:
-    """There torch stacks into a tensor of the first one's type, where elsewhere it would promote."""
+    """There torch stacks into the first tensor's type, where elsewhere it would promote."""
     first = tensors[0]
     if first.is_nested or first.layout is not torch.strided:
         return torch_collation.collate_tensor_fn(tensors, collate_fn_map=collate_fn_map)

@@ -59,6 +59,4 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
     except ValueError as error:
         arguments.refuse(str(error))
     environment = {**os.environ, **_patch.environment(given.over(options.patched))}
-    if not environment.get("PYTHONHASHSEED", "").isdecimal():
-        environment["PYTHONHASHSEED"] = "0"  # As executors have it.
     os.execve(sys.executable, [sys.executable, "-m" if arguments.m else "--", *words], environment)

@@ -106,6 +106,8 @@ class Host:
             self._output.flush()
 
     def _close_tasks(self) -> None:
+        if self._tasks is not None:
+            self._tasks.close()
         self._tasks = None  # And with them a stream's iterator, but not the dataset.
 
     def _become_executor(self) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,12 +13,14 @@ from feedline import _task_loop
 from feedline._batch import exceptions, images, packing
 from feedline._batch.arena import Arena, collating_into
 from feedline._batch.calls import CallMaker, read_input
+from feedline._batch.host_arrays import HostArrays
 from feedline._batch.job import Effort, Job, Made, Reply, brief
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.keyed_lane import KeyedLane
 from feedline._batch.lane import Lane
+from feedline._batch.lane_task import Checkpoint
 from feedline._batch.maker import Maker
-from feedline._errors import SnapshotError
+from feedline._errors import SampleError, SnapshotError
 from feedline._executor.growth import Growth
 from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
@@ -42,6 +45,7 @@ class Tasks:
         self._maker: Maker | None = None
         self._setup_error: exceptions.Packed | None = None
         self._done = 0
+        self._worker = 0
         self._warnings: set[str] = set()
         self._growth = Growth()
         self._has_outgrown = False
@@ -61,14 +65,25 @@ class Tasks:
         self._done += 1
         start = time.perf_counter()
         task = self._namesakes.loads(payload)
-        if self._maker is None:
-            self._set_up(task, seat)
-        elif isinstance(self._maker, Lane | KeyedLane) and task[0] is not None:
+        if task is None and given is not None:  # It was too large for a message.
+            memory = read_input(*given)
+            unpacker = packing.Unpacker(memory, 0, self._namesakes, HostArrays())
+            task = unpacker.unpack(pickle.loads(packing.read_trailer(memory)))
+        has_diverged = False
+        if self._maker is None and self._setup_error is None:
+            has_diverged = not self._set_up(task, seat)
+            start = time.perf_counter()
+        elif isinstance(self._maker, Lane) and task[0] is not None:
             self._maker.begin(task[0])
         if self._job.may_fork and placeholder.told:
             return Reply([], effort, needs_fork=placeholder.told[0])
-        if self._setup_error is not None or self._maker is None:
-            return Reply([], effort, self._setup_error)
+        if self._setup_error is not None or self._maker is None or has_diverged:
+            return Reply([], effort, self._setup_error, has_diverged=has_diverged)
+        if isinstance(self._maker, KeyedLane):
+            if task[1] is None:
+                return Reply([], effort, origin=Checkpoint(self._maker.state()))
+            if task[0] is not None:
+                condemned = {**task[0].condemned, **condemned}
 
         self._maker.effort, self._maker.condemned = effort, condemned
         made = []
@@ -82,49 +97,66 @@ class Tasks:
         effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
         if self._job.may_fork and placeholder.told:
             return Reply([], effort, needs_fork=placeholder.told[0])
-        has_begun = isinstance(self._maker, Lane | KeyedLane) and task[0] is not None
+        if isinstance(self._maker, KeyedLane):
+            return Reply(made, effort, condemned=condemned or None, trails=self._maker.trails)
+        has_begun = isinstance(self._maker, Lane) and task[0] is not None
         return Reply(made, effort, origin=self._maker.origin if has_begun else None)
+
+    def close(self) -> None:
+        if isinstance(self._maker, Lane):
+            self._maker.close()
 
     def is_spent(self) -> bool:
         """Whether this executor has outgrown its share of memory, and should be replaced."""
         if self._has_outgrown or (gained := self._growth.measure()) <= self._job.growth_limit_bytes:
             return False
         self._has_outgrown = True
-        is_replaceable = not isinstance(self._maker, Lane) or self._maker.has_own_state
+        is_replaceable = self._job.lane_seeds is None
+        if isinstance(self._maker, Lane):
+            is_replaceable = self._maker.has_own_state
         _log.warning(
             "an executor has grown by %d MB, which is past its share of memory, and %s; look for a "
             "leak or an unbounded cache in the dataset",
             gained // 10**6,
             "is being replaced"
             if is_replaceable
-            else "is kept because its stream would have to be read again",
+            else "is kept because its batches would have to be made again",
         )
         return is_replaceable
 
-    def _set_up(self, task: Any, seat: int) -> None:
+    def _set_up(self, task: Any, seat: int) -> bool:
+        """False if a lane has not come to where its last executor was."""
         job = self._job
+        self._worker = seat = task[0].lane if job.has_lanes else seat
         try:
             if job.function is not None:
                 self._maker = CallMaker(
                     job, self._progress, self._announce, self._generators, self._namesakes
                 )
-            elif job.has_lanes:
-                self._maker, seat = (
-                    (
-                        Lane(job, self._progress, self._announce)
-                        if job.is_stream
-                        else KeyedLane(job, self._progress, self._announce, self._generators)
-                    ),
-                    task[0].lane,
-                )
+            elif job.is_stream:
+                self._maker = Lane(job, self._progress, self._announce)
                 self._maker.begin(task[0])
+            elif job.has_keyed_lanes:
+                self._maker = KeyedLane(
+                    job, self._progress, self._announce, self._generators, self._namesakes, task[0]
+                )
+                self._maker.open()
+                return self._maker.catch_up()
             else:
                 self._maker = KeyedMaker(job, self._progress, self._announce, self._generators)
                 self._maker.start(seat, task[0])
             self._maker.initialise(seat)
         except BaseException as failure:
             failure.add_note(f"While starting executor {seat}.")
-            self._setup_error = exceptions.pack(failure, self._namesakes)
+            self._setup_error = self._pack_error(failure)
+        return True
+
+    def _pack_error(self, error: BaseException) -> exceptions.Packed:
+        if not self._job.raises_as_torch:
+            return exceptions.pack(error, self._namesakes)
+        if isinstance(error, SampleError) and isinstance(error.__cause__, StopIteration):
+            error = error.__cause__  # Under torch, a dataset can end its epoch so.
+        return exceptions.pack(error, self._namesakes, self._worker)
 
     def _batches(
         self, task: Any, given: tuple[int, int] | None, seat: int
@@ -158,7 +190,7 @@ class Tasks:
         if placeholder.told and not self._job.may_fork:
             self._warn_of_placeholders(error)
         if error is not None:
-            error = exceptions.pack(error, self._namesakes)
+            error = self._pack_error(error)
         effort.samples += samples or 0
         effort.transfer_seconds += time.perf_counter() - start
         return Made(samples, value, error, losses, bookmark)

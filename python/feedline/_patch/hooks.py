@@ -63,6 +63,7 @@ def _divert(kind: Any, module: str) -> None:
         if cls is kind and (chosen := _options_of(loader)) is not None:
             routed = importlib.import_module(f"feedline._trainer.drop_in.{module}")
             if (iterator := routed.open_iterator(loader, chosen, *more, **named)) is not None:
+                iterator._stands_for = kind
                 return iterator
         return object.__new__(cls)
 

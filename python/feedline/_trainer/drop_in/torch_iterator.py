@@ -19,7 +19,7 @@ from torch.utils.data import dataloader
 from torch.utils.data._utils import worker
 
 from feedline import _native
-from feedline._batch.job import Bookmark, Job, Made
+from feedline._batch.job import Job, Made
 from feedline._batch.packing import Unpacks
 from feedline._batch.stream_task import Opening
 from feedline._errors import Error
@@ -27,9 +27,11 @@ from feedline._patch.options import Options
 from feedline._trainer import log
 from feedline._trainer.drop_in.own_thread import OwnThread
 from feedline._trainer.drop_in.pinning import Pinner
-from feedline._trainer.drop_in.reader import Reader
+from feedline._trainer.drop_in.reader import Keys, Reader
+from feedline._trainer.drop_in.repeats import Repeats
 from feedline._trainer.drop_in.session import Session
 from feedline._trainer.drop_in.turns import Turns
+from feedline._trainer.drop_in.worker_handle import WorkerHandle
 from feedline._trainer.python_jobs import engine
 from feedline._trainer.python_jobs.ahead import Ahead
 from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
@@ -40,6 +42,14 @@ from feedline._trainer.python_jobs.stream_feed import StreamFeed
 from feedline._trainer.python_jobs.stream_turns import StreamTurns
 from feedline._trainer.shard import resolve as resolve_shard
 from feedline._trainer.stages.pipeline import Mark, Pass
+
+# In torch's words, which scripts' warning filters match.
+_OUTRUN = (
+    "Length of IterableDataset {} was reported to be {}(when accessing len(dataloader)), but {} "
+    "samples have been fetched. For multiprocessing data-loading, this could be caused by not "
+    "properly configuring the IterableDataset replica at each worker. Please see "
+    "https://pytorch.org/docs/stable/data.html#torch.utils.data.IterableDataset for examples."
+)
 
 _told: set[str] = set()
 
@@ -77,11 +87,25 @@ def _would_fork(loader: Any) -> bool:
 class Iterator(dataloader._BaseDataLoaderIter):
     _runner: Runner | None = None
     _asks_state = False
+    _state_every = 1
+    _stands_for: type = dataloader._MultiProcessingDataLoaderIter
 
     def __init__(self, loader: Any, options: Options) -> None:
         super().__init__(loader)
-        if self._num_workers and loader.prefetch_factor <= 0:
-            raise ValueError(f"prefetch_factor must be above 0, got {loader.prefetch_factor}")
+        if self._num_workers:
+            self._num_workers = options.workers or self._num_workers
+            if loader.prefetch_factor <= 0:
+                raise AssertionError(
+                    "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
+                )
+        elif self._timeout:
+            raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
+        self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
+        self._worker_init_fn = loader.worker_init_fn
+        self._workers = [
+            WorkerHandle(number, _Weak(self._pid_of), _Weak(self._is_open), _Weak(self._end))
+            for number in range(self._num_workers)
+        ]
         self._is_stream = self._dataset_kind == dataloader._DatasetKind.Iterable
         self._seeds_lanes = self._is_stream or options.seeding == "torch"
         self._in_lanes = bool(self._num_workers) and (
@@ -98,17 +122,32 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._lanes: list[LaneFeed] = []
         self._streams: list[StreamFeed] = []
         self._pipe_seed = self._shared_seed  # torch's workers start before _reset() draws another.
-        self._cursor = Cursor(0)
+        self._has_new_executors = False
         self._turns: Turns | StreamTurns | None = None
         self._batches: Epoch | None = None
         self._staged: abc.Iterator[Any] | None = None
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Trainers shut an iterator's workers down only if it is an instance of torch's class."""
+        return self._stands_for
+
+    @property
+    def _shutdown(self) -> bool:
+        return self._runner is None
+
+    @property
+    def _workers_status(self) -> list[bool]:
+        return [self._is_open(number) for number in range(self._num_workers)]
+
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """torch calls it for each later epoch of persistent workers."""
+        if first_iter and self._num_workers:
+            self._start_executors(loader)  # As torch does, before the sampler is started again.
         super()._reset(loader, first_iter)
         if not first_iter:
             self._pipe_seed = self._shared_seed
-        self._begin(loader, [Bookmark()] * self._num_workers, 0, 0)
+        self._begin(loader, 0, 0)
 
     def __next__(self) -> Any:
         if torch._C._autograd._profiler_enabled():
@@ -116,34 +155,60 @@ class Iterator(dataloader._BaseDataLoaderIter):
                 return next(self._staged) if self._staged else self._next_collated()
         return next(self._staged) if self._staged else self._next_collated()
 
-    def _next_collated(self) -> Any:
+    def _next_data(self) -> Any:
         if self._batches is None:
             raise StopIteration
         try:
-            batch = next(self._batches)
-        except StopIteration:
-            if not self._persistent_workers:
+            return next(self._batches)
+        except StopIteration as stop:
+            if stop.args:
+                log.warn("the dataset has raised StopIteration, which ends a loop over its loader")
+            elif not self._persistent_workers:
                 self._shutdown_workers()
             raise
+
+    def _next_collated(self) -> Any:
+        batch = self._next_data()
         self._num_yielded += 1
         length = self._IterableDataset_len_called
         if length is not None and self._num_yielded > length:
-            warnings.warn(
-                f"Length of IterableDataset {self._dataset} was reported to be {length}, but it "
-                f"has given {self._num_yielded} batches; with several workers it must split itself",
-                stacklevel=3,
-            )
+            warnings.warn(_OUTRUN.format(self._dataset, length, self._num_yielded), stacklevel=3)
         return batch
 
     def _shutdown_workers(self) -> None:
         if self._runner is not None and self._pid == os.getpid():
+            for handle in self._workers:
+                handle.refresh(wait=False)
             self._runner.wind_down()
         self._runner = self._batches = self._turns = None
-        for lane in (*self._lanes, *self._streams):
+        for lane in self._feeds():
             lane.retire()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._runner is not None and not is_finalizing():
+            self._shutdown_workers()
+
+    def _feeds(self) -> abc.Sequence[LaneFeed | StreamFeed]:
+        return self._streams or self._lanes
+
+    def _pid_of(self, number: int, wait: bool) -> int | None:
+        if self._runner is None or self._pid != os.getpid():
+            return None
+        pids = sorted(self._runner.pids())
+        if not self._in_lanes:
+            return pids[number] if number < len(pids) else None
+        queue = self._feeds()[number].queue
+        return queue.pid() if queue and (wait or len(pids) >= self._num_workers) else None
+
+    def _is_open(self, number: int) -> bool:
+        if self._runner is None:
+            return False
+        return not self._in_lanes or self._feeds()[number].queue is not None
+
+    def _end(self, number: int) -> None:
+        if self._in_lanes:
+            self._feeds()[number].close()
+        else:
             self._shutdown_workers()
 
     def _has_state_in_lanes(self) -> bool:
@@ -156,24 +221,20 @@ class Iterator(dataloader._BaseDataLoaderIter):
         """Whether a stream's batch, so far `ahead` in its lane, is to bring the stream's state."""
         return False
 
-    def _capture(self, position: int) -> Any:
-        """The cursor's place, while the batch at `position` is the next."""
-
     def _mark(self) -> Mark:
         return Mark(self._epoch, self._num_yielded, dict)
 
-    def _begin(self, loader: Any, starts: list[Bookmark], first_lane: int, position: int) -> None:
+    def _begin(self, loader: Any, first_lane: int, position: int) -> None:
         self._epoch += 1
         self._batches = self._turns = self._staged = None
         shared = self._session.shared
-        self._cursor = Cursor(self._epoch)
         replacements = Replacements() if shared.on_error == "replace" else None
         batches: Batches
         if self._seeds_lanes and not self._num_workers:
             job = self._describe(loader)
             batches = OwnThread(job, self._sampler_iter, self._session, self._epoch, replacements)
         else:
-            batches = self._ask_executors(loader, starts, first_lane, position, replacements)
+            batches = self._ask_executors(loader, first_lane, position, replacements)
         if self._pins:
             batches = Ahead(batches, shared.desk, Pinner().start)
         elif self._session.place.is_sent:
@@ -185,39 +246,36 @@ class Iterator(dataloader._BaseDataLoaderIter):
             self._staged = self._session.stages.begin(source, seed, shard, loader.batch_size)
 
     def _ask_executors(
-        self,
-        loader: Any,
-        starts: list[Bookmark],
-        first_lane: int,
-        position: int,
-        replacements: Replacements | None,
+        self, loader: Any, first_lane: int, position: int, replacements: Replacements | None
     ) -> Batches:
         shared = self._session.shared
         runner = self._keep_executors() or self._start_executors(loader)
+        self._has_new_executors = False
         if self._is_stream:
             return self._ask_streams(loader, first_lane)
-        executors = None if self._in_lanes or not self._num_workers else shared.desk.pool_executors
-        reader = Reader(loader, self._sampler_iter, position, _Weak(self._capture), executors)
-        batches: Batches
         if self._in_lanes:
-            for lane, start in zip(self._lanes, starts, strict=True):
-                lane.begin(self._epoch, start)
-            batches = self._turns = Turns(
+            for lane in self._lanes:
+                lane.begin(self._epoch)
+            self._on_lanes_begun()
+            self._turns = Turns(
                 self._lanes,
-                reader,
+                Keys(self._sampler_iter, self._auto_collation, position),
                 replacements,
-                self._cursor,
                 first=first_lane,
                 depth=loader.prefetch_factor,
                 in_order=loader.in_order,
             )
-        else:
-            ahead = reader.ahead_per_executor or loader.prefetch_factor or 1
-            keyed = KeyedBatches(
-                reader, self._cursor, runner, shared, self._stopwatch, ahead, replacements
-            )
-            batches = _Paced(keyed, reader)
-        return batches
+            return self._turns
+        is_unseen = self._num_workers and not self._asks_state and not runner.shares_with_trainer
+        keys = Keys(self._sampler_iter, self._auto_collation, position)
+        executors = shared.desk.pool_executors if is_unseen else None
+        reader = Reader(loader, keys, self._num_workers, executors)
+        ahead, cursor = (
+            reader.ahead_per_executor or loader.prefetch_factor or 1,
+            Cursor(self._epoch),
+        )
+        keyed = KeyedBatches(reader, cursor, runner, shared, self._stopwatch, ahead, replacements)
+        return _Paced(keyed, reader)
 
     def _ask_streams(self, loader: Any, first_lane: int) -> Batches:
         for lane in self._streams:
@@ -236,25 +294,36 @@ class Iterator(dataloader._BaseDataLoaderIter):
 
     def _keep_executors(self) -> Runner | None:
         """Like torch's workers, lanes first make what they were asked for."""
-        if self._runner is None or self._pid != os.getpid() or self._runner.is_stale():
+        if self._runner is None or self._pid != os.getpid():
             return None
-        with contextlib.suppress(Error):
-            for lane in self._lanes:
-                while lane.peek(wait=True):
-                    lane.advance()
-            for stream in self._streams:
-                stream.drain()
+        if self._has_new_executors:
+            return self._runner
+        for lane in self._lanes:
+            lane.drain()
+        if not self._runner.is_stale():
+            with contextlib.suppress(Error):
+                for stream in self._streams:
+                    stream.drain()
         return None if self._runner.is_stale() else self._runner
 
     def _start_executors(self, loader: Any) -> Runner:
+        goes_on = self._runner is not None and self._pid == os.getpid()
         session, self._pid = self._session, os.getpid()
         self._runner = runner = session.open(self._describe(loader), self._timeout)
+        self._has_new_executors = True
         numbers = range(self._num_workers if self._in_lanes else 0)
         common = self._num_workers, runner, session.shared, self._stopwatch
         if self._is_stream:
             self._streams = [StreamFeed(number, *common) for number in numbers]
+        elif goes_on:
+            for lane in self._lanes:
+                lane.move_to(runner)
         else:
-            self._lanes = [LaneFeed(number, *common) for number in numbers]
+            compare = Repeats().compare if self._num_workers > 1 else None
+            self._lanes = [
+                LaneFeed(number, *common, is_seeded_once=self._seeds_lanes, compare=compare)
+                for number in numbers
+            ]
         return runner
 
     def _describe(self, loader: Any) -> Job:
@@ -279,6 +348,8 @@ class Iterator(dataloader._BaseDataLoaderIter):
             has_keyed_lanes=self._in_lanes and not self._is_stream,
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
+            state_every=self._state_every,
+            raises_as_torch=bool(self._num_workers),
             may_fork=self._may_fork,
         )
 
