@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline._batch import arena, packing, seeding
+from feedline._batch import arena, packing
 from feedline._batch.arena import Array
 from feedline._batch.host_arrays import HostArrays
 from feedline._batch.job import Job, Made
 from feedline._batch.maker import Crash, Maker
+from feedline._batch.seeder import Seeder
 from feedline._errors import Error
 from feedline._snapshot.namesakes import Namesakes
 
@@ -79,7 +80,7 @@ class CallMaker(Maker):
         namesakes: Namesakes,
     ) -> None:
         super().__init__(job, progress, announce)
-        self._generators = generators
+        self._seeder = Seeder(generators)
         self._namesakes = namesakes
 
     def make(self, worker: int, task: CallTask, memory: Array) -> Made:
@@ -90,8 +91,7 @@ class CallMaker(Maker):
         try:
             unpacker = packing.Unpacker(memory, 0, self._namesakes, HostArrays())
             given = unpacker.unpack(pickle.loads(packing.read_trailer(memory)))
-            seeding.seed_globals(seed)
-            seeding.seed_held(self._generators, seed)
+            self._seeder.seed(seed)
             assert self._job.function is not None
             return Made(1, self._run_step(0, self._job.batch_size or 1, self._job.function, given))
         except Crash as crash:

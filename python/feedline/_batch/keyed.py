@@ -5,9 +5,11 @@ import functools
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from feedline._batch import images, seeding
+from feedline._batch.drawn_once import DrawnOnce
+from feedline._batch.fixed_seeds import SeedWatch
 from feedline._batch.job import Job, Losses, Made, Order, brief
 from feedline._batch.maker import (
     BATCH_STEP,
@@ -18,8 +20,14 @@ from feedline._batch.maker import (
     Crash,
     Maker,
 )
+from feedline._batch.seeder import Fixed, Seeder, name_globals, name_held
+from feedline._batch.state_record import StateRecord
 from feedline._errors import SampleError
 from feedline._imports import imported
+
+# As an order's position. The answer may then follow each order, for executors to use in place of
+# the seeds that their own call of worker_init_fn has fixed.
+ASKS_FOR_SEEDS = -1
 
 
 def describe_step(step: int | None, orders: Sequence[Order]) -> str:
@@ -47,7 +55,12 @@ class KeyedMaker(Maker):
         self, job: Job, progress: Any, announce: Callable[[], None], generators: Sequence[Any]
     ) -> None:
         super().__init__(job, progress, announce)
+        self.is_in_trainer = False
         self._generators = generators
+        self._fixed: Fixed = {}
+        self._made_later: dict[str, Any] = {}  # The generators that worker_init_fn has added.
+        self._seeder: Seeder | None = None
+        self._drawn_once: DrawnOnce | None = None
         self._in_bulk = job.batch_size is not None and _fetches_in_bulk(job.dataset)
 
     def start(self, worker: int, epoch: int) -> None:
@@ -56,13 +69,50 @@ class KeyedMaker(Maker):
         self._enter(worker, epoch, seed)
         seeding.seed_globals(seed)
 
+    def initialise(self, worker: int) -> None:
+        job = self._job
+        if job.worker_init_fn is None or job.lane_seeds is not None:
+            super().initialise(worker)
+            return
+        named = name_globals() | name_held(self._generators)
+        known = {
+            id(each): each for each in (*named.values(), *StateRecord(job).generators.values())
+        }
+        watch = SeedWatch(known.values())
+        with watch.watching():
+            super().initialise(worker)
+        found = StateRecord(job).generators
+        self._made_later = {path: each for path, each in found.items() if id(each) not in known}
+        self._fixed = watch.fixed(name_globals() | named | self._made_later)
+
     def make(self, worker: int, epoch: int, number: int, order: Order) -> Made:
         """`number` is the batch's place in its task."""
-        seed = seeding.derive(self._job.seed, epoch, self._job.rank, order[0])
+        job, (position, keys, _, *relayed) = self._job, cast(Any, order)
+        if position == ASKS_FOR_SEEDS:
+            return Made(None, self._fixed)
+        seed = seeding.derive(job.seed, epoch, job.rank, position)
         self._enter(worker, epoch, seed)
-        seeding.seed_globals(seed)
-        seeding.seed_held(self._generators, seed)
-        return self._make(number, order, seed)
+        seeder = self._seeder or self._make_seeder()
+        fixed = relayed[0] if relayed else self._fixed
+        # A routed loader counts the epochs since worker_init_fn ran, and torch's draws run on too.
+        place = epoch if job.is_routed else 0, job.rank, position
+        if self._drawn_once is not None:
+            self._drawn_once.begin_batch()
+        seeder.seed(seed, fixed, place)
+        made = self._make(number, order, seed)
+        if self._drawn_once is not None and self._drawn_once.mend(
+            keys, lambda key: self._make(number, (position, [key], order[2]), seed)
+        ):
+            del made
+            seeder.seed(seed, fixed, place)
+            made = self._make(number, order, seed)
+        return made
+
+    def _make_seeder(self) -> Seeder:
+        self._seeder = seeder = Seeder(self._generators, self._made_later)
+        if seeder.generators and (record := StateRecord(self._job)).generators:
+            self._drawn_once = DrawnOnce(record, seeder, is_in_trainer=self.is_in_trainer)
+        return seeder
 
     def _make(self, number: int, order: Order, seed: int) -> Made:
         """`seed` chooses replacements."""
@@ -109,6 +159,8 @@ class KeyedMaker(Maker):
 
     def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
         fetch = self._fetch_one if self._in_bulk else self._fetched_from.__getitem__
+        if self._drawn_once is not None:
+            fetch = self._drawn_once.observing(fetch)
         if (announce := images.announcer(self._fetched_from)) and not self.condemned:
             with contextlib.suppress(Exception):  # A wrong key fails in its own turn.
                 announce(order[1])
@@ -121,6 +173,7 @@ class KeyedMaker(Maker):
         samples: list[Any] = []
         before, slowest, durations = clock(), effort.slowest_seconds, effort.sample_seconds
         for key in order[1]:
+            self._stop_if_dismissed()
             try:
                 if step in condemned:
                     raise Crash(condemned[step])

@@ -49,6 +49,8 @@ class Maker:
         self._job = job
         self._progress = progress
         self._announce = announce
+        # An executor's third word says that it is to go. torch's workers finish their batch.
+        self._may_be_dismissed = len(progress) > 2 and not job.is_routed
 
     def initialise(self, worker: int) -> None:
         if self._job.worker_init_fn is not None:
@@ -68,9 +70,14 @@ class Maker:
         )
         self._announce()
 
+    def _stop_if_dismissed(self) -> None:
+        if self._may_be_dismissed and self._progress[2]:
+            raise JobError("the executor has been dismissed")
+
     def _run_step(self, step: int, samples: int, work: Callable[[Any], Any], argument: Any) -> Any:
         if step in self.condemned:
             raise Crash(self.condemned[step])
+        self._stop_if_dismissed()
         self._progress[1] = samples
         self._progress[0] = step
         try:

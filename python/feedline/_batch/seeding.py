@@ -4,6 +4,7 @@ import array
 import contextlib
 import random
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,11 @@ import numpy as np
 import xxhash
 
 from feedline._imports import imported
+from feedline._snapshot.generators import KERAS_MODULE, has_state, is_of_keras
 
-_LOW_WORD = 0xFFFFFFFF
+_LOW_WORD, _INT32 = 0xFFFFFFFF, 0x7FFFFFFF
+_KERAS_GLOBAL = "global_seed_generator"
+UNSET = object()
 
 
 def derive(*numbers: int) -> int:
@@ -28,15 +32,48 @@ def seed_globals(seed: int, numpy_seed: list[int] | None = None) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def seed_held(generators: Sequence[Any], seed: int) -> None:
-    for number, generator in enumerate(generators):
-        own = derive(seed, number)
-        if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = type(generator.bit_generator)(own).state
-        elif isinstance(generator, random.Random | np.random.RandomState):
-            generator.seed(own & _LOW_WORD)
-        else:
-            generator.manual_seed(own)
+def seed_one(generator: Any, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator  # Its whole state has the sequence from which it spawns.
+        bits.__setstate__(type(bits)(seed).__reduce__()[2])
+    elif isinstance(generator, random.Random | np.random.RandomState):
+        generator.seed(seed & _LOW_WORD)
+    elif is_of_keras(generator):
+        generator.state.assign(np.array([seed & _INT32, seed >> 32 & _INT32 >> 1], np.int32))
+    else:
+        generator.manual_seed(seed)
+
+
+def fingerprint(generator: Any) -> int:
+    """Equal for generators that will give the same draws."""
+    state: Any
+    if isinstance(generator, np.random.Generator):
+        state = ["numpy", generator.bit_generator.state["state"]]
+    elif isinstance(generator, np.random.RandomState):
+        state = ["legacy", generator.get_state(legacy=False)["state"]]
+    elif isinstance(generator, random.Random):
+        state = ["python", np.array(random.Random.getstate(generator)[1], np.uint32)]
+    else:
+        state = generator.state if is_of_keras(generator) else generator.get_state()
+        state = ["other", state.numpy()]
+    return xxhash.xxh3_64_intdigest(_as_bytes(state))
+
+
+def _as_bytes(state: Any) -> bytes:
+    if isinstance(state, dict | list):
+        return b" ".join(map(_as_bytes, state.values() if isinstance(state, dict) else state))
+    return state.tobytes() if isinstance(state, np.ndarray) else str(state).encode()
+
+
+def swap_keras_global(generator: Any = UNSET) -> Any:
+    """Gives the one that it replaces. Without one, Keras makes it from `random` on first use."""
+    if (keras := sys.modules.get(KERAS_MODULE)) is None:
+        return UNSET
+    state = vars(keras.global_state.GLOBAL_STATE_TRACKER)
+    former = state.pop(_KERAS_GLOBAL, UNSET)
+    if generator is not UNSET:
+        state[_KERAS_GLOBAL] = generator
+    return former
 
 
 def save_globals() -> dict[str, Any]:
@@ -64,12 +101,25 @@ def load_globals(state: dict[str, Any]) -> None:
 
 
 def save_held(generators: Sequence[Any]) -> list[Any]:
-    return [getattr(each, "bit_generator", each).__reduce__()[2] for each in generators]
+    return [_save(generator) if has_state(generator) else None for generator in generators]
+
+
+def _save(generator: Any) -> Any:
+    if is_of_keras(generator):
+        return generator.state.numpy().copy()
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return getattr(generator, "bit_generator", generator).__reduce__()[2]
 
 
 def load_held(generators: Sequence[Any], states: Sequence[Any]) -> None:
     for generator, state in zip(generators, states, strict=True):
-        getattr(generator, "bit_generator", generator).__setstate__(state)
+        if state is None or not has_state(generator):
+            continue
+        if is_of_keras(generator):
+            generator.state.assign(state)
+        else:
+            getattr(generator, "bit_generator", generator).__setstate__(state)
 
 
 @contextlib.contextmanager
@@ -77,7 +127,7 @@ def kept(generators: Sequence[Any]) -> Iterator[None]:
     """Afterwards the global generators, and these, are as they were."""
     torch = imported("torch")
     pythons, numpys, held = random.getstate(), np.random.get_state(), save_held(generators)
-    torchs = torch and torch.get_rng_state()
+    torchs, of_keras = torch and torch.get_rng_state(), swap_keras_global()
     try:
         yield
     finally:
@@ -85,4 +135,5 @@ def kept(generators: Sequence[Any]) -> Iterator[None]:
         np.random.set_state(numpys)
         if torch:
             torch.set_rng_state(torchs)
+        swap_keras_global(of_keras)
         load_held(generators, held)

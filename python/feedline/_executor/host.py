@@ -13,7 +13,7 @@ from feedline import _task_loop
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.job import Effort, Reply
 from feedline._errors import SnapshotError
-from feedline._executor import ending, isolation, signals
+from feedline._executor import ending, fork_notice, isolation, signals
 from feedline._executor.loading import Loading
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
@@ -89,6 +89,8 @@ class Host:
             else:
                 reply = self._tasks.run(payload, given, number, seat, verdicts, slot)
             trailer = self._namesakes.dumps(reply)
+        except fork_notice.ForkNeeded as need:
+            trailer = pickle.dumps(Reply([], Effort(), needs_fork=str(need)))
         except Exception as failure:
             trailer = pickle.dumps(Reply([], Effort(), exceptions.pack(failure, self._namesakes)))
         if os.getpid() != self._pid:
@@ -102,6 +104,7 @@ class Host:
 
     def end(self) -> None:
         if self._pid == os.getpid():
+            fork_notice.uninstall()
             ending.finish(self._close_tasks)
             self._output.flush()
 
@@ -124,6 +127,8 @@ class Host:
         if self._loaded_by == self._pid:
             _log.info("loading the dataset starts a thread, so each executor loads it for itself")
         if self._restored is not None:
+            if self._restored.job.may_fork:
+                fork_notice.install(self._output.send)
             self._tasks = Tasks(self._loop, self._restored, lambda: self._mirror_worker_info())
 
     def _adopt_torch(self) -> None:

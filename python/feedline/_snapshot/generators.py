@@ -1,6 +1,7 @@
 """Finds the random generators that a job holds, as it is pickled."""
 
 import random
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,16 +9,32 @@ import numpy as np
 
 from feedline._imports import imported
 
+KERAS_MODULE = "keras.src.random.seed_generator"
+
 
 def kinds() -> tuple[type, ...]:
     """Of the libraries that have been imported."""
-    torch = imported("torch")
+    torch, keras = imported("torch"), imported(KERAS_MODULE)
     return (
         random.Random,
         np.random.RandomState,
         np.random.Generator,
         *([torch.Generator] if torch else []),
+        *([keras.SeedGenerator] if keras else []),
     )
+
+
+def is_of_keras(generator: Any) -> bool:
+    keras = sys.modules.get(KERAS_MODULE)
+    return keras is not None and isinstance(generator, keras.SeedGenerator)
+
+
+def has_state(generator: Any) -> bool:
+    """Whether it can be read and seeded here. Under JAX, fit() takes its model's states away."""
+    if is_of_keras(generator):
+        return generator.state._value is not None
+    device = getattr(generator, "device", None)
+    return not isinstance(generator, random.SystemRandom) and (not device or device.type == "cpu")
 
 
 def global_ones() -> dict[int, Callable[[], Any]]:

@@ -1,5 +1,6 @@
 """What an executor gets in place of an object that cannot travel."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from feedline._errors import SnapshotError
@@ -8,6 +9,8 @@ from feedline._errors import SnapshotError
 stories: list[str] = []
 # The stories that have been raised since someone last looked. The dataset may have caught them.
 told: list[str] = []
+# Is given each story before it is raised, and may raise something else.
+on_use: Callable[[str], object] | None = None
 
 
 class HostBoundError(TypeError):
@@ -48,6 +51,8 @@ def make(story: str) -> Placeholder:
 
 def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
     told[:] = {*told, story := stories[self._feedline_number]}
+    if on_use is not None:
+        on_use(story)
     raise SnapshotError(story)
 
 

@@ -1,6 +1,8 @@
 """Takes the place of the enqueuer by which Keras would start a PyDataset's workers."""
 
+import collections
 import itertools
+import multiprocessing
 import random
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +17,8 @@ from feedline._trainer.python_jobs import engine
 from feedline._trainer.python_jobs.epoch import Cursor, Epoch
 from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
 from feedline._trainer.python_jobs.runner import Runner
+
+_ADAPTER = "keras.src.trainers.data_adapters.py_dataset_adapter"
 
 
 class Enqueuer:
@@ -35,7 +39,8 @@ class Enqueuer:
         self._ahead_per_executor = max(-(-max_queue_size // workers), 2)
         self._shuffle = shuffle
         self._shard = data_shard_id, num_data_shards
-        self._seed = _draw_seed()
+        self._seed = _seeds.take()
+        self._may_fork = not options.broker and _would_fork()
         self._delivered = 0  # An endless dataset goes on from there in the next epoch.
         self._epoch: int | None = None  # While it is running.
         self._runner: Runner | None = None
@@ -74,7 +79,9 @@ class Enqueuer:
 
     def _open(self, epoch: int, indices: Sequence[int]) -> Epoch:
         session, shared = self._session, self._session.shared
-        job = session.describe(dataset=self.py_dataset, batch_size=None, seed=self._seed)
+        job = session.describe(
+            dataset=self.py_dataset, batch_size=None, seed=self._seed, may_fork=self._may_fork
+        )
         self._runner = runner = session.open(job)
         stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
         draws, ahead = _draws(indices), self._ahead_per_executor
@@ -98,6 +105,34 @@ def _draws(indices: Iterable[int]) -> Iterator[Draw | End]:
     yield End(None)
 
 
-def _draw_seed() -> int:
-    """From `random`, which keras.utils.set_random_seed() seeds. Each fit() gets another."""
-    return seeding.derive(random.getrandbits(64))
+def _would_fork() -> bool:
+    """Older releases of Keras always use the default context."""
+    choose = getattr(sys.modules[_ADAPTER], "_get_mp_context", multiprocessing.get_context)
+    return choose().get_start_method() == "fork" and not multiprocessing.current_process().daemon
+
+
+class _Seeds:
+    """They follow from `random`, which keras.utils.set_random_seed() seeds, and leave it as it is.
+
+    Each fit() gets another, until the seed is set again. That shows in Keras's global generator,
+    which is then None where it was unset or made.
+    """
+
+    def __init__(self) -> None:
+        self._generator: object = None
+        self._uses: collections.Counter[int] = collections.Counter()
+
+    def take(self) -> int:
+        generator = seeding.swap_keras_global()
+        if generator is not self._generator:
+            self._uses.clear()
+        self._generator = seeding.UNSET if generator is None else generator
+        seeding.swap_keras_global(self._generator)
+        twin = random.Random()
+        twin.setstate(random.getstate())
+        uses = self._uses[bits := twin.getrandbits(64)]
+        self._uses[bits] += 1
+        return seeding.derive(bits, uses) if uses else seeding.derive(bits)
+
+
+_seeds = _Seeds()

@@ -5,15 +5,20 @@ from typing import Any
 
 from feedline import _native
 from feedline._batch.job import Job
+from feedline._errors import SnapshotError
 from feedline._patch.options import Options
-from feedline._trainer import placement
+from feedline._snapshot.namesakes import Namesakes
+from feedline._trainer import log, placement
+from feedline._trainer.drop_in.fallback import Fallback
+from feedline._trainer.drop_in.moment import Moment
 from feedline._trainer.python_jobs import jobs
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
 from feedline._trainer.python_jobs.epoch import Shared
-from feedline._trainer.python_jobs.inline_runner import InlineRunner
+from feedline._trainer.python_jobs.inline_runner import InlineRunner, generators_of
 from feedline._trainer.python_jobs.opening import open_runner
 from feedline._trainer.python_jobs.pool_runner import PoolRunner
 from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.python_jobs.seed_relay import relayed
 from feedline._trainer.stages.pipeline import Stages, first_place
 
 # By the loader's id, since an attribute would be copied and pickled with it.
@@ -36,6 +41,7 @@ class Session:
         self.shared = Shared(desk, Diagnosis(desk, in_lanes), self._on_error)
         self.stages = Stages(options.stages or (), desk, last_place)
         self._last: PoolRunner | None = None
+        self._needs_fork = False
         weakref.finalize(self, desk.close).atexit = False
 
     @staticmethod
@@ -52,10 +58,25 @@ class Session:
         return jobs.describe(self.shared.desk, on_error=self._on_error, is_routed=True, **fields)
 
     def open(self, job: Job, timeout: float = 0) -> Runner:
-        """Snapshots the job, for new executors."""
-        desk = self.shared.desk
-        if not desk.executors:
+        """Snapshots the job, for new executors. One that they cannot serve is forked, if it may."""
+        if not self.shared.desk.executors:
             return InlineRunner(job, self.place)
+        return relayed(self._open_workers(job, timeout), job)
+
+    def _open_workers(self, job: Job, timeout: float) -> Runner:
+        if not (job.may_fork and self._needs_fork):
+            try:
+                runner = self._open_executors(job, timeout)
+            except SnapshotError as error:
+                if not job.may_fork:
+                    raise
+                self._tell(str(error))
+            else:
+                return self._guard(runner, job) if job.may_fork else runner
+        return self._fork(job, generators_of(job), Namesakes(), Moment(job), timeout)
+
+    def _open_executors(self, job: Job, timeout: float) -> PoolRunner:
+        desk = self.shared.desk
         if self._last is not None:
             self._last.discard()
         runner = open_runner(job, desk, self.place, self._last)
@@ -63,3 +84,28 @@ class Session:
         if desk.is_remote:
             self._last = runner  # Whose libraries and arrays the workers then keep for the next.
         return runner
+
+    def _guard(self, runner: PoolRunner, job: Job) -> Runner:
+        moment = Moment(job)
+
+        def fork(reason: str) -> Runner:
+            self._tell(reason)
+            return self._fork(job, runner.generators, runner.namesakes, moment, runner.timeout)
+
+        return Fallback(runner, fork)
+
+    def _tell(self, reason: str) -> None:
+        if not self._needs_fork:
+            self._needs_fork = True
+            log.warn(
+                "this loader goes on in forked workers, as it would without feedline, because "
+                + " ".join(reason.split())
+            )
+
+    def _fork(
+        self, job: Job, generators: list[Any], namesakes: Namesakes, moment: Moment, timeout: float
+    ) -> Runner:
+        from feedline._trainer.drop_in.fork_runner import ForkRunner  # With the executors' side.
+
+        timeouts = timeout, self.shape[0].sample_timeout
+        return ForkRunner(job, generators, namesakes, moment.restore, self.place, timeouts)

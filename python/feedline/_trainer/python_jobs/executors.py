@@ -17,6 +17,7 @@ class Executors:
     def __init__(self, job: _native.Job, desk: _native.Desk, differences: set[str]) -> None:
         self.job = job
         self.started_at: float | None = None  # The newest.
+        self.needs_fork: str | None = None  # Why, if one has said so in mid-task.
         self.is_closed = False
         self._desk = desk
         self._differences = differences
@@ -53,6 +54,8 @@ class Executors:
                     logger.handle(record)
             elif kind == "started":
                 self.started_at = time.monotonic()
+            elif kind == "needs_fork":
+                self.needs_fork = content
             elif kind == "difference":
                 host, difference = content
                 if difference not in self._differences:

@@ -11,6 +11,8 @@ from feedline._batch.calls import CallMaker, copy_input
 from feedline._batch.job import Effort, Job, Made, Reply
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.lane import Lane
+from feedline._batch.state_record import StateRecord
+from feedline._errors import SnapshotError
 from feedline._snapshot.namesakes import Namesakes, OwnNamesakes
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs.inputs import Input
@@ -18,7 +20,17 @@ from feedline._trainer.python_jobs.opening import find_generators
 from feedline._trainer.python_jobs.runner import Answer, Describe
 
 
+def generators_of(job: Job) -> list[Any]:
+    """Those that executors would seed. A job that could not reach any has generators too."""
+    try:
+        return find_generators(job)
+    except SnapshotError:
+        return list(StateRecord(job).generators.values())
+
+
 class InlineRunner:
+    shares_with_trainer = True
+
     def __init__(self, job: Job, place: Placement) -> None:
         self._job = job
         self._place = place
@@ -51,7 +63,9 @@ class _InlineQueue:
         self._lane: Lane | None = None
         self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
-        self._generators = [] if job.is_stream else find_generators(job)
+        self._generators = [] if job.is_stream else generators_of(job)
+        self._keyed: KeyedMaker | None = None
+        self._caller: CallMaker | None = None
 
     def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
         self._tasks.append(task if given is None else (task, given))
@@ -101,14 +115,19 @@ class _InlineQueue:
         return Answer(Reply([made], effort), unpacker)
 
     def _call(self, task: Any, given: Any) -> Made:
-        maker = CallMaker(self._job, [0, 0], lambda: None, self._generators, self._namesakes)
-        return maker.make(0, task, copy_input(given.memory[: given.used]))
+        if self._caller is None:
+            self._caller = CallMaker(
+                self._job, [0, 0], lambda: None, self._generators, self._namesakes
+            )
+        return self._caller.make(0, task, copy_input(given.memory[: given.used]))
 
     def _make_keyed(self, task: Any, effort: Effort) -> Made:
         epoch, (order,) = task
-        maker = KeyedMaker(self._job, [0, 0], lambda: None, self._generators)
-        maker.effort = effort
-        return maker.make(0, epoch, 0, order)
+        if self._keyed is None:
+            self._keyed = KeyedMaker(self._job, [0, 0], lambda: None, self._generators)
+            self._keyed.is_in_trainer = True
+        self._keyed.effort = effort
+        return self._keyed.make(0, epoch, 0, order)
 
     def _make_in_lane(self, task: Any, effort: Effort) -> Made:
         if self._lane is None:

@@ -10,6 +10,7 @@ from feedline._trainer.python_jobs.inline_runner import InlineRunner
 from feedline._trainer.python_jobs.opening import open_runner
 from feedline._trainer.python_jobs.pool_runner import PoolRunner
 from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.python_jobs.seed_relay import relayed
 from feedline._trainer.shard import resolve as resolve_shard
 
 
@@ -31,6 +32,7 @@ class Runners:
     def __init__(self, desk: _native.Desk, place: Placement) -> None:
         self._desk, self._place = desk, place
         self._last: PoolRunner | None = None
+        self._relayed: Runner | None = None
         self._open: weakref.WeakSet[PoolRunner] = weakref.WeakSet()
 
     def open(self, job: Job) -> Runner:
@@ -39,9 +41,10 @@ class Runners:
         # The new job opens before the last one closes, so that they can share their libraries.
         self._last = open_runner(job, self._desk, self._place, self._last)
         self._open.add(self._last)
-        return self._last
+        self._relayed = relayed(self._last, job, self._relayed)
+        return self._relayed
 
     def close(self) -> None:
-        self._last = None
+        self._last = self._relayed = None
         for runner in list(self._open):
             runner.close()

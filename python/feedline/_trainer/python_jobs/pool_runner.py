@@ -10,7 +10,7 @@ from feedline import _native
 from feedline._batch import exceptions, packing
 from feedline._batch.absence import Absence
 from feedline._batch.job import Reply
-from feedline._errors import Error
+from feedline._errors import Error, SnapshotError
 from feedline._snapshot import snapshot
 from feedline._snapshot.namesakes import Namesakes
 from feedline._trainer import log
@@ -21,6 +21,7 @@ from feedline._trainer.python_jobs.inputs import Input
 from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
 
 _EXIT_PRIORITY = 20  # Before multiprocessing's own, so that managers and queues still serve.
+_STUCK_SECONDS = 2.0  # For an answer, once an executor has used what only a fork has.
 _START_SECONDS = 60.0  # Executors' start does not count against a timeout, up to this long.
 
 
@@ -57,6 +58,7 @@ class PoolRunner:
         self.place = place
         self.parts = parts
         self.namesakes = taken.namesakes
+        self.generators = taken.generators
         self.spare_inputs: list[Input] = []
         self._kept, self._has_copies = taken.kept, taken.has_copies
         self.shares_with_trainer = taken.shares_with_trainer
@@ -166,6 +168,8 @@ class _PoolQueue:
         except Error as error:
             _raise_unless_exiting(error)
         is_stalled, waited = self._stopwatch.is_stalled(), self._stopwatch.stalled_seconds()
+        if executors.needs_fork and waited > _STUCK_SECONDS:
+            raise SnapshotError(executors.needs_fork)
         if is_stalled:
             log.warn(self._explain_wait(f"still waiting after {waited:.0f} s", describe))
         if executors.started_at is None:

@@ -49,6 +49,7 @@ class Queue(Protocol):
 class Runner(Protocol):
     namesakes: Namesakes
     spare_inputs: list[Input]
+    shares_with_trainer: bool  # Whether its executors may see the trainer's later writes.
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> Queue:
         """With `lanes`, one of that many, whose tasks all go to one new executor."""

@@ -1,0 +1,358 @@
+"""Notes what a job's objects hold, to tell later what has changed, and to put that back."""
+
+import argparse
+import collections
+import contextlib
+import functools
+import gc
+import io
+import itertools
+import types
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline._batch import seeding
+from feedline._batch.job import Job
+from feedline._imports import imported
+from feedline._snapshot import generators, project
+
+# A dataset may hold millions of objects. Those nearest to it are the ones that code rebinds.
+_MOST_OBJECTS = 5000
+_MOST_ITEMS = 100  # Of one container, that are looked into.
+_MOST_NAMES = 1000  # A larger dict is noted as a whole.
+_SMALL_ARRAY_BYTES = 1 << 20  # Larger ones are noted only if they could be indices.
+_MOST_ARRAY_BYTES = 64 << 20
+
+_LEAVES = frozenset({str, bytes, int, float, complex, bool, range, type(None)})
+_CONTAINERS = dict, list, set, collections.deque, bytearray
+_RECORDS = types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList
+_CACHED = type(functools.cache(int))
+_CODE = type, types.FunctionType, types.MethodType, types.ModuleType, functools.partial, _CACHED
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+ABSENT = object()
+_NOT_HELD = object()
+
+
+class Change(NamedTuple):
+    place: "Place"
+    name: Any  # Within the place, or None if it is noted as a whole.
+    before: Any
+    after: Any
+
+
+class Place:
+    """One object's variables or items."""
+
+    size = 0  # In items, if comparing it could take long.
+
+    def changes(self) -> list[Change]:
+        raise NotImplementedError
+
+    def undo(self, change: Change) -> None:
+        raise NotImplementedError
+
+
+class Variables(Place):
+    def __init__(
+        self,
+        read: Callable[[], Mapping[Any, Any]],
+        write: Callable[[Any, Any], object],
+        delete: Callable[[Any], object],
+    ) -> None:
+        self._read, self._write, self._delete = read, write, delete
+        found = dict(read())
+        self._ids = list(map(id, found.values()))
+        self._id_of = dict(zip(found, self._ids, strict=True))
+        self.noted = {name: it if _may_hold(it) else _NOT_HELD for name, it in found.items()}
+
+    def changes(self) -> list[Change]:
+        now = self._read()
+        if len(now) == len(self._ids) and list(map(id, now.values())) == self._ids:
+            return []
+        return [
+            Change(self, name, self.noted.get(name, ABSENT), now.get(name, ABSENT))
+            for name in {**self.noted, **now}
+            if self._id_of.get(name) != id(now.get(name, ABSENT))
+        ]
+
+    def undo(self, change: Change) -> None:
+        if change.before is ABSENT:
+            self._delete(change.name)
+        elif change.before is not _NOT_HELD:
+            self._write(change.name, change.before)
+
+
+class Entries(Variables):
+    """Those of a dict that is no object's namespace."""
+
+
+class _Items(Place):
+    def __init__(self, container: Any) -> None:
+        self._container = container
+        self._kind: Any = next(kind for kind in _CONTAINERS if isinstance(container, kind))
+        self._noted = self._kind(container)
+        self.size = len(self._noted)
+
+    def changes(self) -> list[Change]:
+        noted, now = self._noted, self._container
+        with contextlib.suppress(Exception):  # Two arrays in one place do not compare.
+            if self._kind.__eq__(now, noted):
+                return []
+        return [Change(self, None, noted, now)]
+
+    def undo(self, change: Change) -> None:
+        self._container.clear()
+        (self._container.update if self._kind in (dict, set) else self._container.extend)(
+            self._noted
+        )
+
+
+class _Values(Place):
+    def __init__(self, array: Any) -> None:
+        self._array, self._noted = array, array.copy()
+        self.size = array.size
+
+    def changes(self) -> list[Change]:
+        is_same = self._array.tobytes() == self._noted.tobytes()
+        return [] if is_same else [Change(self, None, self._noted, self._array)]
+
+    def undo(self, change: Change) -> None:
+        if not _is_shared(self._array.ctypes.data):
+            self._array[...] = self._noted
+
+
+class StateRecord:
+    """It follows the job's objects, and the globals and closures of the project's code.
+
+    A library's object that wraps a handle is left out, since the handle could not be put back too.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self.places: list[Place] = []
+        self.generators: dict[str, Any] = {}  # By path.
+        self._array_bytes = 0
+        self._kinds = generators.kinds()
+        self._torch = imported("torch")
+        roots = {
+            name: getattr(job, name)
+            for name in ("dataset", "collate_fn", "worker_init_fn", "function")
+        }
+        seen: dict[int, object] = dict(generators.global_ones())
+        queue = collections.deque(roots.items())
+        while queue and len(seen) < _MOST_OBJECTS:
+            path, value = queue.popleft()
+            if type(value) not in _LEAVES and id(value) not in seen:
+                seen[id(value)] = value
+                # Another thread may be changing it, or its class may refuse to be read.
+                with contextlib.suppress(Exception):
+                    queue += self._note(path, value)
+        self._states = seeding.save_held(list(self.generators.values()))
+
+    def changes(self, places: Iterable[Place]) -> list[Change]:
+        return [change for place in places for change in place.changes()]
+
+    def undo(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            with contextlib.suppress(Exception):  # It has been made read-only, say.
+                change.place.undo(change)
+
+    def rewind(self) -> None:
+        self.undo(self.changes(self.places))
+        seeding.load_held(list(self.generators.values()), self._states)
+
+    def _note(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+        kind = type(value)
+        if issubclass(kind, self._kinds):
+            if generators.has_state(value):
+                self.generators[path] = value
+        elif issubclass(kind, np.ndarray):
+            self._note_array(np.asarray(value))
+        elif self._torch and issubclass(kind, self._torch.Tensor):
+            if value.is_cpu:
+                self._note_array(value.detach().numpy())
+        elif issubclass(kind, _CODE):
+            yield from self._note_code(path, value)
+        elif issubclass(kind, (*_CONTAINERS, tuple)):
+            yield from self._note_container(path, value)
+        elif project.is_own(kind.__module__) or path == "dataset" or self._is_plain(value):
+            yield kind.__qualname__, kind
+            if isinstance(namespace := getattr(value, "__dict__", None), dict):
+                yield from self._watch(path, _of_dict(Variables, namespace))
+            if slots := _slots(kind):
+                yield from self._watch(path, _of_slots(value, slots))
+
+    def _note_container(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, dict) and len(value) <= _MOST_NAMES:
+            self.places.append(_of_dict(Entries, value))
+        elif not isinstance(value, tuple):
+            self.places.append(_Items(value))
+        items = dict.items(value) if isinstance(value, dict) else enumerate(value)
+        for key, item in itertools.islice(items, _MOST_ITEMS):
+            if type(item) not in _LEAVES:
+                yield f"{path}[{key!r}]" if type(key) in _LEAVES else f"{path}[...]", item
+
+    def _note_code(self, path: str, code: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(code, types.MethodType):
+            yield from ((f"{path}.__self__", code.__self__), (path, code.__func__))
+        elif isinstance(code, functools.partial):
+            yield from ((path, part) for part in (code.func, code.args, code.keywords))
+        elif isinstance(code, types.ModuleType) or not project.is_own(code.__module__):
+            return
+        elif isinstance(code, type):
+            yield from ((base.__qualname__, base) for base in code.__bases__)
+            yield from self._watch(code.__qualname__, _of_class(code))
+            for name, member in vars(code).items():
+                if isinstance(member, property | functools.cached_property):
+                    yield name, member.fget if isinstance(member, property) else member.func
+                elif isinstance(member, staticmethod | classmethod):
+                    yield name, member.__func__
+        elif isinstance(code, types.FunctionType):
+            yield from self._note_function(code)
+        else:
+            self.places.append(_of_cache(code))
+            yield path, code.__wrapped__
+
+    def _note_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+        codes = [function.__code__]
+        for code in codes:
+            codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+        names = list(dict.fromkeys(name for code in codes for name in code.co_names))
+        namespaces = [function.__globals__]
+        for namespace in namespaces:
+            place = _of_names(namespace, names)
+            yield from self._watch(namespace.get("__name__", "__main__"), place)
+            for value in place.noted.values():
+                is_own = type(value) is types.ModuleType and project.is_own(value.__name__)
+                if is_own and not any(vars(value) is known for known in namespaces):
+                    namespaces.append(vars(value))
+        if function.__closure__:
+            cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+            yield from self._watch(function.__qualname__, _of_cells(cells))
+        yield function.__qualname__, (function.__defaults__, function.__kwdefaults__)
+
+    def _note_array(self, array: Any) -> None:
+        could_index = array.ndim == 1 and array.dtype.kind in "iub"
+        fits = self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
+        if array.flags.writeable and fits and (could_index or array.nbytes <= _SMALL_ARRAY_BYTES):
+            self._array_bytes += array.nbytes
+            self.places.append(_Values(array))
+
+    def _watch(self, path: str, place: Variables) -> Iterator[tuple[str, Any]]:
+        self.places.append(place)
+        for name, value in place.noted.items():
+            if type(value) not in _LEAVES:
+                yield f"{path}.{name}", value
+
+    def _is_plain(self, value: Any) -> bool:
+        """Whether a library's object is written in Python, and holds no handle."""
+        if isinstance(value, _RECORDS):
+            return True
+        if not _is_in_python(type(value)) or type(value).__module__.startswith("feedline._t"):
+            return False
+        return not any(map(is_handle, vars(value).values()))
+
+
+def is_handle(value: object) -> bool:
+    """Whether it stands for something outside Python, such as a file, a lock or a thread."""
+    kind = type(value)
+    if issubclass(kind, io.IOBase | types.GeneratorType) or hasattr(kind, "__del__"):
+        return True
+    return hasattr(kind, "__exit__") or (hasattr(kind, "close") and not _is_in_python(kind))
+
+
+def _is_in_python(kind: type) -> bool:
+    return all(
+        base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        for base in kind.__mro__[:-1]
+        if base.__module__ != "typing"
+    )
+
+
+def _may_hold(value: object) -> bool:
+    """The record must not put off the end of a file, an epoch or an array on a device."""
+    kind = type(value)
+    if kind in _LEAVES:
+        return True
+    if hasattr(kind, "__del__") or kind is enumerate or kind.__module__.startswith("jaxlib"):
+        return False
+    return getattr(value, "is_cpu", True) if hasattr(kind, "is_cpu") else True
+
+
+def _is_shared(address: int) -> bool:
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, permissions, *_ = line.split()
+        start, end = (int(bound, 16) for bound in span.split(b"-"))
+        if start <= address < end:
+            return permissions.endswith(b"s")
+    return False
+
+
+def _slots(kind: type) -> dict[str, Any]:
+    return {
+        name: member
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }
+
+
+def _of_dict(kind: type[Variables], table: dict[Any, Any]) -> Variables:
+    return kind(lambda: table, table.__setitem__, table.__delitem__)
+
+
+def _of_cache(function: Any) -> Variables:
+    """Only its new entries can be undone, since old ones may be links in a list."""
+    tables = [part for part in gc.get_referents(function) if type(part) is dict]
+    table = [each for each in tables if each is not vars(function)][-1]
+    place = Entries(lambda: dict.fromkeys(table), lambda *_: None, table.__delitem__)
+    place.size = len(table)
+    return place
+
+
+def _of_names(namespace: dict[str, Any], names: Collection[str]) -> Variables:
+    return Variables(
+        lambda: {name: namespace[name] for name in names if name in namespace},
+        namespace.__setitem__,
+        namespace.__delitem__,
+    )
+
+
+def _of_class(kind: type) -> Variables:
+    return Variables(
+        vars(kind).copy, functools.partial(setattr, kind), functools.partial(delattr, kind)
+    )
+
+
+def _of_slots(holder: object, slots: dict[str, Any]) -> Variables:
+    def read() -> dict[str, Any]:
+        found = {}
+        for name, slot in slots.items():
+            with contextlib.suppress(AttributeError):
+                found[name] = slot.__get__(holder)
+        return found
+
+    return Variables(
+        read,
+        lambda name, value: slots[name].__set__(holder, value),
+        lambda name: slots[name].__delete__(holder),
+    )
+
+
+def _of_cells(cells: dict[str, types.CellType]) -> Variables:
+    def read() -> dict[str, Any]:
+        found = {}
+        for name, cell in cells.items():
+            with contextlib.suppress(ValueError):
+                found[name] = cell.cell_contents
+        return found
+
+    return Variables(
+        read,
+        lambda name, value: setattr(cells[name], "cell_contents", value),
+        lambda name: delattr(cells[name], "cell_contents"),
+    )
