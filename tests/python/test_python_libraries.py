@@ -1,9 +1,11 @@
 """Other libraries' datasets and arrays, unmodified."""
 
+import contextlib
 import itertools
 import os
 
 import numpy as np
+import psutil
 import pytest
 
 import feedline
@@ -94,7 +96,8 @@ def test_a_hugging_face_stream_resumes_and_survives_a_kill(datasets, tmp_path, i
     head = numbers(itertools.islice(batches, 7))
     state = loader.state_dict()
     for executor in helpers("exec"):
-        executor.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # It may be one of the last epoch's.
+            executor.kill()
     assert head + numbers(batches) == whole
     loader.load_state_dict(state)
     assert head + numbers(loader) == whole

@@ -172,7 +172,7 @@ def test_a_killed_lane_that_cannot_be_replayed_is_an_error_and_the_others_go_on(
 def test_lanes_survive_the_pools_processes(kind, role):
     batches = iter(feedline.Loader(kind(200), 2, num_workers=2))
     kept = list(itertools.islice(batches, 9))
-    helpers(role)[0].kill()
+    eventually(lambda: helpers(role))[0].kill()
     assert lists([*kept, *batches]) == lists(load(kind(200), 2))
 
 

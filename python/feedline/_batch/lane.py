@@ -78,8 +78,10 @@ class Lane(Maker):
             if not self._is_open:
                 self._is_open = True
                 self._open()
-            if opens_only:
+            if opens_only and self._wants_state:
                 return Made(None, bookmark=self._with_state(self._place))
+            if opens_only:
+                return Made(None, bookmark=self._place._replace(random=seeding.save_globals()))
             made = self._next_batch()
             if self._holders and (self._wants_state or self._ended):
                 return made._replace(bookmark=self._with_state(self._place))

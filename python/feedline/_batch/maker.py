@@ -45,7 +45,6 @@ class Maker:
         """`progress` takes the step and its count of samples; `announce` a new worker_info()."""
         self.effort = Effort()
         self.condemned: Mapping[int, str] = {}
-        self.origin: Any = None  # Where a lane's pass began.
         self._job = job
         self._progress = progress
         self._announce = announce

@@ -74,6 +74,9 @@ class Signs:
             elif code not in self._seen:
                 self._seen.add(code)
                 self.asks_rank |= bool(_RANK_FUNCTION.fullmatch(code.co_name))
+                self.asks_rank |= (
+                    "process_index" in code.co_names
+                )  # JAX's goes by another name here.
                 self.is_unseeded |= code.co_qualname.startswith("SystemRandom.")
                 if not _is_a_librarys(frame):
                     self._note(frame, for_rank=True)

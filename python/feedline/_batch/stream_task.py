@@ -35,7 +35,8 @@ class Opening(NamedTuple):
 
 
 # The pass's opening if this is its first task, how many batches to make, and whether each is to
-# bring the stream's own state. A task for no batch is answered with the place where the pass began.
+# bring the stream's own state. A task for no batch is answered with that state, or else with the
+# global generators'.
 StreamTask = tuple[Opening | None, int, bool]
 
 

@@ -99,8 +99,7 @@ class Tasks:
             return Reply([], effort, needs_fork=placeholder.told[0])
         if isinstance(self._maker, KeyedLane):
             return Reply(made, effort, condemned=condemned or None, trails=self._maker.trails)
-        has_begun = isinstance(self._maker, Lane) and task[0] is not None
-        return Reply(made, effort, origin=self._maker.origin if has_begun else None)
+        return Reply(made, effort)
 
     def close(self) -> None:
         if isinstance(self._maker, Lane):

@@ -24,6 +24,7 @@ Reducer = Callable[[Any], Any]
 _REDUCING = "__reduce_ex__", "__reduce__"
 _HOOKS = (*_REDUCING, "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
 _CONTAINERS = dict, list, set, collections.OrderedDict, collections.defaultdict, collections.deque
+_DATAPIPES = "torch.utils.data.datapipes."
 _MOST_TRIALS = 8  # That may fail for one class. Each repeats the work of those before it.
 
 
@@ -46,7 +47,8 @@ def _hook_owners(kind: type, hooks: tuple[str, ...] = _HOOKS) -> list[type]:
 
 
 def _is_own(kind: type) -> bool:
-    return project.is_own(kind.__module__)
+    """torch's DataPipes count, since their hooks pickle the script's functions by name."""
+    return project.is_own(kind.__module__) or kind.__module__.startswith(_DATAPIPES)
 
 
 def _is_python(kind: type) -> bool:

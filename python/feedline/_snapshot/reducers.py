@@ -69,6 +69,11 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         from feedline._snapshot import torch_arrays
 
         reducers.append((torch.Tensor, torch_arrays.Tensors(mapped).reduce))
+    if pipes := imported("torch.utils.data.datapipes.datapipe"):
+        # A loader wraps its DataPipe in this, which would pickle it apart from the snapshot.
+        reducers.append(
+            (pipes._DataPipeSerializationWrapper, lambda it: (type(it), (it._datapipe,)))
+        )
     if c10d := imported(ranks.C10D):
         reducers.append((c10d.ProcessGroup, ranks.reduce_group))
     if jax := imported("jax"):

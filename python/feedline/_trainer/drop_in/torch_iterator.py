@@ -313,11 +313,11 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._has_new_executors = True
         numbers = range(self._num_workers if self._in_lanes else 0)
         common = self._num_workers, runner, session.shared, self._stopwatch
-        if self._is_stream:
-            self._streams = [StreamFeed(number, *common) for number in numbers]
-        elif goes_on:
-            for lane in self._lanes:
+        if goes_on:
+            for lane in self._feeds():
                 lane.move_to(runner)
+        elif self._is_stream:
+            self._streams = [StreamFeed(number, *common) for number in numbers]
         else:
             compare = Repeats().compare if self._num_workers > 1 else None
             self._lanes = [

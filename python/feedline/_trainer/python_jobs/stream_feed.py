@@ -5,6 +5,7 @@ lane goes back to an earlier one, reads on from there, and checks that the batch
 """
 
 import collections
+import contextlib
 import time
 from typing import NamedTuple
 
@@ -53,10 +54,11 @@ class StreamFeed:
         self._unsent: Error | None = None
         self._is_new = True  # Its queue has yet to give an answer.
         self._young_until = 0.0
+        self._carried = Place()  # For the next pass, from an executor of another snapshot.
 
     @property
     def shares_with_trainer(self) -> bool:
-        return bool(getattr(self._runner, "shares_with_trainer", False))
+        return bool(self._shared.desk.executors) and self._runner.shares_with_trainer
 
     def begin(self, opening: Opening, before: Place | None = None) -> None:
         """Starts a pass, on the last one's executor if there is one. It must have been drained."""
@@ -66,7 +68,7 @@ class StreamFeed:
         self.place, self.before, self.state = opening.start, before, opening.start
         self._young_until = time.monotonic() + _YOUNG_SECONDS
         if opening.start.state is None:
-            origins = [Place()]
+            origins, self._carried = [self._carried], Place()
         elif before is None:
             origins = [opening.start]
         elif self._shared.desk.executors:
@@ -76,7 +78,7 @@ class StreamFeed:
         self._choose(opening, origins)
 
     def ask(self, count: int, wants_state: bool = True) -> None:
-        """For so many more batches, in one task. With 0, for the place where the pass begins."""
+        """For so many more batches, in one task. With 0, for the place that it has reached."""
         self._tasks.append((count, wants_state))
         self.ahead += count or 1
         self._send(count, wants_state)
@@ -120,6 +122,17 @@ class StreamFeed:
             samples += found[0].samples or 0
             self.advance()
         return samples
+
+    def move_to(self, runner: Runner) -> None:
+        """Goes on with another snapshot. Only the global generators run on from the last one."""
+        with contextlib.suppress(Error):
+            self.drain()
+            if self.queue is not None:
+                self.ask(0, wants_state=False)
+                self.drain()
+                self._carried = Place(random=self.place.random)
+        self.close()
+        self._runner = runner
 
     def close(self) -> None:
         """Ends its executor, and abandons what was asked for."""
