@@ -1,14 +1,20 @@
 """Objects arrive in executors as a fork would have them."""
 
 import collections
+import concurrent.futures
 import contextlib
 import io
+import mmap
 import pickle
 import random
 import sqlite3
+import struct
+import threading
+import types
 
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 
 import feedline
 from feedline._snapshot import sets
@@ -125,7 +131,7 @@ def test_pickling_hooks_are_used_only_for_what_cannot_travel():
 
 def test_what_a_librarys_hook_drops_arrives_too():
     class Installed:
-        __module__ = "collections"
+        __module__ = "json"
 
         def __getstate__(self):
             return {"name": self.name, "cache": {}}
@@ -175,9 +181,86 @@ def test_containers_of_the_scripts_own_are_not_built_again():
     assert in_executor(look) == look()
 
 
+def test_a_hook_is_used_for_a_number_that_means_nothing_in_another_process():
+    class Reader:
+        def __init__(self, **held):
+            vars(self).update(held)
+
+        def __getstate__(self):
+            return {"was_dropped": True}
+
+    with open(__file__) as file:
+        readers = [Reader(fd=file.fileno()), Reader(pointer=id(file)), Reader(by_id={id(file): 1})]
+        readers.append(Reader(size=file.fileno()))
+        seen = in_executor(lambda: [hasattr(reader, "was_dropped") for reader in readers])
+    assert seen == [True, True, True, False]
+
+
+def test_values_views_and_thread_locals_are_not_made_again():
+    class Doubled(collections.namedtuple("Doubled", "number")):
+        def __new__(cls, number):
+            return super().__new__(cls, 2 * number)
+
+    class Word(str):
+        def __new__(cls, stem, ending):
+            word = super().__new__(cls, stem + ending)
+            word.stem = stem
+            return word
+
+    class Tags(frozenset):
+        def __new__(cls, *tags):
+            return super().__new__(cls, tags)
+
+    class Local(threading.local):
+        def __init__(self, first, *, second):
+            self.values = [first, second]
+
+    doubled, word, tags, local = Doubled(1), Word("a", "b"), Tags(8, 0), Local(1, second=2)
+    local.values.append(3)
+    table, layout = collections.OrderedDict(a=1), struct.Struct(">H")
+    views = table.items(), dict.keys(table), types.MappingProxyType(table)
+
+    def look():
+        table["b"] = 2
+        with concurrent.futures.ThreadPoolExecutor() as threads:
+            in_thread = threads.submit(lambda: local.values).result()
+        values = doubled.number, str(word), word.stem, list(tags), layout.pack(1)
+        return values, [list(view) for view in views], local.values, in_thread
+
+    assert in_executor(look) == look()
+
+
+def test_an_image_keeps_its_file_its_frames_and_its_palette(tmp_path):
+    first, *rest = [Image.new("L", (2, 2), page) for page in range(3)]
+    first.save(tmp_path / "stack.tif", save_all=True, append_images=rest)
+    painted = Image.new("P", (1, 1), 1)
+    painted.putpalette(range(8), "RGBA")
+    painted.load()
+    painted.label = "cat"
+
+    with Image.open(tmp_path / "stack.tif") as stack:
+        stack.seek(1)
+        stack.load()
+
+        def look():
+            pixel = stack.getpixel((0, 0))
+            frames = [frame.getpixel((0, 0)) for frame in ImageSequence.Iterator(stack)]
+            return pixel, frames, stack.filename, painted.label, painted.convert("RGBA").tobytes()
+
+        assert in_executor(look) == look()
+
+
+def test_an_array_in_memory_that_only_a_fork_can_share_is_not_copied():
+    counts = np.frombuffer(mmap.mmap(-1, 8), np.int64)
+    with pytest.raises(feedline.SnapshotError, match="anonymous map"):
+        in_executor(lambda: counts[0])
+
+
 def test_an_sqlite_connection_keeps_its_settings(tmp_path, monkeypatch):
     monkeypatch.setitem(sqlite3.converters, "TWICE", lambda text: 2 * int(text))
-    with contextlib.closing(sqlite3.connect(tmp_path / "db", 9, sqlite3.PARSE_DECLTYPES)) as db:
+    with contextlib.closing(
+        sqlite3.connect(tmp_path / "db", detect_types=sqlite3.PARSE_DECLTYPES)
+    ) as db:
         db.executescript("""
             CREATE TABLE t (n TWICE); INSERT INTO t VALUES (1), (2);
             PRAGMA case_sensitive_like = ON; PRAGMA reverse_unordered_selects = ON""")

@@ -41,6 +41,7 @@ def test_the_standard_librarys_and_numpys_settings_follow(tmp_path):
     class Loud(logging.Logger):
         def shout(self): return "loud"
 
+    sys.is_a_trial = True
     os.umask(0o027)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 40, resource.RLIM_INFINITY))
     os.environ["TZ"] = "ABC-3"
@@ -72,7 +73,7 @@ def test_the_standard_librarys_and_numpys_settings_follow(tmp_path):
             list(csv.reader(["a|b"], "piped")), b"\\xff".decode("ascii", "star"),
             isinstance(Row(), collections.abc.Mapping), str(np.arange(20)),
             raises(Odd), raises(np.exceptions.ComplexWarning), raises(UserWarning), shown,
-            logging.getLevelName(logging.TRACE), logger.trace(), logger.shout(),
+            logging.getLevelName(logging.TRACE), logger.trace(), logger.shout(), sys.is_a_trial,
         ]
     """
     run_trainer(script + COMPARE, tmp_path)
@@ -92,6 +93,8 @@ def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):
     weights = torch.nn.Parameter(torch.arange(6.0))
     weights.sum().backward()
     weights.itself, part = weights, weights.detach()[2:].view(2, 2).t()
+    array = part.new_zeros(3).numpy().copy()
+    alias = torch.from_numpy(array)
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     torch.set_float32_matmul_precision("medium")
     torch.set_flush_denormal(True)
@@ -104,6 +107,7 @@ def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):
             ours.rank(), dist.get_process_group_ranks(ours), dist.get_global_rank(ours, 1),
             mesh.get_local_rank("data"), mesh["tensor"].get_group().rank(), mesh.get_rank(),
             weights.grad.tolist(), weights.itself is weights, type(weights).__name__,
+            alias.data_ptr() - array.ctypes.data,
             part.storage_offset(), part.stride(), part.data_ptr() - weights.data_ptr(),
             torch.is_deterministic_algorithms_warn_only_enabled(), torch.backends.mkldnn.enabled,
             torch.get_float32_matmul_precision(), (torch.tensor(1e-30) * 1e-10).item(),
@@ -157,5 +161,10 @@ def test_jaxs_options_and_pytrees_and_arrows_types_follow(tmp_path):
     distributed.global_state.process_id, distributed.global_state.num_processes = 2, 3
     sample = lambda _: (jax.process_index(), process_count(), int(jax.device_put(4) + 1))
     assert load(Calls(sample, 1), None) == [(2, 3, 5)]
+    distributed.global_state.process_id, distributed.global_state.num_processes = 0, 1
+    jax.config.update("jax_num_cpu_devices", 4)
+    weak = jax.numpy.asarray(1.0)
+    sample = lambda _: (jax.local_device_count(), weak.weak_type)
+    assert load(Calls(sample, 1), None) == [(4, True)]
     """
     run_trainer(script + COMPARE + ranked, tmp_path)

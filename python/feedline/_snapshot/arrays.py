@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._snapshot import instances, project
+from feedline._snapshot import attributes, project
 from feedline._snapshot.mappings import Mappings
 
 Array = NDArray[Any]
@@ -32,9 +32,9 @@ class Views:
             return self._reduce_plain(array)
         if self._mapped.is_message or _has_library_hook(kind):
             return array.__reduce_ex__(5)
-        state = instances.read_attributes(array)
+        state = attributes.read(array)
         plain = np.ndarray.view(array, np.ndarray)
-        return np.ndarray.view, (plain, kind), state, None, None, instances.write_attributes
+        return np.ndarray.view, (plain, kind), state, None, None, attributes.write
 
     def _reduce_plain(self, array: Array) -> Any:
         if array.dtype.hasobject or not array.size:
@@ -46,11 +46,16 @@ class Views:
             root = owner if isinstance(owner, np.ndarray) else root
         if isinstance(owner, mmap.mmap) and self._mapped.find_whole(owner):
             return _as_view(array, owner, _bytes_of(owner).ctypes.data)
+        if isinstance(owner, mmap.mmap) and self._mapped.is_out_of_reach(owner):
+            raise TypeError("it lies in an anonymous map, whose memory only a fork can share")
         if owner is not root and root.flags.forc:  # Such as a shared tensor, or a ctypes array.
             if self._mapped.is_remote:
                 self._mapped.has_copies |= hasattr(owner, "_wrapper")
             elif region := self._mapped.find(root.ctypes.data, root.nbytes, root):
                 return _as_view(array, region, region.start)
+        if root.flags.forc and root.flags.writeable and not self._mapped.is_message:
+            # An array and a tensor may be two owners of the same bytes.
+            root = self._mapped.owners.setdefault((root.ctypes.data, root.nbytes), root)
         is_usable = root is not array and root.flags.forc and not root.dtype.hasobject
         if is_usable and self._is_worth_sending(root, array):
             if type(root) not in (np.ndarray, np.memmap):
@@ -123,9 +128,9 @@ def _bytes_of(base: Array | mmap.mmap) -> Array:
 def _as_view(array: Array, base: object, address: int) -> tuple[Any, ...]:
     offset = array.ctypes.data - address
     kind = type(array) if isinstance(base, mmap.mmap) else np.ndarray
-    attributes = vars(array) if kind is np.memmap else {}
+    named = vars(array) if kind is np.memmap else {}
     layout = array.shape, array.dtype, offset, array.strides
-    return _view, (kind, base, layout, array.flags.writeable, attributes)
+    return _view, (kind, base, layout, array.flags.writeable, named)
 
 
 def _view(
@@ -133,12 +138,12 @@ def _view(
     base: Array | mmap.mmap,
     layout: tuple[Any, ...],
     writable: bool,
-    attributes: dict[str, Any],
+    named: dict[str, Any],
 ) -> Array:
     shape, dtype, offset, strides = layout
     array = np.ndarray.__new__(kind, shape, dtype, _bytes_of(base), offset, strides)
     if not writable:
         array.flags.writeable = False
-    for name, value in attributes.items():
+    for name, value in named.items():
         setattr(array, name, value)
     return array

@@ -194,8 +194,8 @@ def install(described: Described) -> None:
         if entry.number not in free:
             raise SnapshotError(
                 f"executors cannot give {entry.path!r} the descriptor number {entry.number} that "
-                "it has in the trainer, since they use it themselves; raise the limit on open files "
-                "with `ulimit -n`"
+                "it has in the trainer, since they use it themselves; raise the limit on open "
+                "files with `ulimit -n`"
             )
         _place(entry, borrowed.pop(entry.number, None), described.trainer)
 

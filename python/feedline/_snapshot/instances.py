@@ -1,34 +1,39 @@
 """Instances of Python classes travel as they are, as in a fork, which calls no pickling hook.
 
 A hook is still used where the instance holds something that cannot travel, since that is what
-hooks are usually for.
+hooks are usually for. A library's hook always is, and what it drops is sent beside it.
 """
 
 import collections
-import contextlib
+import ctypes
 import enum
-import io
-import pickle
+import functools
+import math
+import mmap
+import os
+import re
 import types
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from feedline._imports import imported
-from feedline._snapshot import project, sets
-
-Reducer = Callable[[Any], Any]
+from feedline._snapshot import attributes, project, sets, trial
+from feedline._snapshot.trial import Reducer
 
 _REDUCING = "__reduce_ex__", "__reduce__"
 _HOOKS = (*_REDUCING, "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
+_GENERATED = "collections", "dataclasses"  # Their hooks for named tuples and slots change nothing.
 _CONTAINERS = dict, list, set, collections.OrderedDict, collections.defaultdict, collections.deque
 _DATAPIPES = "torch.utils.data.datapipes."
-_MOST_TRIALS = 8  # That may fail for one class. Each repeats the work of those before it.
+_VALUES = tuple, frozenset, str, bytes, int, float
+_MOST_FAILURES = 8  # Of one class's trials. Each repeats the work of those before it.
+_MOST_REMADE_BYTES = 1 << 20  # Of an attribute that a library's __setstate__ may make again.
+_DESCRIPTOR_NAME = re.compile(r"(^|_)(fd|fh|fileno|descriptor|handle|file)s?($|_)")
 
 
-def _base(kind: type) -> type:
+def _base(kind: type) -> Any:
     """The class, written in C, that its instances are made by."""
     return next(
         each
@@ -42,8 +47,13 @@ def _hook_owners(kind: type, hooks: tuple[str, ...] = _HOOKS) -> list[type]:
     return [
         each
         for each in kind.__mro__
-        if each not in native and not vars(each).keys().isdisjoint(hooks)
+        if each not in native and any(_is_written(vars(each).get(hook)) for hook in hooks)
     ]
+
+
+def _is_written(hook: Any) -> bool:
+    is_generated = getattr(hook, "__module__", None) in _GENERATED and hook.__name__ != "__reduce__"
+    return hook is not None and not is_generated
 
 
 def _is_own(kind: type) -> bool:
@@ -51,18 +61,19 @@ def _is_own(kind: type) -> bool:
     return project.is_own(kind.__module__) or kind.__module__.startswith(_DATAPIPES)
 
 
-def _is_python(kind: type) -> bool:
-    return _base(kind) in (object, *_CONTAINERS) and not issubclass(kind, enum.Enum)
-
-
 def _is_rebuilt(kind: type) -> bool:
-    """Whether pickle would run the project's own code to make one."""
-    if not _is_python(kind) or not any(map(_is_own, kind.__mro__)):
+    """Whether pickle would run code to make one that may not give it back as it was."""
+    base = _base(kind)
+    if base not in (object, *_CONTAINERS, *_VALUES) or base is kind or issubclass(kind, enum.Enum):
         return False
+    if (pillow := imported("PIL.Image")) and issubclass(kind, pillow.Image):
+        return True  # Its hook reads the whole file, and keeps only one frame's pixels.
     if owners := _hook_owners(kind):
         return any(map(_is_own, owners))
-    makers = (each for each in kind.__mro__ if "__new__" in vars(each))
-    return _base(kind) is not object or _is_own(next(makers))
+    if base in _CONTAINERS:
+        return True
+    maker = next(each for each in kind.__mro__ if "__new__" in vars(each))
+    return _is_own(maker) and "_fields" not in vars(maker)
 
 
 def _may_drop(kind: type) -> bool:
@@ -76,197 +87,146 @@ def _may_drop(kind: type) -> bool:
 
 def _kinds(test: Callable[[type], bool]) -> type:
     """For the table of reducers: a class whose subclasses are those that pass `test`."""
-    meta = type("Tested", (type,), {"__subclasscheck__": lambda _, kind: test(kind)})
-    made: type = meta("Kinds", (), {})
+
+    def check(_: type, kind: type) -> bool:
+        return kind not in cloudpickle.Pickler.dispatch_table and test(kind)
+
+    made: type = type("Tested", (type,), {"__subclasscheck__": check})("Kinds", (), {})
     return made
+
+
+_REBUILT, _DROPPING = _kinds(_is_rebuilt), _kinds(_may_drop)
 
 
 class Instances:
     """The reducers for one snapshot. `choose` gives the usual one, with no lasting effects."""
 
-    def __init__(self, choose: Callable[[type], Reducer], general: Callable[[type], Reducer]):
-        self._choose, self._general = choose, general
-        self._trial: _Trial | None = None
-        self._failures: collections.Counter[type] = collections.Counter()
+    def __init__(
+        self, choose: Callable[[type], Reducer], general: Callable[[type], Reducer]
+    ) -> None:
+        self._general = functools.cache(general)
+        self._shape = functools.cache(lambda kind: (_base(kind), bool(_hook_owners(kind))))
+        self._trial = trial.Trial(functools.partial(_choose_for_trial, choose))
+        self._failures: collections.Counter[object] = collections.Counter()
 
     def table(self) -> list[tuple[Any, Reducer]]:
-        def is_unregistered(kind: type) -> bool:
-            return kind not in cloudpickle.Pickler.dispatch_table
+        return [(_REBUILT, self._reduce_whole), (_DROPPING, self._reduce_mending)]
 
-        return [
-            (_kinds(lambda kind: _is_rebuilt(kind) and is_unregistered(kind)), self._reduce_own),
-            (_kinds(lambda kind: _may_drop(kind) and is_unregistered(kind)), self._reduce_mending),
-        ]
-
-    def _reduce_own(self, value: Any) -> Any:
+    def _reduce_whole(self, value: Any) -> Any:
         kind = type(value)
-        state = _read(value, base := _base(kind))
-        if _hook_owners(kind) and not self._travels(kind, state):
-            return self._general(kind)(value)
-        return _blank, (kind, base), state, None, None, _write
+        base, has_hooks = self._shape(kind)
+        state = attributes.read(value), _contents(value, base)
+        if has_hooks:
+            named = {**(state[0][0] or {}), **state[0][1]}
+            if any(map(_is_tied_here, named, named.values())) or not self._travels(kind, state):
+                return self._general(kind)(value)
+        if base in _VALUES:
+            return _make, (kind, base, state[1]), state[0], None, None, attributes.write
+        return _make, (kind, base, None), state, None, None, _fill
 
     def _reduce_mending(self, value: Any) -> Any:
-        """The hook runs, since it may mend what is tied to an address. What it drops goes too."""
-        attributes = dict(read_attributes(value)[0] or {})
-        reduction = self._general(type(value))(value)
-        if len(reduction) < 3 or type(state := reduction[2]) is not dict or any(reduction[3:]):
+        kind = type(value)
+        held = dict(attributes.read(value)[0] or {})
+        reduction = self._general(kind)(value)
+        if len(reduction) < 3 or type(sent := reduction[2]) is not dict or any(reduction[3:]):
             return reduction
+        if not held.keys() >= sent.keys():
+            return reduction  # Its state has a shape of its own.
+        limit = _MOST_REMADE_BYTES if hasattr(kind, "__setstate__") else math.inf
         dropped = {
             name: item
-            for name, item in attributes.items()
-            if _is_dropped(item, state.get(name)) and self._travels((type(value), name), item)
+            for name, item in held.items()
+            if item is not sent.get(name)
+            and _is_blank(sent.get(name))
+            and not (_is_blank(item) or _is_tied_here(name, item))
+            and self._travels((kind, name), item, math.inf if name in sent else limit)
         }
-        # A state of another shape, in which the attributes go by other names, has dropped none.
-        if not dropped or not attributes.keys() >= state.keys():
-            return reduction
-        return *reduction[:2], (state, dropped), None, None, _mend
+        return (*reduction[:2], (sent, dropped), None, None, _mend) if dropped else reduction
 
-    def _travels(self, key: Any, state: object) -> bool:
-        if self._failures[key] >= _MOST_TRIALS:
-            return False
-        self._trial = self._trial or _Trial(self._choose)
-        try:
-            self._trial.dump(state)
-        except Exception:
-            self._trial = None  # Its memo holds what it had only begun.
-            self._failures[key] += 1
-            return False
-        return True
+    def _travels(self, key: object, state: object, most_bytes: float = math.inf) -> bool:
+        passes = self._failures[key] < _MOST_FAILURES and self._trial.passes(state, most_bytes)
+        self._failures[key] += not passes
+        return passes
 
 
-def _is_dropped(item: object, sent: object) -> bool:
-    is_blank = sent is None or (type(sent) in _CONTAINERS and not sent and type(item) is type(sent))
-    return is_blank and item is not sent and item is not None
+def _choose_for_trial(choose: Callable[[type], Reducer], kind: type) -> Reducer:
+    if not issubclass(kind, _REBUILT):
+        return choose(kind)
+    if _hook_owners(kind):
+        return trial.whole  # It has a trial of its own.
+    base = _base(kind)
+    return lambda value: (tuple, (attributes.read(value), _contents(value, base)))
 
 
-class _Nowhere(io.RawIOBase):
-    def write(self, data: Any, /) -> int:
-        return 0
+def _is_blank(item: object) -> bool:
+    return item is None or (type(item) in _CONTAINERS and not item)
 
 
-class _Trial(pickle.Pickler):
-    """Raises if something would be left behind."""
-
-    def __init__(self, choose: Callable[[type], Reducer]) -> None:
-        super().__init__(_Nowhere(), 5, buffer_callback=lambda _: None)
-        self._choose = choose
-        self._reducers: dict[type, Reducer] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is tuple:
-            return NotImplemented
-        kind = type(value)
-        if kind not in self._reducers:
-            self._reducers[kind] = self._reducer(kind)
-        reduction = self._reducers[kind](value)
-        if isinstance(reduction, str):
-            return tuple, ()
-        _, arguments, state, items, pairs, *_ = *reduction, None, None, None
-        return tuple, (), (arguments, state, list(items or ()), list(pairs or ()))
-
-    def _reducer(self, kind: type) -> Reducer:
-        if issubclass(kind, type | types.FunctionType | types.ModuleType):
-            return lambda _: ""
-        if (torch := imported("torch")) and issubclass(kind, torch.Tensor):
-            return _refuse_device
-        if _is_rebuilt(kind):  # One with hooks has a trial of its own.
-            if _hook_owners(kind):
-                return lambda _: ""
-            return lambda value: (tuple, _read(value, _base(kind)))
-        if issubclass(kind, np.ndarray):
-            return lambda array: (tuple, (array.tolist(),)) if array.dtype.hasobject else ""
-        if kind.__module__.partition(".")[0] == "pyarrow":
-            return _refuse_arrow
-        return self._choose(kind)
+def _is_tied_here(name: object, item: object) -> bool:
+    """Whether it seems to be a descriptor, an address or a table by id(), which would mislead."""
+    if type(item) in (dict, list) and item:
+        item = next(iter(item))  # type: ignore[call-overload]
+    if type(item) is not int or item < 3:
+        return False
+    if item < 1 << 22:
+        is_named = _DESCRIPTOR_NAME.search(str(name))
+        return bool(is_named) and os.path.lexists(f"/proc/self/fd/{item}")
+    page = ctypes.c_void_p(item - item % mmap.PAGESIZE)
+    is_aligned = item % 8 == 0 and item < 1 << 63
+    return is_aligned and _libc().mincore(page, ctypes.c_size_t(1), (ctypes.c_char * 1)()) == 0
 
 
-def _refuse_device(tensor: Any) -> str:
-    if not tensor.is_cpu:
-        raise TypeError("a fork could not use it either")
-    return ""
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
-def _refuse_arrow(value: Any) -> Any:
-    if getattr(value, "nbytes", 0) > 1 << 26:
-        raise TypeError("it may be a mapped file, which pickle would copy")
-    return value.__reduce_ex__(5)
-
-
-def _slots(kind: type) -> list[Any]:
-    return [
-        member
-        for each in kind.__mro__
-        if "__slots__" in vars(each)
-        for member in vars(each).values()
-        if type(member) is types.MemberDescriptorType and member.__objclass__ is each
-    ]
-
-
-def read_attributes(value: Any) -> tuple[Any, dict[str, Any]]:
-    """Its dictionary and its slots. None of its own code runs."""
-    attributes, slots = None, {}
-    with contextlib.suppress(AttributeError):
-        attributes = object.__getattribute__(value, "__dict__")
-    for member in _slots(type(value)):
-        with contextlib.suppress(AttributeError):
-            slots[member.__name__] = member.__get__(value)
-    return attributes, slots
-
-
-def write_attributes(value: Any, state: tuple[Any, dict[str, Any]]) -> None:
-    attributes, slots = state
-    if attributes is value:  # As after `self.__dict__ = self`.
-        object.__setattr__(value, "__dict__", value)
-    elif attributes is not None:
-        own = object.__getattribute__(value, "__dict__")
-        own.clear()
-        own.update(attributes)
-    members = {member.__name__: member for member in _slots(type(value))}
-    for name, item in slots.items():
-        if name in members:
-            members[name].__set__(value, item)
-        else:  # A class that has travelled by value may have a dictionary in place of its slots.
-            object.__setattr__(value, name, item)
-
-
-def _read(value: Any, base: Any) -> tuple[Any, ...]:
-    contents: Any = None
+def _contents(value: Any, base: Any) -> Any:
+    if base is object:
+        return None
     if issubclass(base, dict):
         factory = base.default_factory.__get__(value) if base is collections.defaultdict else None
-        contents = list(base.items(value)), factory
-    elif base is set:
-        contents = sets.read(value)
-    elif base is not object:
-        contents = list(base.__iter__(value)), base is not list and base.maxlen.__get__(value)
-    return read_attributes(value), contents
+        return list(base.keys(value)), list(base.values(value)), factory
+    if base in (set, frozenset):
+        return sets.read(value)
+    if base is collections.deque:
+        return list(base.__iter__(value)), base.maxlen.__get__(value)
+    return list(base.__iter__(value)) if base in (list, tuple) else base.__getnewargs__(value)[0]
 
 
-def _blank(kind: type, base: Any) -> Any:
-    return base.__new__(kind)
+def _make(kind: type, base: Any, contents: Any) -> Any:
+    if base is frozenset:
+        return sets.freeze(contents, kind)
+    return base.__new__(kind) if contents is None else base.__new__(kind, contents)
 
 
-def _write(value: Any, state: tuple[Any, ...]) -> None:
-    attributes, contents = state
-    write_attributes(value, attributes)
-    base: Any = _base(type(value))
+def _fill(value: Any, state: tuple[attributes.State, Any]) -> None:
+    attributes.write(value, state[0])
+    if (contents := state[1]) is None:
+        return
+    base = _base(type(value))
     if issubclass(base, dict):
-        for key, item in contents[0]:
+        keys, items, factory = contents
+        for key, item in zip(keys, items, strict=True):
             base.__setitem__(value, key, item)
         if base is collections.defaultdict:
-            base.default_factory.__set__(value, contents[1])
+            base.default_factory.__set__(value, factory)
     elif base is set:
         sets.fill(value, contents)
     elif base is list:
-        list.extend(value, contents[0])
-    elif base is collections.deque:
+        list.extend(value, contents)
+    else:
         base.__init__(value, *contents)
 
 
 def _mend(value: Any, states: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    """What the hook has made again stays, unless it is a mere number or word."""
     sent, dropped = states
-    attributes = object.__getattribute__(value, "__dict__")
     if hasattr(type(value), "__setstate__"):
         value.__setstate__(sent)
     else:
-        attributes.update(sent)
-    attributes.update(dropped)
+        attributes.write(value, (sent, {}))
+    held = attributes.read(value)[0]
+    for name, item in dropped.items():
+        if _is_blank(held.get(name)) or type(item) in (bool, int, float, str):
+            held[name] = item

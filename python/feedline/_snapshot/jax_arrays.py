@@ -19,4 +19,6 @@ def from_numpy(array: NDArray[Any]) -> jax.Array:
 
 
 def reduce(array: jax.Array) -> Any:
-    return (from_numpy, (np.asarray(array),)) if is_dense(array) else array.__reduce_ex__(5)
+    if is_dense(array) and not array.weak_type:
+        return from_numpy, (np.asarray(array),)
+    return array.__reduce_ex__(5)

@@ -72,6 +72,7 @@ class Mappings:
         self.has_copies = False  # Whether memory that is shared on purpose had to be copied.
         self.shares_with_trainer = False  # Whether either side can see the other's later writes.
         self.descriptors = Descriptors()
+        self.owners: dict[tuple[int, int], Any] = {}  # Arrays, by their address and size.
         self._regions: dict[int, Region | None] = {}
 
     def find(self, address: int, size: int, holder: object) -> Region | None:
@@ -93,6 +94,11 @@ class Mappings:
                 if os.fstat(number).st_ino == region.source.inode:
                     self.descriptors.leave_out(number)
         return region
+
+    def is_out_of_reach(self, mapping: mmap.mmap) -> bool:
+        """For one that was not found: whether a fork on this host would have shared it."""
+        address = address_of(mapping)
+        return not self.is_remote and any(start <= address < end for start, end, _ in self._spans)
 
     def reduce(self, mapping: mmap.mmap) -> tuple[Any, ...]:
         if (region := self.find_whole(mapping)) is None:

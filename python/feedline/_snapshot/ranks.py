@@ -102,27 +102,27 @@ def _refuse(*arguments: object, **keywords: object) -> NoReturn:
     )
 
 
-def read_jax(_: object) -> tuple[int, int]:
+def read_jax(_: object) -> tuple[int, int, dict[str, int]]:
     """Asking JAX itself before it has started its backends would start them."""
     bridge = imported(_XLA_BRIDGE)
-    if bridge.backends_are_initialized():
-        return bridge.process_index(), bridge.process_count()
-    state = bridge.distributed.global_state
-    return state.process_id, state.num_processes or 1
+    if not bridge.backends_are_initialized():
+        state = bridge.distributed.global_state
+        return state.process_id, state.num_processes or 1, {}
+    # Batches are often shaped by these.
+    counts = {name: getattr(bridge, name)() for name in ("device_count", "local_device_count")}
+    return bridge.process_index(), bridge.process_count(), counts
 
 
-def write_jax(jax: Any, place: tuple[int, int]) -> None:
-    if place[1] == 1:
-        return
+def write_jax(jax: Any, place: tuple[int, int, dict[str, int]]) -> None:
+    index, count, device_counts = place
     bridge = imported(_XLA_BRIDGE)
-    answers = {
-        "process_index": place[0],
-        "host_id": place[0],
-        "process_count": place[1],
-        "host_count": place[1],
-        "process_indices": range(place[1]),
-        "host_ids": range(place[1]),
+    answers: dict[str, int | range] = {
+        name: devices for name, devices in device_counts.items() if devices != 1
     }
+    if count != 1:
+        answers |= dict.fromkeys(("process_index", "host_id"), index)
+        answers |= dict.fromkeys(("process_count", "host_count"), count)
+        answers |= dict.fromkeys(("process_indices", "host_ids"), range(count))
     for name, answer in answers.items():
         if (real := vars(bridge).get(name)) is not None and not hasattr(real, "trainers_answer"):
             answering = _answering(real, answer)
@@ -134,7 +134,7 @@ def write_jax(jax: Any, place: tuple[int, int]) -> None:
 def _answering(real: Callable[..., Any], answer: int | range) -> Any:
     @functools.wraps(real)
     def ask(*arguments: object, **keywords: object) -> Any:
-        # JAX itself must see one process, or it would wait for the others.
+        # JAX itself must see what is here, or it would wait for the others.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("jax."):
             return real(*arguments, **keywords)
         return list(answer) if isinstance(answer, range) else answer

@@ -1,11 +1,14 @@
 """How each kind of object travels that pickle cannot carry, or would carry wrongly."""
 
+import collections
 import ctypes
 import functools
+import gc
 import marshal
 import mmap
 import os
 import pickle
+import struct
 import threading
 import types
 from collections.abc import Callable
@@ -31,6 +34,8 @@ from feedline._snapshot.mappings import Mappings
 Reducer = Callable[[Any], Any]
 Kinds = type | tuple[type, ...]
 
+_VIEWS = type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType
+
 
 def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:
     """The reducers for one snapshot. They add each random generator to `held_generators`."""
@@ -54,6 +59,7 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
     reducers: list[tuple[Kinds, Reducer]] = [
         (np.ndarray, arrays.Views(mapped).reduce),
         (memoryview, _reduce_memoryview),
+        (struct.Struct, _reduce_struct),
         (mmap.mmap, mapped.reduce),
         (types.CodeType, _reduce_bytecode),
         (files.FILE_TYPES, functools.partial(files.reduce, mapped)),
@@ -74,6 +80,12 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         reducers.append(
             (pipes._DataPipeSerializationWrapper, lambda it: (type(it), (it._datapipe,)))
         )
+    if not mapped.is_remote:
+        reducers.append((_VIEWS, _reduce_view))
+        if imported("PIL.Image"):
+            from feedline._snapshot import pictures
+
+            reducers.append((pictures.PIXELS, pictures.reduce))
     if c10d := imported(ranks.C10D):
         reducers.append((c10d.ProcessGroup, ranks.reduce_group))
     if jax := imported("jax"):
@@ -146,9 +158,39 @@ def _reduce_environment(variables: object) -> Any:
 
 
 def _reduce_thread_local(local: threading.local) -> Any:
-    if type(local) is not threading.local:
-        return local.__reduce_ex__(5)  # Its constructor's arguments are out of reach.
-    return threading.local, (), dict(vars(local))
+    """It keeps its constructor's arguments, for each thread that comes to use it."""
+    kind = type(local)
+    if kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__:
+        return local.__reduce_ex__(5)
+    values = dict(threading.local.__getattribute__(local, "__dict__"))
+    held = gc.get_referents(local)
+    at = next(place for place, part in enumerate(held) if type(part) is tuple)
+    arguments, after = held[at], held[at + 1]
+    keywords = after if type(after) is dict and all(type(key) is str for key in after) else {}
+    return _thread_local, (kind, arguments, keywords), values, None, None, _fill_thread_local
+
+
+def _thread_local(kind: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return threading.local.__new__(kind, *arguments, **keywords)
+
+
+def _fill_thread_local(local: threading.local, values: dict[str, Any]) -> None:
+    threading.local.__getattribute__(local, "__dict__").update(values)
+
+
+def _reduce_struct(layout: struct.Struct) -> Any:
+    if type(layout) is not struct.Struct:
+        return layout.__reduce_ex__(5)
+    return struct.Struct, (layout.format,)
+
+
+def _reduce_view(view: Any) -> Any:
+    """It goes on showing its dictionary, where cloudpickle would give it a copy."""
+    [mapping] = gc.get_referents(view)
+    if type(view) is types.MappingProxyType:
+        return types.MappingProxyType, (mapping,)
+    base = collections.OrderedDict if type(view).__name__.startswith("odict") else dict
+    return getattr(base, type(view).__name__.partition("_")[2]), (mapping,)
 
 
 def _reduce_memoryview(view: memoryview) -> Any:

@@ -47,6 +47,17 @@ def _torch_dtype(getter: str, setter: str, *arguments: object) -> _Setting:
     )
 
 
+def _read_marks(_: object) -> dict[str, Any]:
+    """Such as `tracebacklimit`, or a flag by which a program tells its modules how it was run."""
+    plain = bool, int, float, str
+    return {name: value for name, value in vars(sys).copy().items() if type(value) in plain}
+
+
+def _write_marks(_: object, marks: dict[str, Any]) -> None:
+    for name, value in marks.items():
+        vars(sys).setdefault(name, value)
+
+
 def _read_umask(_: object) -> int:
     """os.umask() could read it only by changing it, under other threads."""
     if found := re.search(rb"^Umask:\s*(\d+)", Path("/proc/self/status").read_bytes(), re.M):
@@ -181,6 +192,17 @@ def _read_determinism(torch: Any) -> tuple[bool, bool]:
     return torch.are_deterministic_algorithms_enabled(), only_warns
 
 
+def _read_operators(torch: Any) -> list[str]:
+    """An installed package loads its own when it is imported."""
+    return sorted(path for path in torch.ops.loaded_libraries.copy() if "-packages/" not in path)
+
+
+def _write_operators(torch: Any, libraries: list[str]) -> None:
+    for path in libraries:
+        with contextlib.suppress(OSError):  # It may need a device, and may never be used.
+            torch.ops.load_library(path)
+
+
 def _write_inference(torch: Any, is_on: bool) -> None:
     if is_on:
         _entered.append(torch.inference_mode())
@@ -243,6 +265,7 @@ _TABLE = (
     _Setting("builtins", lambda _: hashing.sample(), lambda _, it: hashing.check(it)),
     _accessed("sys", "getrecursionlimit", "setrecursionlimit"),
     _accessed("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
+    _Setting("sys", _read_marks, _write_marks, True),
     _Setting("os", _read_umask, lambda it, mask: it.umask(mask)),
     _Setting("os", _read_limits, _write_limits, True),
     _Setting("time", _read_zone, _write_zone, True),
@@ -289,6 +312,7 @@ _TABLE = (
         lambda _: sys.float_info.min / 2 == 0,
         lambda torch, is_on: torch.set_flush_denormal(is_on),
     ),
+    _Setting("torch", _read_operators, _write_operators, True),
     _torch_flag("deterministic_fill_uninitialized_memory"),
     _torch_flag("float32_matmul_precision"),
     *(

@@ -10,7 +10,7 @@ import types
 from pathlib import Path
 from typing import Any
 
-from feedline._snapshot import instances
+from feedline._snapshot import attributes
 
 # Those that belong to a connection, and not to its file. The last must be set last.
 _PRAGMAS = """analysis_limit automatic_index busy_timeout cache_size cell_size_check foreign_keys
@@ -57,7 +57,7 @@ def reduce(connection: sqlite3.Connection) -> Any:
     }
     pragmas = pragmas if likes[0] else {"case_sensitive_like": 1, **pragmas}
     arguments = type(connection), source, _detect_types(connection), pragmas
-    return _connect, arguments, (instances.read_attributes(connection), settings), None, None, _set
+    return _connect, arguments, (attributes.read(connection), settings), None, None, _set
 
 
 def _ask(connection: sqlite3.Connection, query: str) -> list[Any]:
@@ -109,7 +109,7 @@ def reduce_cursor(cursor: sqlite3.Cursor) -> Any:
     if has_statement and cursor.description:
         raise TypeError("it has rows that have not been fetched")
     settings = {"row_factory": cursor.row_factory, "arraysize": cursor.arraysize}
-    state = instances.read_attributes(cursor), settings
+    state = attributes.read(cursor), settings
     return _cursor, (type(cursor), cursor.connection), state, None, None, _set
 
 
@@ -120,6 +120,6 @@ def _cursor(kind: Any, connection: sqlite3.Connection) -> Any:
 
 
 def _set(target: Any, state: tuple[Any, dict[str, Any]]) -> None:
-    instances.write_attributes(target, state[0])
+    attributes.write(target, state[0])
     for name, value in state[1].items():
         setattr(target, name, value)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from feedline._snapshot import instances
+from feedline._snapshot import attributes
 from feedline._snapshot.mappings import Mappings, Source
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -61,11 +61,11 @@ def trimmings(tensor: torch.Tensor) -> tuple[type, bool, dict[str, Any]] | None:
     return type(tensor), tensor.requires_grad, vars(tensor)
 
 
-def trim(values: Any, kind: type, requires_grad: bool, attributes: dict[str, Any]) -> Any:
+def trim(values: Any, kind: type, requires_grad: bool, named: dict[str, Any]) -> Any:
     if not isinstance(values, torch.Tensor):
         return values  # The loader was asked for another framework's arrays.
     tensor: torch.Tensor = values.as_subclass(kind)
-    vars(tensor).update(attributes)
+    vars(tensor).update(named)
     return tensor.requires_grad_() if requires_grad else tensor
 
 
@@ -79,7 +79,7 @@ class Tensors:
     def reduce(self, tensor: torch.Tensor) -> Any:
         """Its attributes come after it, since they may refer back to it."""
         gradient = tensor.grad if tensor.is_leaf and tensor.is_cpu else None
-        state = instances.read_attributes(tensor), gradient
+        state = attributes.read(tensor), gradient
         extras = trimmings(tensor)
         later = (state, None, None, _finish) if extras or gradient is not None else ()
         extras = extras and (*extras[:2], {})
@@ -125,7 +125,7 @@ def _view(memory: NDArray[np.uint8], dtype: torch.dtype, layout: Any, extras: An
 
 
 def _finish(tensor: torch.Tensor, state: tuple[Any, torch.Tensor | None]) -> None:
-    instances.write_attributes(tensor, state[0])
+    attributes.write(tensor, state[0])
     if state[1] is not None:
         tensor.grad = state[1]
 
