@@ -17,7 +17,7 @@ from feedline._batch.arena import Array
 from feedline._batch.host_arrays import HostArrays
 from feedline._batch.job import Job, Made
 from feedline._batch.maker import Crash, Maker
-from feedline._batch.seeder import Seeder
+from feedline._batch.seeder import Seeder, name_generators
 from feedline._errors import Error
 from feedline._snapshot.namesakes import Namesakes
 
@@ -80,7 +80,7 @@ class CallMaker(Maker):
         namesakes: Namesakes,
     ) -> None:
         super().__init__(job, progress, announce)
-        self._seeder = Seeder(generators)
+        self._seeder = Seeder(name_generators(job, generators))
         self._namesakes = namesakes
 
     def make(self, worker: int, task: CallTask, memory: Array) -> Made:

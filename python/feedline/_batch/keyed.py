@@ -20,8 +20,8 @@ from feedline._batch.maker import (
     Crash,
     Maker,
 )
-from feedline._batch.seeder import Fixed, Seeder, name_globals, name_held
-from feedline._batch.state_record import StateRecord
+from feedline._batch.seeder import Fixed, Seeder, name_generators, name_globals
+from feedline._batch.state_record import StateRecord, generators_in
 from feedline._errors import SampleError
 from feedline._imports import imported
 
@@ -58,7 +58,6 @@ class KeyedMaker(Maker):
         self.is_in_trainer = False
         self._generators = generators
         self._fixed: Fixed = {}
-        self._made_later: dict[str, Any] = {}  # The generators that worker_init_fn has added.
         self._seeder: Seeder | None = None
         self._drawn_once: DrawnOnce | None = None
         self._in_bulk = job.batch_size is not None and _fetches_in_bulk(job.dataset)
@@ -74,16 +73,11 @@ class KeyedMaker(Maker):
         if job.worker_init_fn is None or job.lane_seeds is not None:
             super().initialise(worker)
             return
-        named = name_globals() | name_held(self._generators)
-        known = {
-            id(each): each for each in (*named.values(), *StateRecord(job).generators.values())
-        }
-        watch = SeedWatch(known.values())
+        named = name_globals() | name_generators(job, self._generators)
+        watch = SeedWatch(named.values())
         with watch.watching():
             super().initialise(worker)
-        found = StateRecord(job).generators
-        self._made_later = {path: each for path, each in found.items() if id(each) not in known}
-        self._fixed = watch.fixed(name_globals() | named | self._made_later)
+        self._fixed = watch.fixed(name_globals() | name_generators(job, self._generators))
 
     def make(self, worker: int, epoch: int, number: int, order: Order) -> Made:
         """`number` is the batch's place in its task."""
@@ -109,8 +103,9 @@ class KeyedMaker(Maker):
         return made
 
     def _make_seeder(self) -> Seeder:
-        self._seeder = seeder = Seeder(self._generators, self._made_later)
-        if seeder.generators and (record := StateRecord(self._job)).generators:
+        self._seeder = seeder = Seeder(name_generators(self._job, self._generators))
+        if seeder.generators and generators_in(self._job):
+            record = StateRecord(self._job)
             self._drawn_once = DrawnOnce(record, seeder, is_in_trainer=self.is_in_trainer)
         return seeder
 

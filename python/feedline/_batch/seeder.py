@@ -6,6 +6,8 @@ from typing import Any
 import xxhash
 
 from feedline._batch import seeding
+from feedline._batch.job import Job
+from feedline._batch.state_record import generators_in
 from feedline._snapshot import generators
 
 # For each generator to which worker_init_fn has given a seed of its own, the state that followed.
@@ -16,23 +18,25 @@ def name_globals() -> dict[str, Any]:
     return {getter.__name__: getter() for getter in generators.global_ones().values()}
 
 
-def name_held(held: Sequence[Any]) -> dict[str, Any]:
-    """Keras's are counted apart, so that they move no other's number."""
-    of_keras = [each for each in held if generators.is_of_keras(each)]
-    others = [each for each in held if not generators.is_of_keras(each)]
-    named = {str(number): each for number, each in enumerate(others)}
-    named |= {f"keras {number}": each for number, each in enumerate(of_keras)}
+def name_generators(job: Job, held: Sequence[Any]) -> dict[str, Any]:
+    """Those that its snapshot has `held` by their numbers, and any others by their paths.
+
+    Whether a snapshot has a Keras layer's depends on how the layer travels, so none is numbered.
+    """
+    numbered = [each for each in held if not generators.is_of_keras(each)]
+    named = {str(number): each for number, each in enumerate(numbered)}
+    named |= generators_in(job, numbered)
+    known = set(map(id, named.values()))
+    named |= {f"keras {number}": each for number, each in enumerate(held) if id(each) not in known}
     return {name: each for name, each in named.items() if generators.has_state(each)}
 
 
 class Seeder:
     """Generators that are equal when it is made, as for an image and its mask, stay equal."""
 
-    def __init__(self, held: Sequence[Any], made_later: Mapping[str, Any] | None = None) -> None:
-        """`made_later` has, by their paths, those that the snapshot did not."""
-        named = name_held(held) | dict(made_later or {})
+    def __init__(self, named: Mapping[str, Any]) -> None:
         self.generators = list(named.values())
-        self._by_name = name_globals() | named
+        self._by_name = {**name_globals(), **named}
         self._numbers: list[int] = []
         self._seeds: dict[int, int] = {}  # The last of each, by its id.
         firsts: dict[int, int] = {}

@@ -131,7 +131,9 @@ class StateRecord:
     A library's object that wraps a handle is left out, since the handle could not be put back too.
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, copies: bool = True) -> None:
+        """Without `copies`, it leaves out the items of arrays, lists and the like."""
+        self._copies = copies
         self.places: list[Place] = []
         self.generators: dict[str, Any] = {}  # By path.
         self._array_bytes = 0
@@ -168,6 +170,8 @@ class StateRecord:
         kind = type(value)
         if issubclass(kind, self._kinds):
             if generators.has_state(value):
+                while path in self.generators:
+                    path += "'"
                 self.generators[path] = value
         elif issubclass(kind, np.ndarray):
             self._note_array(np.asarray(value))
@@ -180,7 +184,7 @@ class StateRecord:
             yield from self._note_container(path, value)
         elif project.is_own(kind.__module__) or path == "dataset" or self._is_plain(value):
             yield kind.__qualname__, kind
-            if isinstance(namespace := getattr(value, "__dict__", None), dict):
+            if (namespace := _namespace(value)) is not None:
                 yield from self._watch(path, _of_dict(Variables, namespace))
             if slots := _slots(kind):
                 yield from self._watch(path, _of_slots(value, slots))
@@ -188,7 +192,7 @@ class StateRecord:
     def _note_container(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict) and len(value) <= _MOST_NAMES:
             self.places.append(_of_dict(Entries, value))
-        elif not isinstance(value, tuple):
+        elif self._copies and not isinstance(value, tuple):
             self.places.append(_Items(value))
         items = dict.items(value) if isinstance(value, dict) else enumerate(value)
         for key, item in itertools.islice(items, _MOST_ITEMS):
@@ -236,7 +240,7 @@ class StateRecord:
 
     def _note_array(self, array: Any) -> None:
         could_index = array.ndim == 1 and array.dtype.kind in "iub"
-        fits = self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
+        fits = self._copies and self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
         if array.flags.writeable and fits and (could_index or array.nbytes <= _SMALL_ARRAY_BYTES):
             self._array_bytes += array.nbytes
             self.places.append(_Values(array))
@@ -249,11 +253,27 @@ class StateRecord:
 
     def _is_plain(self, value: Any) -> bool:
         """Whether a library's object is written in Python, and holds no handle."""
-        if isinstance(value, _RECORDS):
+        if issubclass(type(value), _RECORDS):
             return True
         if not _is_in_python(type(value)) or type(value).__module__.startswith("feedline._t"):
             return False
-        return not any(map(is_handle, vars(value).values()))
+        return not is_handle(value) and not any(map(is_handle, (_namespace(value) or {}).values()))
+
+
+def generators_in(job: Job, known: Iterable[Any] = ()) -> dict[str, Any]:
+    """By path. A snapshot lacks those that an object makes as it loads, as Keras's layers do."""
+    ids = set(map(id, known))
+    found = StateRecord(job, copies=False).generators
+    return {path: generator for path, generator in found.items() if id(generator) not in ids}
+
+
+def _namespace(value: object) -> dict[str, Any] | None:
+    """vars(), but it runs no __getattr__."""
+    try:
+        namespace: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return namespace
 
 
 def is_handle(value: object) -> bool:

@@ -1,6 +1,7 @@
 """Takes the place of the enqueuer by which Keras would start a PyDataset's workers."""
 
 import collections
+import dataclasses
 import itertools
 import multiprocessing
 import random
@@ -10,12 +11,16 @@ from typing import Any
 
 from feedline import _native
 from feedline._batch import seeding
+from feedline._batch.inheritance import Inheritance
+from feedline._batch.job import Made
+from feedline._batch.packing import Unpacker
 from feedline._patch.options import Options
 from feedline._trainer.drop_in.session import Session
 from feedline._trainer.placement import NumpyOnHost
 from feedline._trainer.python_jobs import engine
-from feedline._trainer.python_jobs.epoch import Cursor, Epoch
+from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
 from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
+from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from feedline._trainer.python_jobs.runner import Runner
 
 _ADAPTER = "keras.src.trainers.data_adapters.py_dataset_adapter"
@@ -34,7 +39,10 @@ class Enqueuer:
         data_shard_id: int = 0,
     ) -> None:
         self.py_dataset = py_dataset
-        self._session = Session.of(py_dataset, options, workers, False)
+        workers = options.workers or workers
+        # With several, Keras leaves it to chance which makes a batch, and so what it draws.
+        self._is_alone = workers == 1 and options.seeding == "torch"
+        self._session = Session.of(py_dataset, options, workers, self._is_alone)
         self._session.place = NumpyOnHost()  # Keras takes those under every backend.
         self._ahead_per_executor = max(-(-max_queue_size // workers), 2)
         self._shuffle = shuffle
@@ -82,10 +90,25 @@ class Enqueuer:
         job = session.describe(
             dataset=self.py_dataset, batch_size=None, seed=self._seed, may_fork=self._may_fork
         )
+        if self._is_alone:
+            seed = seeding.derive(self._seed, epoch)
+            job = dataclasses.replace(
+                job,
+                has_keyed_lanes=True,
+                lane_seeds=((seed, [0]),),
+                worker_init_fn=Inheritance(job, seed),
+                asks_state=False,
+            )
         self._runner = runner = session.open(job)
         stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
-        draws, ahead = _draws(indices), self._ahead_per_executor
-        batches = KeyedBatches(draws, Cursor(epoch), runner, shared, stopwatch, ahead, None)
+        ahead = self._ahead_per_executor
+        batches: Batches
+        if self._is_alone:
+            lane = LaneFeed(0, 1, runner, shared, stopwatch, is_seeded_once=True, compare=None)
+            batches = _InOneLane(lane, epoch, indices, ahead)
+        else:
+            draws = _draws(indices)
+            batches = KeyedBatches(draws, Cursor(epoch), runner, shared, stopwatch, ahead, None)
         return Epoch(batches, shared, stopwatch)
 
     def _indices(self, epoch: int) -> Sequence[int]:
@@ -97,6 +120,24 @@ class Enqueuer:
         if self._shuffle:
             random.Random(epoch).shuffle(indices)
         return indices[shard::shards]
+
+
+class _InOneLane:
+    def __init__(self, lane: LaneFeed, epoch: int, indices: Iterable[int], ahead: int) -> None:
+        self._lane, self._indices = lane, iter(indices)
+        lane.begin(epoch)
+        self._ask(ahead)
+
+    def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
+        return self._lane.peek(wait)
+
+    def advance(self) -> None:
+        self._lane.advance()
+        self._ask(1)
+
+    def _ask(self, count: int) -> None:
+        for index in itertools.islice(self._indices, count):
+            self._lane.ask((index, [index], None))
 
 
 def _draws(indices: Iterable[int]) -> Iterator[Draw | End]:

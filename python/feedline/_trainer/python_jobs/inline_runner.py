@@ -11,7 +11,7 @@ from feedline._batch.calls import CallMaker, copy_input
 from feedline._batch.job import Effort, Job, Made, Reply
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.lane import Lane
-from feedline._batch.state_record import StateRecord
+from feedline._batch.state_record import generators_in
 from feedline._errors import SnapshotError
 from feedline._snapshot.namesakes import Namesakes, OwnNamesakes
 from feedline._trainer.placement import Placement
@@ -21,11 +21,11 @@ from feedline._trainer.python_jobs.runner import Answer, Describe
 
 
 def generators_of(job: Job) -> list[Any]:
-    """Those that executors would seed. A job that could not reach any has generators too."""
+    """Those that a snapshot would give executors. Makers look for any others themselves."""
     try:
         return find_generators(job)
     except SnapshotError:
-        return list(StateRecord(job).generators.values())
+        return []
 
 
 class InlineRunner:
@@ -64,6 +64,10 @@ class _InlineQueue:
         self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
         self._generators = [] if job.is_stream else generators_of(job)
+        self._kept = [
+            *self._generators,
+            *([] if job.is_stream else generators_in(job, self._generators).values()),
+        ]
         self._keyed: KeyedMaker | None = None
         self._caller: CallMaker | None = None
 
@@ -74,7 +78,7 @@ class _InlineQueue:
         if self._answer is None and describe is not None:
             outer_info = _worker_info.current
             try:
-                with seeding.kept(self._generators), arena.collating_into(None):
+                with seeding.kept(self._kept), arena.collating_into(None):
                     self._answer = self._run(self._tasks[0])
             finally:
                 _worker_info.current = outer_info
