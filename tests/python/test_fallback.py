@@ -220,6 +220,33 @@ def test_a_forked_worker_that_dies_or_hangs_is_reported(fault, options, message)
         list(DataLoader(Calls(lambda _: pointer[0] and fault(), 1), **FORK, **options))
 
 
+def test_a_stateful_loader_and_one_out_of_order_are_forked_too():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Counter(Late):
+        def state_dict(self):
+            return {"calls": self.calls}
+
+        def load_state_dict(self, state):
+            self.calls = state["calls"]
+
+    def make():
+        context = DataLoader([], **FORK).multiprocessing_context
+        return StatefulDataLoader(Counter(3), 2, num_workers=2, multiprocessing_context=context)
+
+    batches = iter(loader := make())
+    first = [next(batches) for _ in range(3)]
+    assert all(worker.is_alive() for worker in batches._workers)
+    (resumed := make()).load_state_dict(loader.state_dict())
+    rows = torch.cat([*first, *resumed])[:, :3].tolist()
+    assert rows == [
+        [n, 7 * (calls > 3), calls] for n in range(12) for calls in [n // 4 * 2 + n % 2 + 1]
+    ]
+    unordered = torch.cat(list(DataLoader(Late(1), 2, in_order=False, **FORK)))
+    assert sorted(unordered[:, 0].tolist()) == list(range(12))
+    assert set(unordered[:, 1].tolist()) == {0, 7}
+
+
 def test_what_would_not_have_been_forked_is_still_an_error():
     pointer = handle()
     dataset = Calls(lambda _: pointer[0])

@@ -98,6 +98,24 @@ def test_passing_the_workers_seed_on_changes_nothing_but_a_fixed_seed_beside_it_
     assert (draws[0, :, 1] == draws[1, :, 1]).all()
 
 
+def test_torchs_seeds_hold_too_and_its_usual_recipe_changes_nothing():
+    import torch
+
+    from feedline.torch import DataLoader
+
+    def run(prepare, num_workers=2):
+        dataset = Calls(lambda _: np.array([torch.rand(()).item(), np.random.random()]), 8)
+        options = {"num_workers": num_workers, "worker_init_fn": prepare, "seeding": "batch"}
+        torch.manual_seed(0)
+        return [torch.cat(list(DataLoader(dataset, 2, **options))) for _ in range(2)]
+
+    first, second = run(lambda worker: torch.manual_seed(123456789 + worker))
+    assert first[:, 0].equal(second[:, 0])
+    assert are_distinct(np.append(first.numpy(), second[:, 1].numpy()))
+    usual = run(lambda _: np.random.seed(torch.initial_seed() % 2**32))
+    assert torch.cat(usual).equal(torch.cat(run(None, num_workers=0)))
+
+
 class Split:
     """Its rows are drawn on first use, and its noise for each sample."""
 

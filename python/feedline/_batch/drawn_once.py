@@ -5,6 +5,7 @@ it is put back, and drawn again from the generator as the trainer had it.
 """
 
 import collections
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -94,7 +95,7 @@ class DrawnOnce:
         record.undo(change for change in news if change.place not in self._caches)
         self._clear_caches()
         for key in keys:
-            seeding.load_held(self._seeder.generators, self._origins)
+            seeding.load_held(self._seeder.generators, copy.deepcopy(self._origins))
             load(key)
             if wanted <= {change[:2] for change in record.changes({at for at, _ in wanted})}:
                 break

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import dis
 import functools
 import gc
 import io
@@ -204,8 +205,13 @@ class StateRecord:
             yield from ((f"{path}.__self__", code.__self__), (path, code.__func__))
         elif isinstance(code, functools.partial):
             yield from ((path, part) for part in (code.func, code.args, code.keywords))
-        elif isinstance(code, types.ModuleType) or not project.is_own(code.__module__):
+        elif isinstance(code, types.ModuleType):
             return
+        elif not project.is_own(code.__module__):
+            for base in code.__mro__[:-1] if isinstance(code, type) else ():
+                for name, member in vars(base).items():
+                    if issubclass(type(member), self._kinds):
+                        yield f"{base.__qualname__}.{name}", member
         elif isinstance(code, type):
             yield from ((base.__qualname__, base) for base in code.__bases__)
             yield from self._watch(code.__qualname__, _of_class(code))
@@ -221,13 +227,10 @@ class StateRecord:
             yield path, code.__wrapped__
 
     def _note_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-        codes = [function.__code__]
-        for code in codes:
-            codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-        names = list(dict.fromkeys(name for code in codes for name in code.co_names))
+        global_names, all_names = _names_in(function.__code__)
         namespaces = [function.__globals__]
         for namespace in namespaces:
-            place = _of_names(namespace, names)
+            place = _of_names(namespace, global_names if namespace is namespaces[0] else all_names)
             yield from self._watch(namespace.get("__name__", "__main__"), place)
             for value in place.noted.values():
                 is_own = type(value) is types.ModuleType and project.is_own(value.__name__)
@@ -309,6 +312,17 @@ def _is_shared(address: int) -> bool:
         if start <= address < end:
             return permissions.endswith(b"s")
     return False
+
+
+@functools.lru_cache(_MOST_OBJECTS)
+def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
+    """Those of the globals that it uses, and those with the names of attributes too."""
+    codes = [code]
+    for each in codes:
+        codes += [inner for inner in each.co_consts if isinstance(inner, types.CodeType)]
+    steps = (step for each in codes for step in dis.get_instructions(each))
+    global_names = dict.fromkeys(step.argval for step in steps if step.opname.endswith("_GLOBAL"))
+    return list(global_names), list(dict.fromkeys(name for it in codes for name in it.co_names))
 
 
 def _slots(kind: type) -> dict[str, Any]:
