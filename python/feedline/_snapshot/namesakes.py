@@ -15,6 +15,8 @@ from feedline._snapshot import pickler
 
 Resolvers = Mapping[str, Callable[..., Any]]
 
+_RECORD_MODULES = {f"feedline._batch.{name}" for name in ("job", "lane_task", "stream_task")}
+
 
 def namesake(number: int) -> NoReturn:
     """Stands in a pickle for a lookup in the receiver's table."""
@@ -113,10 +115,16 @@ class _NotPlainError(Exception):
 
 
 class _PlainSender(pickle.Pickler):
-    """For numbers, strings and their containers, as most tasks are. A Sender is slow to make."""
+    """For feedline's own records of numbers, strings and their containers, as most messages are.
 
-    def reducer_override(self, value: Any) -> NoReturn:
-        raise _NotPlainError
+    A Sender is slow to make.
+    """
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = value if type(value) is type else type(value)
+        if kind.__module__ not in _RECORD_MODULES:
+            raise _NotPlainError
+        return NotImplemented
 
 
 class _Receiver(pickle.Unpickler):
