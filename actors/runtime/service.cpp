@@ -33,7 +33,10 @@ void Service::follow_trainer(int trainer_pid) {
   sys::checked(::chdir("/"), "leaving the trainer's directory");
   trainer_ = sys::watch_parent(trainer_pid);
   for (const int fd : {trainer_.get(), kLifelineFd}) {
-    registrations_.push_back(loop_.watch(fd, EventLoop::Ready::kToRead, [this] { loop_.stop(); }));
+    registrations_.push_back(loop_.watch(fd, EventLoop::Ready::kToRead, [this] {
+      registrations_.clear();
+      handle(Terminate{});
+    }));
   }
 }
 

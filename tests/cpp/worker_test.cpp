@@ -200,6 +200,25 @@ TEST_F(PythonWorker, StartsNoLateTaskOfAnIteratorThatWasWoundDown) {
   EXPECT_THAT(sent<Dismiss>(hear(kClient, SeeOff{kPythonJob, 2, 1}), executor_), IsEmpty());
 }
 
+TEST_F(PythonWorker, StartsNoExecutorForALaneThatWasClosedBeforeItsLeaseCame) {
+  hear(kClient, SeeOff{kPythonJob, 1, 1});
+  hear(kClient, CloseLane{kPythonJob, 2});
+  const Effects late = lease_for(2);
+  EXPECT_THAT(links<Dial>(late), IsEmpty());
+  EXPECT_EQ(sent<Finished>(late, kBroker).size(), 1);
+}
+
+TEST_F(PythonWorker, OutlivesItsTrainerUntilItsExecutorsHaveExited) {
+  const auto exits = [](const Effects& effects) {
+    return std::ranges::any_of(
+        effects, [](const Effect& effect) { return std::holds_alternative<Exit>(effect); });
+  };
+  const Effects orphaned = handle(Terminate{});
+  EXPECT_EQ(sent<Dismiss>(orphaned, executor_).size(), 1);
+  EXPECT_FALSE(exits(orphaned));
+  EXPECT_TRUE(exits(handle(LinkDown{executor_})));
+}
+
 class SharedWorker : public Worker {
  protected:
   SharedWorker() : Worker(true) {}

@@ -19,7 +19,7 @@ import pytest
 from PIL import Image
 
 import feedline
-from processes import eventually, has_ended, helpers, run_trainer, wait_until_idle
+from processes import eventually, has_ended, helpers, run_trainer, trainer, wait_until_idle
 from toys import Calls, Stream, hold, note
 
 
@@ -108,6 +108,24 @@ def test_the_trainers_exit_waits_too_and_does_not_trouble_a_daemon_thread(tmp_pa
     """
     run_trainer(script, tmp_path)
     assert words(tmp_path / "log") == {"closed"}
+
+
+def test_a_killed_trainers_executors_finish_the_sample_in_hand_and_no_other(tmp_path):
+    script = """
+    def sample(index):
+        note(folder / "log", f"begun{index}")
+        hold(folder / "held")
+        note(folder / "log", f"done{index}")
+    load(Calls(sample), num_workers=1)
+    """
+    with trainer(script, tmp_path) as process:
+        eventually((tmp_path / "held").exists)
+        templates = helpers("job", process.pid)
+        process.kill()
+        eventually(lambda: all(map(has_ended, templates)))  # The job has been closed.
+        (tmp_path / "held").unlink()
+        assert process.communicate(timeout=30) == ("", "")
+    assert words(tmp_path / "log") == {"begun0", "done0"}
 
 
 def test_an_executor_that_does_not_finish_is_killed_after_its_grace(tmp_path):

@@ -10,6 +10,8 @@ using namespace protocol;
 
 namespace {
 
+constexpr std::size_t kRememberedLanes = 1024;
+
 bool lacks_input(const Task& task) { return task.input_bytes > 0 && !task.input; }
 
 }  // namespace
@@ -30,7 +32,8 @@ bool JobRunner::become_ready(Counters& counters, Effects& out) {
 }
 
 void JobRunner::accept(Lease lease, Effects& out) {
-  if (lease.task.key.iterator <= last_stopped_) return finish(lease.id);
+  const std::uint64_t iterator = lease.task.key.iterator;
+  if (iterator <= last_stopped_ || closed_lanes_.contains(iterator)) return finish(lease.id);
   for (auto& [link, executor] : executors_) {
     if (executor.attempt && executor.attempt->run.task.key == lease.task.key) {
       executor.attempt->lease = lease.id;
@@ -230,11 +233,13 @@ void JobRunner::finish(LeaseId lease) {
   if (lease != 0) finished_.push_back(lease);
 }
 
-// A lease that is on its way makes a new executor. Its result has the client close the lane again.
+// A lease that is late beyond memory makes a new executor, whose result has the lane closed again.
 void JobRunner::close_lane(std::uint64_t iterator, Effects& out) {
   const LinkId link = executor_for({.key = {job().job, iterator}, .indices = {}, .in_lane = true});
   if (link != kNoLink) dismiss(link, out);
   drop_queued(iterator, iterator);
+  closed_lanes_.insert(iterator);
+  if (closed_lanes_.size() > kRememberedLanes) closed_lanes_.erase(closed_lanes_.begin());
 }
 
 void JobRunner::wind_down(std::uint64_t last_iterator, Effects& out) {

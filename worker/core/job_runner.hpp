@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "actors/protocol/events.hpp"
@@ -120,7 +121,8 @@ class JobRunner {
   bool is_remote_;
   Departures* departures_;
   bool is_offered_ = false;
-  std::uint64_t last_stopped_ = 0;  // Iterators up to this one have been wound down.
+  std::uint64_t last_stopped_ = 0;        // Iterators up to this one have been wound down.
+  std::set<std::uint64_t> closed_lanes_;  // The newest, whose leases may still be on their way.
   std::deque<Attempt> queue_;
   std::map<protocol::LinkId, Executor> executors_;
   std::size_t running_ = 0;

@@ -34,6 +34,7 @@ Effects WorkerCore::handle(Event event, Time now) {
   offer_jobs();
   start_tasks();
   report_finished();
+  if (!config_.is_shared && draining_ticks_ && departures_.empty()) out_.emplace_back(Exit{});
   return std::exchange(out_, {});
 }
 
@@ -217,12 +218,17 @@ void WorkerCore::report_trouble() {
   }
 }
 
+// A private worker's trainer has gone, however abruptly, and only its executors' ends are awaited.
 void WorkerCore::terminate() {
-  if (!config_.is_shared || (jobs_.empty() && departures_.empty()) || draining_ticks_) {
+  if ((jobs_.empty() && departures_.empty()) || draining_ticks_) {
     out_.emplace_back(Exit{});
     return;
   }
   draining_ticks_ = 0;
+  if (!config_.is_shared) {
+    while (!jobs_.empty()) close_job(jobs_.begin()->first);
+    return;
+  }
   broker_.send(Drain{}, out_);
   out_.emplace_back(Notice{"finishing its tasks; a second signal ends it at once", false});
 }

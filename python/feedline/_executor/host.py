@@ -18,7 +18,7 @@ from feedline._executor.loading import Loading
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
 from feedline._imports import when_imported
-from feedline._snapshot import descriptors, files, hashing, sharing, snapshot
+from feedline._snapshot import descriptors, hashing, sharing, snapshot
 from feedline._snapshot.namesakes import Namesakes
 
 _log = logging.getLogger("feedline")
@@ -64,7 +64,7 @@ class Host:
 
     def on_forked(self) -> None:
         self._report_stacks()
-        files.separate_positions()
+        descriptors.separate_positions()
         sharing.after_fork()
 
     def make(
@@ -106,6 +106,7 @@ class Host:
         if self._pid == os.getpid():
             fork_notice.uninstall()
             ending.finish(self._close_tasks)
+            sharing.flush()
             self._output.flush()
 
     def _close_tasks(self) -> None:

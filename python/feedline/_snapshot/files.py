@@ -18,7 +18,6 @@ import weakref
 from typing import Any, NamedTuple
 
 from feedline._snapshot import descriptors, mappings, placeholder
-from feedline._snapshot.descriptors import separate_positions as separate_positions
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.shared_file import SharedFile
 
