@@ -263,8 +263,13 @@ def test_another_user_cannot_use_the_private_pool(photos, role):
     assert answers == ["", "closed"]
 
 
-@pytest.mark.parametrize("shared", ["mmap.mmap(file.fileno(), 1)", "file"])
-def test_a_trainer_that_hides_its_descriptors_is_told_so(photos, shared):
+@pytest.mark.parametrize(
+    ("shared", "outcome"),
+    [("mmap.mmap(file.fileno(), 1)", "has changed its user"), ("file", "[1]")],
+)
+def test_a_trainer_that_hides_its_descriptors_can_lend_a_file_but_not_a_map(
+    photos, shared, outcome
+):
     body = f"""
         import ctypes, mmap, tempfile
         file = tempfile.TemporaryFile(buffering=0)
@@ -272,12 +277,12 @@ def test_a_trainer_that_hides_its_descriptors_is_told_so(photos, shared):
         shared = {shared}
         ctypes.CDLL(None).prctl(4, 0)  # PR_SET_DUMPABLE, as a change of user does.
         try:
-            list(feedline.Loader(Calls(lambda _: shared.read(1), 1), num_workers=1))
+            print(load(Calls(lambda _: len(shared.read(1)), 1), None, num_workers=1))
         except feedline.SnapshotError as error:
             print(error)
     """
     as_in_a_container = ("setpriv", "--bounding-set=-sys_ptrace") if os.geteuid() == 0 else ()
-    assert "has changed its user" in run_trainer(body, photos, as_in_a_container)
+    assert outcome in run_trainer(body, photos, as_in_a_container)
 
 
 def test_slots_descriptors_and_processes_stay_flat_over_many_epochs(photos):
