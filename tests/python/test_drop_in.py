@@ -1,6 +1,7 @@
 """feedline.torch.DataLoader."""
 
 import copy
+import functools
 import gc
 import inspect
 import os
@@ -52,11 +53,11 @@ def test_random_arguments_give_what_torchs_own_workers_give(compare, first, coun
 def test_arrays_are_collated_as_torch_collates_them(dtype):
     table = np.arange(24).reshape(4, 2, 3).astype(dtype)
     dataset = Calls(lambda i: (table[i], table[i].T, table[i, 0, 0, ...], table[i, :0]), 4)
-    mixed = [table[0], table[1].astype("complex128")]
-    for rows, expected in ((dataset, [dataset[i] for i in range(4)]), (mixed, mixed)):
-        if rows is dataset or dtype != "uint16":  # torch cannot promote it.
-            (batch,) = DataLoader(rows, 4, num_workers=1)
-            torch.testing.assert_close(batch, data.default_collate(expected), rtol=0, atol=0)
+    mixed = [table[0].astype("complex128"), table[1]]
+    cases = [(dataset, [dataset[i] for i in range(4)]), (mixed, mixed)]
+    for rows, expected in cases[: 1 if dtype == "uint16" else 2]:  # torch cannot promote that.
+        (batch,) = DataLoader(rows, 4, num_workers=1)
+        torch.testing.assert_close(batch, data.default_collate(expected), rtol=0, atol=0)
 
 
 def test_it_has_each_of_torchs_arguments_in_its_place_and_no_state_dict():
@@ -74,23 +75,22 @@ def test_it_has_each_of_torchs_arguments_in_its_place_and_no_state_dict():
         ({"on_error": "ignore"}, "on_error must be 'raise' or 'skip' or 'replace'"),
         ({"sample_timeout": 0}, "sample_timeout must be above 0"),
         ({"multiprocessing_context": "frok"}, "valid start method"),
-        ({"prefetch_factor": 0}, "prefetch_factor must be above 0"),
         ({"broker": "head:7450"}, "tcp://HOST:PORT"),
-        ({"num_workers": 0, "seeding": "torch", "on_error": "skip"}, "pass num_workers=1"),
+        ({"dataset": Lines(int), "num_workers": 0, "on_error": "skip"}, "pass num_workers=1"),
     ],
 )
 def test_a_wrong_argument_is_named(options, message):
     with pytest.raises(ValueError, match=message):
-        iter(DataLoader([1], **{"num_workers": 1, **options}))
+        iter(DataLoader(**{"dataset": [1], "num_workers": 1, **options}))
 
 
-def test_batches_do_not_depend_on_the_workers_or_their_order():
-    dataset = Calls(noisy, 12)
-    expected = epochs(dataset, shuffle=True)
+def test_batches_seeded_one_by_one_do_not_depend_on_the_workers_or_their_order():
+    load = functools.partial(epochs, Calls(noisy, 12), shuffle=True, seeding="batch")
+    expected = load()
     assert expected[0] != expected[1]
-    assert epochs(dataset, shuffle=True, num_workers=0) == expected
-    assert epochs(dataset, shuffle=True, num_workers=3, prefetch_factor=1) == expected
-    unordered = epochs(dataset, shuffle=True, in_order=False)
+    assert load(num_workers=0) == expected
+    assert load(num_workers=3, prefetch_factor=1) == expected
+    unordered = load(in_order=False)
     assert list(map(sorted, unordered)) == list(map(sorted, expected))
 
 
@@ -129,7 +129,7 @@ def test_out_of_order_batches_pass_a_slow_one(tmp_path):
     assert list(batches) == [0, 2]
 
 
-@pytest.mark.parametrize("options", [{}, {"seeding": "torch"}, {"in_order": False}])
+@pytest.mark.parametrize("options", [{}, {"seeding": "batch"}, {"in_order": False}])
 def test_a_timeout_names_the_sample_and_the_batch_may_still_come(tmp_path, options):
     marker = tmp_path / "held"
     dataset = Calls(lambda index: hold(marker) or 0, 1)
@@ -162,7 +162,7 @@ def test_a_killed_lane_goes_on_with_torchs_draws(tmp_path, kind, fatal_call):
         return np.append(noisy(index), own.random() if kind is Calls else 0)
 
     own = np.random.default_rng(0)
-    options = {"seeding": "torch", "persistent_workers": True}
+    options = {"persistent_workers": True}
     found = epochs(kind(sample, 12), **options)
     assert (tmp_path / "killed").exists()
     assert found == epochs(kind(sample, 12), **options)
@@ -199,7 +199,7 @@ def test_a_failing_worker_init_fn_is_raised_and_the_next_epoch_starts_anew(tmp_p
         if not (tmp_path / "mended").exists():
             raise LookupError("not yet")
 
-    for options in ({}, {"seeding": "torch"}):
+    for options in ({}, {"seeding": "batch"}):
         loader = DataLoader(
             range(2), num_workers=1, worker_init_fn=prepare, persistent_workers=True, **options
         )
@@ -254,12 +254,16 @@ def test_it_gives_the_same_on_a_pool_where_shared_memory_follows_each_epoch(pool
     pool.add_worker(executors=2)
     shift = torch.zeros(()).share_memory_()
     dataset = Calls(lambda index: np.array([index + float(shift), random.random()]), 8)
-    for options in ({}, {"seeding": "torch"}):
+    for options in ({}, {"seeding": "batch"}):
         assert epochs(dataset, broker=pool.address, **options) == epochs(dataset, **options)
     loader = DataLoader(dataset, 8, num_workers=1, broker=pool.address, persistent_workers=True)
+    draws = set()
     for epoch in range(2):
         shift.fill_(epoch)
-        assert next(iter(loader))[0, 0] == epoch
+        batch = next(iter(loader))
+        assert batch[0, 0] == epoch
+        draws.update(batch[:, 1].tolist())
+    assert len(draws) == 16
 
 
 def test_a_lock_from_before_the_patch_is_named(tmp_path):

@@ -75,7 +75,7 @@ def test_a_recipe_keeps_its_types_and_is_within_two_levels(photos, steps, native
 def test_batches_of_a_subset_come_as_torchs_do_and_say_so_once(photos, caplog, monkeypatch):
     steps = v1.Resize((33, 31)), v2.ToImage()
     subset = data.Subset(data.Subset(folder_of(photos, *steps), range(90, 0, -1)), torch.arange(20))
-    loader = DataLoader(subset, 8, num_workers=2)
+    loader = DataLoader(subset, 8, num_workers=2, seeding="batch")
     for (ours, labels), (theirs, expected) in zip(loader, data.DataLoader(subset, 8), strict=True):
         assert (type(ours), ours.stride(), labels.tolist()) == (
             type(theirs),
@@ -83,7 +83,8 @@ def test_batches_of_a_subset_come_as_torchs_do_and_say_so_once(photos, caplog, m
             expected.tolist(),
         )
         torch.testing.assert_close(ours, theirs, rtol=0, atol=2)
-    assert type(next(iter(DataLoader(subset, None, num_workers=1)))[0]) is tv_tensors.Image
+    singles = DataLoader(subset, None, num_workers=1, seeding="batch")
+    assert type(next(iter(singles))[0]) is tv_tensors.Image
     assert caplog.text.count("runs Resize, ToImage natively") == 1
 
 
@@ -94,9 +95,9 @@ def has_jpeg_header(image):
 
 @pytest.mark.parametrize(
     ("options", "is_native"),
-    [({}, True), ({"native": False}, False), ({"seeding": "torch"}, False)],
+    [({}, False), ({"seeding": "batch"}, True), ({"seeding": "batch", "native": False}, False)],
 )
-def test_it_can_be_turned_off(photos, options, is_native):
+def test_it_needs_seeding_by_batch_and_can_be_turned_off(photos, options, is_native):
     dataset = data.Subset(folder_of(photos, v1.CenterCrop(8), has_jpeg_header), [0])
     assert next(iter(DataLoader(dataset, None, num_workers=1, **options)))[0] is not is_native
 
@@ -110,7 +111,8 @@ def test_the_flag_turns_it_off(photos, tmp_path):
         print(next(iter(DataLoader(dataset, None, num_workers=1))))
     """
     native, plain = (
-        run(*ROUTED, *flags, write(tmp_path, source)) for flags in ([], ["--no-native"])
+        run(*ROUTED, "--seeding=batch", *flags, write(tmp_path, source))
+        for flags in ([], ["--no-native"])
     )
     assert (native.output, native.errors.count("\n")) == ("[False, 0]\n", 1)
     assert "runs CenterCrop natively" in native.errors
@@ -127,7 +129,8 @@ def test_random_recipes_follow_the_seed_and_keep_their_distribution(tmp_path):
 
     def spans(**options):
         torch.manual_seed(0)
-        images = torch.cat([images for images, _ in DataLoader(dataset, 250, **options)]).float()
+        loader = DataLoader(dataset, 250, seeding="batch", **options)
+        images = torch.cat([images for images, _ in loader]).float()
         return images[:, 0, 0, -1] - images[:, 0, 0, 0]
 
     ours, theirs = spans(num_workers=2), spans(num_workers=0, native=False)
@@ -144,7 +147,7 @@ def test_files_that_only_pillow_reads_or_refuses_keep_their_behaviour(photos, tm
     Image.fromarray(np.full((40, 40), 1000, np.uint16)).save(folder / "c.png")
     (folder / "d.jpg").write_text("no image")
     dataset = folder_of(tmp_path, v1.CenterCrop(32), v1.PILToTensor())
-    batches = iter(DataLoader(dataset, None, num_workers=1))
+    batches = iter(DataLoader(dataset, None, num_workers=1, seeding="batch"))
     for index in range(3):
         assert torch.equal(next(batches)[0], dataset[index][0])
     with pytest.raises(Image.UnidentifiedImageError):
@@ -156,7 +159,8 @@ def test_what_worker_init_fn_changes_holds(photos):
         data.get_worker_info().dataset.transform.transforms[0] = v1.CenterCrop(5)
 
     dataset = folder_of(photos, v1.CenterCrop(8), v1.ToTensor())
-    assert next(iter(DataLoader(dataset, num_workers=1, worker_init_fn=prepare)))[0].shape[-1] == 5
+    loader = DataLoader(dataset, num_workers=1, worker_init_fn=prepare, seeding="batch")
+    assert next(iter(loader))[0].shape[-1] == 5
 
 
 def test_anything_of_the_users_own_is_left_to_python(photos):

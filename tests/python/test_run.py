@@ -50,6 +50,7 @@ def test_signals_reach_the_script_itself(tmp_path, number):
         ([], "name a script"),
         (["python", "train.py"], "there is no script 'python'"),
         (["--seeding", "none", "x"], "invalid choice"),
+        (["--workers", "0", "-m", "x"], "workers must be at least 1"),
     ],
 )
 def test_a_wrong_command_is_explained(words, message):
@@ -80,7 +81,7 @@ def test_started_pythons_inherit_the_patch_and_its_options_but_executors_do_not(
             train()
         elif __name__ == "__main__":
             feedline.patch(on_error="skip")
-            feedline.patch(seeding="torch")
+            feedline.patch(workers=2)
             subprocess.run([sys.executable, __file__, "child"], check=True)
             (spawned := multiprocessing.get_context("spawn").Process(target=train)).start()
             spawned.join()
@@ -88,15 +89,23 @@ def test_started_pythons_inherit_the_patch_and_its_options_but_executors_do_not(
     assert output_of(*PLAIN, write(tmp_path, source)).splitlines() == ["[[1, False, '']]"] * 2
 
 
-def test_the_seeding_flag_gives_torchs_own_draws(tmp_path):
+def test_the_flags_set_the_workers_and_what_becomes_of_bad_samples(tmp_path):
     source = """
-        import torch
+        import sys, time, torch
+
+        class Rows(list):
+            def __getitem__(self, index):
+                if sys.argv[2:] and index >= 4:
+                    time.sleep(60 // (index - 4))
+                return torch.rand(()).item()
+
         torch.manual_seed(1)
-        draw = lambda _: torch.rand(()).item()
-        print(list(torch.utils.data.DataLoader(range(4), num_workers=2, collate_fn=draw)))
+        rows = Rows(range(4 + 2 * len(sys.argv[2:])))
+        print(list(torch.utils.data.DataLoader(rows, None, num_workers=int(sys.argv[1]))))
     """
     script = write(tmp_path, source)
-    assert output_of(*ROUTED, "--seeding=torch", script) == run(*PLAIN, script).output.strip()
+    flags = "--workers=3", "--on-error=skip", "--sample-timeout=2"
+    assert output_of(*ROUTED, *flags, script, 1, "bad") == run(*PLAIN, script, 3).output.strip()
 
 
 def test_the_broker_flag_sends_the_work_to_a_pool(pool, tmp_path):
