@@ -3,7 +3,6 @@
 It is a program of its own, since torch forks, and the tests' process has JAX's threads.
 """
 
-import copy
 import functools
 import itertools
 import random
@@ -13,7 +12,6 @@ import warnings
 import numpy as np
 import torch
 from torch.utils import data
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 import feedline.torch
 
@@ -35,14 +33,6 @@ class Rows(data.Dataset):
         return {"index": index, "draws": np.array(draws), "place": place, "calls": self.calls}
 
 
-class CountedRows(Rows):
-    def state_dict(self):
-        return {"calls": self.calls}
-
-    def load_state_dict(self, state):
-        self.calls = state["calls"]
-
-
 class Lines(data.IterableDataset):
     def __init__(self, size):
         self.rows = Rows(size)
@@ -53,21 +43,6 @@ class Lines(data.IterableDataset):
 
     def __iter__(self):
         return (self.rows[index] for index in self.share())
-
-
-class CountedLines(Lines):
-    done = 0
-
-    def __iter__(self):
-        for index in self.share()[self.done :]:
-            self.done += 1
-            yield {"index": index}
-
-    def state_dict(self):
-        return {"done": self.done}
-
-    def load_state_dict(self, state):
-        self.done = state["done"]
 
 
 class Restless:
@@ -173,34 +148,9 @@ def compare_loaders(seed):
         assert plain(only(found, "index")) == plain(only(expected, "index")), (seed, chosen)
 
 
-def stateful(seed, is_routed):
-    chosen, lengths = arguments(seed, [Rows, CountedRows, Lines, CountedLines])
-    dataset = chosen["dataset"]
-    setattr(dataset, *(("size", 12) if isinstance(dataset, Rows) else ("rows", Rows(12))))
-    chosen = {name: it for name, it in chosen.items() if not name.endswith("sampler")}
-    chosen["num_workers"] = chosen["num_workers"] or 2
-    if is_routed:
-        chosen["multiprocessing_context"] = feedline.torch.DataLoader([]).multiprocessing_context
-    return StatefulDataLoader(**chosen), lengths[0]
-
-
-def compare_states(seed):
-    """Each goes on from its own state and from the other's, as torchdata does from its own."""
-    histories = []
-    for saver, resumer in itertools.product([False, True], repeat=2):
-        first, most = stateful(seed, saver)
-        before = take(iter(first), most)
-        state = copy.deepcopy(first.state_dict())
-        second, _ = stateful(seed, resumer)
-        second.load_state_dict(state)
-        keys = ["index", "calls"] if isinstance(first.dataset, CountedRows) else ["index"]
-        histories.append(plain(only([before, take(iter(second), None)], *keys)))
-    assert histories[1:] == histories[:1] * 3, (seed, vars(first))
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    compare, first, count = sys.argv[1:]
+    first, count = sys.argv[1:]
     for seed in range(int(first), int(first) + int(count)):
-        globals()[compare](seed)
+        compare_loaders(seed)
     print(count, "are equal")

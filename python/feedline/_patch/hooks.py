@@ -103,7 +103,7 @@ def _hook_keras(module: Any) -> None:
     kind = module.OrderedEnqueuer
 
     def new(cls: type, *given: Any, **named: Any) -> object:
-        if options.patched is not None and cls is kind and named.get("use_multiprocessing"):
+        if options.patched is not None and cls is kind and _starts_processes(module, named.get("use_multiprocessing")):
             from feedline._trainer.drop_in.keras_enqueuer import Enqueuer
 
             return Enqueuer(options.patched.over(options.DEFAULTS), *given, **named)
@@ -111,6 +111,10 @@ def _hook_keras(module: Any) -> None:
 
     kind.__new__ = staticmethod(new)
     _watch_pools(module, "a PyDataset", "it is read by an enqueuer that is not Keras's usual one")
+
+
+def _starts_processes(module: Any, use_multiprocessing: object) -> bool:
+    return bool(use_multiprocessing) and not getattr(module, "_FORCE_THREADPOOL", False)
 
 
 def _watch_old_keras(module: Any) -> None:
@@ -123,7 +127,7 @@ def _watch_pools(module: Any, subject: str, reason: str) -> None:
 
     @functools.wraps(choose)
     def watch(use_multiprocessing: bool) -> object:
-        if use_multiprocessing and options.patched is not None:
+        if options.patched is not None and _starts_processes(module, use_multiprocessing):
             _tell(subject, reason)
         return choose(use_multiprocessing)
 
