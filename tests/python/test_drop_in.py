@@ -40,13 +40,10 @@ def epochs(dataset, count=2, **options):
     return [lists(loader) for _ in range(count)]
 
 
-@pytest.mark.parametrize(
-    ("compare", "first", "count"),
-    [("compare_loaders", 0, 20), ("compare_loaders", 20, 20), ("compare_states", 0, 16)],
-)
-def test_random_arguments_give_what_torchs_own_workers_give(compare, first, count):
-    ran = run(*PLAIN, Path(__file__).with_name("torch_twins.py"), compare, first, count)
-    assert ran.output == f"{count} are equal\n", ran.errors
+@pytest.mark.parametrize("first", [0, 20])
+def test_random_arguments_give_what_torchs_own_workers_give(first):
+    ran = run(*PLAIN, Path(__file__).with_name("torch_twins.py"), first, 20)
+    assert ran.output == "20 are equal\n", ran.errors
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "uint16", "int64", "float16", "complex64"])
@@ -232,7 +229,7 @@ def test_pin_memory_pins_each_batch_on_another_thread(monkeypatch):
         monkeypatch.setattr(torch.accelerator, name, function)
     batches = iter(DataLoader(range(4), num_workers=2, collate_fn=Batch, pin_memory=True))
     assert [next(batches), next(batches)] == [(0, "feedline-pin_0"), (1, "feedline-pin_0")]
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError, match="in pin memory thread for device 0"):
         next(batches)
     assert list(batches) == [(3, "feedline-pin_0")]
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import time
 import warnings
 from pathlib import Path
 
@@ -138,6 +139,36 @@ def test_the_sampler_is_read_and_raises_at_torchs_moments():
     with pytest.raises(ZeroDivisionError):
         next(batches)
     assert [next(batches)[0] for _ in range(4)] == [4, 5, 6, 8]
+
+
+@pytest.mark.parametrize("surprise", ["a break", "another batch size", "a file"])
+def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, surprise):
+    def sample(index):
+        time.sleep(0.05 * (index % 20 == 0))
+        dataset = data.get_worker_info().dataset
+        dataset.calls += 1
+        level = len(file.read_text()) if surprise == "a file" else 0
+        return np.array([index, dataset.calls, random.random(), level])
+
+    def three_epochs(**options):
+        file.write_text("")
+        torch.manual_seed(0)
+        dataset = Calls(sample, 200, calls=0)
+        loader = DataLoader(dataset, 2, num_workers=2, persistent_workers=True, **options)
+        found = lists(loader)
+        for step, batch in enumerate(batches := iter(loader)):
+            found.append(batch.tolist())
+            if step == 50:
+                ahead = len(batches._turns)
+                if surprise != "another batch size":
+                    break
+                loader.batch_sampler.batch_size = 3
+        return found + lists(loader), ahead
+
+    file = tmp_path / "level"
+    found, ahead = three_epochs()
+    assert (ahead > 4) == (surprise != "a file")
+    assert (found, 4) == three_epochs(sampler=range(200))
 
 
 def test_keys_may_be_larger_than_a_message():

@@ -124,3 +124,4 @@ class Reply:
     has_diverged: bool = False  # A batch of its recap came out otherwise.
     condemned: dict[int, str] | None = None  # The verdicts under which the batch was made.
     trails: list[Any] | None = None
+    is_quiet: bool = False  # It has shown that nothing outside could tell how far it has come.

@@ -15,6 +15,7 @@ from feedline._batch.keyed import KeyedMaker
 from feedline._batch.lane_task import Checkpoint, Opening, Redo
 from feedline._batch.maker import FETCH_STEP
 from feedline._batch.own_state import is_stateful
+from feedline._batch.quiet import Quiet
 from feedline._batch.worker_draws import Trail, WorkerDraws
 from feedline._imports import imported
 from feedline._snapshot.namesakes import Namesakes
@@ -52,9 +53,14 @@ class KeyedLane(KeyedMaker):
         self._opening = opening
         self._epoch = opening.epoch
         self._draws: WorkerDraws | None = None  # Unless each batch is seeded.
+        self._quiet = None if opening.sees_trainer else Quiet()
         self._batches = 0
         self._save_seconds = self._unsaved_seconds = 0.0
         self._undigested_seconds = _DIGEST_SECONDS if opening.sees_trainer else 0.0
+
+    @property
+    def is_quiet(self) -> bool:
+        return self._quiet is not None and self._quiet.is_proven
 
     def open(self) -> None:
         """Seeds the worker, calls worker_init_fn and loads the dataset's state."""
@@ -83,7 +89,11 @@ class KeyedLane(KeyedMaker):
 
     def make_next(self, request: bytes) -> Made:
         start = time.perf_counter()
+        if self._quiet is not None:
+            self._quiet.start()
         made, position = self._serve(request)
+        if self._quiet is not None:
+            self._quiet.stop(1)
         every = self._job.state_every
         is_due = every and position % every + self._job.num_workers >= every
         checkpoint = Checkpoint(self.state() if is_due else None)

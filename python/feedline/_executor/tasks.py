@@ -98,7 +98,8 @@ class Tasks:
         if self._job.may_fork and placeholder.told:
             return Reply([], effort, needs_fork=placeholder.told[0])
         if isinstance(self._maker, KeyedLane):
-            return Reply(made, effort, condemned=condemned or None, trails=self._maker.trails)
+            trails, is_quiet = self._maker.trails, self._maker.is_quiet
+            return Reply(made, effort, condemned=condemned, trails=trails, is_quiet=is_quiet)
         return Reply(made, effort)
 
     def close(self) -> None:

@@ -103,7 +103,8 @@ def _hook_keras(module: Any) -> None:
     kind = module.OrderedEnqueuer
 
     def new(cls: type, *given: Any, **named: Any) -> object:
-        if options.patched is not None and cls is kind and _starts_processes(module, named.get("use_multiprocessing")):
+        is_wanted = cls is kind and _starts_processes(module, named.get("use_multiprocessing"))
+        if options.patched is not None and is_wanted:
             from feedline._trainer.drop_in.keras_enqueuer import Enqueuer
 
             return Enqueuer(options.patched.over(options.DEFAULTS), *given, **named)

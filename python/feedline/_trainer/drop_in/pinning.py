@@ -21,4 +21,10 @@ class Pinner:
 
 
 def _pin(unpacker: Unpacks, packed: Packed) -> Any:
-    return pin_memory.pin_memory(unpacker.unpack(packed))  # type: ignore[no-untyped-call]
+    batch = unpacker.unpack(packed)
+    try:
+        return pin_memory.pin_memory(batch)  # type: ignore[no-untyped-call]
+    except Exception:
+        where = f"in pin memory thread for device {torch.accelerator.current_device_index()}"
+        wrapper = torch._utils.ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
+    wrapper.reraise()  # type: ignore[no-untyped-call]

@@ -5,6 +5,7 @@ then tell if it is not read exactly when torch reads it.
 """
 
 import collections
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,10 +17,37 @@ _UNSET_PREFETCH_FACTOR = 2  # torch turns None into it.
 
 
 class Keys:
-    def __init__(self, keys: Iterator[Any], is_batched: bool, position: int) -> None:
+    def __init__(self, loader: Any, keys: Iterator[Any], position: int) -> None:
         self.position = position  # Of the next batch.
         self._keys = keys
-        self._is_batched = is_batched
+        self._sampler = loader._index_sampler
+        self._is_batched = loader.batch_sampler is not None
+        is_free = loader.prefetch_factor == _UNSET_PREFETCH_FACTOR and _is_inert(self._sampler)
+        # Those before it may be drawn early. Samplers act as they end, so the last batch may not.
+        self.early_limit = len(self._sampler) - 1 if is_free else 0
+        self._batch_size = self._current_size() if is_free else None
+
+    @property
+    def is_resized(self) -> bool:
+        """Whether the script has changed the size of the batches that may be drawn early."""
+        return self.early_limit > 0 and self._current_size() != self._batch_size
+
+    def put_back(self, draws: list[Draw]) -> None:
+        """Their keys are batched again at the new size, and no more are drawn early."""
+        self.position, self.early_limit = self.position - len(draws), 0
+        if draws:
+            batches = itertools.chain((draw.keys for draw in draws), self._keys)
+            keys, sampler = itertools.chain.from_iterable(batches), self._sampler
+            self._keys = iter(lambda: list(itertools.islice(keys, sampler.batch_size)), [])
+
+    def _current_size(self) -> int | None:
+        """One that drops the last batch reads its size only once."""
+        sampler = self._sampler
+        return (
+            sampler.batch_size
+            if type(sampler) is data.BatchSampler and not sampler.drop_last
+            else None
+        )
 
     def draw(self) -> Draw | None:
         """None if the sampler has no more for now."""
@@ -36,20 +64,21 @@ class Keys:
 
 
 class Reader:
-    """For batches that any executor may make. It gives each Draw and then the End, and None while
-    the next must wait for a delivery.
+    """For batches that any executor may make.
+
+    It gives each Draw and then the End, and None while the next must wait for a delivery.
     """
 
-    def __init__(self, loader: Any, keys: Keys, workers: int, executors: Callable[[], int] | None):
+    def __init__(
+        self, loader: Any, keys: Keys, workers: int, executors: Callable[[], int] | None
+    ) -> None:
         """With `executors`, it reads further than torch where the sampler would not show that."""
         self._keys = keys
         self._delivered = keys.position
         self._drawn: collections.deque[Draw | End] = collections.deque()
         self._has_ended = False
         self._torchs_ahead = max((loader.prefetch_factor or 0) * workers, 1)
-        is_unset = loader.prefetch_factor == _UNSET_PREFETCH_FACTOR
-        self._executors = executors if is_unset and _is_inert(loader._index_sampler) else None
-        self._last = len(loader._index_sampler) - 1 if self._executors else 0
+        self._executors = executors if keys.early_limit else None
         self.ahead_per_executor = FAR_AHEAD_PER_EXECUTOR if self._executors else 0
         self._read()
 
@@ -65,8 +94,8 @@ class Reader:
 
     def _read(self) -> None:
         far = self.ahead_per_executor * self._executors() if self._executors else 0
-        # Samplers act as they end, so the last batch waits for torch's moment.
-        limit = max(self._delivered + self._torchs_ahead, min(self._delivered + far, self._last))
+        early = min(self._delivered + far, self._keys.early_limit)
+        limit = max(self._delivered + self._torchs_ahead, early)
         while self._keys.position < limit and not self._has_ended:
             try:
                 drawn = self._keys.draw() or End(None)
@@ -86,6 +115,5 @@ def _is_inert(sampler: Any) -> bool:
         data.DistributedSampler,
         data.RandomSampler,
         data.SequentialSampler,
-        data.SubsetRandomSampler,
         data.WeightedRandomSampler,
     )

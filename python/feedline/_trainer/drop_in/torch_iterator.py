@@ -25,6 +25,7 @@ from feedline._batch.stream_task import Opening
 from feedline._errors import Error
 from feedline._patch.options import Options
 from feedline._trainer import log
+from feedline._trainer.drop_in.leeway import Leeway
 from feedline._trainer.drop_in.own_thread import OwnThread
 from feedline._trainer.drop_in.pinning import Pinner
 from feedline._trainer.drop_in.reader import Keys, Reader
@@ -123,6 +124,8 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._streams: list[StreamFeed] = []
         self._pipe_seed = self._shared_seed  # torch's workers start before _reset() draws another.
         self._has_new_executors = False
+        may_go_ahead = self._seeds_lanes and loader.in_order and not self._asks_state
+        self._leeway = Leeway() if may_go_ahead else None
         self._turns: Turns | StreamTurns | None = None
         self._batches: Epoch | None = None
         self._staged: abc.Iterator[Any] | None = None
@@ -144,6 +147,9 @@ class Iterator(dataloader._BaseDataLoaderIter):
         """torch calls it for each later epoch of persistent workers."""
         if first_iter and self._num_workers:
             self._start_executors(loader)  # As torch does, before the sampler is started again.
+        if isinstance(self._turns, Turns) and len(self._turns) and self._pid == os.getpid():
+            self._turns.recall()
+            self._leeway = None
         super()._reset(loader, first_iter)
         if not first_iter:
             self._pipe_seed = self._shared_seed
@@ -259,15 +265,17 @@ class Iterator(dataloader._BaseDataLoaderIter):
             self._on_lanes_begun()
             self._turns = Turns(
                 self._lanes,
-                Keys(self._sampler_iter, self._auto_collation, position),
+                Keys(loader, self._sampler_iter, position),
                 replacements,
                 first=first_lane,
                 depth=loader.prefetch_factor,
                 in_order=loader.in_order,
+                # To take persistent workers back is costly, so an epoch must first have been whole.
+                leeway=None if self._persistent_workers and not self._epoch else self._leeway,
             )
             return self._turns
         is_unseen = self._num_workers and not self._asks_state and not runner.shares_with_trainer
-        keys = Keys(self._sampler_iter, self._auto_collation, position)
+        keys = Keys(loader, self._sampler_iter, position)
         executors = shared.desk.pool_executors if is_unseen else None
         reader = Reader(loader, keys, self._num_workers, executors)
         ahead, cursor = (

@@ -5,8 +5,9 @@ import time
 
 from feedline._batch.job import Made
 from feedline._batch.packing import Unpacker
+from feedline._trainer.drop_in.leeway import Leeway
 from feedline._trainer.drop_in.reader import Keys
-from feedline._trainer.python_jobs.keyed_batches import Replacements
+from feedline._trainer.python_jobs.keyed_batches import Draw, Replacements
 from feedline._trainer.python_jobs.lane_feed import LaneFeed
 
 _POLL_SECONDS = 0.0005
@@ -28,6 +29,7 @@ class Turns:
         first: int,
         depth: int,
         in_order: bool,
+        leeway: Leeway | None,
     ) -> None:
         # Of the batch that was last delivered.
         self.last_lane = (first - 1) % len(lanes)
@@ -38,7 +40,10 @@ class Turns:
         self._turn = first
         self._depth = depth
         self._in_order = in_order
-        self._asked: collections.deque[tuple[LaneFeed, int]] = collections.deque()
+        self._asked: collections.deque[tuple[LaneFeed, Draw]] = collections.deque()
+        self._leeway = leeway
+        self._early = 0  # How many of those torch would not have asked for yet.
+        self._waited = 0.0
         self._found: tuple[int, tuple[Made, Unpacker | None]] | None = None
         for _ in range(depth * len(lanes)):
             self._ask()
@@ -52,17 +57,45 @@ class Turns:
 
     def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
         if self._found is None and self._asked:
+            start = time.monotonic()
             self._found = self._find(wait)
+            self._waited = time.monotonic() - start
         return None if self._found is None else self._found[1]
 
     def advance(self) -> None:
         assert self._found is not None
         at, self._found = self._found[0], None
-        lane, self.last_position = self._asked[at]
+        lane, draw = self._asked[at]
         del self._asked[at]
         lane.advance()
-        self.last_lane = lane.number
-        self._ask()
+        self.last_lane, self.last_position = lane.number, draw.position
+        if self._leeway is not None and self._keys.is_resized:
+            self._keys.put_back(self.recall())
+        if self._early:
+            self._early -= 1
+        else:
+            self._ask()
+        if self._leeway is not None:
+            self._leeway.note(lane.batch_seconds, self._waited)
+            self._ask_early(self._leeway.per_lane * len(self._lanes))
+
+    def recall(self) -> list[Draw]:
+        """Takes back the batches that were asked for early."""
+        early = [self._asked.pop() for _ in range(self._early)][::-1]
+        self._turn -= self._early
+        self._early = 0
+        for lane, count in collections.Counter(lane for lane, _ in early).items():
+            lane.recall(count)
+        return [draw for _, draw in early]
+
+    def _ask_early(self, most: int) -> None:
+        while (
+            self._early < most
+            and self._keys.position < self._keys.early_limit
+            and self._lanes[self._turn % len(self._lanes)].is_quiet
+            and self._ask()
+        ):
+            self._early += 1
 
     def _find(self, wait: bool) -> tuple[int, tuple[Made, Unpacker | None]] | None:
         oldest = self._asked[0][0]
@@ -82,15 +115,16 @@ class Turns:
                 attended = time.monotonic()
                 oldest.queue.attend(oldest.describe)
 
-    def _ask(self) -> None:
+    def _ask(self) -> bool:
         if (draw := self._keys.draw()) is None:
-            return
+            return False
         lane = self._next_lane()
         while not self._in_order and len(lane) >= self._depth:
             lane = self._next_lane()
         groups = self._replacements.near(draw, None) if self._replacements else None
         lane.ask((draw.position, draw.keys, groups))
-        self._asked.append((lane, draw.position))
+        self._asked.append((lane, draw))
+        return True
 
     def _next_lane(self) -> LaneFeed:
         self._turn += 1

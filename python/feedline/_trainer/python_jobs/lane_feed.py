@@ -40,6 +40,9 @@ class LaneFeed:
         self.number = number
         self.bookmark = Checkpoint()  # After its last batch delivered.
         self.queue: Queue | None = None
+        # Of its last batch: how long it took, and whether it has shown that it does no I/O.
+        self.batch_seconds = 0.0
+        self.is_quiet = False
         self._lanes = lanes
         self._runner = runner
         self._shared = shared
@@ -106,6 +109,12 @@ class LaneFeed:
         if self._ready is not None:
             self.bookmark = self._ready[0].bookmark or Checkpoint()
             self._ready = None
+
+    def recall(self, count: int) -> None:
+        """Takes back its last requests. Its executor may have served them, so another goes on."""
+        for _ in range(count):
+            self._asked.pop()
+        self._reopen(self._all_ways(), {})
 
     def drain(self) -> None:
         """Like one of torch's persistent workers, it first makes what it was asked for."""
@@ -187,6 +196,7 @@ class LaneFeed:
             self.bookmark = reply.origin
             return
         made = reply.made[0]
+        self.batch_seconds, self.is_quiet = reply.effort.code_seconds, reply.is_quiet
         self._ready = made, answer.unpacker
         if self._history is not None:
             redo = Redo(request, reply.condemned)
