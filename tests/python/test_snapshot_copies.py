@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import ctypes
 import io
 import mmap
 import pickle
@@ -11,6 +12,8 @@ import sqlite3
 import struct
 import threading
 import types
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -248,6 +251,34 @@ def test_an_image_keeps_its_file_its_frames_and_its_palette(tmp_path):
             return pixel, frames, stack.filename, painted.label, painted.convert("RGBA").tobytes()
 
         assert in_executor(look) == look()
+
+
+def test_a_private_map_is_copied_only_once_it_has_been_written_to(tmp_path):
+    np.save(tmp_path / "rows.npy", np.zeros(2 << 20, np.uint8))
+    rows = np.load(tmp_path / "rows.npy", mmap_mode="c")
+
+    def look():
+        rows[1] = 5
+        return rows[:2].tolist(), rows.mode, "rows.npy" in Path("/proc/self/maps").read_text()
+
+    assert in_executor(look) == ([0, 5], "c", True)
+    rows[0] = 7
+    assert in_executor(look) == ([7, 5], "c", False)
+    assert not np.load(tmp_path / "rows.npy").any()
+
+
+def test_views_of_bytes_and_weak_proxies_show_what_they_did():
+    node, memory, numbers = Node(1), bytearray(2), (ctypes.c_int * 2)(3, 4)
+    views = weakref.proxy(node), np.frombuffer(memory, np.uint8), memoryview(memory)
+
+    def look():
+        node.number = memory[1] = 2
+        return views[0].number, views[1].tolist(), bytes(views[2]), list(numbers)
+
+    assert in_executor(look) == look()
+    labels = weakref.WeakKeyDictionary({node: "cat"})
+    with pytest.raises(feedline.SnapshotError, match="weak references"):
+        in_executor(lambda: labels.get(node))
 
 
 def test_an_array_in_memory_that_only_a_fork_can_share_is_not_copied():

@@ -88,7 +88,7 @@ def test_lending_a_file_leaves_the_trainers_lock_on_it(tmp_path):
     probe = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
     with (tmp_path / "locked").open("w") as file:
         fcntl.lockf(file, fcntl.LOCK_EX)
-        (lent := descriptors.Descriptors()).add(file.fileno(), file)
+        (lent := descriptors.Descriptors(False)).add(file.fileno(), file)
         assert lent.describe(False).ticket
         lent.hand_over()
         ran = subprocess.run([sys.executable, "-c", probe, file.name], capture_output=True)

@@ -94,6 +94,9 @@ def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):
     weights.sum().backward()
     weights.itself, part = weights, weights.detach()[2:].view(2, 2).t()
     array = part.new_zeros(3).numpy().copy()
+    torch.save(torch.ones(1 << 19), "saved.pt")
+    saved, growing = torch.load("saved.pt", mmap=True), torch.ones(2)
+    storage = growing.untyped_storage()
     alias = torch.from_numpy(array)
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     torch.set_float32_matmul_precision("medium")
@@ -107,6 +110,8 @@ def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):
             ours.rank(), dist.get_process_group_ranks(ours), dist.get_global_rank(ours, 1),
             mesh.get_local_rank("data"), mesh["tensor"].get_group().rank(), mesh.get_rank(),
             weights.grad.tolist(), weights.itself is weights, type(weights).__name__,
+            saved.sum().item(), "saved.pt" in open("/proc/self/maps").read(),
+            growing.resize_(9).shape, storage.nbytes(),
             alias.data_ptr() - array.ctypes.data,
             part.storage_offset(), part.stride(), part.data_ptr() - weights.data_ptr(),
             torch.is_deterministic_algorithms_warn_only_enabled(), torch.backends.mkldnn.enabled,

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 _WORTH_SENDING = 1 / 4
 # unless the base has been sent already, or fits in this allowance for executors on this host.
 _SPARE_BYTES = 64 << 20
+_SMALL_BYTES = 1 << 20
 
 
 class Views:
@@ -29,7 +30,14 @@ class Views:
     def reduce(self, array: Array) -> Any:
         kind = type(array)
         if kind in (np.ndarray, np.memmap):
-            return self._reduce_plain(array)
+            reduction = self._reduce_plain(array)
+            is_plain = reduction[0] is not _view or reduction[1][0] is not np.memmap
+            if kind is np.memmap and is_plain and not self._mapped.is_remote:
+                return _unmapped, (
+                    np.ndarray.view(array, np.ndarray),
+                    vars(array) | {"_mmap": None},
+                )
+            return reduction
         if self._mapped.is_message or _has_library_hook(kind):
             return array.__reduce_ex__(5)
         state = attributes.read(array)
@@ -44,26 +52,37 @@ class Views:
         while (base := getattr(owner, "base", None)) is not None:
             owner = base.obj if isinstance(base, memoryview) else base
             root = owner if isinstance(owner, np.ndarray) else root
-        if isinstance(owner, mmap.mmap) and self._mapped.find_whole(owner):
-            return _as_view(array, owner, _bytes_of(owner).ctypes.data)
-        if isinstance(owner, mmap.mmap) and self._mapped.is_out_of_reach(owner):
-            raise TypeError("it lies in an anonymous map, whose memory only a fork can share")
-        if owner is not root and root.flags.forc:  # Such as a shared tensor, or a ctypes array.
-            if self._mapped.is_remote:
-                self._mapped.has_copies |= hasattr(owner, "_wrapper")
-            elif region := self._mapped.find(root.ctypes.data, root.nbytes, root):
-                return _as_view(array, region, region.start)
+        if owner is not root and (lender := self._find_lender(root, owner)):
+            return _as_view(array, *lender)
         if root.flags.forc and root.flags.writeable and not self._mapped.is_message:
             # An array and a tensor may be two owners of the same bytes.
             root = self._mapped.owners.setdefault((root.ctypes.data, root.nbytes), root)
         is_usable = root is not array and root.flags.forc and not root.dtype.hasobject
         if is_usable and self._is_worth_sending(root, array):
-            if type(root) not in (np.ndarray, np.memmap):
+            if type(root) is not np.ndarray:
                 return self._reduce_in_subclass(array, root)
             return _as_view(array, root, root.ctypes.data)
         if root is array and array.flags.forc:
             self._sent[id(array)] = array
         return self._reduce_copy(array)
+
+    def _find_lender(self, root: Array, owner: object) -> tuple[object, int] | None:
+        """What travels for memory that no array owns, and its address: a shared tensor's, say."""
+        mapped, place = self._mapped, (root.ctypes.data, root.nbytes)
+        if isinstance(owner, mmap.mmap):
+            if mapped.find_whole(owner):
+                return owner, _bytes_of(owner).ctypes.data
+            if mapped.is_out_of_reach(owner):
+                raise TypeError("it lies in an anonymous map, whose memory only a fork can share")
+        if mapped.is_remote or not root.flags.forc:
+            mapped.has_copies |= hasattr(owner, "_wrapper")
+            return None
+        if type(owner) is bytearray and len(owner) <= max(_SMALL_BYTES, root.nbytes):
+            return owner, _bytes_of(owner).ctypes.data
+        region = mapped.find(*place, root)
+        if region is None and root.nbytes >= _SMALL_BYTES:
+            region = mapped.find_unchanged(*place)
+        return region and (region, region.start)
 
     def _is_worth_sending(self, root: Array, view: Array) -> bool:
         self._viewed_bytes[id(root)] += view.nbytes
@@ -113,13 +132,19 @@ def _has_library_hook(kind: type) -> bool:
     )
 
 
+def _unmapped(plain: Array, named: dict[str, Any]) -> Array:
+    array = plain.view(np.memmap)
+    vars(array).update(named)
+    return array
+
+
 def _make_read_only(array: Array, states: tuple[Any]) -> None:
     if states[0] is not None:
         array.__setstate__(states[0])
     array.flags.writeable = False
 
 
-def _bytes_of(base: Array | mmap.mmap) -> Array:
+def _bytes_of(base: Array | mmap.mmap | bytearray) -> Array:
     if isinstance(base, np.ndarray):
         return base.ravel("K").view(np.uint8)
     return np.frombuffer(base, np.uint8)

@@ -62,7 +62,8 @@ class Described(NamedTuple):
 class Descriptors:
     """Those of one snapshot."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_remote: bool) -> None:
+        self._is_remote = is_remote
         self._reached: dict[int, object] = {}
         self._replaced: set[int] = set()
         self._loan: lending.Loan | None = None
@@ -82,6 +83,8 @@ class Descriptors:
         get no pipe either, since its reader would wait for them to close it.
         """
         global _highest
+        if self._is_remote:
+            return Described(0, [], [], None, 0)
         numbers = sorted(_open_numbers() if include_unreached else self._reached)
         entries, blocked, allowance = [], [], _MOST_LENT_UNREACHED
         for number in numbers:

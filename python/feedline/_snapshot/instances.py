@@ -24,7 +24,7 @@ from feedline._snapshot.trial import Reducer
 
 _REDUCING = "__reduce_ex__", "__reduce__"
 _HOOKS = (*_REDUCING, "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
-_GENERATED = "collections", "dataclasses"  # Their hooks for named tuples and slots change nothing.
+_LITERAL = "collections", "dataclasses"  # Their hooks exist only to copy an instance as it is.
 _CONTAINERS = dict, list, set, collections.OrderedDict, collections.defaultdict, collections.deque
 _DATAPIPES = "torch.utils.data.datapipes."
 _VALUES = tuple, frozenset, str, bytes, int, float
@@ -52,8 +52,7 @@ def _hook_owners(kind: type, hooks: tuple[str, ...] = _HOOKS) -> list[type]:
 
 
 def _is_written(hook: Any) -> bool:
-    is_generated = getattr(hook, "__module__", None) in _GENERATED and hook.__name__ != "__reduce__"
-    return hook is not None and not is_generated
+    return hook is not None and getattr(hook, "__module__", None) not in _LITERAL
 
 
 def _is_own(kind: type) -> bool:
@@ -128,20 +127,25 @@ class Instances:
         kind = type(value)
         held = dict(attributes.read(value)[0] or {})
         reduction = self._general(kind)(value)
-        if len(reduction) < 3 or type(sent := reduction[2]) is not dict or any(reduction[3:]):
+        if isinstance(reduction, str) or len(reduction) < 3 or any(reduction[3:]):
             return reduction
-        if not held.keys() >= sent.keys():
-            return reduction  # Its state has a shape of its own.
+        state = reduction[2]
+        sent = state if type(state) is dict else {}
+        has_own_shape = sent is not state or not held.keys() >= sent.keys()
+        if state is None or (has_own_shape and not hasattr(kind, "__setstate__")):
+            return reduction
         limit = _MOST_REMADE_BYTES if hasattr(kind, "__setstate__") else math.inf
         dropped = {
             name: item
             for name, item in held.items()
-            if item is not sent.get(name)
-            and _is_blank(sent.get(name))
-            and not (_is_blank(item) or _is_tied_here(name, item))
+            if _is_blank(sent.get(name))
+            and (name not in sent or not _is_blank(item))
+            and not _is_tied_here(name, item)
             and self._travels((kind, name), item, math.inf if name in sent else limit)
         }
-        return (*reduction[:2], (sent, dropped), None, None, _mend) if dropped else reduction
+        if not dropped:
+            return reduction
+        return *reduction[:2], (state, dropped, has_own_shape), None, None, _mend
 
     def _travels(self, key: object, state: object, most_bytes: float = math.inf) -> bool:
         passes = self._failures[key] < _MOST_FAILURES and self._trial.passes(state, most_bytes)
@@ -207,8 +211,11 @@ def _fill(value: Any, state: tuple[attributes.State, Any]) -> None:
     base = _base(type(value))
     if issubclass(base, dict):
         keys, items, factory = contents
-        for key, item in zip(keys, items, strict=True):
-            base.__setitem__(value, key, item)
+        if base is collections.OrderedDict:  # Its update() would call the subclass's __setitem__.
+            for key, item in zip(keys, items, strict=True):
+                base.__setitem__(value, key, item)
+        else:
+            dict.update(value, zip(keys, items, strict=True))
         if base is collections.defaultdict:
             base.default_factory.__set__(value, factory)
     elif base is set:
@@ -219,14 +226,15 @@ def _fill(value: Any, state: tuple[attributes.State, Any]) -> None:
         base.__init__(value, *contents)
 
 
-def _mend(value: Any, states: tuple[dict[str, Any], dict[str, Any]]) -> None:
-    """What the hook has made again stays, unless it is a mere number or word."""
-    sent, dropped = states
+def _mend(value: Any, states: tuple[Any, dict[str, Any], bool]) -> None:
+    """What the hook has made again stays, unless it is blank or a mere number or word."""
+    state, dropped, has_own_shape = states
     if hasattr(type(value), "__setstate__"):
-        value.__setstate__(sent)
+        value.__setstate__(state)
     else:
-        attributes.write(value, (sent, {}))
+        attributes.write(value, (state, {}))
     held = attributes.read(value)[0]
     for name, item in dropped.items():
-        if _is_blank(held.get(name)) or type(item) in (bool, int, float, str):
+        is_reset = _is_blank(held.get(name)) or type(item) in (bool, int, float, str)
+        if name not in held or (is_reset and not has_own_shape):
             held[name] = item

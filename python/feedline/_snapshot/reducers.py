@@ -11,6 +11,7 @@ import pickle
 import struct
 import threading
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -74,14 +75,19 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
     if torch := imported("torch"):
         from feedline._snapshot import torch_arrays
 
-        reducers.append((torch.Tensor, torch_arrays.Tensors(mapped).reduce))
+        tensors = torch_arrays.Tensors(mapped)
+        reducers += [(torch.Tensor, tensors.reduce), (torch.UntypedStorage, tensors.reduce_storage)]
     if pipes := imported("torch.utils.data.datapipes.datapipe"):
         # A loader wraps its DataPipe in this, which would pickle it apart from the snapshot.
         reducers.append(
             (pipes._DataPipeSerializationWrapper, lambda it: (type(it), (it._datapipe,)))
         )
     if not mapped.is_remote:
-        reducers.append((_VIEWS, _reduce_view))
+        reducers += [
+            (_VIEWS, _reduce_view),
+            (weakref.ProxyTypes, lambda proxy: (_proxy, (proxy.__reduce_ex__.__self__,))),
+            (weakref.WeakKeyDictionary, _reduce_weak_keys),
+        ]
         if imported("PIL.Image"):
             from feedline._snapshot import pictures
 
@@ -191,6 +197,21 @@ def _reduce_view(view: Any) -> Any:
         return types.MappingProxyType, (mapping,)
     base = collections.OrderedDict if type(view).__name__.startswith("odict") else dict
     return getattr(base, type(view).__name__.partition("_")[2]), (mapping,)
+
+
+_referents: list[object] = []  # In an executor. What kept them alive may not have travelled.
+
+
+def _proxy(referent: object) -> Any:
+    _referents.append(referent)
+    return weakref.proxy(referent)
+
+
+def _reduce_weak_keys(table: Any) -> Any:
+    """Weak references stay behind, so it finds no key. That only slows a cache of classes."""
+    if any(project.is_own(type(key).__module__) for key in table):
+        raise TypeError("its keys are weak references")
+    return table.__reduce_ex__(5)
 
 
 def _reduce_memoryview(view: memoryview) -> Any:

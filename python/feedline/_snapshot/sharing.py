@@ -78,15 +78,18 @@ def _reduce_value(mapped: Mappings, value: Any) -> Any:
         raise HostBoundError("it is shared only within one host")
     address = ctypes.addressof(value)
     region = None if mapped.is_remote else mapped.find(address, ctypes.sizeof(value), value)
-    if region is None:
+    if region is None and not isinstance(value, ctypes.Array):
         return value.__reduce_ex__(5)
     kind, lengths = type(value), list[int]()
     while hasattr(kind, "_length_"):  # An array's type has no name by which to find it.
         kind, lengths = kind._type_, [kind._length_, *lengths]
+    if region is None:
+        kind.__reduce__(kind.from_buffer(bytearray(ctypes.sizeof(kind))))  # It refuses pointers.
+        return _value_at, (kind, lengths, bytearray(value), 0)
     return _value_at, (kind, lengths, region, address - region.start)
 
 
-def _value_at(kind: Any, lengths: list[int], memory: mmap.mmap, offset: int) -> Any:
+def _value_at(kind: Any, lengths: list[int], memory: mmap.mmap | bytearray, offset: int) -> Any:
     for length in lengths:
         kind *= length
     return kind.from_buffer(memory, offset)
@@ -110,7 +113,7 @@ def _reduce_lock(mapped: Mappings, lock: Any) -> Any:
 def _lock(kind: Any, flavour: int, most: int, name: str | None, source: Source | None) -> Any:
     address = 0
     if source is not None:
-        _semaphores.append(mappings.map_again(0, 0, source, 0, True))
+        _semaphores.append(mappings.map_again(0, 0, source, 0, mmap.ACCESS_WRITE))
         address = mappings.address_of(_semaphores[-1])
     lock = kind.__new__(kind)
     lock.__setstate__((address, flavour, most, name))

@@ -1,5 +1,6 @@
 """Tensors as NumPy arrays, and back. Importing this imports torch."""
 
+import ctypes
 import functools
 from typing import Any
 
@@ -11,6 +12,7 @@ from feedline._snapshot import attributes
 from feedline._snapshot.mappings import Mappings, Source
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_MOST_COPIED_BYTES = 64 << 10
 _IN_NUMPY = frozenset(getattr(torch, np.dtype(code).name) for code in "?bhiqBHIQefdFD")
 
 
@@ -74,7 +76,7 @@ class Tensors:
 
     def __init__(self, mapped: Mappings) -> None:
         self._mapped = mapped
-        self._storages: dict[tuple[int, int], NDArray[Any]] = {}
+        self._storages: dict[tuple[int, int], _Storage] = {}
 
     def reduce(self, tensor: torch.Tensor) -> Any:
         """Its attributes come after it, since they may refer back to it."""
@@ -89,10 +91,10 @@ class Tensors:
             return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
         if tensor.is_shared() and (shared := self._reduce_shared(tensor)):  # type: ignore[no-untyped-call]
             return _share, (*shared, extras), *later
-        if not tensor.numel() or tensor.is_conj() or tensor.is_neg():
+        if tensor.is_conj() or tensor.is_neg():
             return _rebuild, (*to_numpy(tensor), extras), *later
         layout = int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
-        return _view, (self._bytes(tensor), tensor.dtype, layout, extras), *later
+        return _view, (self._storage(tensor), tensor.dtype, layout, extras), *later
 
     def _reduce_shared(self, tensor: torch.Tensor) -> tuple[Any, ...] | None:
         mapped, storage = self._mapped, tensor.untyped_storage()
@@ -104,13 +106,40 @@ class Tensors:
         layout = offset, tuple(tensor.shape), tensor.stride()
         return found.source, found.offset + found.size, tensor.dtype, layout
 
-    def _bytes(self, tensor: torch.Tensor) -> NDArray[np.uint8]:
+    def reduce_storage(self, storage: torch.UntypedStorage) -> Any:
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        return torch.Tensor.untyped_storage, (whole,)
+
+    def _storage(self, tensor: torch.Tensor) -> "_Storage":
         storage = tensor.untyped_storage()
         key = storage.data_ptr(), storage.nbytes()
-        if key not in self._storages:
-            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-            self._storages[key] = np.from_dlpack(whole)
+        if key not in self._storages or not storage.nbytes():
+            self._storages[key] = _Storage(storage)
         return self._storages[key]
+
+
+class _Storage:
+    """It arrives as torch's own. A large one stays in the snapshot's memory, and cannot grow."""
+
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
+
+    def __reduce__(self) -> Any:
+        storage = self._storage
+        if storage.nbytes() < (_MOST_COPIED_BYTES if storage.resizable() else 1):
+            return _copied_storage, (ctypes.string_at(storage.data_ptr(), storage.nbytes()),)
+        whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        return _viewing_storage, (np.from_dlpack(whole),)
+
+
+def _copied_storage(data: bytes) -> Any:
+    storage = torch.UntypedStorage(len(data), device="cpu")  # type: ignore[no-untyped-call]
+    ctypes.memmove(storage.data_ptr(), data, len(data))
+    return storage
+
+
+def _viewing_storage(memory: NDArray[np.uint8]) -> Any:
+    return torch.from_numpy(memory).untyped_storage()
 
 
 def _rebuild(array: NDArray[Any], type_name: str | None, extras: tuple[Any, ...] | None) -> Any:
@@ -118,8 +147,7 @@ def _rebuild(array: NDArray[Any], type_name: str | None, extras: tuple[Any, ...]
     return tensor if extras is None else trim(tensor, *extras)
 
 
-def _view(memory: NDArray[np.uint8], dtype: torch.dtype, layout: Any, extras: Any) -> Any:
-    storage = torch.from_numpy(memory).untyped_storage()
+def _view(storage: Any, dtype: torch.dtype, layout: Any, extras: Any) -> Any:
     tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, *layout)
     return tensor if extras is None else trim(tensor, *extras)
 
