@@ -104,6 +104,16 @@ def test_a_loader_that_outlives_its_epoch_holds_no_pipe():
         assert child.wait(30) == 0
 
 
+def test_a_loader_that_outlives_its_epoch_holds_no_lock(tmp_path):
+    with (tmp_path / "locked").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        loader = feedline.Loader(Calls(lambda _: file.write("line"), 1), None)
+        assert list(loader) == [4]
+    with (tmp_path / "locked").open() as again:
+        fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        assert again.read() == "line"
+
+
 def test_bare_numbers_mean_the_trainers_files_and_pipes_end_with_the_epoch(tmp_path):
     script = """
     import os, socket, subprocess
@@ -124,8 +134,8 @@ def test_bare_numbers_mean_the_trainers_files_and_pipes_end_with_the_epoch(tmp_p
         assert unsent not in [os.open("data", os.O_RDONLY) for _ in range(30)]
         return b"".join(os.read(number, 1) for number in numbers)
 
-    seen = list(DataLoader([0, 1], batch_size=None, num_workers=2, collate_fn=sample))
-    assert seen == [sample(0)] * 2
+    batches = iter(DataLoader([0, 1], batch_size=None, num_workers=2, collate_fn=sample))
+    assert list(batches) == [sample(0)] * 2
     child.stdin.close()
     child.wait(30)
     print(open("log").read())

@@ -82,7 +82,7 @@ class Views:
         region = mapped.find(*place, root)
         if region is None and root.nbytes >= _SMALL_BYTES:
             region = mapped.find_unchanged(*place)
-        return region and (region, region.start)
+        return None if region is None else (region, region.start)
 
     def _is_worth_sending(self, root: Array, view: Array) -> bool:
         self._viewed_bytes[id(root)] += view.nbytes

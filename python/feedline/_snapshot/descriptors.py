@@ -80,7 +80,7 @@ class Descriptors:
         """For the header, once all is pickled.
 
         Only a job that ends with its epoch, as torch's workers do, may `include_unreached`. Others
-        get no pipe either, since its reader would wait for them to close it.
+        share no pipe and no lock either, since someone would wait for them to close it.
         """
         global _highest
         if self._is_remote:
@@ -93,7 +93,10 @@ class Descriptors:
                 path = os.readlink(f"/proc/self/fd/{number}")
                 if owner is None and (number in self._replaced or path.startswith(_UNSEEN)):
                     continue
-                entry = _examine(number, path, owner, may_lend=owner is not None or allowance > 0)
+                may_lend = owner is not None or allowance > 0
+                entry = _examine(number, path, owner, may_lend)
+                if entry and entry.is_lent and not include_unreached and _holds_lock(number):
+                    entry = _examine(number, path, owner, may_lend=False)
                 if entry is None or (entry.is_pipe and not include_unreached):
                     blocked.append(number)
                 else:
@@ -118,6 +121,12 @@ def _open_numbers() -> list[int]:
     return [number for number in map(int, os.listdir("/proc/self/fd")) if number >= _FIRST]
 
 
+def _holds_lock(number: int) -> bool:
+    """Of the kinds that last until every copy of the descriptor is closed."""
+    with open(f"/proc/self/fdinfo/{number}", "rb") as file:
+        return any(b"FLOCK" in line or b"OFDLCK" in line for line in file)
+
+
 def _examine(number: int, path: str, owner: object, may_lend: bool) -> _Entry | None:
     status, flags = os.fstat(number), fcntl.fcntl(number, fcntl.F_GETFL)
     is_pipe = stat.S_ISFIFO(status.st_mode)
@@ -127,6 +136,8 @@ def _examine(number: int, path: str, owner: object, may_lend: bool) -> _Entry | 
     access = flags & os.O_ACCMODE
     is_lent = may_lend and (is_pipe or access != os.O_RDONLY or status.st_nlink == 0)
     has_position = is_file and not flags & os.O_PATH and not (is_lent and access == os.O_WRONLY)
+    if access == os.O_WRONLY and not is_lent:
+        flags |= os.O_APPEND  # With a position of its own, it would overwrite the trainer's lines.
     serial = 0
     if is_lent:
         serial = next(_counter) if owner is None else _serials.setdefault(owner, next(_counter))

@@ -27,6 +27,7 @@ _HOOKS = (*_REDUCING, "__getstate__", "__setstate__", "__getnewargs__", "__getne
 _LITERAL = "collections", "dataclasses"  # Their hooks exist only to copy an instance as it is.
 _CONTAINERS = dict, list, set, collections.OrderedDict, collections.defaultdict, collections.deque
 _DATAPIPES = "torch.utils.data.datapipes."
+_FACTORY = vars(collections.defaultdict)["default_factory"]
 _VALUES = tuple, frozenset, str, bytes, int, float
 _MOST_FAILURES = 8  # Of one class's trials. Each repeats the work of those before it.
 _MOST_REMADE_BYTES = 1 << 20  # Of an attribute that a library's __setstate__ may make again.
@@ -103,8 +104,10 @@ class Instances:
     def __init__(
         self, choose: Callable[[type], Reducer], general: Callable[[type], Reducer]
     ) -> None:
-        self._general = functools.cache(general)
-        self._shape = functools.cache(lambda kind: (_base(kind), bool(_hook_owners(kind))))
+        self._general: Callable[[type], Reducer] = functools.cache(general)
+        self._shape: Callable[[type], tuple[Any, bool]] = functools.cache(
+            lambda kind: (_base(kind), bool(_hook_owners(kind)))
+        )
         self._trial = trial.Trial(functools.partial(_choose_for_trial, choose))
         self._failures: collections.Counter[object] = collections.Counter()
 
@@ -189,7 +192,7 @@ def _contents(value: Any, base: Any) -> Any:
     if base is object:
         return None
     if issubclass(base, dict):
-        factory = base.default_factory.__get__(value) if base is collections.defaultdict else None
+        factory = _FACTORY.__get__(value) if base is collections.defaultdict else None
         return list(base.keys(value)), list(base.values(value)), factory
     if base in (set, frozenset):
         return sets.read(value)
@@ -217,7 +220,7 @@ def _fill(value: Any, state: tuple[attributes.State, Any]) -> None:
         else:
             dict.update(value, zip(keys, items, strict=True))
         if base is collections.defaultdict:
-            base.default_factory.__set__(value, factory)
+            _FACTORY.__set__(value, factory)
     elif base is set:
         sets.fill(value, contents)
     elif base is list:

@@ -66,7 +66,7 @@ def stand_in(group: Group) -> Any:
     c10d: Any = torch.distributed.distributed_c10d
     if group in _stand_ins:
         return _stand_ins[group]
-    world, store = c10d._world, torch.distributed.HashStore()
+    world, store = c10d._world, imported("torch.distributed").HashStore()
     made = _stand_ins[group] = _stand_in_class()(group.rank, group.size)
     made.described = group
     if group.ranks is not None:

@@ -35,7 +35,10 @@ from feedline._snapshot.mappings import Mappings
 Reducer = Callable[[Any], Any]
 Kinds = type | tuple[type, ...]
 
-_VIEWS = type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType
+_VIEWS = (
+    *(type(view({})) for view in (dict.keys, dict.values, dict.items)),
+    types.MappingProxyType,
+)
 
 
 def table(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:

@@ -14,8 +14,12 @@ class SharedFile(io.FileIO):
 
     _own: int | None = None
 
-    read = io.RawIOBase.read  # These two go through readinto(), as FileIO's own do not.
-    readall = io.RawIOBase.readall
+    # These two go through readinto(), as FileIO's own do not.
+    def read(self, size: int | None = -1, /) -> bytes:
+        return io.RawIOBase.read(self, -1 if size is None else size)
+
+    def readall(self) -> bytes:
+        return io.RawIOBase.readall(self)
 
     def readinto(self, buffer: Any, /) -> int:
         start = self.tell()

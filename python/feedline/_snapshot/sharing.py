@@ -84,7 +84,7 @@ def _reduce_value(mapped: Mappings, value: Any) -> Any:
     while hasattr(kind, "_length_"):  # An array's type has no name by which to find it.
         kind, lengths = kind._type_, [kind._length_, *lengths]
     if region is None:
-        kind.__reduce__(kind.from_buffer(bytearray(ctypes.sizeof(kind))))  # It refuses pointers.
+        kind.from_buffer(bytearray(ctypes.sizeof(kind))).__reduce__()  # It refuses pointers.
         return _value_at, (kind, lengths, bytearray(value), 0)
     return _value_at, (kind, lengths, region, address - region.start)
 

@@ -84,7 +84,7 @@ class _Pickler(pickle.Pickler):
         reduction = self._reducers[kind](value)
         if isinstance(reduction, str):
             return tuple, ()
-        _, arguments, state, items, pairs, *_ = *reduction, None, None, None
+        arguments, state, items, pairs = [*reduction, None, None, None][1:5]
         return tuple, (), (arguments, state, list(items or ()), list(pairs or ()))
 
     def _reducer(self, kind: type) -> Reducer:
