@@ -18,6 +18,7 @@ from feedline._trainer.drop_in import repeats
 from feedline._trainer.python_jobs import lane_history
 from feedline.torch import DataLoader
 from pictures import picture
+from processes import eventually
 from scripts import PLAIN, run
 from toys import Calls, lists, note, outcomes
 
@@ -136,6 +137,8 @@ def test_the_sampler_is_read_and_raises_at_torchs_moments():
     batches = iter(DataLoader(dataset, None, sampler=keys, num_workers=2))
     assert keys.taken == 4
     assert [next(batches), next(batches), keys.taken] == [[1, 1], [2, 1], 6]
+    assert (batches._rcvd_idx, batches._send_idx) == (2, 6)
+    eventually(lambda: batches._data_queue.qsize() == 4)
     with pytest.raises(ZeroDivisionError):
         next(batches)
     assert [next(batches)[0] for _ in range(4)] == [4, 5, 6, 8]
@@ -214,6 +217,16 @@ def test_a_stream_that_outruns_its_length_gets_torchs_warning():
     ) as w:
         assert len(loader) < len(lists(loader))
     assert w[0].filename.endswith("toys.py")
+
+
+def test_multiprocessing_knows_a_worker_by_the_name_and_number_that_torchs_would_have():
+    def sample(_):
+        process = multiprocessing.current_process()
+        return process.name, process._identity[-1], multiprocessing.parent_process().name
+
+    last = multiprocessing.Process()._identity[-1]
+    expected = [[f"Process-{number}", number, "MainProcess"] for number in (last + 1, last + 2)]
+    assert list(DataLoader(Calls(sample, 2), None, num_workers=2)) == expected
 
 
 def test_an_iterator_has_the_workers_that_training_code_looks_for(tmp_path):

@@ -46,7 +46,8 @@ class Job:
     lane_seeds: tuple[tuple[int, list[int]], ...] | None = None
     asks_state: bool = True  # Whether lanes call the dataset's state_dict().
     state_every: int = 1  # Keyed lanes do so only for the batches that end each so many, if any.
-    raises_as_torch: bool = False  # Errors are worded as those of its DataLoader's workers.
+    # The name and identity that `multiprocessing` would give each worker of a torch DataLoader.
+    torch_workers: tuple[tuple[str, tuple[int, ...]], ...] = ()
     # For each lane, the states that its "dataset" and "iterator" are to load before its first pass.
     first_states: tuple[dict[str, Any], ...] = ()
 

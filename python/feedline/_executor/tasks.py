@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import logging
+import multiprocessing.process
+import os
 import pickle
 import sys
 import time
@@ -26,6 +28,15 @@ from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
 
 _log = logging.getLogger("feedline")
+
+
+def _pose_as_process(name: str, identity: tuple[int, ...]) -> None:
+    """Datasets ask `multiprocessing` whether they are in a worker, and in which."""
+    module: Any = multiprocessing.process
+    process = module.current_process()
+    if module.parent_process() is None:
+        module._parent_process = module._ParentProcess(process.name, os.getppid(), None)
+    process.name, process._identity = name, identity
 
 
 class Tasks:
@@ -128,6 +139,8 @@ class Tasks:
         """False if a lane has not come to where its last executor was."""
         job = self._job
         self._worker = seat = task[0].lane if job.has_lanes else seat
+        if job.torch_workers:
+            _pose_as_process(*job.torch_workers[seat % len(job.torch_workers)])
         try:
             if job.function is not None:
                 self._maker = CallMaker(
@@ -152,7 +165,7 @@ class Tasks:
         return True
 
     def _pack_error(self, error: BaseException) -> exceptions.Packed:
-        if not self._job.raises_as_torch:
+        if not self._job.torch_workers:
             return exceptions.pack(error, self._namesakes)
         if isinstance(error, SampleError) and isinstance(error.__cause__, StopIteration):
             error = error.__cause__  # Under torch, a dataset can end its epoch so.

@@ -27,4 +27,4 @@ def _pin(unpacker: Unpacks, packed: Packed) -> Any:
     except Exception:
         where = f"in pin memory thread for device {torch.accelerator.current_device_index()}"
         wrapper = torch._utils.ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
-    wrapper.reraise()  # type: ignore[no-untyped-call]
+    return wrapper.reraise()  # type: ignore[no-untyped-call]

@@ -88,6 +88,11 @@ class Reader:
     def __next__(self) -> Draw | End | None:
         return self._drawn.popleft() if self._drawn else None
 
+    @property
+    def due(self) -> int:
+        """The batches that torch would have asked for and not delivered."""
+        return min(self._keys.position - self._delivered, self._torchs_ahead)
+
     def deliver(self) -> None:
         self._delivered += 1
         self._read()

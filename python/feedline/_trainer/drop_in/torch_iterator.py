@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import sys
 import warnings
-import weakref
 from collections import abc
 from typing import Any
 
@@ -31,8 +30,8 @@ from feedline._trainer.drop_in.pinning import Pinner
 from feedline._trainer.drop_in.reader import Keys, Reader
 from feedline._trainer.drop_in.repeats import Repeats
 from feedline._trainer.drop_in.session import Session
+from feedline._trainer.drop_in.torch_members import TorchMembers, Weak
 from feedline._trainer.drop_in.turns import Turns
-from feedline._trainer.drop_in.worker_handle import WorkerHandle
 from feedline._trainer.python_jobs import engine
 from feedline._trainer.python_jobs.ahead import Ahead
 from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
@@ -78,35 +77,23 @@ def is_routed(loader: Any, options: Options) -> bool:
     return False
 
 
-def _would_fork(loader: Any) -> bool:
+def _context_of(loader: Any) -> Any:
     context = loader.multiprocessing_context
-    context = getattr(context, "feedline_replaced", context) or multiprocessing
+    return getattr(context, "feedline_replaced", context) or multiprocessing
+
+
+def _would_fork(loader: Any) -> bool:
+    context = _context_of(loader)
     method = context.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
     return method == "fork" and not multiprocessing.current_process().daemon
 
 
-class Iterator(dataloader._BaseDataLoaderIter):
-    _runner: Runner | None = None
+class Iterator(TorchMembers):
     _asks_state = False
     _state_every = 1
-    _stands_for: type = dataloader._MultiProcessingDataLoaderIter
 
     def __init__(self, loader: Any, options: Options) -> None:
-        super().__init__(loader)
-        if self._num_workers:
-            self._num_workers = options.workers or self._num_workers
-            if loader.prefetch_factor <= 0:
-                raise AssertionError(
-                    "prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter"
-                )
-        elif self._timeout:
-            raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
-        self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
-        self._worker_init_fn = loader.worker_init_fn
-        self._workers = [
-            WorkerHandle(number, _Weak(self._pid_of), _Weak(self._is_open), _Weak(self._end))
-            for number in range(self._num_workers)
-        ]
+        super().__init__(loader, options.workers)
         self._is_stream = self._dataset_kind == dataloader._DatasetKind.Iterable
         self._seeds_lanes = self._is_stream or options.seeding == "torch"
         self._in_lanes = bool(self._num_workers) and (
@@ -118,10 +105,8 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._has_stages = bool(options.stages)
         self._pins = self._pin_memory and options.device is None and not self._has_stages
         self._stopwatch = _native.Stopwatch(self._session.shared.desk, engine.STALL_WARNING_SECONDS)
-        self._pid = os.getpid()
         self._epoch = -1
-        self._lanes: list[LaneFeed] = []
-        self._streams: list[StreamFeed] = []
+        self._reader: Reader | None = None
         self._pipe_seed = self._shared_seed  # torch's workers start before _reset() draws another.
         self._has_new_executors = False
         may_go_ahead = self._seeds_lanes and loader.in_order and not self._asks_state
@@ -129,19 +114,6 @@ class Iterator(dataloader._BaseDataLoaderIter):
         self._turns: Turns | StreamTurns | None = None
         self._batches: Epoch | None = None
         self._staged: abc.Iterator[Any] | None = None
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Trainers shut an iterator's workers down only if it is an instance of torch's class."""
-        return self._stands_for
-
-    @property
-    def _shutdown(self) -> bool:
-        return self._runner is None
-
-    @property
-    def _workers_status(self) -> list[bool]:
-        return [self._is_open(number) for number in range(self._num_workers)]
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """torch calls it for each later epoch of persistent workers."""
@@ -182,40 +154,23 @@ class Iterator(dataloader._BaseDataLoaderIter):
         return batch
 
     def _shutdown_workers(self) -> None:
-        if self._runner is not None and self._pid == os.getpid():
-            for handle in self._workers:
-                handle.refresh(wait=False)
-            self._runner.wind_down()
-        self._runner = self._batches = self._turns = None
-        for lane in self._feeds():
-            lane.retire()
+        super()._shutdown_workers()
+        self._batches = self._turns = self._reader = None
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._runner is not None and not is_finalizing():
             self._shutdown_workers()
 
-    def _feeds(self) -> abc.Sequence[LaneFeed | StreamFeed]:
-        return self._streams or self._lanes
+    def _count_due(self) -> int:
+        if isinstance(self._turns, Turns):
+            return self._turns.due
+        if self._reader is not None:
+            return self._reader.due
+        return sum(min(lane.ahead, self._prefetch_factor) for lane in self._streams)
 
-    def _pid_of(self, number: int, wait: bool) -> int | None:
-        if self._runner is None or self._pid != os.getpid():
-            return None
-        pids = sorted(self._runner.pids())
-        if not self._in_lanes:
-            return pids[number] if number < len(pids) else None
-        queue = self._feeds()[number].queue
-        return queue.pid() if queue and (wait or len(pids) >= self._num_workers) else None
-
-    def _is_open(self, number: int) -> bool:
-        if self._runner is None:
-            return False
-        return not self._in_lanes or self._feeds()[number].queue is not None
-
-    def _end(self, number: int) -> None:
-        if self._in_lanes:
-            self._feeds()[number].close()
-        else:
-            self._shutdown_workers()
+    def _count_ready(self) -> int:
+        stats = self._session.shared.desk.stats()
+        return int(stats['feedline_client_queue_depth{queue="ready"}'])
 
     def _has_state_in_lanes(self) -> bool:
         return False
@@ -247,7 +202,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
             batches = Ahead(batches, shared.desk)
         self._batches = Epoch(batches, shared, self._stopwatch)
         if self._has_stages:
-            source = Pass(_Weak(self._next_collated), self._stopwatch, _Weak(self._mark))
+            source = Pass(Weak(self._next_collated), self._stopwatch, Weak(self._mark))
             seed, shard = int(self._base_seed), resolve_shard("auto")
             self._staged = self._session.stages.begin(source, seed, shard, loader.batch_size)
 
@@ -277,7 +232,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
         is_unseen = self._num_workers and not self._asks_state and not runner.shares_with_trainer
         keys = Keys(loader, self._sampler_iter, position)
         executors = shared.desk.pool_executors if is_unseen else None
-        reader = Reader(loader, keys, self._num_workers, executors)
+        self._reader = reader = Reader(loader, keys, self._num_workers, executors)
         ahead, cursor = (
             reader.ahead_per_executor or loader.prefetch_factor or 1,
             Cursor(self._epoch),
@@ -296,7 +251,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
             # After a `break`, the next epoch would show how far a persistent worker had read.
             None if self._persistent_workers else self._session.shared.diagnosis,
             in_order=loader.in_order,
-            wants_state=_Weak(self._wants_state),
+            wants_state=Weak(self._wants_state),
         )
         return self._turns
 
@@ -344,6 +299,8 @@ class Iterator(dataloader._BaseDataLoaderIter):
             (seed + lane, worker._generate_state(seed, lane))  # type: ignore[no-untyped-call]
             for lane in range(self._num_workers)
         )
+        # They are never started, but take the names and numbers that torch's would have.
+        processes = [_context_of(loader).Process() for _ in range(self._num_workers)]
         return self._session.describe(
             dataset=self._dataset,
             collate_fn=self._collate_fn,
@@ -357,7 +314,7 @@ class Iterator(dataloader._BaseDataLoaderIter):
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
             state_every=self._state_every,
-            raises_as_torch=bool(self._num_workers),
+            torch_workers=tuple((each.name, each._identity) for each in processes),
             may_fork=self._may_fork,
         )
 
@@ -375,21 +332,6 @@ class Iterator(dataloader._BaseDataLoaderIter):
                 "or --no-native leaves them to torchvision"
             )
         return folder.recognise
-
-
-class _Weak:
-    """A method that does not keep its iterator, whose executors must end as it is dropped."""
-
-    def __init__(self, method: Any) -> None:
-        self._method = weakref.WeakMethod(method)
-
-    def __call__(self, *arguments: object) -> Any:
-        return method(*arguments) if (method := self._method()) else None
-
-    __next__ = __call__
-
-    def __iter__(self) -> "_Weak":
-        return self
 
 
 class _Paced:

@@ -55,6 +55,15 @@ class Turns:
         """The batches that have been asked for and not delivered."""
         return len(self._asked)
 
+    @property
+    def due(self) -> int:
+        """Those of them that torch would have asked for."""
+        return len(self._asked) - self._early
+
+    @property
+    def delivered(self) -> int:
+        return self._keys.position - len(self._asked)
+
     def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
         if self._found is None and self._asked:
             start = time.monotonic()
