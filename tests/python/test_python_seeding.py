@@ -1,14 +1,17 @@
 """Seeding by batch keeps right what a dataset does with its generators."""
 
 import functools
+import os
 import random
+import re
+import socket
 import time
 
 import numpy as np
 import pytest
 
 import feedline
-from toys import Calls, lists, load, note
+from toys import Calls, lists, load, note, outcomes
 
 MAKERS = np.random.default_rng, np.random.RandomState, random.Random
 
@@ -171,7 +174,31 @@ class Memoised(Split):
         return self.rows()[index]
 
 
-@pytest.mark.parametrize("kind", [Property, InPlace, BehindACache, Memoised])
+class Table:
+    """It has a destructor, as a Hugging Face dataset has."""
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __del__(self):
+        """It has nothing to free."""
+
+
+class Replaced(Split):
+    def __init__(self, seed=0):
+        super().__init__(seed)
+        self.table, self.file, self.is_ready = Table(np.arange(200)), None, False
+
+    def row(self, index):
+        if not self.is_ready:
+            self.file = socket.socket(socket.AF_UNIX)  # Like LMDB's files, it opens only once.
+            self.file.bind(f"\0feedline-test-{os.getpid()}-{id(self)}")
+            self.table, self.is_ready = Table(self.rng.permutation(self.table.rows)), True
+        return self.table.rows[index]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:.*socket")
+@pytest.mark.parametrize("kind", [Replaced, Property, InPlace, BehindACache, Memoised])
 def test_state_that_is_drawn_once_is_what_the_trainer_would_draw(kind):
     def joined():
         Memoised.rows.cache_clear()
@@ -185,12 +212,20 @@ def test_state_that_is_drawn_once_is_what_the_trainer_would_draw(kind):
     assert (draws == epochs(joined(), num_workers=0)).all()
 
 
+def test_state_that_cannot_be_drawn_again_is_refused():
+    dataset = InPlace()
+    dataset.rows = np.arange(300_000.0)
+    errors = outcomes(feedline.Loader(dataset, 4, num_workers=1))
+    assert len(errors) == 6
+    assert all(re.search(r"from dataset\.rng .*draw it in __init__", str(it)) for it in errors)
+
+
 @pytest.mark.parametrize("num_workers", [0, 2])
 def test_a_dataset_that_only_keeps_notes_loads_no_sample_twice(tmp_path, num_workers):
     class Keeper:
         def __init__(self):
             self.rng, self.file, self.angle = random.Random(0), None, None
-            self.calls, self.seen, self.cache = 0, [], {}
+            self.calls, self.seen, self.cache, self.buffer = 0, [], {}, np.zeros(300_000)
 
         def __len__(self):
             return 24
@@ -200,6 +235,7 @@ def test_a_dataset_that_only_keeps_notes_loads_no_sample_twice(tmp_path, num_wor
             print(index, file=self.file)
             self.calls, self.angle, self.cache[index] = self.calls + 1, self.rng.random(), index
             self.seen.append(index)
+            self.buffer[:] = index + 1
             return self.angle
 
     load(dataset := Keeper(), num_workers=num_workers)

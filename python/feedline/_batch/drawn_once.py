@@ -6,20 +6,23 @@ it is put back, and drawn again from the generator as the trainer had it.
 
 import collections
 import copy
+import gc
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from feedline._batch import seeding
+from feedline._batch.job import Made
 from feedline._batch.seeder import Seeder
 from feedline._batch.state_record import (
     ABSENT,
     Change,
     Entries,
+    Glimpse,
     Place,
     StateRecord,
-    is_handle,
 )
+from feedline._errors import JobError
 
 # After any batch these are compared, and all places only when a generator is first drawn from.
 _NEAREST_PLACES = 48
@@ -33,7 +36,7 @@ class DrawnOnce:
         self._record, self._seeder = record, seeder
         self._is_in_trainer = is_in_trainer
         self._origins = seeding.save_held(seeder.generators)
-        self._unused = list(record.generators.values())
+        self._unused = list(record.generators)
         self._places = record.places
         self._small = [place for place in record.places if place.size <= _SMALL_ITEMS]
         large = sorted(set(record.places).difference(self._small), key=lambda place: place.size)
@@ -43,6 +46,7 @@ class DrawnOnce:
         self._caches: set[Place] = set()  # They gain something for each sample.
         self._gains: collections.Counter[Place] = collections.Counter()
         self._is_first = True
+        self.refusal: JobError | None = None  # Once there is one, no batch can be right.
 
     def begin_batch(self) -> None:
         """What the trainer changes between batches must never be put back."""
@@ -65,19 +69,20 @@ class DrawnOnce:
 
         return observe
 
-    def mend(self, keys: Sequence[Any], load: Callable[[Any], object]) -> bool:
+    def mend(self, keys: Sequence[Any], load: Callable[[Any], Made]) -> bool:
         """After the batch of these keys. True if it is to be made again."""
         self._is_first = False
-        unused = [each for each in self._unused if not self._seeder.was_drawn_from(each)]
-        is_new, self._unused = len(unused) < len(self._unused), unused
-        if not is_new and not self._news(self._small[:_NEAREST_PLACES]):
+        drawn = self._drawn_from(self._unused)
+        self._unused = [path for path in self._unused if path not in drawn]
+        if not drawn and not self._news(self._small[:_NEAREST_PLACES]):
             return False
         news = self._news(self._places)
         self._caches.update(change.place for change in news if _is_cached(change, news, keys))
-        kept = [change for change in news if self._could_be_drawn(change, len(keys))]
-        is_drawn = bool(kept) and (is_new or any(map(self._seeder.was_drawn_from, self._own())))
-        if is_drawn:
-            self._draw_again(news, kept, keys, load)
+        kept = {change[:2] for change in news if self._could_be_drawn(change, len(keys))}
+        news = [change._replace(after=None) for change in news]  # A handle is to close when undone.
+        drawn = drawn or (self._drawn_from(self._record.generators) if kept else [])
+        if is_drawn := bool(kept and drawn):
+            self._draw_again(news, kept, keys, load, drawn[0])
             news += self._news({change.place for change in news})
         self._gains.update({place for place, *_ in news if isinstance(place, Entries)})
         self._caches.update(place for place, *_ in news if self._gains[place] > _MOST_GAINS)
@@ -87,25 +92,33 @@ class DrawnOnce:
     def _draw_again(
         self,
         news: list[Change],
-        kept: list[Change],
+        kept: set[tuple[Place, Any]],
         keys: Sequence[Any],
-        load: Callable[[Any], object],
+        load: Callable[[Any], Made],
+        path: str,
     ) -> None:
-        record, wanted = self._record, {change[:2] for change in kept}
+        if any(isinstance(place, Glimpse) for place, _ in kept):
+            self.refusal = _refusal(path, "it has shuffled a large array in place")
+            return
+        record = self._record
         record.undo(change for change in news if change.place not in self._caches)
         self._clear_caches()
+        gc.collect(1)
         for key in keys:
             seeding.load_held(self._seeder.generators, copy.deepcopy(self._origins))
-            load(key)
-            if wanted <= {change[:2] for change in record.changes({at for at, _ in wanted})}:
+            error = load(key).error
+            if kept <= {change[:2] for change in record.changes({place for place, _ in kept})}:
                 break
+        else:
+            if error is not None:
+                self.refusal = _refusal(path, f"doing so again raised {error!r}")
         self._clear_caches()
 
     def _clear_caches(self) -> None:
         self._record.undo(self._record.changes(self._caches))
 
-    def _own(self) -> Iterable[Any]:
-        return self._record.generators.values()
+    def _drawn_from(self, paths: Iterable[str]) -> list[str]:
+        return [it for it in paths if self._seeder.was_drawn_from(self._record.generators[it])]
 
     def _news(self, places: Iterable[Place]) -> list[Change]:
         changes = self._record.changes(place for place in places if place not in self._caches)
@@ -115,9 +128,21 @@ class DrawnOnce:
         self._explained.update(change[:2] for change in changes)
 
     def _could_be_drawn(self, change: Change, samples: int) -> bool:
-        _, _, before, after = change
+        place, _, before, after = change
+        if isinstance(place, Glimpse):
+            return place.is_shuffled()
         is_count = type(before) is type(after) is int and 0 < after - before <= samples
-        return not (is_count or change.place in self._caches or is_handle(after))
+        is_flag = type(before) is type(after) is bool
+        is_handle = hasattr(type(after), "close")
+        return not (is_count or is_flag or is_handle or place in self._caches)
+
+
+def _refusal(path: str, obstacle: str) -> JobError:
+    return JobError(
+        f"the dataset keeps something that it has drawn from {path} on first use, which is seeded "
+        f"anew for each batch, and that cannot be drawn as the trainer would, since {obstacle}; "
+        "draw it in __init__, or from a generator that is made for the purpose and not kept"
+    )
 
 
 def _is_cached(change: Change, news: list[Change], keys: Sequence[Any]) -> bool:

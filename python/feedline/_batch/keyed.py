@@ -90,17 +90,20 @@ class KeyedMaker(Maker):
         fixed = relayed[0] if relayed else self._fixed
         # A routed loader counts the epochs since worker_init_fn ran, and torch's draws run on too.
         place = epoch if job.is_routed else 0, job.rank, position
-        if self._drawn_once is not None:
-            self._drawn_once.begin_batch()
+        if (once := self._drawn_once) is None:
+            seeder.seed(seed, fixed, place)
+            return self._make(number, order, seed)
+
+        def load(key: Any) -> Made:
+            return self._make(number, (position, [key], order[2]), seed)
+
+        once.begin_batch()
         seeder.seed(seed, fixed, place)
         made = self._make(number, order, seed)
-        if self._drawn_once is not None and self._drawn_once.mend(
-            keys, lambda key: self._make(number, (position, [key], order[2]), seed)
-        ):
-            del made
+        if once.mend(keys, load) and once.refusal is None:
             seeder.seed(seed, fixed, place)
             made = self._make(number, order, seed)
-        return made
+        return made if once.refusal is None else Made(None, None, once.refusal)
 
     def _make_seeder(self) -> Seeder:
         self._seeder = seeder = Seeder(name_generators(self._job, self._generators))

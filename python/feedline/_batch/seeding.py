@@ -34,7 +34,7 @@ def seed_globals(seed: int, numpy_seed: list[int] | None = None) -> None:
 
 def seed_one(generator: Any, seed: int) -> None:
     if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator  # Its whole state has the sequence from which it spawns.
+        bits: Any = generator.bit_generator  # Its whole state has the sequence that it spawns from.
         bits.__setstate__(type(bits)(seed).__reduce__()[2])
     elif isinstance(generator, random.Random | np.random.RandomState):
         generator.seed(seed & _LOW_WORD)

@@ -26,6 +26,7 @@ _MOST_ITEMS = 100  # Of one container, that are looked into.
 _MOST_NAMES = 1000  # A larger dict is noted as a whole.
 _SMALL_ARRAY_BYTES = 1 << 20  # Larger ones are noted only if they could be indices.
 _MOST_ARRAY_BYTES = 64 << 20
+_GLIMPSED_ITEMS = 64
 
 _LEAVES = frozenset({str, bytes, int, float, complex, bool, range, type(None)})
 _CONTAINERS = dict, list, set, collections.deque, bytearray
@@ -68,7 +69,11 @@ class Variables(Place):
         found = dict(read())
         self._ids = list(map(id, found.values()))
         self._id_of = dict(zip(found, self._ids, strict=True))
-        self.noted = {name: it if _may_hold(it) else _NOT_HELD for name, it in found.items()}
+        self.noted = found
+
+    def let_go(self) -> None:
+        """Of what must not outlive the trainer's own use of it."""
+        self.noted = {name: it if _may_hold(it) else _NOT_HELD for name, it in self.noted.items()}
 
     def changes(self) -> list[Change]:
         now = self._read()
@@ -126,6 +131,33 @@ class _Values(Place):
             self._array[...] = self._noted
 
 
+class Glimpse(Place):
+    """Of an array too large to copy. It shows a shuffle, but cannot undo it."""
+
+    size = _GLIMPSED_ITEMS
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+        self._noted = self._read()
+
+    def changes(self) -> list[Change]:
+        is_same = self._read().tobytes() == self._noted.tobytes()
+        return [] if is_same else [Change(self, None, self._noted, self._array)]
+
+    def is_shuffled(self) -> bool:
+        """Most items have moved, and are still there."""
+        array, noted = self._array, self._noted
+        if np.count_nonzero(self._read() != noted) <= self.size // 2 or (noted == noted[0]).all():
+            return False
+        return not _is_shared(array.ctypes.data) and all((array == it).any() for it in noted[:4])
+
+    def undo(self, change: Change) -> None:
+        """There is nothing to put back."""
+
+    def _read(self) -> Any:
+        return self._array.flat[np.linspace(0, self._array.size - 1, self.size, dtype=np.int64)]
+
+
 class StateRecord:
     """It follows the job's objects, and the globals and closures of the project's code.
 
@@ -163,6 +195,11 @@ class StateRecord:
             with contextlib.suppress(Exception):  # It has been made read-only, say.
                 change.place.undo(change)
 
+    def let_go(self) -> None:
+        for place in self.places:
+            if isinstance(place, Variables):
+                place.let_go()
+
     def rewind(self) -> None:
         self.undo(self.changes(self.places))
         seeding.load_held(list(self.generators.values()), self._states)
@@ -175,7 +212,7 @@ class StateRecord:
                     path += "'"
                 self.generators[path] = value
         elif issubclass(kind, np.ndarray):
-            self._note_array(np.asarray(value))
+            self._note_array(np.asarray(value), issubclass(kind, np.memmap))
         elif self._torch and issubclass(kind, self._torch.Tensor):
             if value.is_cpu:
                 self._note_array(value.detach().numpy())
@@ -241,12 +278,16 @@ class StateRecord:
             yield from self._watch(function.__qualname__, _of_cells(cells))
         yield function.__qualname__, (function.__defaults__, function.__kwdefaults__)
 
-    def _note_array(self, array: Any) -> None:
+    def _note_array(self, array: Any, is_mapped: bool = False) -> None:
         could_index = array.ndim == 1 and array.dtype.kind in "iub"
-        fits = self._copies and self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
-        if array.flags.writeable and fits and (could_index or array.nbytes <= _SMALL_ARRAY_BYTES):
+        if not self._copies or not array.flags.writeable:
+            return
+        fits = self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
+        if fits and (could_index or array.nbytes <= _SMALL_ARRAY_BYTES):
             self._array_bytes += array.nbytes
             self.places.append(_Values(array))
+        elif not is_mapped and not array.dtype.hasobject:
+            self.places.append(Glimpse(array))
 
     def _watch(self, path: str, place: Variables) -> Iterator[tuple[str, Any]]:
         self.places.append(place)
@@ -260,7 +301,9 @@ class StateRecord:
             return True
         if not _is_in_python(type(value)) or type(value).__module__.startswith("feedline._t"):
             return False
-        return not is_handle(value) and not any(map(is_handle, (_namespace(value) or {}).values()))
+        return not _is_handle(value) and not any(
+            map(_is_handle, (_namespace(value) or {}).values())
+        )
 
 
 def generators_in(job: Job, known: Iterable[Any] = ()) -> dict[str, Any]:
@@ -279,7 +322,7 @@ def _namespace(value: object) -> dict[str, Any] | None:
     return namespace
 
 
-def is_handle(value: object) -> bool:
+def _is_handle(value: object) -> bool:
     """Whether it stands for something outside Python, such as a file, a lock or a thread."""
     kind = type(value)
     if issubclass(kind, io.IOBase | types.GeneratorType) or hasattr(kind, "__del__"):

@@ -113,6 +113,7 @@ class _Inherited(Namesakes):
         super().__init__()
         code: dict[int, Any] = {}
         unseen: list[type] = [object]
+        kind: type
         while unseen:
             for kind in type.__subclasses__(unseen.pop()):
                 if id(kind) not in code:

@@ -12,6 +12,7 @@ class Moment:
 
     def __init__(self, job: Job) -> None:
         self._record = StateRecord(job)
+        self._record.let_go()
         self._environment = os.environ.copy()
         self._directory = None
         with contextlib.suppress(OSError):
