@@ -48,6 +48,7 @@ class Job:
     state_every: int = 1  # Keyed lanes do so only for the batches that end each so many, if any.
     # The name and identity that `multiprocessing` would give each worker of a torch DataLoader.
     torch_workers: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    framework: Any = None  # One of its classes, so that executors start with it, as forks would.
     # For each lane, the states that its "dataset" and "iterator" are to load before its first pass.
     first_states: tuple[dict[str, Any], ...] = ()
 

@@ -315,6 +315,7 @@ class Iterator(TorchMembers):
             asks_state=self._asks_state,
             state_every=self._state_every,
             torch_workers=tuple((each.name, each._identity) for each in processes),
+            framework=worker.WorkerInfo,
             may_fork=self._may_fork,
         )
 
