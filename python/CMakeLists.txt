@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(stable_abi BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS)
 
 nanobind_add_module(_native ${stable_abi}
-  bindings/bridge.cpp bindings/copier.cpp bindings/loader.cpp bindings/module.cpp bindings/patches.cpp
+  bindings/bridge.cpp bindings/copier.cpp bindings/loader.cpp bindings/module.cpp
   bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
 

@@ -7,6 +7,5 @@ NB_MODULE(_native, module) {
   feedline::python::bind_sources(module);
   feedline::python::bind_loader(module);
   feedline::python::bind_copier(module);
-  feedline::python::bind_patches(module);
   feedline::python::bind_python_jobs(module);
 }

@@ -35,7 +35,7 @@ def _no_loader_left():
     """Loaders of one process share a pool and metric labels, so none may outlive its test."""
     yield
     if opening := sys.modules.get("feedline._trainer.python_jobs.opening"):
-        opening._anchors.clear()  # The drop-in keeps its libraries loaded until the process ends.
+        opening.forget()  # The drop-in keeps its libraries loaded until the process ends.
     if helpers():
         gc.collect()
 

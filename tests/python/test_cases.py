@@ -1,18 +1,37 @@
-"""The scripts of tests/cases know nothing of feedline, and print "ok" under `feedline run`."""
+"""The scripts of tests/cases print "ok" under `feedline run`."""
 
 import pytest
 
 from scripts import CASES, PLAIN, ROUTED, output_of, run
 
-SCRIPTS = [
-    path
-    for kind in ("works_under_fork", "fails_today")
-    for path in sorted((CASES / kind).glob("*.py"))
-]
+
+def scripts_of(*kinds):
+    return [path for kind in kinds for path in sorted((CASES / kind).glob("*.py"))]
+
+
+SCRIPTS = scripts_of("works_under_fork", "fails_today", "same_as_python")
+SEEDED_BY_BATCH = {
+    "augmentations_do_not_depend_on_worker_count",
+    "generator_in_an_imported_module_does_not_repeat",
+    "generator_on_the_dataset_does_not_repeat",
+}
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_it_passes_and_no_worker_is_forked(script):
+    options = ["--seeding", "batch"] if script.stem in SEEDED_BY_BATCH else []
+    assert output_of(*ROUTED, *options, script).splitlines()[-1] == "ok"
+
+
+@pytest.mark.parametrize("script", scripts_of("needs_what_a_fork_has"), ids=lambda path: path.stem)
+def test_it_passes_though_it_may_need_a_fork(script):
+    ran = run(*ROUTED, script)
+    assert (ran.status, ran.output.splitlines()[-1:]) == (0, ["ok"]), ran.errors
+    assert ("goes on in forked workers" in ran.errors) == bool(ran.starts), ran.errors
+
+
+@pytest.mark.parametrize("script", scripts_of("own_loader"), ids=lambda path: path.stem)
+def test_it_passes_with_feedlines_own_loader(script):
     assert output_of(*ROUTED, script).splitlines()[-1] == "ok"
 
 

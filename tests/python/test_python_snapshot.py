@@ -39,10 +39,12 @@ def project(tmp_path, monkeypatch):
 def test_what_pip_installed_beside_the_project_is_a_library(project, tmp_path):
     (tmp_path / "vendored-1.dist-info").mkdir()
     (tmp_path / "vendored-1.dist-info/RECORD").write_text("vendored/inner.py,,\nsingle.py,,\n")
-    modules = [project(name, "STATE = 0") for name in ("vendored.inner", "single", "mine")]
+    source = "STATE = 0\nopen(__file__ + '.runs', 'a').write('x')"
+    modules = [project(name, source) for name in ("vendored.inner", "single", "mine")]
     for module in modules:
         module.STATE = 1
-    assert lists(load(Calls(lambda index: modules[index].STATE, 3), 3)) == [[0, 0, 1]]
+    assert lists(load(Calls(lambda index: modules[index].STATE, 3), 3)) == [[1, 1, 1]]
+    assert [os.path.getsize(f"{module.__file__}.runs") for module in modules] == [2, 2, 1]
 
 
 SCRIPT = """
@@ -232,29 +234,34 @@ def test_a_global_of_the_script_that_cannot_travel_is_named(tmp_path):
     assert run_trainer(script, tmp_path).startswith("__main__.SOURCES['web'] (generator) cannot")
 
 
-def test_a_module_that_executors_cannot_import_is_named_and_may_be_mended(project, tmp_path):
-    (needed := tmp_path / "needed").touch()
-    module = project("needs_a_file", f"open({str(needed)!r}).close()")
-    loader = feedline.Loader(Calls(lambda i: module.__name__, 1), None)
-    needed.unlink()
-    with pytest.raises(feedline.SnapshotError, match="cannot load the dataset: FileNotFoundError"):
-        list(loader)
-    needed.touch()
-    assert list(loader) == ["needs_a_file"]
+def test_a_library_that_executors_cannot_import_travels_by_value(project, tmp_path):
+    (tmp_path / "picky-1.dist-info").mkdir()
+    (tmp_path / "picky-1.dist-info/RECORD").write_text("needs_a_gpu_library.py,,\n")
+    module = project(
+        "needs_a_gpu_library",
+        """
+        import os
+        assert os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+        SCALE = 3
+        def sample(index):
+            return index * SCALE
+        """,
+    )
+    assert lists(load(Calls(module.sample, 4))) == [[0, 3, 6, 9]]
 
 
 def test_a_dataset_whose_loading_starts_a_thread_is_never_forked(project):
     module = project(
         "starts_a_thread",
         """
-        import multiprocessing.pool, psutil
-        if psutil.Process().name().startswith("feedline"):
-            POOL = multiprocessing.pool.ThreadPool(1)
+        import multiprocessing.pool
+        POOL = multiprocessing.pool.ThreadPool(1)
         def sample(index):
             return POOL.apply(abs, [-index])
         """,
     )
-    assert lists(load(Calls(module.sample, 8))) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    with module.POOL:
+        assert lists(load(Calls(module.sample, 8))) == [[0, 1, 2, 3], [4, 5, 6, 7]]
 
 
 def test_devices_are_hidden_before_the_interpreter_starts_and_stay_so(project, monkeypatch):
@@ -361,7 +368,7 @@ def test_a_variable_that_cannot_be_loaded_is_named(project):
     module.KEPT = module.Dud()
     module.KEPT.rows = (row for row in [7])  # Or its hook would not be needed.
     with pytest.raises(feedline.SnapshotError, match=r"While loading holds_a_dud\.KEPT"):
-        load(Calls(lambda i: module.__name__))
+        load(Calls(lambda i: module.KEPT))
 
 
 def test_a_datasets_own_pickles_find_the_scripts_classes(tmp_path):
@@ -372,7 +379,7 @@ def test_a_datasets_own_pickles_find_the_scripts_classes(tmp_path):
     blobs = [pickle.dumps(Sent()), pickle.dumps(Unnamed())]
     print(*outcomes(feedline.Loader(Calls(lambda i: pickle.loads(blobs[i]).value, 2, kind=Sent))))
     """
-    assert run_trainer(script, tmp_path).startswith("[1] the script's class Unnamed was not sent")
+    assert run_trainer(script, tmp_path) == "[1] [2]"
 
 
 def test_a_placeholder_whose_error_the_dataset_swallows_is_logged_once(caplog):

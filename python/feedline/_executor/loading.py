@@ -2,58 +2,113 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import os
 import pickle
 import sys
+from collections.abc import Collection
+from typing import Any
 
 from feedline import _task_loop
 from feedline._batch import exceptions
 from feedline._batch.job import GROWTH_SHARE, Job
 from feedline._errors import SnapshotError
-from feedline._snapshot import snapshot, versions
-from feedline._snapshot.preamble import Preamble
+from feedline._executor import isolation
+from feedline._snapshot import baseline, project, restoring, surroundings, versions
+from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.preamble import Imports, Preamble
+from feedline._snapshot.snapshot import Restored, without_collection
+
+
+class _Refusal:
+    """A finder that keeps libraries from importing the project."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = set(names)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in self._names:
+            raise ModuleNotFoundError(f"{name} is the trainer's, and is not run again", name=name)
 
 
 class Loading:
     def __init__(self) -> None:
         self.differences: list[str] = []  # From the trainer's host; each ends a sentence.
         self._trainers_versions: versions.Versions | None = None  # If it may be on another host.
+        self._done: list[Imports] = []
+        self._threaded: list[str] = []  # The packages whose import started a thread.
 
     def prepare(self, pickled: bytes) -> None:
         preamble: Preamble = pickle.loads(pickled)
         self._trainers_versions = preamble.versions
-        sys.path += preamble.project_folders or []
-        try:
-            os.chdir(preamble.directory)
-        except OSError as error:
-            self.differences.append(
-                f"cannot enter {preamble.directory!r} ({error.strerror}), so relative paths start "
-                f"at {os.getcwd()!r}"
-            )
-        for name in preamble.libraries:
-            # One that matters fails again when the job is loaded, which reports it.
-            with contextlib.suppress(Exception), snapshot.without_collection():
-                importlib.import_module(name)
+        for imports in preamble.imports:
+            if imports not in self._done:
+                self._done.append(imports)
+                self._import(imports)
         if preamble.versions is not None:
             self.differences += versions.differences(preamble.versions)
 
-    def load(self, parts: list[int], executors: int) -> snapshot.Restored:
-        """Raises only SnapshotError."""
+    def load(self, parts: list[int], executors: int) -> Restored:
+        """With no parts, its job gives a survey of the libraries. Raises only SnapshotError."""
+        if not parts:
+            with without_collection():
+                answer = baseline.survey(list(sys.modules)), self._threaded
+            job = Job(0, 1, 1, sys.maxsize, None, function=functools.partial(_answer, answer))
+            return Restored(job, [], Namesakes())
         try:
-            restored = snapshot.restore(parts, self._trainers_versions)
+            restored = restoring.restore(parts, self._trainers_versions, self._enter)
         except SnapshotError:
             raise
         except BaseException as failure:
             error = SnapshotError(
                 f"an executor cannot load the dataset: {exceptions.summary(failure)}; it must "
-                "unpickle, and its modules must import, in a new process with no GPU"
+                "unpickle, and its libraries must import, in a new process with no GPU"
             )
             error.__notes__ = vars(failure).pop("__notes__", [])
             raise error from failure
         if self._trainers_versions is not None:
             restored.job = _fitted(restored.job, executors)
         return restored
+
+    def _enter(self, trainers: surroundings.Surroundings) -> None:
+        if (difference := surroundings.enter(trainers)) is not None:
+            self.differences.append(difference)
+        isolation.watch(trainers.withheld or {})
+
+    def _import(self, imports: Imports) -> None:
+        surroundings.enter(imports.surroundings)
+        unsent: list[str] = []
+        isolation.watch(imports.surroundings.withheld or {}, unsent.append)
+        sys.meta_path.insert(0, refusal := _Refusal(imports.refused))
+        failed: set[str] = set()
+        threads = _count_threads()
+        for name in imports.libraries:
+            package = project.package_of(name)
+            if name in sys.modules or package in failed:
+                continue
+            # One that matters fails again when the job is loaded, which reports it.
+            with contextlib.suppress(Exception, SystemExit), without_collection():
+                importlib.import_module(name)
+            if package not in sys.modules:
+                failed.add(package)
+            if threads < (threads := _count_threads()):
+                self._threaded.append(package)
+        sys.meta_path.remove(refusal)
+        self.differences += [
+            f"imported its libraries without the variable {name}, which they read and this trainer "
+            f"has; list {name} in FEEDLINE_FORWARD_ENV to send it, or -{name} to do without"
+            for name in dict.fromkeys(unsent)
+            if name not in dict(os.environ)
+        ]
+
+
+def _answer(answer: Any, _: object) -> Any:
+    return answer
+
+
+def _count_threads() -> int:
+    return len(os.listdir("/proc/self/task"))
 
 
 def _fitted(job: Job, executors: int) -> Job:

@@ -1,6 +1,6 @@
 """Sends objects between a trainer and its executors with their classes resolved to the receiver's.
 
-A class of the script exists in both, as an original and a copy. Sending it again by value would
+A class of the project exists in both, as an original and a copy. Sending it again by value would
 overwrite the receiver's methods, so it goes as its number in a table that both keep.
 """
 
@@ -24,7 +24,8 @@ def namesake(number: int) -> NoReturn:
 
 
 class Namesakes:
-    def __init__(self, shared: Iterable[Any] = ()) -> None:
+    def __init__(self, shared: Iterable[Any] = (), *, is_trainers: bool = False) -> None:
+        self.is_trainers = is_trainers
         self._by_number = dict(enumerate(shared))
         # By id, those that the other side is known to have.
         self._numbers = {id(value): number for number, value in self._by_number.items()}
@@ -77,6 +78,7 @@ class Sender(pickler.Pickler):
         super().__init__(file)
         self._number_of = namesakes.number_of
         self._introduce = namesakes.introduce
+        self.sends_project = namesakes.is_trainers
 
     def send(self, value: object, *, introduce: bool = False) -> None:
         self.dump(value)
@@ -94,13 +96,7 @@ class Sender(pickler.Pickler):
     def reset(self) -> None:
         """Forgets, and lets go of, all that it has sent."""
         self.clear_memo()
-        for notes in (
-            self.globals_ref,
-            self.code,
-            self.by_value,
-            self.generators,
-            self.left_behind,
-        ):
+        for notes in (self.globals_ref, self.by_value, self.generators, self.left_behind):
             notes.clear()
         self._table, self._reducers = [], {}
 

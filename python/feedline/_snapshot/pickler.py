@@ -1,15 +1,20 @@
 """cloudpickle that never fails on an object, and notes what it has met."""
 
+import contextlib
 import pickle
+import sys
+import threading
 import types
 from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
 
-from feedline._snapshot import host_bound, patches, project, reducers
+from feedline._snapshot import host_bound, project, reducers
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.placeholder import Placeholder
+
+_registering = threading.RLock()  # cloudpickle's registry is the whole process's.
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -19,18 +24,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self,
         file: IO[bytes],
         keep_in_band: Callable[[pickle.PickleBuffer], bool] | None = None,
-        patched: patches.Patches | None = None,
         mapped: Mappings | None = None,
     ) -> None:
         """Without `mapped`, it is for a message, whose sender keeps nothing alive or shared."""
         super().__init__(file, protocol=5, buffer_callback=keep_in_band)
-        self.modules: dict[str, None] = {}  # That loading will import, in order.
-        self.code: list[Any] = []  # Every class and function.
-        self.by_value: list[Any] = []  # Classes and functions that no module holds.
+        self.sends_project = False  # By value, since the receiver cannot import it.
+        self.modules: dict[str, None] = {}  # That loading will import.
+        self.by_value: list[Any] = []  # Classes and functions that the receiver's modules lack.
         self.generators: list[Any] = []
         self.left_behind: list[tuple[object, Exception]] = []  # One for each placeholder.
-        self.originals: list[str] = []  # The patched attributes whose old values are needed.
-        self._patched = patched
         self._mapped = mapped
         self._table: list[tuple[reducers.Kinds, reducers.Reducer]] = []
         self._reducers: dict[type, reducers.Reducer] = {}
@@ -41,41 +43,40 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        is_code = kind is types.FunctionType or issubclass(kind, type)
-        if self._patched and (is_code or kind is types.BuiltinFunctionType):
-            name = patches.name_of(value)
-            if name in self._patched and not project.is_own_function(value):
-                self.originals.append(name)
-                self.modules[value.__module__] = None
-                return patches.original, (name,)
-            if kind is types.FunctionType and value is self._patched.get(name, self):
-                return super().reducer_override(patches.copy_of(value))
-        if is_code:
+        if kind is types.FunctionType or issubclass(kind, type):
             return self._reduce_code(value)
         if issubclass(kind, types.ModuleType):
             self.modules[value.__name__] = None
         try:
             reduction = (self._reducers.get(kind) or self._choose_reducer(kind))(value)
-            if isinstance(reduction, str):
-                reducers.check_name(value)
-                self.modules[getattr(value, "__module__", None) or kind.__module__] = None
+            return self._reduce_named(value, reduction) if type(reduction) is str else reduction
         except RecursionError:
             raise
         except Exception as error:
-            self.left_behind.append((value, error.with_traceback(None)))
-            return Placeholder, (len(self.left_behind) - 1,)
-        return reduction
+            return self.leave_behind(value, error)
+
+    def leave_behind(self, value: object, cause: Exception) -> Any:
+        self.left_behind.append((value, cause.with_traceback(None)))
+        return Placeholder, (len(self.left_behind) - 1,)
+
+    def _reduce_named(self, value: Any, name: str) -> Any:
+        reducers.check_name(value)
+        self.modules[getattr(value, "__module__", None) or type(value).__module__] = None
+        return name
 
     def _reduce_code(self, value: Any) -> Any:
-        self.code.append(value)
-        reduction = super().reducer_override(value)
+        with contextlib.ExitStack() as stack:
+            module = sys.modules.get(value.__module__)
+            if self.sends_project and module is not None and project.is_own(value.__module__):
+                stack.enter_context(_registering)
+                if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            reduction = super().reducer_override(value)
         if reduction is NotImplemented:
             self.modules[value.__module__] = None
         elif len(reduction) > 2:  # Not one of the interpreter's own types, which have no state.
             self.by_value.append(value)
-            if isinstance(value, type):
-                # Pickling an instance adds this, which would make the next snapshot differ.
-                reduction[2][0].pop("__slotnames__", None)
         return reduction
 
     def _choose_reducer(self, kind: type) -> reducers.Reducer:

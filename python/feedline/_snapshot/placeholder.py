@@ -43,17 +43,36 @@ class Placeholder:
         return "<an object that could not be sent to this executor>"
 
 
+class Withheld(Placeholder):
+    """It stands for a value that others may equal, so it may not be compared either."""
+
+    __slots__ = ()
+    __hash__ = Placeholder.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or _refuse(self)
+
+
 def make(story: str) -> Placeholder:
     """In an executor, for an object that has turned out not to load."""
     stories.append(story)
     return Placeholder(len(stories) - 1)
 
 
-def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
-    told[:] = {*told, story := stories[self._feedline_number]}
+def withhold(story: bytes) -> Withheld:
+    stories.append(story.decode())
+    return Withheld(len(stories) - 1)
+
+
+def refuse(story: str) -> NoReturn:
+    told[:] = {*told, story}
     if on_use is not None:
         on_use(story)
     raise SnapshotError(story)
+
+
+def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
+    refuse(stories[self._feedline_number])
 
 
 _USES = """getattr setattr delattr call bool len iter next contains getitem setitem delitem enter

@@ -1,13 +1,17 @@
-"""What a new interpreter is told before any job. Jobs for which it is equal share that process."""
+"""What a new interpreter is told before any job. A trainer's later ones only add to the first."""
 
 from typing import NamedTuple
 
+from feedline._snapshot.surroundings import Surroundings
 from feedline._snapshot.versions import Versions
 
 
-class Preamble(NamedTuple):
-    directory: str
+class Imports(NamedTuple):
+    surroundings: Surroundings
     libraries: list[str]
-    # For a worker on another host, and otherwise None:
-    versions: Versions | None = None
-    project_folders: list[str] | None = None
+    refused: list[str]  # The project's modules, which no library may run by importing them.
+
+
+class Preamble(NamedTuple):
+    imports: list[Imports]
+    versions: Versions | None = None  # For a worker on another host.

@@ -1,13 +1,12 @@
-"""The project's own modules: executors import them, then take on the trainer's values."""
+"""Tells the project's own modules, which executors never run, from libraries, which they import."""
 
 import contextlib
-import enum
 import functools
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,26 @@ _NOT_THE_PROJECT = tuple(
     for folder in (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
 )
 
+stand_ins: set[str] = set()  # In an executor: the modules that came from the trainer by value.
+
 
 def _is_in_project(path: str) -> bool:
     is_installed = {"site-packages", "dist-packages"}.intersection(Path(path).parts)
     return not is_installed and not os.path.join(path, "").startswith(_NOT_THE_PROJECT)
+
+
+def absolute(entries: Iterable[object]) -> list[str]:
+    """Without those that are relative to a working directory that is gone."""
+    found = []
+    for entry in entries:
+        with contextlib.suppress(OSError):
+            if isinstance(entry, str):
+                found.append(os.path.abspath(entry))
+    return found
+
+
+def search_path() -> list[str]:
+    return absolute(sys.path)
 
 
 def is_project_folder(folder: str) -> bool:
@@ -29,10 +44,12 @@ def is_project_folder(folder: str) -> bool:
 
 @functools.cache
 def is_project_file(file: str) -> bool:
-    if not (file.endswith(".py") and _is_in_project(file) and os.path.isfile(file)):
+    # protoc's output only builds classes in C, which no copy could stand for.
+    is_source = file.endswith(".py") and not file.endswith("_pb2.py")
+    if not (is_source and _is_in_project(file) and os.path.isfile(file)):
         return False
     path = Path(os.path.abspath(file))
-    roots = {Path(os.path.abspath(entry)) for entry in sys.path}.intersection(path.parents)
+    roots = set(map(Path, search_path())).intersection(path.parents)
     return not any(path.relative_to(root).parts[0] in _installed_in(root) for root in roots)
 
 
@@ -58,73 +75,21 @@ def file_of(name: str) -> str | None:
     if name in SCRIPT_NAMES or not issubclass(type(module), types.ModuleType):
         return None
     file = namespace(module).get("__file__")
-    return os.path.abspath(file) if isinstance(file, str) and is_project_file(file) else None
+    return file if isinstance(file, str) and is_project_file(file) else None
 
 
 def is_own(module: str) -> bool:
-    return module in SCRIPT_NAMES or file_of(module) is not None
+    if module in SCRIPT_NAMES or module in stand_ins or file_of(module) is not None:
+        return True
+    if type(package := sys.modules.get(module)) is not types.ModuleType:
+        return False
+    folders = getattr(vars(package).get("__path__"), "_path", None)  # It has no __init__.py.
+    return bool(folders) and all(map(is_project_folder, folders or ()))
+
+
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def is_own_function(value: Any) -> bool:
     return type(value) is types.FunctionType and is_own(value.__globals__.get("__name__", ""))
-
-
-def function_of(member: Any) -> Any:
-    """The function inside a property, a class method or a static method."""
-    if type(member) in (classmethod, staticmethod):
-        return member.__func__
-    return member.fget if type(member) is property else member
-
-
-def submodules(name: str) -> list[str]:
-    """The imported modules of a namespace package, which has no variables to lead to them."""
-    module = sys.modules.get(name)
-    if type(module) is not types.ModuleType or vars(module).get("__file__"):
-        return []
-    return [full for part in list(vars(module)) if (full := f"{name}.{part}") in sys.modules]
-
-
-def variables(module: types.ModuleType) -> Iterator[tuple[str, Any, str, Any]]:
-    """(path, holder, name, value) for all that may have changed since the module was imported."""
-    return _variables(module, module.__name__, module.__name__, "")
-
-
-def _variables(
-    holder: Any, module: str, path: str, scope: str
-) -> Iterator[tuple[str, Any, str, Any]]:
-    for name, value in list(vars(holder).items()):
-        function = function_of(value)
-        if not _is_defined_as(function, module, scope + name):
-            # The interpreter and decorators make many of these, and make them again on import.
-            is_machinery = _is_special(name) or (
-                scope and hasattr(type(value), "__get__") and not callable(value)
-            )
-            if not is_machinery or is_own_function(function):
-                yield f"{path}.{name}", holder, name, value
-        elif isinstance(value, type) and not issubclass(value, enum.Enum):
-            yield from _variables(value, module, f"{path}.{name}", f"{scope}{name}.")
-        elif type(value) is types.FunctionType and is_own_function(value):
-            attributes = {key: item for key, item in vars(value).items() if not _is_special(key)}
-            # A default may be the very object that a global is, and must stay so.
-            for kind in ("__defaults__", "__kwdefaults__"):
-                if defaults := getattr(value, kind):
-                    attributes[kind] = defaults
-            for key, item in attributes.items():
-                yield f"{path}.{name}.{key}", value, key, item
-
-
-def _is_special(name: str) -> bool:
-    return (name.startswith("__") and name.endswith("__")) or name == "_abc_impl"
-
-
-def _is_defined_as(value: Any, module: str, qualified_name: str) -> bool:
-    with contextlib.suppress(Exception):
-        return bool((value.__module__, value.__qualname__) == (module, qualified_name))
-    return False
-
-
-def assign(holder: Any, name: str, value: Any, broken_kind: str | None) -> None:
-    """If `value` could not travel whole, an object of its kind that the import made is better."""
-    if broken_kind != type(getattr(holder, name, None)).__qualname__:
-        with contextlib.suppress(AttributeError, TypeError):  # A metaclass may guard its classes.
-            setattr(holder, name, value)

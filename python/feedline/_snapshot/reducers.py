@@ -20,7 +20,6 @@ import numpy as np
 
 from feedline._imports import imported
 from feedline._snapshot import (
-    absl_flags,
     arrays,
     files,
     generators,
@@ -101,8 +100,6 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         from feedline._snapshot import jax_arrays
 
         reducers.append((jax.Array, jax_arrays.reduce))
-    if flags := imported("absl.flags"):
-        reducers.append((flags.FlagValues, absl_flags.reduce))
     return reducers + sharing.table(mapped) + stores.table()
 
 

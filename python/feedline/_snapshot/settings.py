@@ -244,24 +244,7 @@ def _write_hdf5(h5py: Any, options: dict[str, Any]) -> None:
         setattr(h5py.get_config(), name, value)
 
 
-def _attribute(module: str, name: str) -> _Setting:
-    return _Setting(module, operator.attrgetter(name), lambda it, value: setattr(it, name, value))
-
-
 _TABLE = (
-    _Setting(
-        "ssl",
-        lambda ssl: ssl._create_default_https_context is ssl._create_unverified_context,
-        lambda ssl, _: setattr(
-            ssl, "_create_default_https_context", ssl._create_unverified_context
-        ),
-    ),
-    _attribute("PIL.Image", "MAX_IMAGE_PIXELS"),
-    _attribute("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"),
-    _attribute("PIL.PngImagePlugin", "MAX_TEXT_CHUNK"),
-    _attribute("PIL.PngImagePlugin", "MAX_TEXT_MEMORY"),
-    _accessed("keras", "backend.floatx", "backend.set_floatx"),
-    _accessed("keras", "backend.image_data_format", "backend.set_image_data_format"),
     _Setting("builtins", lambda _: hashing.sample(), lambda _, it: hashing.check(it)),
     _accessed("sys", "getrecursionlimit", "setrecursionlimit"),
     _accessed("sys", "get_int_max_str_digits", "set_int_max_str_digits"),

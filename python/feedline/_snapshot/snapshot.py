@@ -1,41 +1,43 @@
-"""A job as bytes: taken in the trainer, and restored in a template or an executor.
+"""Takes a job as bytes, in the trainer. restoring.py loads them.
 
-The first part holds a header and then a run of pickles that share one memo: the job with the
-patches and registrations in libraries, each variable of the project's modules, and the lists of
-generators and namesakes. The other parts hold large buffers, so that one which has not changed need
-not be copied again.
+The first part holds a header and then a run of pickles that share one memo: the job, what it
+reaches of the project, and how the libraries differ from a fresh import. The other parts hold
+large buffers, so that one which has not changed need not be copied again.
 """
 
 import contextlib
 import dataclasses
+import enum
 import gc
 import io
-import mmap
 import pickle
+import pickletools
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
-    descriptors,
-    late_imports,
-    patches,
+    edits,
     paths,
     placeholder,
     project,
     registrations,
-    registries,
-    script,
     settings,
     sharing,
     sources,
-    unimported,
-    versions,
+    staying,
+    surroundings,
 )
+from feedline._snapshot.admission import Admission
+from feedline._snapshot.baseline import Baseline, packages_in
+from feedline._snapshot.definitions import Definitions
+from feedline._snapshot.job_pickler import JobPickler
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.namesakes import Namesakes
-from feedline._snapshot.pickler import Pickler
+from feedline._snapshot.reach import Reach, Variable
+from feedline._snapshot.weighing import Weigher
 
 Part = list[memoryview]
 
@@ -43,16 +45,29 @@ _OUT_OF_BAND_BYTES = 64 << 10
 _OWN_PART_BYTES = 8 << 20
 _ALIGNMENT = 256
 
+Role = enum.Enum("Role", "job needed spare target values registrations tables")
+
+
+class Entry(NamedTuple):
+    """One pickle. The counts are of all up to its end, so that it can be skipped if it fails."""
+
+    role: Role
+    subject: str
+    end: int
+    memo_size: int
+    buffer_count: int
+
 
 @dataclasses.dataclass
-class _Header:
+class Header:
     argv: list[str]
+    surroundings: surroundings.Surroundings
+    outlines: list[bytes]
     sources: sources.Sources
-    script_classes: list[str]
-    variables: list[str]  # Their paths, in the order of their pickles.
+    lines: sources.Lines
+    entries: list[Entry]
     settings: dict[int, Any]
     stories: list[str]
-    originals: list[str]
     buffers: list[tuple[int, int, int]]  # The part, offset and size of each.
     has_bytecode: bool
     descriptors: Any
@@ -61,12 +76,13 @@ class _Header:
 @dataclasses.dataclass
 class Snapshot:
     parts: list[Part]  # They view the job's own arrays, so they must be copied at once.
-    libraries: list[str]
-    generators: list[Any]
-    namesakes: Namesakes
-    kept: list[object]  # Must live as long as the job, whose executors share their memory.
-    has_copies: bool  # Of shared memory, which do not follow the trainer's later writes.
-    shares_with_trainer: bool
+    libraries: list[str] = dataclasses.field(default_factory=list)  # Those that it mentions.
+    generators: list[Any] = dataclasses.field(default_factory=list)
+    namesakes: Namesakes = dataclasses.field(default_factory=Namesakes)
+    # Must live as long as the job, whose executors share their memory.
+    kept: list[object] = dataclasses.field(default_factory=list)
+    has_copies: bool = False  # Of shared memory, which do not follow the trainer's later writes.
+    shares_with_trainer: bool = False
 
 
 @dataclasses.dataclass
@@ -76,145 +92,159 @@ class Restored:
     namesakes: Namesakes
 
 
+class LackingError(Exception):
+    """The job needs libraries that the baseline does not cover."""
+
+    def __init__(self, packages: set[str]) -> None:
+        self.packages = packages
+
+
 def take(
-    job: object,
-    roots: Mapping[str, object],
-    most_parts: int,
-    search: patches.Search,
-    is_remote: bool,
+    job: Any, roots: Mapping[str, object], fresh: Baseline, most_parts: int, is_remote: bool
 ) -> Snapshot:
     """`roots` names the user's objects in `job`, for error messages."""
-    stream = io.BytesIO()
-    buffers: list[memoryview] = []
+    try:
+        with sharing.as_if_spawning(), without_collection():
+            return _Taking(job, fresh, is_remote).take(roots, most_parts)
+    except (pickle.PicklingError, RecursionError) as error:
+        raise SnapshotError(
+            f"the dataset cannot be sent to executors: {error}; simplify it with a __getstate__ "
+            "method, or pass num_workers=0"
+        ) from error
 
+
+class _Taking:
+    def __init__(self, job: Any, fresh: Baseline, is_remote: bool) -> None:
+        self._job, self._fresh, self._is_remote = job, fresh, is_remote
+        self._stream = io.BytesIO()
+        self._buffers: list[memoryview] = []
+        self._entries: list[Entry] = []
+        self._differences = fresh.comparison.compare(sys.modules.copy())
+        self._sent_edits: list[edits.Edit] = []
+        self._reach = reach = Reach(fresh)
+        self._mapped = Mappings(is_remote)
+        self._weigher = weigher = Weigher(is_remote, fresh, reach)
+        self._admission = Admission(fresh, reach, weigher, is_remote, job.may_fork)
+        self._definitions = Definitions(reach, self._admission.of_datum)
+        keep_in_band = _keeping_large_in(self._buffers)
+        self._pickler = JobPickler(self._stream, keep_in_band, self._mapped, fresh, reach)
+        self._pickler.definitions = self._definitions
+        self._pickler.can_travel = lambda value: weigher.judge(value).failure is None
+
+    def take(self, roots: Mapping[str, object], most_parts: int) -> Snapshot:
+        pickler, reach, mapped = self._pickler, self._reach, self._mapped
+        with pickler.routing(reach.listened, reach.heard), self._weigher.routing(set(), []):
+            libraries = self._dump_all()
+        parts, places = _lay_out(self._buffers, most_parts - 1)
+        sent = self._definitions.sent
+        codes = (it.__code__ for it in sent if type(it) is types.FunctionType)
+        header = Header(
+            sys.argv,
+            surroundings.read(self._is_remote),
+            [space.outline for space in reach.namespaces.values() if space.key],
+            reach.unimported if self._is_remote else {},
+            sources.lines_of(codes, self._is_remote),
+            self._entries,
+            settings.read(self._is_remote),
+            self._stories(roots),
+            places,
+            pickler.has_bytecode,
+            mapped.descriptors.describe(self._job.is_routed),
+        )
+        return Snapshot(
+            [[memoryview(pickle.dumps(header, 5)), self._stream.getbuffer()], *parts],
+            libraries,
+            pickler.generators,
+            Namesakes(sent, is_trainers=True),
+            [*mapped.kept, mapped.descriptors.hand_over()],
+            mapped.has_copies,
+            mapped.shares_with_trainer or bool(mapped.kept),
+        )
+
+    def _dump_all(self) -> list[str]:
+        """What the job is known to reach goes first, and what it only might goes last."""
+        reach, sent = self._reach, self._definitions.sent
+        self._dump(Role.job, "the dataset", self._job)
+        self._dump_variables(Role.needed, reach.named)
+        libraries = self._require_libraries()
+        named = set(map(project.package_of, libraries))
+        packages = self._fresh.with_their_imports(named) | sys.stdlib_module_names
+        found = edits.find(self._fresh, self._differences, staying.ONLY_IF_NAMED - named)
+        self._dump_edits([it for it in found if project.package_of(it.owner) in packages], True)
+        for priming in self._admission.library_caches(packages):
+            self._dump(Role.spare, "a library's cache", priming)
+        self._dump(Role.registrations, "", registrations.read(self._is_remote, sent))
+        self._dump_variables(Role.spare, reach.named)
+
+        reach.is_spare = True
+        self._dump_variables(Role.spare, reach.searched, singly=True)
+        self._dump_edits([it for it in found if project.package_of(it.owner) not in packages])
+        self._dump_variables(Role.spare, reach.named)
+        self._require_libraries()
+        self._dump(Role.tables, "", (self._pickler.generators, sent))
+        return libraries
+
+    def _dump_variables(
+        self, role: Role, find: Callable[[], list[Variable]], *, singly: bool = False
+    ) -> None:
+        while variables := find():
+            for batch in [[each] for each in variables] if singly else [variables]:
+                if any(name not in space.sent for space, name in batch):
+                    self._dump(role, "the project's variables", self._definitions.sending(batch))
+
+    def _dump_edits(self, found: list[edits.Edit], is_reached: bool = False) -> None:
+        for whole in found:
+            if (edit := self._admission.of_edit(whole, is_reached)) is not None:
+                self._sent_edits.append(edit)
+                keys = [(change.is_item, change.key) for change in edit.changes]
+                remade = [self._admission.is_made_on_demand(edit, it) for it in edit.changes]
+                subject = edit.describe(edit.changes[0]) if edit.changes else edit.owner
+                target = edit.holder, keys, edit.removed, edit.order, remade
+                self._dump(Role.target, subject if is_reached else "", target)
+                self._dump(Role.values, subject, [change.value for change in edit.changes])
+
+    def _dump(self, role: Role, subject: str, value: object) -> None:
+        self._pickler.dump(whole := (value,))
+        end = self._stream.tell()
+        self._pickler.dump(whole)  # It was the last to enter the memo, and now goes as its number.
+        self._stream.seek(end)
+        (last,) = (it for code, it, _ in pickletools.genops(self._stream) if "GET" in code.name)
+        self._stream.seek(end)
+        self._stream.truncate()
+        self._entries.append(Entry(role, subject, end, (last or 0) + 1, len(self._buffers)))
+
+    def _require_libraries(self) -> list[str]:
+        """Gives those that are mentioned so far."""
+        mentioned = {*self._pickler.modules, *self._reach.late_imports}
+        wanted = {project.package_of(name) for name in mentioned if self._fresh.lacks(name)}
+        if wanted:
+            for space in self._reach.namespaces.values():
+                # A module may import a library for its effect alone.
+                wanted |= packages_in(space.variables) if space.sent or space.is_open else set()
+            raise LackingError(wanted)
+        known = self._fresh.modules | self._fresh.asked
+        return sorted(name for name in mentioned & known if not name.startswith("feedline"))
+
+    def _stories(self, roots: Mapping[str, object]) -> list[str]:
+        if not (left_behind := self._pickler.left_behind):
+            return []
+        named = {datum.path: datum.value for datum in self._definitions.data}
+        named |= {it.describe(each): each.value for it in self._sent_edits for each in it.changes}
+        found = paths.find({**roots, **named}, {id(part) for part, _ in left_behind})
+        return [
+            placeholder.story(found.get(id(part), "an object deep in the dataset"), type(part), why)
+            for part, why in left_behind
+        ]
+
+
+def _keeping_large_in(buffers: list[memoryview]) -> Callable[[pickle.PickleBuffer], bool]:
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < _OUT_OF_BAND_BYTES:
             return True
         buffers.append(buffer.raw())
         return False
 
-    patched = patches.find(search)
-    mapped = Mappings(is_remote)
-    pickler = Pickler(stream, keep_in_band, patched, mapped)
-    try:
-        with script.by_value(), sharing.as_if_spawning(), without_collection():
-            pickler.dump((job, patched, registries.read()))
-            _follow(pickler, late := list(late_imports.find(pickler.code)))
-            variables = _dump_project(pickler)
-            pickler.dump(registrations.read(is_remote, pickler.by_value))
-            pickler.dump((pickler.generators, pickler.by_value))
-    except pickle.PicklingError as error:
-        raise SnapshotError(
-            f"the dataset cannot be sent to executors: {error}; simplify it with a __getstate__ "
-            "method, or pass num_workers=0"
-        ) from error
-
-    found = paths.find(
-        {**roots, **dict(variables), **patched}, {id(part) for part, _ in pickler.left_behind}
-    )
-    stories = [
-        placeholder.story(found.get(id(part), "an object deep in the dataset"), type(part), cause)
-        for part, cause in pickler.left_behind
-    ]
-    parts, places = _lay_out(buffers, most_parts - 1)
-    code = sources.read()
-    if is_remote:
-        code |= unimported.find(code, late)
-    header = _Header(
-        sys.argv,
-        code,
-        script.classes(),
-        [path for path, _ in variables],
-        settings.read(is_remote),
-        stories,
-        pickler.originals,
-        places,
-        pickler.has_bytecode,
-        mapped.descriptors.describe(getattr(job, "is_routed", False)),
-    )
-    return Snapshot(
-        [[memoryview(pickle.dumps(header, 5)), stream.getbuffer()], *parts],
-        [name for name in sys.modules.copy() if name in pickler.modules and _is_library(name)],
-        pickler.generators,
-        Namesakes(pickler.by_value),
-        [*mapped.kept, mapped.descriptors.hand_over()],
-        mapped.has_copies,
-        mapped.shares_with_trainer or bool(mapped.kept),
-    )
-
-
-def restore(files: Sequence[int], trainers: versions.Versions | None) -> Restored:
-    """Writes to the job's arrays stay in the process that makes them."""
-    first, *others = (mmap.mmap(file, 0, access=mmap.ACCESS_COPY) for file in files)
-    with first, without_collection():
-        header: _Header = pickle.load(first)
-        if trainers is not None and header.has_bytecode:
-            versions.require_same_bytecode(trainers)
-        sys.argv[:] = header.argv
-        descriptors.install(header.descriptors)
-        sources.install(header.sources)
-        placeholder.stories[:] = header.stories
-        settings.write(header.settings)
-        patches.keep_originals(header.originals)
-        buffers = [memoryview(others[part])[at : at + size] for part, at, size in header.buffers]
-        unpickler = pickle.Unpickler(first, buffers=buffers)
-        job, patched, registered = _load(unpickler, "the dataset")
-        for path in header.variables:
-            holder, name, value = _load(unpickler, path)
-            project.assign(holder, name, value, unpickler.load())
-        hidden = _load(unpickler, "what the script has registered")
-        generators, by_value = unpickler.load()
-        script.stand_in(by_value, header.script_classes)
-        settings.write(header.settings)  # The project's imports may have set their own.
-        patches.apply(patched)
-        registries.write(registered)
-        registrations.write(hidden)
-    return Restored(job, generators, Namesakes(by_value))
-
-
-def _load(unpickler: pickle.Unpickler, subject: str) -> Any:
-    try:
-        return unpickler.load()
-    except BaseException as error:
-        error.add_note(f"While loading {subject}.")
-        raise
-
-
-def _follow(pickler: Pickler, modules: Iterable[str]) -> None:
-    """Has those that are the project's dumped, though no pickle has mentioned them."""
-    pickler.modules.update(dict.fromkeys(filter(project.file_of, modules)))
-
-
-def _dump_project(pickler: Pickler) -> list[tuple[str, object]]:
-    """Dumps the variables of the project's modules that the job leads to, and gives them."""
-    variables: list[tuple[str, object]] = []
-    broken: set[int] = set()
-    seen: set[str] = set()
-    while unseen := [name for name in pickler.modules if name not in seen]:
-        seen.update(unseen)
-        for name in unseen:
-            if project.file_of(name) is None:
-                _follow(pickler, project.submodules(name))
-                continue
-            pickler.modules[name.rpartition(".")[0]] = None
-            for path, holder, attribute, value in project.variables(sys.modules[name]):
-                variables.append((path, value))
-                known = len(pickler.left_behind)
-                pickler.dump((holder, attribute, value))
-                if len(pickler.left_behind) > known:
-                    broken.add(id(value))
-                pickler.dump(type(value).__qualname__ if id(value) in broken else None)
-    return variables
-
-
-def _is_library(name: str) -> bool:
-    package = name.partition(".")[0]
-    return not (
-        package in project.SCRIPT_NAMES
-        or package in sys.stdlib_module_names
-        or project.file_of(name)
-        or project.file_of(package)
-    )
+    return keep_in_band
 
 
 def _lay_out(buffers: list[memoryview], most: int) -> tuple[list[Part], list[tuple[int, int, int]]]:

@@ -1,38 +1,84 @@
-"""Executors run the project's code as the trainer has it, though its files are edited meanwhile."""
+"""The project's text, for executors on a host that lacks its files.
+
+They import the modules that a job's code imports and the trainer has not, and tracebacks show the
+lines of the functions that were sent.
+"""
 
 import contextlib
+import functools
 import importlib.util
+import linecache
+import os
 import sys
+import types
+from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import CodeType
 
 from feedline._snapshot import project
 
-# Each module's file and text.
-Sources = dict[str, tuple[str, bytes]]
-
-# With the spec under which it was read, which a reload replaces.
-_first_seen: dict[str, tuple[object, tuple[str, bytes]]] = {}
+Source = tuple[str, bytes]  # A module's file and text.
+Sources = dict[str, Source]
+Lines = dict[str, dict[int, str]]  # For each file, by number.
 
 
-def read() -> Sources:
-    """The project's imported modules, as they were when a snapshot first met them."""
-    sources = {}
-    for name, module in sys.modules.copy().items():
-        if (file := project.file_of(name)) is not None:
-            spec = project.namespace(module).get("__spec__")
-            with contextlib.suppress(OSError):  # If it is needed, its import will say so.
-                if name not in _first_seen or _first_seen[name][0] is not spec:
-                    _first_seen[name] = spec, (file, Path(file).read_bytes())
-                sources[name] = _first_seen[name][1]
-    return sources
+def find(name: str) -> Source | None:
+    """That of a module of the project that has not been imported."""
+    file = _locate(name)[0]
+    if file is not None and project.is_project_file(file):
+        with contextlib.suppress(OSError):
+            return file, Path(file).read_bytes()
+    return None
 
 
-def install(sources: Sources) -> None:
-    """In an executor: makes them importable, whether or not its host has their files."""
-    sys.meta_path.insert(0, _Finder(sources))
-    sys.meta_path.append(_NamespaceFinder(sources))
+@functools.lru_cache(1024)
+def compiled(name: str, source: Source) -> tuple[types.CodeType, str]:
+    """Its code and its package."""
+    file, text = source
+    package = name if Path(file).name == "__init__.py" else name.rpartition(".")[0]
+    try:
+        return compile(text, file, "exec", dont_inherit=True), package
+    except (SyntaxError, ValueError):  # Its import will say so, if it comes to that.
+        return compile("", file, "exec"), package
+
+
+def _locate(name: str) -> tuple[str | None, list[str]]:
+    """Its file, and the folders of its submodules. Unlike find_spec(), it imports no parent."""
+    if issubclass(type(module := sys.modules.get(name)), types.ModuleType):
+        return None, list(project.namespace(module).get("__path__", ()))
+    parent, _, child = name.rpartition(".")
+    if not parent:
+        spec = None if name in sys.modules else importlib.util.find_spec(name)
+        return (spec.origin, list(spec.submodule_search_locations or ())) if spec else (None, [])
+    places = [Path(folder, child) for folder in _locate(parent)[1]]
+    for place in places:
+        if (file := place / "__init__.py").is_file():
+            return str(file), [str(place)]
+        if (file := place.with_suffix(".py")).is_file():
+            return str(file), []
+    return None, [str(place) for place in places if place.is_dir()]
+
+
+def lines_of(codes: Iterable[types.CodeType], is_remote: bool) -> Lines:
+    """On this host, only those that are in no file, as a notebook's cells are."""
+    found: Lines = {}
+    is_unknown = functools.cache(lambda file: is_remote or not os.path.exists(file))
+    for code in codes:
+        if is_unknown(code.co_filename) and (text := linecache.getlines(code.co_filename)):
+            last = max((line or 0 for *_, line in code.co_lines()), default=0)
+            numbers = range(code.co_firstlineno, min(last, len(text)) + 1)
+            found.setdefault(code.co_filename, {}).update({n: text[n - 1] for n in numbers})
+    return found
+
+
+def install(sources: Sources, lines: Lines) -> None:
+    """In an executor."""
+    if sources:
+        sys.meta_path.insert(0, _Finder(sources))
+        sys.meta_path.append(_NamespaceFinder(sources))
+    for file, known in lines.items():
+        text = [known.get(number, "\n") for number in range(1, max(known, default=0) + 1)]
+        linecache.cache[file] = 0, None, text, file
 
 
 class _Finder:
@@ -65,8 +111,5 @@ class _Loader(SourceFileLoader):
     def get_source(self, fullname: str) -> str:
         return importlib.util.decode_source(self._text)
 
-    def get_code(self, fullname: str) -> CodeType | None:
-        with contextlib.suppress(OSError):
-            if self.get_data(self.path) == self._text:
-                return super().get_code(fullname)  # It may be compiled already.
+    def get_code(self, fullname: str) -> types.CodeType:
         return self.source_to_code(self._text, self.path)

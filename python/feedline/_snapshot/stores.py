@@ -5,12 +5,10 @@ import importlib
 import operator
 import os
 import struct
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from feedline._imports import imported
-from feedline._snapshot import project
 
 Reduction = tuple[Any, ...]
 
@@ -82,10 +80,5 @@ class _Lmdb:
 
 
 def _open_lmdb(path: str, options: dict[str, Any]) -> Any:
-    """A process may open each only once, and importing the project may have done so."""
     kind = importlib.import_module("lmdb").Environment
-    for name in filter(project.file_of, list(sys.modules)):
-        for *_, value in project.variables(sys.modules[name]):
-            if type(value) is kind and os.path.abspath(value.path()) == path:
-                return value
     return kind(path, create=False, max_dbs=_NAMED_DATABASES, **options)

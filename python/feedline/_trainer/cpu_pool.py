@@ -3,16 +3,14 @@
 import concurrent.futures
 import functools
 import itertools
-import math
 import os
-import secrets
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 from feedline import _arguments, _native
-from feedline._batch import packing
 from feedline._batch.calls import Caller, call_each
 from feedline._errors import Error
 from feedline._snapshot import project
@@ -58,8 +56,8 @@ class CpuPool(concurrent.futures.Executor):
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            runner = self._runner_for(fn)
-            return self._threads.submit(_call, runner, self._desk, (fn, args, kwargs))
+            runner = self._runner_for([fn, *map(_code_of, (*args, *kwargs.values()))])
+            return self._threads.submit(call_jobs.call, runner, self._desk, (fn, args, kwargs))
 
     def map(
         self, fn: Callable[..., _T], *iterables: Iterable[Any], chunksize: int = 1, **options: Any
@@ -81,10 +79,10 @@ class CpuPool(concurrent.futures.Executor):
         if wait and runner is not None:
             runner.close()
 
-    def _runner_for(self, function: object) -> PoolRunner:
-        """Takes a new snapshot if the function needs code of the project that the last lacks."""
+    def _runner_for(self, call: object) -> PoolRunner:
+        """Takes a new snapshot if the call needs code of the project that the last lacks."""
         last = self._runner
-        code, libraries = _named_code(function, last.namesakes if last else Namesakes())
+        code, libraries = _named_code(call, last.namesakes if last else Namesakes(is_trainers=True))
         is_known = all(self._code.get(name) is item for name, item in code.items())
         if last is not None and is_known and not last.is_discarded:
             return last
@@ -95,37 +93,24 @@ class CpuPool(concurrent.futures.Executor):
         return self._runner
 
 
-def _named_code(function: object, known: Namesakes) -> tuple[dict[str, object], dict[str, object]]:
-    """The project's modules and the script's top-level definitions that it uses; and libraries.
+def _code_of(argument: object) -> object:
+    return argument if isinstance(argument, type | types.FunctionType) else type(argument)
+
+
+def _named_code(call: object, known: Namesakes) -> tuple[dict[str, object], dict[str, object]]:
+    """The project's modules and top-level definitions that it uses; and libraries.
 
     Executors keep those, with their globals and whatever has been compiled from them.
     """
     with open(os.devnull, "wb") as nowhere:
         probe = Sender(nowhere, known)
-        probe.dump(function)
+        probe.dump(call)
     modules: dict[str, object] = {
         name: sys.modules[name] for name in probe.modules if name in sys.modules
     }
     code = {name: module for name, module in modules.items() if project.file_of(name)}
     for item in probe.by_value:
         holder = sys.modules.get(item.__module__)
-        if item.__module__ in project.SCRIPT_NAMES and hasattr(holder, item.__qualname__):
+        if project.is_own(item.__module__) and hasattr(holder, item.__qualname__):
             code[f"{item.__module__}:{item.__qualname__}"] = item
     return code, modules
-
-
-def _call(runner: PoolRunner, desk: _native.Desk, call: object) -> Any:
-    given = call_jobs.spare_input(runner)
-    given.write(call, packing.Packer(runner.namesakes))
-    queue = runner.queue(_native.Stopwatch(desk, math.inf))
-    queue.supply((given.serial, 0, secrets.randbits(62)), 1, given)
-    answer = queue.peek(lambda _: "a call")
-    assert answer is not None
-    runner.spare_inputs.append(given)
-    made, unpacker = call_jobs.outcome(answer, runner)
-    if made.error is None and unpacker is not None:
-        return unpacker.unpack(made.value)
-    try:
-        raise made.error
-    finally:
-        del answer, made, unpacker, queue, runner  # The error's traceback keeps this frame.

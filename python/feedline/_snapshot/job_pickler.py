@@ -1,0 +1,275 @@
+"""Pickles a job. What executors have imported goes by reference, and the rest by value."""
+
+import contextlib
+import contextvars
+import enum
+import functools
+import importlib
+import pickle
+import sys
+import types
+import typing
+import weakref
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from feedline._graph import router
+from feedline._snapshot import baseline, caches, project, sets, shapes, skeletons
+from feedline._snapshot.definitions import Definitions
+from feedline._snapshot.mappings import Mappings
+from feedline._snapshot.pickler import Pickler
+from feedline._snapshot.reach import Reach
+from feedline._snapshot.staying import stays
+from feedline._snapshot.steps import Later, Step, first
+
+_INTERPRETERS_TYPES = {it: name for name, it in vars(types).items() if isinstance(it, type)}
+_WEAK_MAPPINGS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
+_DESCRIPTORS = (property, classmethod, staticmethod)
+_UNSET = object()
+
+
+class JobPickler(Pickler):
+    definitions: Definitions
+
+    def __init__(
+        self,
+        file: IO[bytes],
+        keep_in_band: Callable[[pickle.PickleBuffer], bool],
+        mapped: Mappings,
+        fresh: baseline.Baseline,
+        reach: Reach,
+    ) -> None:
+        super().__init__(file, keep_in_band, mapped)
+        self.can_travel: Callable[[object], bool] = lambda _: True
+        self._fresh, self._reach = fresh, reach
+        self._node_of = fresh.comparison.node_of
+        self._stand_ins: dict[int, tuple[object, object]] = {}
+        self._is_plain = functools.cache(lambda kind: shapes.classify(kind).is_plain_value)
+
+    @contextlib.contextmanager
+    def routing(self, listened: set[str], heard: list[str]) -> Iterator[None]:
+        """The router is opaque to the garbage collector, so it must not outlive the pickling."""
+        special = {*self._reach.namespaces, *self._reach.libraries, id(sys.modules)}
+        self.persistent_id = router(self._fresh.comparison, special, self._route, listened, heard)
+        try:
+            yield
+        finally:
+            self.persistent_id = repr
+            self.forget()
+
+    def forget(self) -> None:
+        self.clear_memo()
+        self._stand_ins.clear()
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, Step):
+            return value.__reduce__()
+        if kind is types.FunctionType or issubclass(kind, type):
+            return self._reduce_definition(value)
+        if issubclass(kind, types.ModuleType):
+            return self._reduce_module(value)
+        if kind is types.CellType:
+            return self._reduce_by_value(value)
+        if kind is types.BuiltinFunctionType and type(value.__self__) is types.ModuleType:
+            return self._reduce_builtin(value)
+        node = self._node_of(value)
+        if node is not None and not self._is_plain(kind):
+            return self._reference(node)
+        return super().reducer_override(value)
+
+    def _route(self, container: Any) -> object:
+        if id(container) not in self._stand_ins:
+            self._stand_ins[id(container)] = container, Later(self._reduce_container, container)
+        return self._stand_ins[id(container)][1]
+
+    def _reduce_container(self, container: Any) -> Any:
+        if container is sys.modules:
+            return getattr, (sys, "modules")
+        if (library := self._reach.libraries.get(id(container))) is not None:
+            return vars, (library,)
+        if (space := self._reach.namespaces.get(id(container))) is not None:
+            self._reach.open(space, is_searched=True)
+            return first, (self.definitions.variables_of(space),)
+        node = self._node_of(container)
+        return sets.reduce(container) if node is None else self._reference(node)
+
+    def _reference(self, node: int) -> Any:
+        module, keys = self._fresh.comparison.path_to(node)
+        self.modules[module] = None
+        return baseline.resolve, (module.encode(), tuple(keys))
+
+    def _reduce_definition(self, value: Any) -> Any:
+        home = baseline.home_of(value)
+        is_class = type(value) is not types.FunctionType
+        node = self._node_of(value)
+        # No comparison has looked at the rest, so nothing is known to have changed in them.
+        is_imported = node is not None or stays(home) or home not in self._fresh.modules
+        is_native = is_class and not _is_written_in_python(value)
+        if (is_imported or is_native) and not self._is_projects(value, home):
+            name = getattr(value, "__module__", None)
+            if _find(name, value.__qualname__) is value and not self._is_by_value(name):
+                self.modules[value.__module__] = None
+                return NotImplemented
+        if is_class and type(value) is type and value in _INTERPRETERS_TYPES:
+            return getattr, (types, _INTERPRETERS_TYPES[value])
+        if node is None and is_class and not self._is_by_value(home):
+            node = self._fresh.comparison.displaced_node_of(value)
+        if node is not None:
+            return self._reference(node)
+        if is_native:
+            return self.leave_behind(value, TypeError("it is made in C, and no module holds it"))
+        self.modules[home] = None
+        return self._reduce_by_value(value)
+
+    def _is_projects(self, value: Any, home: str) -> bool:
+        if type(value) is types.FunctionType:
+            return id(value.__globals__) not in self._reach.libraries
+        return self._is_by_value(home)
+
+    def _is_by_value(self, module: object) -> bool:
+        return type(module) is str and self._fresh.is_sent_by_value(module)
+
+    def _reduce_by_value(self, value: Any) -> Any:
+        return self.definitions.reduce(value)
+
+    def _reduce_module(self, module: types.ModuleType) -> Any:
+        variables = project.namespace(module)
+        name = variables.get("__name__")
+        if id(variables) in self._reach.libraries and sys.modules.get(name or "") is module:
+            self.modules[str(name)] = None
+            return importlib.import_module, (name,)
+        if (node := self._node_of(module)) is not None:
+            return self._reference(node)
+        if id(variables) in self._reach.libraries:
+            name = next(key for key, it in sys.modules.copy().items() if it is module)
+            return importlib.import_module, (name,)
+        return self._reduce_own_module(variables)
+
+    def _reduce_own_module(self, variables: dict[str, Any]) -> Any:
+        return self.definitions.reduce_module(self._reach.namespace_of(variables))
+
+    def _reduce_builtin(self, function: Any) -> Any:
+        """Under the name that it had, though the trainer may have put another in its place."""
+        holder = sys.modules.get(function.__module__)
+        if holder is not None and _find(function.__module__, function.__name__) is function:
+            self.modules[function.__module__] = None
+            return NotImplemented if function is getattr else (getattr, (holder, function.__name__))
+        return getattr, (function.__self__, function.__name__)
+
+    def _reduce_named(self, value: Any, name: str) -> Any:
+        module = getattr(value, "__module__", None) or type(value).__module__
+        if not self._is_by_value(module):
+            return super()._reduce_named(value, name)
+        if type(value) is typing.TypeVar:
+            options = {it: getattr(value, f"__{it}__") for it in _TYPE_VARIABLE_OPTIONS}
+            return functools.partial(typing.TypeVar, **options), (name, *value.__constraints__)
+        if not shapes.classify(type(value)).attributes or not _is_written_in_python(type(value)):
+            raise TypeError(f"it pickles as a name in {module}, which executors do not run")
+        attributes = dict(vars(value))
+        return object.__new__, (type(value),), attributes, None, None, skeletons.fill_instance
+
+    def _choose_reducer(self, kind: type) -> Callable[[Any], Any]:
+        own: Callable[[Any], Any] | None = None
+        if kind is caches.KIND:
+            own = self._reduce_cache
+        elif issubclass(kind, enum.Enum) and self._is_by_value(kind.__module__):
+            own = skeletons.reduce_member
+        elif kind is typing.TypeVar:
+            own = kind.__reduce__
+        elif kind is contextvars.ContextVar:
+            own = _reduce_context_variable
+        elif kind in _WEAK_MAPPINGS:
+            own = _reduce_weak_mapping
+        elif issubclass(kind, _DESCRIPTORS) and kind not in _DESCRIPTORS:
+            own = _reduce_descriptor
+        if own is None:
+            return super()._choose_reducer(kind)
+        self._reducers[kind] = own
+        return own
+
+    def _reduce_cache(self, cached: Any) -> Any:
+        attributes = dict(vars(cached))
+        module = attributes.get("__module__")
+        is_compared = self._is_by_value(module) or module in self._fresh.modules
+        if not is_compared and _find(module, attributes.get("__qualname__")) is cached:
+            return cached.__qualname__
+        options = attributes.pop("cache_parameters")()
+        known = caches.entries(cached) if caches.can_prime(cached) else []
+        state = attributes, [entry for entry in known if self.can_travel(entry)]
+        start = cached.__wrapped__, options["maxsize"], options["typed"]
+        return caches.wrap, start, state, None, None, _fill_cache
+
+
+_TYPE_VARIABLE_OPTIONS = ("bound", "covariant", "contravariant")
+
+
+def _fill_cache(cached: Any, state: tuple[dict[str, Any], list[caches.Entry]]) -> None:
+    vars(cached).update(state[0])
+    if state[1]:
+        caches.prime(cached, state[1])
+
+
+def _reduce_context_variable(variable: Any) -> Any:
+    default = contextvars.Context().run(lambda: [variable.get()] if _has_value(variable) else [])
+    is_set = variable in contextvars.copy_context()
+    state = [variable.get()] if is_set else []
+    return _context_variable, (variable.name, *default), state, None, None, _set_variable
+
+
+def _has_value(variable: contextvars.ContextVar[Any]) -> bool:
+    try:
+        variable.get()
+    except LookupError:
+        return False
+    return True
+
+
+def _context_variable(name: str, *default: object) -> object:
+    return contextvars.ContextVar(name, **({"default": default[0]} if default else {}))
+
+
+def _set_variable(variable: contextvars.ContextVar[Any], values: list[Any]) -> None:
+    for value in values:
+        variable.set(value)
+
+
+def _reduce_weak_mapping(mapping: Any) -> Any:
+    return type(mapping), (), None, None, iter(list(mapping.items()))
+
+
+def _reduce_descriptor(value: Any) -> Any:
+    base = next(it for it in _DESCRIPTORS if isinstance(value, it))
+    parts = (value.fget, value.fset, value.fdel) if base is property else (value.__func__,)
+    attributes = dict(getattr(value, "__dict__", {}))
+    return _descriptor, (type(value), base, parts), attributes, None, None, skeletons.fill_instance
+
+
+def _descriptor(kind: type, base: Any, parts: tuple[Any, ...]) -> Any:
+    made = base.__new__(kind)
+    base.__init__(made, *parts)
+    return made
+
+
+def _is_written_in_python(kind: type) -> bool:
+    is_heap, is_immutable = (bool(kind.__flags__ & 1 << bit) for bit in (9, 8))
+    if not is_heap or is_immutable:
+        return False
+    native = (types.WrapperDescriptorType, types.MethodDescriptorType)
+    return not any(
+        (type(it) in native and it.__objclass__ is kind) or type(it).__name__ == "instancemethod"
+        for it in vars(kind).values()
+    )
+
+
+def _find(module: object, qualified_name: object) -> object:
+    """What pickle would find under this name. It sets off no lazy import."""
+    if type(module) is not str or type(qualified_name) is not str:
+        return _UNSET
+    if not issubclass(type(holder := sys.modules.get(module)), types.ModuleType):
+        return _UNSET
+    outer, *inner = qualified_name.split(".")
+    found = project.namespace(holder).get(outer, _UNSET)
+    for name in inner:
+        found = getattr(found, name, _UNSET) if issubclass(type(found), type) else _UNSET
+    return found

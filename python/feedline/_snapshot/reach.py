@@ -1,0 +1,173 @@
+"""Decides which variables of the script and the project's modules a job can reach."""
+
+import dataclasses
+import pickle
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from feedline._snapshot import baseline, bytecode, project, sources, stand_ins
+
+# Code with these names may look up what it does not name: in its own module, in any, or any class.
+_OWN_LOOKUPS = frozenset({"globals", "eval", "exec", "__globals__", "f_globals"})
+_MODULE_LOOKUPS = frozenset(
+    {"import_module", "__import__", "getmodule", "locate", "resolve_name", "instantiate"}
+)
+_CLASS_LOOKUPS = frozenset(
+    {"pickle", "cPickle", "cloudpickle", "dill", "joblib", "shelve", "Unpickler", "read_pickle"}
+    | {"allow_pickle", "weights_only", "unsafe_load", "__subclasses__", "get_type_hints"}
+)
+
+
+@dataclasses.dataclass(eq=False)
+class Namespace:
+    variables: dict[str, Any]
+    outline: bytes
+    key: str | None  # In sys.modules.
+    sent: set[str] = dataclasses.field(default_factory=set)
+    is_open: bool = False  # The job has the module, and may take any attribute that it names.
+    is_searched: bool = False  # It may take others too.
+
+    @property
+    def title(self) -> str:
+        return str(self.variables.get("__name__", "<globals>"))
+
+
+Variable = tuple[Namespace, str]
+
+
+class Reach:
+    def __init__(self, fresh: baseline.Baseline) -> None:
+        self.namespaces: dict[int, Namespace] = {}  # By the ids of their variables.
+        self.libraries: dict[int, types.ModuleType] = {}  # Likewise.
+        self.late_imports: dict[str, None] = {}  # Libraries that the code imports as it runs.
+        self.unimported: sources.Sources = {}  # And such modules of the project.
+        self.heard: list[str] = []  # Strings in the job that are among `listened`.
+        self.is_spare = False  # What is met from now on is sent only in case it is looked up.
+        self._names: set[str] = {"__getattr__", "__all__", "__version__"}
+        self._imported: set[str] = set()
+        self._searches_modules = self._searches_classes = False
+        self._paths: dict[str, Variable] = {}
+        for key, module in sys.modules.copy().items():
+            if issubclass(type(module), types.ModuleType):
+                variables = project.namespace(module)
+                if key in project.SCRIPT_NAMES:
+                    self._add(variables, "__main__")
+                elif variables.get("__name__") == key and fresh.is_sent_by_value(key):
+                    self._add(variables, key)
+                else:
+                    self.libraries[id(variables)] = module
+        self._by_key = {it.key: it for it in self.namespaces.values() if it.key}
+        for known in self.namespaces.keys() & self.libraries.keys():  # It has an alias.
+            del self.libraries[known]
+        for key, space in self._by_key.items():
+            self._paths |= {f"{key}{by}{it}": (space, it) for it in _names(space) for by in ".:"}
+        everyones = (name for space in self._by_key.values() for name in _names(space))
+        self.listened = {*self._paths, *self._by_key, *everyones}
+
+    def namespace_of(self, variables: dict[str, Any]) -> Namespace:
+        return self.namespaces.get(id(variables)) or self._add(variables, None)
+
+    def open(self, space: Namespace, *, is_searched: bool = False) -> None:
+        space.is_open = True
+        space.is_searched |= is_searched and not self.is_spare
+
+    def of_function(self, function: types.FunctionType) -> Iterator[Variable]:
+        space = self.namespace_of(function.__globals__)
+        uses = bytecode.uses(function.__code__)
+        for chain in uses.chains:
+            yield from self._follow(space, chain.names)
+        if uses.names & _OWN_LOOKUPS or {"modules", "__name__"} <= uses.names:
+            self.open(space, is_searched=True)
+        self._read(function.__code__, space.variables.get("__package__"))
+        used = (space.variables.get(chain.names[0]) for chain in uses.chains)
+        if not self.is_spare and any(
+            it is pickle or it is pickle.loads or it is pickle.load for it in used
+        ):
+            self._searches_classes = True
+
+    def named(self) -> list[Variable]:
+        """Those of open modules that the job's code or its strings name."""
+        found = []
+        while self.heard:
+            self._names.add(text := self.heard.pop())
+            found += [self._paths[text]] if text in self._paths else []
+        if self._searches_modules:
+            for key in self._names & self._by_key.keys():
+                self.open(self._by_key[key])
+        for space in list(self.namespaces.values()):
+            if space.is_open:
+                found += [(space, name) for name in _names(space) if name in self._names]
+        return [(space, name) for space, name in found if name not in space.sent]
+
+    def searched(self) -> list[Variable]:
+        """Those that the job may look up by a name that it computes."""
+        return [
+            (space, name)
+            for space in list(self.namespaces.values())
+            for name in _names(space)
+            if name not in space.sent
+            and not name.startswith("__")
+            and self._is_searched(space, space.variables.get(name))
+        ]
+
+    def _is_searched(self, space: Namespace, value: object) -> bool:
+        if space.is_searched:
+            return True
+        if space.key is None:
+            return False
+        if self._searches_modules and (space.key != "__main__" or space.is_open):
+            return True
+        is_class = issubclass(type(value), type) and baseline.home_of(value) == space.title
+        return is_class and (self._searches_classes or self._searches_modules)
+
+    def _follow(self, space: Namespace, chain: tuple[str, ...]) -> Iterator[Variable]:
+        for name in chain:
+            if name not in space.variables:
+                return
+            yield space, name
+            value = space.variables[name]
+            if not issubclass(type(value), types.ModuleType):
+                return
+            if id(variables := project.namespace(value)) in self.libraries:
+                return
+            space = self.namespace_of(variables)
+        self.open(space, is_searched=True)  # The code passes the module on.
+
+    def _read(self, code: types.CodeType, package: str | None) -> None:
+        uses = bytecode.uses(code)
+        self._names |= uses.names
+        if not self.is_spare:
+            self._searches_modules |= bool(uses.names & _MODULE_LOOKUPS)
+            self._searches_modules |= any(map(_looks_up_a_module, uses.chains))
+            self._searches_classes |= bool(uses.names & _CLASS_LOOKUPS)
+        for name in bytecode.imports(code, package):
+            parent, _, last = name.rpartition(".")
+            if last == "*" and parent in self._by_key:
+                self._names.update(_names(self._by_key[parent]))
+            elif name in self._by_key:
+                self.open(self._by_key[name], is_searched="getattr" in uses.names)
+            elif name in sys.modules:
+                self.late_imports[name] = None
+            elif name not in self._imported:
+                self._imported.add(name)
+                if (source := sources.find(name)) is not None:
+                    self.unimported[name] = source
+                    self._read(*sources.compiled(name, source))
+
+    def _add(self, variables: dict[str, Any], key: str | None) -> Namespace:
+        space = Namespace(variables, stand_ins.outline(key, variables), key)
+        return self.namespaces.setdefault(id(variables), space)
+
+
+def _looks_up_a_module(chain: bytecode.Chain) -> bool:
+    is_indexed = chain.may_be_indexed and chain.names in (("sys", "modules"), ("modules",))
+    return is_indexed or chain.names[:3] == ("sys", "modules", "get")
+
+
+def _names(space: Namespace) -> list[str]:
+    return [name for name in list(space.variables) if type(name) is str and name not in _GIVEN]
+
+
+_GIVEN = frozenset(vars(types.ModuleType(""))) | {"__builtins__", "__file__", "__path__"}

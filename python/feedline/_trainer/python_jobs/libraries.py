@@ -1,0 +1,149 @@
+"""The libraries that a trainer's executors import, and what they are like when freshly imported.
+
+One process imports them for all of the trainer's loaders, and takes on more as jobs need them.
+"""
+
+import os
+import secrets
+import sys
+from collections.abc import Collection
+
+import xxhash
+
+from feedline import _native
+from feedline._errors import Error
+from feedline._snapshot import baseline, descriptors, project, staying, surroundings, versions
+from feedline._snapshot.baseline import Baseline, Survey
+from feedline._snapshot.preamble import Imports, Preamble
+from feedline._snapshot.snapshot import Snapshot
+from feedline._trainer.placement import Placement
+from feedline._trainer.python_jobs import call_jobs, interpreter
+from feedline._trainer.python_jobs.interpreter import Interpreter
+from feedline._trainer.python_jobs.pool_runner import PoolRunner
+
+_TOKEN = "FEEDLINE_LIBRARIES"
+_STALL_SECONDS = 60.0
+_ALWAYS = {"PIL"}  # It is small, and libraries import it as they run.
+
+
+class Unforkable(Exception):
+    """These packages start threads as they are imported, so a template cannot have them."""
+
+    def __init__(self, packages: Collection[str]) -> None:
+        self.packages = packages
+
+
+def of_the_process() -> set[str]:
+    return set(filter(staying.is_wanted, map(project.package_of, filter(_is_name, [*sys.modules]))))
+
+
+def of_the_script() -> set[str]:
+    """What it has imported may have been for an effect, or to change a setting."""
+    found = baseline.packages_in(vars(sys.modules["__main__"])) | _ALWAYS
+    for name in filter(project.file_of, filter(_is_name, [*sys.modules])):
+        found |= baseline.packages_in(vars(sys.modules[name])) & sys.stdlib_module_names
+    return set(filter(staying.is_wanted, found))
+
+
+def _is_name(key: object) -> bool:
+    return type(key) is str
+
+
+class Libraries:
+    """It is for one thread at a time."""
+
+    def __init__(self) -> None:
+        self.baseline: Baseline | None = None
+        self._command = interpreter.command()
+        self._variables = surroundings.read(False).variables | {_TOKEN: secrets.token_hex(8)}
+        if "PYTHONPATH" in self._variables:  # Python cannot start if an entry's folder is gone.
+            entries = project.absolute(self._variables["PYTHONPATH"].split(os.pathsep))
+            self._variables["PYTHONPATH"] = os.pathsep.join(entries)
+        self._imports: list[Imports] = []
+        self._asked: set[str] = set()
+        self._holder: _native.Job | None = None
+        self._held: Interpreter | None = None
+
+    def cover(self, packages: Collection[str], is_optional: bool = False) -> Baseline:
+        """Has these packages imported as far as the trainer has, and gives the baseline."""
+        known = self._asked if self.baseline is None else self._asked | self.baseline.modules
+        new = [
+            name
+            for name in filter(_is_name, [*sys.modules])
+            if name not in known
+            and project.package_of(name) in packages
+            and baseline.is_importable(name)
+        ]
+        if new or self.baseline is None:
+            self.baseline = None
+            self._asked.update(new)
+            self.baseline = Baseline(self._survey(new, is_optional), self._asked)
+        return self.baseline
+
+    def local(self) -> Interpreter:
+        variables = self._variables | descriptors.variables()
+        return interpreter.describe(self._command, variables, Preamble(self._imports))
+
+    def remote(self, mentioned: list[str]) -> Interpreter:
+        """A remote worker runs its own command, and adds the variables to its own."""
+        here = surroundings.read(True)
+        names = [name for imports in self._imports for name in imports.libraries]
+        preamble = Preamble([Imports(here, names, _of_the_project())], versions.read(mentioned))
+        token = xxhash.xxh3_64_hexdigest(repr(preamble).encode(errors="replace"))
+        return interpreter.describe(["python"], here.variables | {_TOKEN: token}, preamble)
+
+    def hold(self) -> None:
+        """Keeps their process, whether or not a job is open, until let_go()."""
+        python = self.local()
+        if self._holder is None or python != self._held:
+            self._holder, self._held = _native.Job(_desk(), *python, []), python
+
+    def let_go(self) -> None:
+        self._holder = None
+
+    def _survey(self, new: list[str], is_optional: bool) -> Survey:
+        here = surroundings.read(False)
+        here.path.extend(dict.fromkeys(it for it in map(_folder_of, new) if it not in here.path))
+        self._imports.append(Imports(here, new, _of_the_project()))
+        desk = _desk()
+        runner = PoolRunner(desk, Placement(), self.local(), [], Snapshot([]), set())
+        try:
+            survey: Survey
+            survey, threaded = call_jobs.call(runner, desk, None, _STALL_SECONDS)
+            self.hold()
+        except Error as error:
+            if is_optional:
+                raise Unforkable(()) from error
+            raise
+        finally:
+            runner.close()
+        if threaded and is_optional:
+            raise Unforkable(threaded)
+        return survey
+
+
+class OwnLibraries(Libraries):
+    """For a job that runs in the trainer. Against itself, only its generators differ."""
+
+    def _survey(self, new: list[str], is_optional: bool) -> Survey:
+        return baseline.survey(self._asked)
+
+
+def _desk() -> _native.Desk:
+    desk = _native.Desk(_native.Options(num_workers=1), False)
+    desk.close()  # It is no loader, so it has no place among their metrics.
+    return desk
+
+
+def _of_the_project() -> list[str]:
+    names = filter(_is_name, [*sys.modules])
+    return [it for it in names if it not in project.SCRIPT_NAMES and project.file_of(it)]
+
+
+def _folder_of(name: str) -> str:
+    """The entry of sys.path that its package was found by, which may have been removed since."""
+    variables = project.namespace(sys.modules[name])
+    file = variables.get("__file__") if "." not in name else None
+    if type(file) is not str:
+        return os.path.dirname(os.__file__)
+    return os.path.dirname(os.path.dirname(file) if "__path__" in variables else file)
