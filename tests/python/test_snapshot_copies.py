@@ -276,9 +276,6 @@ def test_views_of_bytes_and_weak_proxies_show_what_they_did():
         return views[0].number, views[1].tolist(), bytes(views[2]), list(numbers)
 
     assert in_executor(look) == look()
-    labels = weakref.WeakKeyDictionary({node: "cat"})
-    with pytest.raises(feedline.SnapshotError, match="weak references"):
-        in_executor(lambda: labels.get(node))
 
 
 def test_an_array_in_memory_that_only_a_fork_can_share_is_not_copied():

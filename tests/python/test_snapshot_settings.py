@@ -100,6 +100,7 @@ def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):
     alias = torch.from_numpy(array)
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     torch.set_float32_matmul_precision("medium")
+    torch.multiprocessing.set_sharing_strategy("file_system")
     torch.set_flush_denormal(True)
     torch.backends.mkldnn.enabled = False
 
@@ -112,6 +113,7 @@ def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):
             weights.grad.tolist(), weights.itself is weights, type(weights).__name__,
             saved.sum().item(), "saved.pt" in open("/proc/self/maps").read(),
             growing.resize_(9).shape, storage.nbytes(),
+            torch.multiprocessing.get_sharing_strategy(),
             alias.data_ptr() - array.ctypes.data,
             part.storage_offset(), part.stride(), part.data_ptr() - weights.data_ptr(),
             torch.is_deterministic_algorithms_warn_only_enabled(), torch.backends.mkldnn.enabled,

@@ -88,7 +88,6 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         reducers += [
             (_VIEWS, _reduce_view),
             (weakref.ProxyTypes, lambda proxy: (_proxy, (proxy.__reduce_ex__.__self__,))),
-            (weakref.WeakKeyDictionary, _reduce_weak_keys),
         ]
         if imported("PIL.Image"):
             from feedline._snapshot import pictures
@@ -205,13 +204,6 @@ _referents: list[object] = []  # In an executor. What kept them alive may not ha
 def _proxy(referent: object) -> Any:
     _referents.append(referent)
     return weakref.proxy(referent)
-
-
-def _reduce_weak_keys(table: Any) -> Any:
-    """Weak references stay behind, so it finds no key. That only slows a cache of classes."""
-    if any(project.is_own(type(key).__module__) for key in table):
-        raise TypeError("its keys are weak references")
-    return table.__reduce_ex__(5)
 
 
 def _reduce_memoryview(view: memoryview) -> Any:

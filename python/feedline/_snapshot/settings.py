@@ -314,6 +314,7 @@ _TABLE = (
     _torch_flag("cudnn_deterministic"),
     _accessed("torch", "_C._get_flash_sdp_enabled", "_C._set_sdp_use_flash"),
     _accessed("torch", "_C._get_math_sdp_enabled", "_C._set_sdp_use_math"),
+    _accessed("torch.multiprocessing", "get_sharing_strategy", "set_sharing_strategy"),
     _Setting(ranks.C10D, ranks.read_torch, ranks.write_torch),
     _Setting("jax", _read_jax, _write_jax),
     _Setting("jax", ranks.read_jax, ranks.write_jax),
