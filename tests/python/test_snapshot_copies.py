@@ -80,6 +80,20 @@ def test_a_set_of_objects_that_refer_back_to_it_keeps_its_order(kind, container)
         assert not any(Node(1) in twin for _ in range(100))
 
 
+def test_sets_keep_their_order_in_an_executor():
+    words = {f"class_{number}" for number in range(300)} - {"class_7"}
+    nodes = {Node(number) for number in range(20)}
+    nested = {frozenset([16, 8, 0][::step]): 0 for step in (1, -1)}
+    for node in nodes:
+        node.peers = frozenset(nodes)
+
+    def look():
+        peers = [[peer.number for peer in node.peers if peer in nodes] for node in nodes]
+        return list(words), [node.number for node in nodes], peers, list(map(list, nested))
+
+    assert in_executor(look) == look()
+
+
 def test_arrays_keep_their_attributes_flags_strides_and_shared_memory():
     class Scaled(np.ndarray):
         def __array_finalize__(self, source):

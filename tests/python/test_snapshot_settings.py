@@ -41,7 +41,7 @@ def test_the_standard_librarys_and_numpys_settings_follow(tmp_path):
     class Loud(logging.Logger):
         def shout(self): return "loud"
 
-    sys.is_a_trial = True
+    sys.is_a_trial = sys._has_started = True
     os.umask(0o027)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 40, resource.RLIM_INFINITY))
     os.environ["TZ"] = "ABC-3"
@@ -76,7 +76,10 @@ def test_the_standard_librarys_and_numpys_settings_follow(tmp_path):
             logging.getLevelName(logging.TRACE), logger.trace(), logger.shout(), sys.is_a_trial,
         ]
     """
-    run_trainer(script + COMPARE, tmp_path)
+    private = """
+    assert load(Calls(lambda _: hasattr(sys, "_has_started"), 1), None) == [False]
+    """
+    run_trainer(script + COMPARE + private, tmp_path)
 
 
 def test_torchs_flags_tensors_and_process_groups_follow(tmp_path):

@@ -48,9 +48,12 @@ def _torch_dtype(getter: str, setter: str, *arguments: object) -> _Setting:
 
 
 def _read_marks(_: object) -> dict[str, Any]:
-    """Such as `tracebacklimit`, or a flag by which a program tells its modules how it was run."""
-    plain = bool, int, float, str
-    return {name: value for name, value in vars(sys).copy().items() if type(value) in plain}
+    """Such as `tracebacklimit`. Private names may be a library's mark that it was imported."""
+    return {
+        name: value
+        for name, value in vars(sys).copy().items()
+        if type(value) in (bool, int, float, str) and not name.startswith("_")
+    }
 
 
 def _write_marks(_: object, marks: dict[str, Any]) -> None:
