@@ -42,6 +42,7 @@ struct Router {
 NB_MODULE(_graph, module) {
   nb::set_leak_warnings(false);  // A comparison lives as long as the libraries that it describes.
 
+  module.def("may_be_address", may_be_address, nb::arg().none());
   module.def("is_address", is_address, nb::arg().none());
 
   nb::enum_<Items>(module, "Items")

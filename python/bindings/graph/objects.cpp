@@ -53,13 +53,13 @@ nb::object get(nb::handle descriptor, nb::handle object) {
   return unless_refused(getter_of(descriptor)(descriptor.ptr(), object.ptr(), nullptr));
 }
 
-}  // namespace
-
 bool is_mapped(std::int64_t address) {
   unsigned char is_resident = 0;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel looks there.
   return mincore(reinterpret_cast<void*>(address - address % getpagesize()), 1, &is_resident) == 0;
 }
+
+}  // namespace
 
 bool is_address(nb::handle object) {
   constexpr std::int64_t kLowest = std::int64_t{1} << 38;  // Below it lie sizes and limits.
@@ -67,6 +67,17 @@ bool is_address(nb::handle object) {
   if (!object || !PyLong_CheckExact(object.ptr())) return false;
   const std::int64_t number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
   return number >= kLowest && is_mapped(number);
+}
+
+// In a Python that is not position-independent, the heap lies as low as ordinary sizes and limits.
+// Those are round or odd, and what malloc gives is neither.
+bool may_be_address(nb::handle object) {
+  if (!object || !PyLong_CheckExact(object.ptr())) return false;
+  int overflow = 0;
+  const std::int64_t number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  const bool is_low = number > 0 && number < reinterpret_cast<std::intptr_t>(sbrk(0));
+  const bool is_like_one = number % 16 == 0 && number % 65'536 != 0 && number % 100'000 != 0;
+  return is_address(object) || (is_low && is_like_one && is_mapped(number));
 }
 
 const Shape& Objects::shape_of(nb::handle object) {

@@ -49,9 +49,10 @@ struct Label {
   std::string module;  // Only for a module, a class or a function.
 };
 
-bool is_mapped(std::int64_t address);
 // Whether it is a number that points into this process's memory, as an id or a C handle does.
 bool is_address(nb::handle object);
+// Also where it may be a coincidence.
+bool may_be_address(nb::handle object);
 
 class Objects {
  public:

@@ -2,24 +2,12 @@
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 
 namespace feedline::graph {
 namespace {
-
-// In a Python that is not position-independent, the heap lies as low as ordinary sizes and limits.
-// Those are round or odd, and what malloc gives is neither.
-bool may_be_address(nb::handle object) {
-  if (!object || !PyLong_CheckExact(object.ptr())) return false;
-  int overflow = 0;
-  const std::int64_t number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
-  const bool is_low = number > 0 && number < reinterpret_cast<std::intptr_t>(sbrk(0));
-  const bool is_like_one = number % 16 == 0 && number % 65'536 != 0 && number % 100'000 != 0;
-  return is_address(object) || (is_low && is_like_one && is_mapped(number));
-}
 
 class Walk {
  public:

@@ -9,6 +9,7 @@ from feedline._batch import absence, exceptions
 from feedline._batch.collate import collate
 from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
 from feedline._errors import Error, JobError, SampleError, SnapshotError
+from feedline._snapshot import placeholder
 
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
 # a place in that batch, and the attempt to fill that place.
@@ -81,6 +82,9 @@ class Maker:
         self._progress[0] = step
         try:
             return work(argument)
+        except Exception as error:
+            placeholder.check(error)
+            raise
         finally:
             self._progress[0] = NO_STEP
             self._progress[1] = 1

@@ -143,7 +143,7 @@ def _open(kind: Any, source: int | _Path, mode: str, attributes: dict[str, Any])
 def _wrap(
     kind: Any, base: Any, arguments: tuple[Any, ...], position: int | None, attributes: Any
 ) -> Any:
-    if type(arguments[0]) is placeholder.Placeholder:
+    if issubclass(type(arguments[0]), placeholder.Placeholder):
         return arguments[0]
     file = base.__new__(kind)
     vars(file).update(attributes)  # A subclass's methods may be called from here on.

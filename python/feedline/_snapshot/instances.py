@@ -5,12 +5,11 @@ hooks are usually for. A library's hook always is, and what it drops is sent bes
 """
 
 import collections
-import ctypes
 import enum
 import functools
 import math
-import mmap
 import os
+import pickle
 import re
 import types
 from collections.abc import Callable
@@ -18,8 +17,10 @@ from typing import Any
 
 import cloudpickle
 
+from feedline._graph import may_be_address
 from feedline._imports import imported
 from feedline._snapshot import attributes, project, sets, trial
+from feedline._snapshot.staying import stays
 from feedline._snapshot.trial import Reducer
 
 _REDUCING = "__reduce_ex__", "__reduce__"
@@ -95,7 +96,13 @@ def _kinds(test: Callable[[type], bool]) -> type:
     return made
 
 
-_REBUILT, _DROPPING = _kinds(_is_rebuilt), _kinds(_may_drop)
+def _may_own_a_handle(kind: type) -> bool:
+    """Whether it frees something as it ends, and has no hook that would leave that behind."""
+    ends = any("__del__" in vars(each) or "_as_parameter_" in vars(each) for each in kind.__mro__)
+    return ends and _base(kind) is object and not _hook_owners(kind)
+
+
+_REBUILT, _DROPPING, _OWNING = _kinds(_is_rebuilt), _kinds(_may_drop), _kinds(_may_own_a_handle)
 
 
 class Instances:
@@ -112,12 +119,24 @@ class Instances:
         self._failures: collections.Counter[object] = collections.Counter()
 
     def table(self) -> list[tuple[Any, Reducer]]:
-        return [(_REBUILT, self._reduce_whole), (_DROPPING, self._reduce_mending)]
+        return [
+            (_REBUILT, self._reduce_whole),
+            (_OWNING, self._reduce_owner),
+            (_DROPPING, self._reduce_mending),
+        ]
+
+    def _reduce_owner(self, value: Any) -> Any:
+        held, slots = attributes.read(value)
+        if any(map(may_be_address, [*(held or {}).values(), *slots.values()])):
+            raise TypeError("it holds an address in the trainer's memory")
+        return self._general(type(value))(value)
 
     def _reduce_whole(self, value: Any) -> Any:
         kind = type(value)
         base, has_hooks = self._shape(kind)
         state = attributes.read(value), _contents(value, base)
+        if not has_hooks and issubclass(kind, _OWNING):
+            self._reduce_owner(value)
         if has_hooks:
             named = {**(state[0][0] or {}), **state[0][1]}
             if any(map(_is_tied_here, named, named.values())) or not self._travels(kind, state):
@@ -129,7 +148,15 @@ class Instances:
     def _reduce_mending(self, value: Any) -> Any:
         kind = type(value)
         held = dict(attributes.read(value)[0] or {})
-        reduction = self._general(kind)(value)
+        try:
+            reduction = self._general(kind)(value)
+        except (TypeError, NotImplementedError, pickle.PicklingError):
+            # It refuses to be pickled, which a fork does not ask.
+            state = attributes.read(value), None
+            is_tied = any(map(_is_tied_here, held, held.values()))
+            if is_tied or stays(kind.__module__) or not self._travels(kind, state):
+                raise
+            return _make, (kind, object, None), state, None, None, _fill
         if isinstance(reduction, str) or len(reduction) < 3 or any(reduction[3:]):
             return reduction
         state = reduction[2]
@@ -178,14 +205,7 @@ def _is_tied_here(name: object, item: object) -> bool:
     if item < 1 << 22:
         is_named = _DESCRIPTOR_NAME.search(str(name))
         return bool(is_named) and os.path.lexists(f"/proc/self/fd/{item}")
-    page = ctypes.c_void_p(item - item % mmap.PAGESIZE)
-    is_aligned = item % 8 == 0 and item < 1 << 63
-    return is_aligned and _libc().mincore(page, ctypes.c_size_t(1), (ctypes.c_char * 1)()) == 0
-
-
-@functools.cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)
+    return may_be_address(item)
 
 
 def _contents(value: Any, base: Any) -> Any:

@@ -57,7 +57,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def leave_behind(self, value: object, cause: Exception) -> Any:
         self.left_behind.append((value, cause.with_traceback(None)))
-        return Placeholder, (len(self.left_behind) - 1,)
+        kind = f"{type(value).__module__}:{type(value).__qualname__}"
+        return Placeholder, (len(self.left_behind) - 1, kind.encode(errors="replace"))
 
     def _reduce_named(self, value: Any, name: str) -> Any:
         reducers.check_name(value)

@@ -1,9 +1,13 @@
 """What an executor gets in place of an object that cannot travel."""
 
+import re
+import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from feedline._errors import SnapshotError
+
+_NAME = "ObjectThatWasNotSent"
 
 # In an executor: for each placeholder, what its use raises.
 stories: list[str] = []
@@ -34,10 +38,22 @@ def story(path: str, kind: type, cause: BaseException) -> str:
 class Placeholder:
     """It may be held, passed on and compared. Any other use raises SnapshotError."""
 
-    __slots__ = ("__weakref__", "_feedline_number")
+    __slots__ = ("__weakref__",)
+    _feedline_number: int
+    _feedline_kind: str
 
-    def __init__(self, number: int) -> None:
-        object.__setattr__(self, "_feedline_number", number)
+    def __new__(cls, number: int, kind: bytes = b"") -> Self:
+        """C code refuses it without a word to it, but names its class."""
+        members = {"__slots__": (), "_feedline_number": number, "_feedline_kind": kind.decode()}
+        made: Self = object.__new__(type(f"{_NAME}{number}", (cls,), members))
+        return made
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """That of the object that it stands for, so that isinstance() takes the same branch."""
+        module, _, name = self._feedline_kind.partition(":")
+        variables = vars(sys.modules[module]) if module in sys.modules else {}
+        return variables[name] if isinstance(variables.get(name), type) else type(self)
 
     def __repr__(self) -> str:
         return "<an object that could not be sent to this executor>"
@@ -69,6 +85,13 @@ def refuse(story: str) -> NoReturn:
     if on_use is not None:
         on_use(story)
     raise SnapshotError(story)
+
+
+def check(error: BaseException) -> None:
+    """Raises a placeholder's own error, if that is what this one complains of."""
+    texts = (it for it in error.args if type(it) is str and not isinstance(error, SnapshotError))
+    if found := re.search(rf"{_NAME}(\d+)", " ".join(texts)):
+        refuse(stories[int(found[1])])
 
 
 def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:

@@ -188,5 +188,5 @@ def write(entries: list[Entry]) -> None:
 
 
 def _make(function: Callable[..., object], arguments: tuple[Any, ...], module: Any) -> None:
-    if not any(type(argument) is Placeholder for argument in arguments):
+    if not any(issubclass(type(argument), Placeholder) for argument in arguments):
         function(module, *arguments)

@@ -55,7 +55,7 @@ def restore(
             registrations.write(by_role[Role.registrations])
     placeholder.told.clear()
     generators, by_value = by_role[Role.tables]
-    held = [it for it in generators if type(it) is not placeholder.Placeholder]
+    held = [it for it in generators if not issubclass(type(it), placeholder.Placeholder)]
     return Restored(by_role[Role.job], held, Namesakes(by_value))
 
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from feedline._graph import Items
+from feedline._graph import Items, is_address
 from feedline._snapshot import generators, project
 from feedline._snapshot.staying import stays
 
@@ -207,6 +207,8 @@ def _of_native(kind: type, name: str, has_identity: bool) -> Shape:
     hooks = ("__reduce__", "__reduce_ex__", "__getstate__", "__getnewargs__")
     if name.startswith("itertools:"):  # Pickling them is deprecated, and a count shows its place.
         return Shape(name, label=shown, is_volatile=True)
+    if getattr(_find(kind, "__reduce__"), "__name__", "") == "__reduce_cython__":
+        return Shape(name, label=shown, has_identity=has_identity)  # It would list C's handles.
     if kind is re.Pattern or any(_find(kind, it) is not vars(object).get(it) for it in hooks):
         return Shape(name, label=pickled, is_volatile=has_identity, has_identity=has_identity)
     return Shape(name, label=shown, has_identity=has_identity)
@@ -216,9 +218,14 @@ def _tensor_label(tensor: Any) -> str | None:
     return _pickle_digest(tensor.detach().numpy()) if tensor.device.type == "cpu" else None
 
 
+class _WithoutAddresses(pickle.Pickler):
+    def persistent_id(self, value: object) -> int | None:
+        return 0 if is_address(value) else None
+
+
 def _pickle_digest(value: object) -> str:
     hasher = xxhash.xxh3_64()
-    pickler = pickle.Pickler(types.SimpleNamespace(write=hasher.update), 5)
+    pickler = _WithoutAddresses(types.SimpleNamespace(write=hasher.update), 5)
     pickler.fast = True  # What the memo shares differs from process to process.
     pickler.dump(value)
     return hasher.hexdigest()
