@@ -5,6 +5,7 @@ It is a program of its own, since torch forks, and the tests' process has JAX's 
 
 import gc
 import itertools
+import multiprocessing
 import os
 import random
 import signal
@@ -110,6 +111,23 @@ def history(kind, seed):
     return [list(take(iter(loader), most)) for most in lengths], plain(torch.rand(1))
 
 
+class Asks(data.IterableDataset):
+    def __iter__(self):
+        own = multiprocessing.current_process()
+        yield own.name == "MainProcess", own.daemon, multiprocessing.parent_process().is_alive()
+        yield from range(4)
+
+
+def stop_at_two(sample):
+    return next(iter([] if sample == 2 else [sample]))
+
+
+def oddities(kind):
+    stopped = kind(Asks(), None, num_workers=1, collate_fn=stop_at_two)
+    half_started = kind(Asks(), None, num_workers=2, worker_init_fn={0: None}.__getitem__)
+    return list(take(iter(stopped), 9)), list(take(iter(half_started), 3))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     first, count = map(int, sys.argv[1:])
@@ -122,4 +140,5 @@ if __name__ == "__main__":
             found = history(feedline.torch.DataLoader, seed)
             assert found == expected, (seed, expected, found)
         assert os.listdir(folder), "no executor was killed"
+    assert oddities(feedline.torch.DataLoader) == oddities(data.DataLoader)
     print(count, "are equal")

@@ -103,6 +103,16 @@ def test_a_hugging_face_stream_resumes_and_survives_a_kill(datasets, tmp_path, i
     assert head + numbers(loader) == whole
 
 
+def test_a_hugging_face_stream_must_be_split_among_ranks(datasets, tmp_path):
+    from datasets.distributed import split_dataset_by_node
+
+    stream = streamed(datasets, tmp_path).shuffle(seed=0, buffer_size=20)
+    with pytest.raises(feedline.Error, match="never asks for its rank"):
+        load(stream, shard=(1, 2))
+    parts = (load(split_dataset_by_node(stream, rank, 2), shard=(rank, 2)) for rank in range(2))
+    assert sorted(numbers(itertools.chain(*parts))) == list(range(200))
+
+
 def test_webdataset_shards_are_split_among_lanes(tmp_path):
     import webdataset
 

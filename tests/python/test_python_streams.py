@@ -6,7 +6,6 @@ import os
 import random
 import signal
 import time
-import types
 
 import numpy as np
 import pytest
@@ -249,10 +248,10 @@ def test_a_stream_that_every_rank_would_read_whole_is_refused(samples, workers):
 
 class Part:
     def __init__(self, number, of):
-        self.plan = types.SimpleNamespace(number=number, of=of)
+        self.number, self.of = number, of
 
     def __iter__(self):
-        return iter(range(self.plan.number, 8, self.plan.of))
+        return iter(range(self.number, 8, self.of))
 
 
 def test_a_stream_that_takes_its_ranks_part_or_draws_at_random_is_not_refused(monkeypatch, caplog):
@@ -264,14 +263,16 @@ def test_a_stream_that_takes_its_ranks_part_or_draws_at_random_is_not_refused(mo
     ):
         assert load(stream, None, shard=(1, 2), num_workers=1) == [1, 3, 5, 7]
     assert not caplog.text
+    held = np.random.default_rng()
     for samples in (
+        lambda: (held.normal() for _ in range(4)),
         lambda: (random.random() for _ in range(4)),
         lambda: (np.random.permutation(5) for _ in range(4)),
         lambda: np.random.default_rng().random(4),
         lambda: np.random.default_rng(feedline.worker_info().seed).random(4),
     ):
         assert len(load(Stream(samples), None, shard=(1, 2), num_workers=1)) == 4
-    assert caplog.text.count("never asks for its rank") == 4
+    assert caplog.text.count("never asks for its rank") == 5
 
 
 def test_a_resumed_stream_is_not_read_again_if_its_own_state_serves(tmp_path):

@@ -115,12 +115,16 @@ class Lane(Maker):
             self._check = SplitCheck(job, opening.must_split_ranks)
 
     def _open(self) -> None:
+        newly_condemned = self.condemned
         for opening in (*self._opening.earlier, self._opening):
             if opening is not self._pass:
                 self._set_scene(opening)
             self._condemned = {**(opening.condemned or {}), **(opening.start.condemned or {})}
             if opening is self._opening:
-                self._condemned |= self.condemned
+                self._condemned |= newly_condemned
+            self.condemned = self._condemned
+            if self._check is not None:
+                self._check.start()
             with self._watching():
                 self._load(opening.origin, opening.lane)
             self._replay(opening)
@@ -179,6 +183,7 @@ class Lane(Maker):
         else:
             if job.drop_last and len(samples) < wanted:
                 samples = []
+            self._collation_has_stopped = False
             made = self._collate(
                 samples,
                 BATCH_STEP + first,
@@ -186,6 +191,8 @@ class Lane(Maker):
                 lambda: f"the batch from {self._name(first)}",
                 len(samples),
             )
+            if self._collation_has_stopped and job.is_routed:  # Under torch, that ends the worker.
+                made, self._ended = Made(None), True
         last = self._place
         hashed = digest.extend(last.digest, made.value)
         self._place = Place(
@@ -202,6 +209,13 @@ class Lane(Maker):
             doubt,
         )
         return Made(made.samples, made.value, made.error, made.losses, self._place)
+
+    def _run_step(self, step: int, samples: int, work: Callable[[Any], Any], argument: Any) -> Any:
+        try:
+            return super()._run_step(step, samples, work, argument)
+        except StopIteration:
+            self._collation_has_stopped = True
+            raise
 
     def _draw_checked(
         self, check: SplitCheck, wanted: int, losses: Losses

@@ -35,11 +35,16 @@ class SplitCheck:
         self._tally = tally.Tally() if job.num_workers > 1 else None
         self._samples = 0
         self._is_judged = False
-        self._random_at_start = seeding.save_globals() if needs_rank else None
+        self._random_at_start: Any = None
         self._random_at_first: Any = None  # After the first sample.
 
     def watching(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self._is_judged else self._signs.watching()
+
+    def start(self) -> None:
+        """worker_init_fn has run, and the stream has not."""
+        if not self._signs.asks_rank:
+            self._random_at_start = seeding.save_globals()
 
     def add(self, sample: object) -> None:
         self._samples += 1
@@ -60,10 +65,10 @@ class SplitCheck:
             return None
         if not signs.asks_rank:
             now = seeding.save_globals()
-            if signs.is_unseeded:
+            if signs.has_own_seed:
                 is_random = True
             elif now == self._random_at_start:
-                is_random = False
+                is_random = signs.may_draw and not signs.may_shuffle  # From a generator of its own.
             elif signs.may_shuffle and self._samples == 1 and not has_ended:
                 return None  # The second sample shows whether that draw was one shuffle of rows.
             else:

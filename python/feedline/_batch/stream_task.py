@@ -30,6 +30,7 @@ class Opening(NamedTuple):
     origin: Place = Place()
     pipe_seed: int | None = None  # For a DataPipe's shuffles.
     must_split_ranks: bool = False
+    ends_alone: bool = False  # If it cannot start, the others go on, as torch's workers do.
     condemned: dict[int, str] | None = None  # From the executor that the lane has lost,
     earlier: tuple["Opening", ...] = ()  # whose earlier passes are read again first.
 

@@ -242,7 +242,9 @@ class Iterator(TorchMembers):
 
     def _ask_streams(self, loader: Any, first_lane: int) -> Batches:
         for lane in self._streams:
-            lane.begin(Opening(self._epoch, lane.number, pipe_seed=self._pipe_seed))
+            lane.begin(
+                Opening(self._epoch, lane.number, pipe_seed=self._pipe_seed, ends_alone=True)
+            )
         self._on_lanes_begun()
         self._turns = StreamTurns(
             self._streams,

@@ -167,6 +167,10 @@ class StreamFeed:
         if reply.lane_lost is not None:
             self._recover(reply.lane_lost, is_told=reply.needs_fork is not None)
             return
+        if reply.setup_error is not None and self._pass.ends_alone:
+            self._runner.discard()
+            self._fail(reply.setup_error)
+            return
         self._shared.accept(answer, self._runner)
         if reply.made and isinstance(error := reply.made[0].error, Diverged):
             if self._origins:
@@ -179,7 +183,7 @@ class StreamFeed:
         self._tasks.popleft()
         queue.drop()
 
-    def _fail(self, error: Error | None) -> None:
+    def _fail(self, error: BaseException | None) -> None:
         self.close()
         self._ready.append((Made(None, None, error, None, self.place._replace(ended=True)), None))
         self.ahead = 1

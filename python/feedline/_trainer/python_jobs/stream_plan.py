@@ -140,7 +140,8 @@ class Lanes:
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
-            self.look_for_end(0)
+            with contextlib.suppress(AttributeError):  # Its queues may have been collected first.
+                self.look_for_end(0)
 
     def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
         found = self._turns.peek(wait)
@@ -193,5 +194,5 @@ class Lanes:
             raise Error(
                 f"each of the stream's {len(self._turns.lanes)} lanes gives the same rows, so the "
                 "epoch has ended. Have the stream take its part by feedline.worker_info().id and "
-                ".num_workers, or leave num_workers out"
+                ".num_workers, or seed its draws by .seed, or leave num_workers out"
             )
