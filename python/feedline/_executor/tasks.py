@@ -35,7 +35,8 @@ def _pose_as_process(name: str, identity: tuple[int, ...]) -> None:
     module: Any = multiprocessing.process
     process = module.current_process()
     if module.parent_process() is None:
-        module._parent_process = module._ParentProcess(process.name, os.getppid(), None)
+        never_closed, _ = os.pipe()  # This process does not outlive the trainer.
+        module._parent_process = module._ParentProcess(process.name, os.getppid(), never_closed)
     process.name, process._identity = name, identity
 
 
