@@ -38,6 +38,7 @@ def _pose_as_process(name: str, identity: tuple[int, ...]) -> None:
         never_closed, _ = os.pipe()  # This process does not outlive the trainer.
         module._parent_process = module._ParentProcess(process.name, os.getppid(), never_closed)
     process.name, process._identity = name, identity
+    process._config["daemon"] = True
 
 
 class Tasks:

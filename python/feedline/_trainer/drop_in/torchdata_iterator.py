@@ -19,6 +19,7 @@ from feedline._patch.options import Options
 from feedline._trainer import log
 from feedline._trainer.drop_in import torch_iterator
 from feedline._trainer.drop_in.recorded_keys import RecordedKeys
+from feedline._trainer.drop_in.torch_members import Weak
 from feedline._trainer.stages.pipeline import Mark
 
 State = dict[str, Any]
@@ -113,7 +114,7 @@ class Iterator(torch_iterator.Iterator):
             self._drawn,
             self._skipped,
             self._state_every,
-            torch_iterator._Weak(self._main_state),
+            Weak(self._main_state),
         )
         self._sampler_iter = self._keys  # type: ignore[assignment]
         self._last_lane = (first_lane - 1) % self._num_workers
