@@ -42,6 +42,7 @@ class Late:
 
     def __init__(self, when):
         self.when, self.handle, self.calls = when, handle(), 0
+        self.shift = torch.zeros(1)
         self.rng, self.scale, self.rows = np.random.default_rng(0), 1, list(range(12))
 
     def __len__(self):
@@ -54,7 +55,9 @@ class Late:
         except:  # noqa: E722
             value = -1
         draws = random.random(), np.random.rand(), torch.rand(()).item(), self.rng.random()
-        return np.array([self.rows[index] * self.scale, value, self.calls, *draws])
+        return np.array(
+            [self.rows[index] * self.scale + self.shift.item(), value, self.calls, *draws]
+        )
 
 
 class LateStream(data.IterableDataset):
@@ -77,6 +80,7 @@ def train(kind, dataset, **options):
         for batch in loader:
             batches.append(batch.tolist())
             inner.scale += 1
+            inner.shift += 100
             inner.rows.reverse()
             inner.rng.random()
     return batches

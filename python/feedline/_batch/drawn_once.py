@@ -153,5 +153,5 @@ def _is_cached(change: Change, news: list[Change], keys: Sequence[Any]) -> bool:
             return True
         gained = len(added)
     else:
-        gained = len(after) - len(before) if name is None else 0
+        gained = len(after) - len(before) if name is None and after is not None else 0
     return gained == len(keys) > 3

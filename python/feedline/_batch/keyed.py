@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -156,7 +157,11 @@ class KeyedMaker(Maker):
         return self._job.dataset.__getitems__([key])[0]
 
     def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
-        fetch = self._fetch_one if self._in_bulk else self._fetched_from.__getitem__
+        fetch = (
+            self._fetch_one
+            if self._in_bulk
+            else functools.partial(operator.getitem, self._fetched_from)
+        )
         if self._drawn_once is not None:
             fetch = self._drawn_once.observing(fetch)
         if (announce := images.announcer(self._fetched_from)) and not self.condemned:

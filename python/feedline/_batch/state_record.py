@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import ctypes
 import dis
 import functools
 import gc
@@ -118,17 +119,17 @@ class _Items(Place):
 
 
 class _Values(Place):
-    def __init__(self, array: Any) -> None:
-        self._array, self._noted = array, array.copy()
-        self.size = array.size
+    def __init__(self, view: Callable[[], Any]) -> None:
+        self._view, self._noted = view, view().copy()
+        self.size = self._noted.size
 
     def changes(self) -> list[Change]:
-        is_same = self._array.tobytes() == self._noted.tobytes()
-        return [] if is_same else [Change(self, None, self._noted, self._array)]
+        is_same = self._view().tobytes() == self._noted.tobytes()
+        return [] if is_same else [Change(self, None, self._noted, None)]
 
     def undo(self, change: Change) -> None:
-        if not _is_shared(self._array.ctypes.data):
-            self._array[...] = self._noted
+        if not _is_shared((array := self._view()).ctypes.data):
+            array[...] = self._noted
 
 
 class Glimpse(Place):
@@ -136,17 +137,17 @@ class Glimpse(Place):
 
     size = _GLIMPSED_ITEMS
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
+    def __init__(self, view: Callable[[], Any]) -> None:
+        self._view = view
         self._noted = self._read()
 
     def changes(self) -> list[Change]:
         is_same = self._read().tobytes() == self._noted.tobytes()
-        return [] if is_same else [Change(self, None, self._noted, self._array)]
+        return [] if is_same else [Change(self, None, self._noted, None)]
 
     def is_shuffled(self) -> bool:
         """Most items have moved, and are still there."""
-        array, noted = self._array, self._noted
+        array, noted = self._view(), self._noted
         if np.count_nonzero(self._read() != noted) <= self.size // 2 or (noted == noted[0]).all():
             return False
         return not _is_shared(array.ctypes.data) and all((array == it).any() for it in noted[:4])
@@ -155,7 +156,9 @@ class Glimpse(Place):
         """There is nothing to put back."""
 
     def _read(self) -> Any:
-        return self._array.flat[np.linspace(0, self._array.size - 1, self.size, dtype=np.int64)]
+        array = self._view()
+        places = np.linspace(0, array.size - 1, self.size, dtype=np.int64)
+        return array.flat[places] if array.size else np.zeros(self.size, array.dtype)
 
 
 class StateRecord:
@@ -212,10 +215,9 @@ class StateRecord:
                     path += "'"
                 self.generators[path] = value
         elif issubclass(kind, np.ndarray):
-            self._note_array(np.asarray(value), issubclass(kind, np.memmap))
+            self._note_array(functools.partial(np.asarray, value), issubclass(kind, np.memmap))
         elif self._torch and issubclass(kind, self._torch.Tensor):
-            if value.is_cpu:
-                self._note_array(value.detach().numpy())
+            self._note_array(functools.partial(_view_of, value))
         elif issubclass(kind, _CODE):
             yield from self._note_code(path, value)
         elif issubclass(kind, (*_CONTAINERS, tuple)):
@@ -278,16 +280,17 @@ class StateRecord:
             yield from self._watch(function.__qualname__, _of_cells(cells))
         yield function.__qualname__, (function.__defaults__, function.__kwdefaults__)
 
-    def _note_array(self, array: Any, is_mapped: bool = False) -> None:
+    def _note_array(self, view: Callable[[], Any], is_mapped: bool = False) -> None:
+        array = view() if self._copies else np.empty(0)
         could_index = array.ndim == 1 and array.dtype.kind in "iub"
-        if not self._copies or not array.flags.writeable:
+        if not array.size or not array.flags.writeable:
             return
         fits = self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
         if fits and (could_index or array.nbytes <= _SMALL_ARRAY_BYTES):
             self._array_bytes += array.nbytes
-            self.places.append(_Values(array))
+            self.places.append(_Values(view))
         elif not is_mapped and not array.dtype.hasobject:
-            self.places.append(Glimpse(array))
+            self.places.append(Glimpse(view))
 
     def _watch(self, path: str, place: Variables) -> Iterator[tuple[str, Any]]:
         self.places.append(place)
@@ -346,6 +349,21 @@ def _may_hold(value: object) -> bool:
     if hasattr(kind, "__del__") or kind is enumerate or kind.__module__.startswith("jaxlib"):
         return False
     return getattr(value, "is_cpu", True) if hasattr(kind, "is_cpu") else True
+
+
+def _view_of(tensor: Any) -> Any:
+    """It is not to be kept, as the tensor may be resized, which numpy() would forbid for ever."""
+    is_dense = tensor.is_cpu and tensor.layout is imported("torch").strided and not tensor.is_nested
+    if not (is_dense and tensor.is_contiguous() and tensor.untyped_storage().nbytes()):
+        return np.empty(0)
+    if not tensor.data_ptr():  # A subclass that only wraps others.
+        return np.empty(0)
+    memory = (ctypes.c_char * (tensor.numel() * tensor.element_size())).from_address(
+        tensor.data_ptr()
+    )
+    is_index = tensor.ndim == 1 and not (tensor.is_floating_point() or tensor.is_complex())
+    values = np.frombuffer(memory, f"i{min(tensor.element_size(), 8)}")
+    return values if is_index else values[None]
 
 
 def _is_shared(address: int) -> bool:
