@@ -206,6 +206,23 @@ def test_a_datasets_own_signals_and_processes_behave_as_ever():
     assert tuple(ends) == (-signal.SIGTERM, -signal.SIGTERM)
 
 
+def test_a_timer_that_a_sample_sets_calls_the_handler_that_the_script_set(tmp_path):
+    script = """
+    def give_up(*_):
+        raise TimeoutError
+    signal.signal(signal.SIGALRM, give_up)
+
+    def sample(_):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            time.sleep(60)
+        except TimeoutError:
+            return "gave up"
+    print(*load(Calls(sample, 1), None))
+    """
+    assert run_trainer(script, tmp_path) == "gave up"
+
+
 def test_a_standalone_pool_survives_a_schedulers_warning_but_stops_on_sigterm(pool):
     programs = pool.add_worker(), pool.broker
     for program in programs:

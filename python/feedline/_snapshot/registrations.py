@@ -7,6 +7,7 @@ import encodings
 import functools
 import gc
 import logging
+import signal
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -157,6 +158,24 @@ def _assign(_: object, holder: object, name: str, value: object) -> None:
     setattr(holder, name, value)
 
 
+def _timer_handlers(sent: list[object]) -> list[Entry]:
+    """Only for code that sets a timer, since the trainer's own handler may hold its model."""
+    handlers = {
+        number: handler
+        for number in (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
+        if callable(handler := signal.getsignal(number)) and _is_own(handler)
+    }
+    codes = (it.__code__ for it in sent if type(it) is types.FunctionType)
+    if not handlers or not any(map(_sets_a_timer, codes)):
+        return []
+    return [("signal", _call, ("signal", int(it), handler)) for it, handler in handlers.items()]
+
+
+def _sets_a_timer(code: types.CodeType) -> bool:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return not {"alarm", "setitimer"}.isdisjoint(code.co_names) or any(map(_sets_a_timer, inner))
+
+
 _TABLE: dict[str, Callable[[Any], Calls]] = {
     "codecs": _codecs,
     "collections.abc": _virtual_subclasses,
@@ -172,8 +191,8 @@ _TABLE: dict[str, Callable[[Any], Calls]] = {
 
 def read(is_remote: bool, sent: Iterable[object]) -> list[Entry]:
     """A pool gets only those of the classes that it is `sent`, since code brings its globals."""
-    known = set(map(id, sent))
-    return [
+    known = set(map(id, sent := list(sent)))
+    return _timer_handlers(sent) + [
         (name, function, arguments)
         for name, calls in _TABLE.items()
         if (module := imported(name))
