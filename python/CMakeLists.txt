@@ -14,7 +14,7 @@ nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)
 target_link_libraries(_task_loop PRIVATE feedline_task_loop)
 
 file(GLOB graph_sources CONFIGURE_DEPENDS bindings/graph/*.cpp)
-nanobind_add_module(_graph ${stable_abi} ${graph_sources})
+nanobind_add_module(_graph NOMINSIZE ${stable_abi} ${graph_sources})
 target_include_directories(_graph PRIVATE ${PROJECT_SOURCE_DIR})
 
 nanobind_add_module(_set_tables ${stable_abi} bindings/copies/set_tables.cpp)

@@ -16,13 +16,13 @@ Comparison::Comparison(Survey survey, nb::object classify, nb::set ignored)
       seen_(survey_.edges.size()) {}
 
 nb::list Comparison::compare(const nb::dict& modules) {
-  forget_stale_pairs();
-  unread_.clear();
-  for (Index index = 0; index < pairs_.size(); ++index) {
-    const Node& node = survey_.nodes[index];
-    if (pairs_[index].object) {
-      if (node.is_open != 0 && !is_as_seen(index)) unread_.push_back(index);
-    } else if (node.parent == kNone && modules.contains(owner_of(index))) {
+  while (!find_changed()) {
+    // Tuples and methods that hold the changed object are remembered as equal, so start afresh.
+    for (Index index = 0; index < pairs_.size(); ++index) unpair(index);
+    std::ranges::fill(seen_, Seen{});
+  }
+  for (Index index = 0; index < pairs_.size() && survey_.nodes[index].parent == kNone; ++index) {
+    if (!pairs_[index].object && modules.contains(owner_of(index))) {
       const nb::object module = modules[owner_of(index).c_str()];
       try_pairing(index, module, objects_.shape_of(module), Likeness::equal);
     }
@@ -44,23 +44,29 @@ nb::list Comparison::compare(const nb::dict& modules) {
   }
 }
 
-void Comparison::forget_stale_pairs() {
-  bool has_changed = false;
+bool Comparison::find_changed() {
+  constexpr Index kAhead = 16;  // Most of the time goes in waiting for memory.
+  unread_.clear();
   for (Index index = 0; index < pairs_.size(); ++index) {
+    if (index + kAhead < pairs_.size()) {
+      const auto* const coming = reinterpret_cast<const char*>(pairs_[index + kAhead].object.ptr());
+      __builtin_prefetch(coming);
+      if (coming != nullptr) __builtin_prefetch(coming + 64);
+    }
     Pair& pair = pairs_[index];
     if (!pair.object) continue;
     if (Py_REFCNT(pair.object.ptr()) == 1) {
       unpair(index);
-    } else if (pair.shape->is_volatile || !pair.object.type().is(pair.shape->type)) {
+      continue;
+    }
+    if (pair.shape->is_volatile || !pair.object.type().is(pair.shape->type)) {
       pair.shape = &objects_.shape_of(pair.object);
       const std::optional<Label> label = objects_.label_of(pair.object);
-      has_changed |= !label || label->digest != survey_.nodes[index].label;
+      if (!label || label->digest != survey_.nodes[index].label) return false;
     }
+    if (survey_.nodes[index].is_open != 0 && !is_as_seen(index)) unread_.push_back(index);
   }
-  if (!has_changed) return;
-  // Tuples and methods that hold the changed object are remembered as equal, so start afresh.
-  for (Index index = 0; index < pairs_.size(); ++index) unpair(index);
-  std::ranges::fill(seen_, Seen{});
+  return true;
 }
 
 void Comparison::unpair(Index index) {

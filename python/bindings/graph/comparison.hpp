@@ -38,7 +38,8 @@ class Comparison {
   };
   enum class Likeness : std::uint8_t { equal, similar };
 
-  void forget_stale_pairs();
+  // Lists those to read again. False if an object that is compared whole has changed.
+  bool find_changed();
   void unpair(Index index);
   bool is_as_seen(Index index) const;
   nb::object differences(Index index, Likeness likeness);

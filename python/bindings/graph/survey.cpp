@@ -68,7 +68,9 @@ class Walk {
     node.is_named = shape.is_named ? 1 : 0;
     node.owner = shape.is_named ? owner_named(label->module) : survey.nodes[parent].owner;
     const bool is_data = !shape.is_named && !shape.is_fixed;
-    const bool is_closed = is_data && (!open_[node.owner] || namespaces_.contains(object.ptr()));
+    // Of a module that stays, only what could hold a patch is read.
+    const bool is_closed = ((is_data || shape.items == Items::cells) && !open_[node.owner]) ||
+                           namespaces_.contains(object.ptr());
     node.is_open = shape.has_parts() && !is_closed ? 1 : 0;
     node.content = is_data && node.is_open != 0 ? objects_.digest_of(object, 1) : 0;
     const auto index = static_cast<Index>(survey.nodes.size());

@@ -35,6 +35,7 @@ class Baseline:
     def __init__(self, taken: Survey, asked: Collection[str]) -> None:
         self.modules = frozenset(taken.modules)
         self.asked = frozenset(asked)  # Those that are not among `modules` failed to import.
+        self.known = self.modules | self.asked
         self.comparison = _graph.Comparison(taken.graph, shapes.classify, shapes.IGNORED)
         self._imports: dict[str, set[str]] = {}
 
@@ -52,8 +53,7 @@ class Baseline:
 
     def lacks(self, name: str) -> bool:
         """Whether it is a library that executors have not been asked to import."""
-        is_known = name in self.modules or name in self.asked
-        return not is_known and is_importable(name) and not self.is_sent_by_value(name)
+        return name not in self.known and is_importable(name) and not self.is_sent_by_value(name)
 
     def with_their_imports(self, packages: Iterable[str]) -> set[str]:
         found = list(packages)

@@ -116,7 +116,7 @@ def _unwrapped(value: Any) -> list[Any]:
 def _renamed_modules(fresh: Baseline) -> Iterator[Edit]:
     """Entries of sys.modules that the script has made by hand, such as aliases and stubs."""
     modules = sys.modules.copy()
-    for name in sorted(modules.keys() - fresh.modules - fresh.asked, key=str):
+    for name in sorted(modules.keys() - fresh.known, key=str):
         module = modules[name]
         if module is None or not isinstance(name, str) or name in project.SCRIPT_NAMES:
             continue

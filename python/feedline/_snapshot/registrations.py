@@ -23,6 +23,8 @@ Entry = tuple[str, Callable[..., object], tuple[Any, ...]]
 
 
 def _is_own(value: Any) -> bool:
+    if type(value) in (bool, int, str, list, dict, type(None), logging.Logger, logging.Manager):
+        return False
     if isinstance(value, functools.partial | functools.partialmethod):
         return True
     value = getattr(value, "__func__", value)

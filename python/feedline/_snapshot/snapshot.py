@@ -222,8 +222,9 @@ class _Taking:
                 # A module may import a library for its effect alone.
                 wanted |= packages_in(space.variables) if space.sent or space.is_open else set()
             raise LackingError(wanted)
-        known = self._fresh.modules | self._fresh.asked
-        return sorted(name for name in mentioned & known if not name.startswith("feedline"))
+        return sorted(
+            name for name in mentioned & self._fresh.known if not name.startswith("feedline")
+        )
 
     def _stories(self, roots: Mapping[str, object]) -> list[str]:
         if not (left_behind := self._pickler.left_behind):

@@ -3,6 +3,7 @@
 One process imports them for all of the trainer's loaders, and takes on more as jobs need them.
 """
 
+import functools
 import os
 import secrets
 import sys
@@ -33,20 +34,25 @@ class Unforkable(Exception):
         self.packages = packages
 
 
-def of_the_process() -> set[str]:
-    return set(filter(staying.is_wanted, map(project.package_of, filter(_is_name, [*sys.modules]))))
+def of_the_process() -> frozenset[str]:
+    return _packages(_names())
 
 
 def of_the_script() -> set[str]:
     """What it has imported may have been for an effect, or to change a setting."""
     found = baseline.packages_in(vars(sys.modules["__main__"])) | _ALWAYS
-    for name in filter(project.file_of, filter(_is_name, [*sys.modules])):
+    for name in _of_the_project(_names()):
         found |= baseline.packages_in(vars(sys.modules[name])) & sys.stdlib_module_names
     return set(filter(staying.is_wanted, found))
 
 
-def _is_name(key: object) -> bool:
-    return type(key) is str
+def _names() -> tuple[str, ...]:
+    return tuple([name for name in list(sys.modules) if type(name) is str])
+
+
+@functools.lru_cache(1)
+def _packages(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(filter(staying.is_wanted, map(project.package_of, names)))
 
 
 class Libraries:
@@ -61,19 +67,25 @@ class Libraries:
             self._variables["PYTHONPATH"] = os.pathsep.join(entries)
         self._imports: list[Imports] = []
         self._asked: set[str] = set()
+        self._names: tuple[str, ...] = ()  # Those of sys.modules, when last seen.
+        self._covered: set[str] = set()  # The packages that lacked none of them.
         self._holder: _native.Job | None = None
         self._held: Interpreter | None = None
 
     def cover(self, packages: Collection[str], is_optional: bool = False) -> Baseline:
         """Has these packages imported as far as the trainer has, and gives the baseline."""
-        known = self._asked if self.baseline is None else self._asked | self.baseline.modules
+        if (names := _names()) != self._names:
+            self._names, self._covered = names, set()
+        known = self._asked if self.baseline is None else self.baseline.known
+        wanted = set(packages) - self._covered
         new = [
             name
-            for name in filter(_is_name, [*sys.modules])
+            for name in (names if wanted else ())
             if name not in known
-            and project.package_of(name) in packages
+            and project.package_of(name) in wanted
             and baseline.is_importable(name)
         ]
+        self._covered |= wanted
         if new or self.baseline is None:
             self.baseline = None
             self._asked.update(new)
@@ -88,7 +100,9 @@ class Libraries:
         """A remote worker runs its own command, and adds the variables to its own."""
         here = surroundings.read(True)
         names = [name for imports in self._imports for name in imports.libraries]
-        preamble = Preamble([Imports(here, names, _of_the_project())], versions.read(mentioned))
+        preamble = Preamble(
+            [Imports(here, names, _of_the_project(_names()))], versions.read(mentioned)
+        )
         token = xxhash.xxh3_64_hexdigest(repr(preamble).encode(errors="replace"))
         return interpreter.describe(["python"], here.variables | {_TOKEN: token}, preamble)
 
@@ -104,7 +118,7 @@ class Libraries:
     def _survey(self, new: list[str], is_optional: bool) -> Survey:
         here = surroundings.read(False)
         here.path.extend(dict.fromkeys(it for it in map(_folder_of, new) if it not in here.path))
-        self._imports.append(Imports(here, new, _of_the_project()))
+        self._imports.append(Imports(here, new, _of_the_project(_names())))
         desk = _desk()
         runner = PoolRunner(desk, Placement(), self.local(), [], Snapshot([]), set())
         try:
@@ -135,8 +149,8 @@ def _desk() -> _native.Desk:
     return desk
 
 
-def _of_the_project() -> list[str]:
-    names = filter(_is_name, [*sys.modules])
+@functools.lru_cache(1)
+def _of_the_project(names: tuple[str, ...]) -> list[str]:
     return [it for it in names if it not in project.SCRIPT_NAMES and project.file_of(it)]
 
 
