@@ -68,8 +68,10 @@ def enter(trainers: Surroundings) -> str | None:
             del os.environ[name]
     else:
         sys.path += [entry for entry in trainers.path if entry not in sys.path]
-    os.environ.update(trainers.variables)
-    sys.path_importer_cache.clear()  # It knows folders as they were, and relative to another.
+    os.environ.update(trainers.variables.items() - os.environ.copy().items())
+    for entry in [*sys.path_importer_cache]:
+        if not entry.startswith("/") or sys.path_importer_cache[entry] is None:
+            del sys.path_importer_cache[entry]  # It is another folder now, or was absent.
     try:
         os.chdir(trainers.directory)
     except OSError as error:
