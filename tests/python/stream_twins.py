@@ -122,6 +122,25 @@ def stop_at_two(sample):
     return next(iter([] if sample == 2 else [sample]))
 
 
+class Told(data.IterableDataset):
+    """The trainer tells it the epoch, as Hugging Face's set_epoch() does."""
+
+    def __init__(self, marker):
+        self.epoch, self.marker = torch.zeros((), dtype=torch.int64).share_memory_(), marker
+
+    def __iter__(self):
+        for row in range(4):
+            if self.marker and (self.epoch, row) == (2, 2) and is_first_time(self.marker):
+                os.kill(os.getpid(), signal.SIGKILL)
+            yield int(self.epoch), random.random()
+
+
+def told(kind, marker):
+    torch.manual_seed(0)
+    loader = kind(Told(marker), None, num_workers=1, persistent_workers=True)
+    return [list(loader) for epoch in range(4) if loader.dataset.epoch.fill_(epoch) is not None]
+
+
 def oddities(kind):
     stopped = kind(Asks(), None, num_workers=1, collate_fn=stop_at_two)
     half_started = kind(Asks(), None, num_workers=2, worker_init_fn={0: None}.__getitem__)
@@ -140,5 +159,6 @@ if __name__ == "__main__":
             found = history(feedline.torch.DataLoader, seed)
             assert found == expected, (seed, expected, found)
         assert os.listdir(folder), "no executor was killed"
+        assert told(feedline.torch.DataLoader, Path(folder, "told")) == told(data.DataLoader, None)
     assert oddities(feedline.torch.DataLoader) == oddities(data.DataLoader)
     print(count, "are equal")

@@ -3,13 +3,18 @@
 It is a program of its own, since torchdata forks, and the tests' process has JAX's threads.
 """
 
+import contextlib
 import copy
 import itertools
 import logging
+import os
 import random
+import signal
 import sys
+import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,8 +25,10 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from torchdata.stateful_dataloader.sampler import RandomSampler, StatefulDistributedSampler
 
 import feedline.torch
+from toys import is_first_time
 
 ROUTED = {"multiprocessing_context": feedline.torch.DataLoader([]).multiprocessing_context}
+MARKER = None  # The file that the executor which kills itself makes.
 
 
 class Rows(data.Dataset):
@@ -32,6 +39,8 @@ class Rows(data.Dataset):
         return self.size
 
     def __getitem__(self, index):
+        if MARKER and index == 7 and is_first_time(MARKER):
+            os.kill(os.getpid(), signal.SIGKILL)
         return np.array([index, random.randrange(999), torch.randint(999, (), generator=self.own)])
 
 
@@ -157,13 +166,25 @@ def second_run(seed, options, state):
     return plain([list(loader), list(loader), torch.rand(1)])
 
 
+@contextlib.contextmanager
+def killing(options, seed):
+    global MARKER
+    with tempfile.TemporaryDirectory() as folder:
+        MARKER = Path(folder, "killed") if options and seed % 2 else None
+        yield
+    MARKER = None
+
+
 def compare(seed):
     """The batches and the states are equal, and each goes on from the other's state."""
-    (expected, theirs), (found, ours) = first_run(seed, {}), first_run(seed, ROUTED)
+    expected, theirs = first_run(seed, {})
+    with killing(ROUTED, seed):
+        found, ours = first_run(seed, ROUTED)
     assert found == expected, (seed, arguments(seed), expected, found)
     expected = second_run(seed, {}, theirs)
     for options, state in ((ROUTED, theirs), ({}, ours)):
-        found = second_run(seed, options, state)
+        with killing(options, seed):
+            found = second_run(seed, options, state)
         assert found == expected, (seed, arguments(seed), options, expected, found)
 
 

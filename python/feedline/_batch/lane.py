@@ -36,7 +36,6 @@ class Lane(Maker):
         self._check: SplitCheck | None = None
         self._quiet = Quiet() if job.num_workers else None
         self._wants_state = True
-        self._passes = 0
 
     def begin(self, opening: Opening) -> None:
         """Starts a pass. The first is begun before worker_init_fn."""
@@ -83,7 +82,7 @@ class Lane(Maker):
             if opens_only:
                 return Made(None, bookmark=self._place._replace(random=seeding.save_globals()))
             made = self._next_batch()
-            if self._holders and (self._wants_state or self._ended):
+            if self._ended or (self._holders and self._wants_state):
                 return made._replace(bookmark=self._with_state(self._place))
             return made
         except BaseException as failure:
@@ -126,14 +125,14 @@ class Lane(Maker):
             if self._check is not None:
                 self._check.start()
             with self._watching():
-                self._load(opening.origin, opening.lane)
+                self._load(opening)
             self._replay(opening)
-            self._passes += 1
 
-    def _load(self, origin: Place, lane: int) -> None:
-        job, dataset, state = self._job, self._job.dataset, origin.state or {}
-        if job.first_states and not self._passes:
-            state = job.first_states[lane]
+    def _load(self, opening: Opening) -> None:
+        job, dataset, origin = self._job, self._job.dataset, opening.origin
+        state = origin.state or {}
+        if job.first_states and opening.is_first:
+            state = job.first_states[opening.lane]
         if "dataset" in state:
             dataset.load_state_dict(state["dataset"])
         # As in torch, the last pass's iterator is let go of only once there is a new one.
@@ -278,5 +277,7 @@ class Lane(Maker):
 
     def _with_state(self, place: Place) -> Place:
         state = copy.deepcopy({name: it.state_dict() for name, it in self._holders.items()})
-        random = None if self._job.is_routed else seeding.save_globals()
+        # A framework's workers need the generators only for their next pass.
+        needs_random = place.ended if self._job.is_routed else bool(state)
+        random = seeding.save_globals() if needs_random else None
         return place._replace(state=state or None, random=random)

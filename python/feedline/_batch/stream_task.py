@@ -31,6 +31,7 @@ class Opening(NamedTuple):
     pipe_seed: int | None = None  # For a DataPipe's shuffles.
     must_split_ranks: bool = False
     ends_alone: bool = False  # If it cannot start, the others go on, as torch's workers do.
+    is_first: bool = True  # Of its lane's passes.
     condemned: dict[int, str] | None = None  # From the executor that the lane has lost,
     earlier: tuple["Opening", ...] = ()  # whose earlier passes are read again first.
 

@@ -268,7 +268,7 @@ class Iterator(TorchMembers):
         if not self._runner.is_stale():
             with contextlib.suppress(Error):
                 for stream in self._streams:
-                    stream.drain()
+                    stream.settle()
         return None if self._runner.is_stale() else self._runner
 
     def _start_executors(self, loader: Any) -> Runner:

@@ -46,7 +46,7 @@ class StreamFeed:
         self._stopwatch = stopwatch
         self._pass = Opening(0, number)
         self._earlier: list[Opening] = []  # Its executor's, each with the place where it stopped.
-        self._has_history = False
+        self._has_begun = self._has_history = False
         self._has_opened = False  # Whether the executor has been sent the pass's opening.
         self._origins: list[Place] = []  # To try in turn, if the pass's own does not serve.
         self._tasks: collections.deque[tuple[int, bool]] = collections.deque()  # Unanswered.
@@ -54,21 +54,22 @@ class StreamFeed:
         self._unsent: Error | None = None
         self._is_new = True  # Its queue has yet to give an answer.
         self._young_until = 0.0
-        self._carried = Place()  # For the next pass, from an executor of another snapshot.
+        self._carried = Place()  # The global generators as the last pass left them.
 
     @property
     def shares_with_trainer(self) -> bool:
         return bool(self._shared.desk.executors) and self._runner.shares_with_trainer
 
     def begin(self, opening: Opening, before: Place | None = None) -> None:
-        """Starts a pass, on the last one's executor if there is one. It must have been drained."""
+        """Starts a pass, on the last one's executor if there is one. It must have settled."""
         if self._has_history:
             self._earlier.append(self._pass._replace(start=_bare(self.place)))
-        self._has_history = True
+        opening = opening._replace(is_first=not self._has_begun)
+        self._has_begun = self._has_history = True
         self.place, self.before, self.state = opening.start, before, opening.start
         self._young_until = time.monotonic() + _YOUNG_SECONDS
         if opening.start.state is None:
-            origins, self._carried = [self._carried], Place()
+            origins = [Place() if self._earlier else self._carried]
         elif before is None:
             origins = [opening.start]
         elif self._shared.desk.executors:
@@ -123,14 +124,18 @@ class StreamFeed:
             self.advance()
         return samples
 
+    def settle(self) -> None:
+        """Like one of torch's persistent workers, it first makes what it was asked for."""
+        self.drain()
+        if self.queue is not None and self.place.random is None:
+            self.ask(0, wants_state=False)
+            self.drain()
+        self._carried = Place(random=self.place.random)
+
     def move_to(self, runner: Runner) -> None:
         """Goes on with another snapshot. Only the global generators run on from the last one."""
         with contextlib.suppress(Error):
-            self.drain()
-            if self.queue is not None:
-                self.ask(0, wants_state=False)
-                self.drain()
-                self._carried = Place(random=self.place.random)
+            self.settle()
         self.close()
         self._runner = runner
 
@@ -175,6 +180,8 @@ class StreamFeed:
         if reply.made and isinstance(error := reply.made[0].error, Diverged):
             if self._origins:
                 self._go_further_back()
+            elif self._earlier:
+                self._leave_out_earlier_passes()
             else:
                 self._fail(Error(*error.args))
             return
@@ -223,6 +230,16 @@ class StreamFeed:
                 f"lane {self.number} of the stream does not go on from its own state as it did "
                 f"before, so {start.batches - origin.batches} of its batches are read again"
             )
+        self._reopen()
+
+    def _leave_out_earlier_passes(self) -> None:
+        """They may have depended on what the trainer has since changed, as set_epoch() does."""
+        log.warn(
+            f"lane {self.number} of the stream does not give its earlier epochs again, so only "
+            "this one is read again; whatever the dataset had kept from those starts afresh"
+        )
+        self._earlier.clear()
+        self._choose(self._pass, [self._carried])
         self._reopen()
 
     def _choose(self, opening: Opening, origins: list[Place]) -> None:
