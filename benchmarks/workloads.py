@@ -1,5 +1,6 @@
 """Plain Python datasets, which every loader runs unmodified."""
 
+import importlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -67,7 +68,7 @@ class TwoViews(ByHand):
 
 
 def hugging_face(scale: float, folder: Path) -> Any:
-    import datasets
+    datasets = importlib.import_module("datasets")  # It has no types.
 
     def augment(rows: dict[str, Any]) -> dict[str, Any]:
         pixels = [recipe(image.convert("RGB")) for image in rows["image"]]
@@ -81,8 +82,7 @@ def hugging_face(scale: float, folder: Path) -> Any:
 
 
 def timm(scale: float, folder: Path) -> Any:
-    from timm import data
-
+    data = importlib.import_module("timm.data")
     policy = "rand-m9-mstd0.5-inc1"
     transform = data.create_transform(
         SIDE, True, auto_augment=policy, interpolation="bicubic", re_prob=0.25
