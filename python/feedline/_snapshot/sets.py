@@ -24,10 +24,6 @@ def fill(target: set[Any], contents: Contents) -> None:
         set.update(target, contents[0])
 
 
-def refill(target: set[Any], source: set[Any] | frozenset[Any]) -> None:
-    fill(target, read(source))
-
-
 def freeze(contents: Contents, kind: Any = frozenset) -> Any:
     frozen = frozenset.__new__(kind, iter(()))  # A new one, which nothing else has seen.
     return frozen if _set_tables.fill(frozen, *contents) else frozenset.__new__(kind, contents[0])
