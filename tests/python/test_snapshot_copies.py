@@ -16,6 +16,7 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 from PIL import Image, ImageSequence
 
@@ -157,6 +158,7 @@ def test_what_a_librarys_hook_drops_arrives_too():
             vars(self).update(state, handle="reopened")
 
     value = Installed()
+    value.mapped, value.large = pyarrow.array([1]), np.zeros(1 << 20)
     vars(value).update(name="a", cache={1: 2}, epoch=3, handle=(row for row in [7]))
     wanted = {"name": "a", "cache": {1: 2}, "epoch": 3, "handle": "reopened"}
     assert in_executor(lambda: vars(value)) == wanted

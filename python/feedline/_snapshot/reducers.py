@@ -34,7 +34,7 @@ from feedline._snapshot.mappings import Mappings
 Reducer = Callable[[Any], Any]
 Kinds = type | tuple[type, ...]
 
-_VIEWS = (
+_VIEWS: Kinds = (
     *(type(view({})) for view in (dict.keys, dict.values, dict.items)),
     types.MappingProxyType,
 )

@@ -1,6 +1,7 @@
 """Finds out whether an object can travel, by pickling it to nowhere."""
 
 import io
+import math
 import pickle
 import types
 from collections.abc import Callable
@@ -55,7 +56,9 @@ class Trial:
         self._pickler = _Pickler(choose, self._meter)
 
     def passes(self, value: object, most_bytes: float) -> bool:
-        self._meter.bytes_left, self._meter.arrow_bytes_left = most_bytes, _MOST_ARROW_BYTES
+        """With a limit no Arrow data passes: a dataset may have any number of small shards."""
+        self._meter.bytes_left = most_bytes
+        self._meter.arrow_bytes_left = _MOST_ARROW_BYTES if most_bytes == math.inf else 0
         try:
             self._pickler.dump(value)
         except Exception:
