@@ -105,7 +105,7 @@ def test_another_python_is_refused_only_where_bytecode_would_break(
     other = f"{own.rpartition('.')[0]}.99" if release == "patch" else "3.99.0"
     monkeypatch.setattr(versions.platform, "python_version", other.strip)  # Not our code.
     pool.add_worker()
-    assert lists(pool.loader(Calls(abs, 2))) == [[0, 1]]
+    assert lists(pool.loader(range(2))) == [[0, 1]]
     assert f"has Python {own} and this trainer {other}" in caplog.text
     refusal = pytest.raises(feedline.SnapshotError, match=f"Python {own} .* {other}.* bytecode")
     with refusal if release == "minor" else contextlib.nullcontext():
@@ -177,12 +177,76 @@ def test_an_object_that_works_on_one_host_is_named_when_it_is_used(pool, tmp_pat
 
 def test_only_listed_variables_leave_the_trainers_host(pool, monkeypatch):
     pool.add_worker(environment={"WORKERS_OWN": "theirs", "CUDA_VISIBLE_DEVICES": "0"})
-    for name in ("TOKEN", "REGION", "STORE_A", "STORE_B"):
+    for name in ("TOKEN", "REGION", "STORE_A", "STORE_B", "PROFILE", "WORKERS_OWN"):
         monkeypatch.setenv(name, "ours")
-    monkeypatch.setenv("FEEDLINE_FORWARD_ENV", "REGION, STORE_* UNSET")
-    names = ["TOKEN", "REGION", "STORE_A", "STORE_B", "WORKERS_OWN", "CUDA_VISIBLE_DEVICES"]
+    monkeypatch.setenv("FEEDLINE_FORWARD_ENV", "REGION, STORE_* UNSET -PROFILE -WORKERS_OWN")
+    names = ["PROFILE", "REGION", "STORE_A", "STORE_B", "WORKERS_OWN", "CUDA_VISIBLE_DEVICES"]
     variables = os.environ  # Nor may they travel inside this.
     seen = pool.loader(Calls(lambda index: variables.get(names[index]), len(names)), None)
     assert list(seen) == [None, "ours", "ours", "ours", "theirs", ""]
-    with pytest.raises(KeyError, match=r"TOKEN is set on this host .* FEEDLINE_FORWARD_ENV"):
-        list(pool.loader(Calls(lambda _: os.environ["TOKEN"])))
+    assert list(pool.loader(Calls(lambda _: "TOKEN" in dict(os.environ), 1), None)) == [False]
+
+
+def test_a_variable_that_stayed_behind_is_an_error_however_it_is_read(pool, monkeypatch):
+    pool.add_worker(environment={"SPLIT": "theirs"})
+    monkeypatch.setenv("TOKEN", "ours")
+    monkeypatch.setenv("SPLIT", "the script's")
+    reads = [
+        lambda: os.environ["TOKEN"],
+        lambda: os.getenv("TOKEN", "default"),
+        lambda: "TOKEN" in os.environ,
+        lambda: os.path.expandvars("$TOKEN"),
+        lambda: os.environ.get("SPLIT"),
+    ]
+    errors = outcomes(pool.loader(Calls(lambda i: reads[i](), len(reads)), 1, on_error="skip"))
+    assert [type(error) for error in errors] == [feedline.SnapshotError] * len(reads)
+    assert "list TOKEN in FEEDLINE_FORWARD_ENV" in str(errors[0])
+    assert "list SPLIT in FEEDLINE_FORWARD_ENV" in str(errors[-1])
+
+
+SECRETS = """
+import os, sys, feedline, tracker, settings
+from feedline._trainer.python_jobs import opening
+TOKEN = "secret-of-the-script"
+tracker.KEY, tracker.RETRIES = "secret-of-a-library", 3
+
+class Rows:
+    config = settings
+    def __len__(self):
+        return 3
+    def __getitem__(self, index):
+        if index == 1:
+            return getattr(settings, "password".upper()) == "none"
+        if index == 2:
+            return sys.modules["track" + "ER".lower()].KEY == "none"
+        return [self.config.ROOT, globals().get("token".upper()) is None]
+
+write = opening._write
+def spy(part, file):
+    assert not any(b"secret-of" in bytes(piece) for piece in part)
+    write(part, file)
+opening._write = spy
+
+batches = iter(feedline.Loader(Rows(), None, broker=sys.argv[1]))
+for _ in range(3):
+    try:
+        print(next(batches))
+    except feedline.SnapshotError as error:
+        print(str(error).partition(",")[0])
+"""
+
+
+def test_a_pool_knows_what_the_job_does_not_name_only_by_name(pool, tmp_path):
+    (site := tmp_path / "site-packages").mkdir()
+    (site / "tracker.py").write_text("KEY, RETRIES = None, 0")
+    (tmp_path / "settings.py").write_text("ROOT, PASSWORD = '/data', 'secret-of-a-module'")
+    (tmp_path / "train.py").write_text(SECRETS)
+    path = {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{site}"}
+    pool.add_worker(environment=path)
+    command = [sys.executable, "-B", "train.py", pool.address]
+    output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | path, text=True)
+    assert output.splitlines() == [
+        "['/data', False]",
+        "settings.PASSWORD was not sent to executors",
+        "tracker.KEY was not sent to executors",
+    ]

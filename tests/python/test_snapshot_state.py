@@ -7,6 +7,7 @@ import sys
 import textwrap
 import types
 
+import numpy as np
 import pytest
 
 import feedline
@@ -420,14 +421,14 @@ def test_names_that_are_looked_up_as_the_job_runs_are_there(write):
     module.VALID_SIZE = other.Target.size = 4
     dataset = Calls(None, 4, path="is_named_in_text.Target", config=module)
     lookups = [
-        lambda: getattr(dataset.config, "FLIP".lower())(),
+        lambda: getattr(dataset.config, "FLIP".lower())() == "flip",
         lambda: getattr(dataset.config, f"{'valid'.upper()}_SIZE"),
         lambda: __import__("pydoc").locate(dataset.path).size,
         lambda: getattr(dataset.config, "large".upper()) == b"",
     ]
     dataset.function = lambda index: lookups[index]()
     *found, error = outcomes(feedline.Loader(dataset, 1, num_workers=1))
-    assert found == [["flip"], [4], [4]]
+    assert found == [[True], [4], [4]]
     assert "has_options.LARGE was not sent to executors" in str(error)
 
 
@@ -456,11 +457,13 @@ def test_a_modules_client_is_made_again_but_never_its_writer(write, tmp_path):
         CLIENT.retries = 3
         WRITER = connects.Writer(__file__ + ".log")
         def sample(index):
-            return next(WRITER.stream) if index else (next(CLIENT.stream), CLIENT.retries)
+            return next(WRITER.stream) if index else [len(next(CLIENT.stream)), CLIENT.retries]
         """,
     )
-    first, error = outcomes(feedline.Loader(Calls(module.sample, 2), None, num_workers=1))
-    assert first == ("north", 3)
+    first, error = outcomes(
+        feedline.Loader(Calls(module.sample, 2), 1, collate_fn=np.array, num_workers=1)
+    )
+    assert first == [[len("north"), 3]]
     assert "has_clients.WRITER.stream (generator) cannot be sent" in str(error)
     assert (tmp_path / "has_clients.py.log").read_text() == "x"
 

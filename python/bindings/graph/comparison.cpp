@@ -17,8 +17,10 @@ Comparison::Comparison(Survey survey, nb::object classify, nb::set ignored)
 
 nb::list Comparison::compare(const nb::dict& modules) {
   while (!find_changed()) {
-    // Tuples and methods that hold the changed object are remembered as equal, so start afresh.
-    for (Index index = 0; index < pairs_.size(); ++index) unpair(index);
+    // Tuples and methods that hold a changed object are remembered as equal.
+    for (Index index = 0; index < pairs_.size(); ++index) {
+      if (pairs_[index].object && pairs_[index].shape->is_fixed) unpair(index);
+    }
     std::ranges::fill(seen_, Seen{});
   }
   for (Index index = 0; index < pairs_.size() && survey_.nodes[index].parent == kNone; ++index) {
@@ -47,6 +49,7 @@ nb::list Comparison::compare(const nb::dict& modules) {
 bool Comparison::find_changed() {
   constexpr Index kAhead = 16;  // Most of the time goes in waiting for memory.
   unread_.clear();
+  bool is_whole = true;
   for (Index index = 0; index < pairs_.size(); ++index) {
     if (index + kAhead < pairs_.size()) {
       const auto* const coming = reinterpret_cast<const char*>(pairs_[index + kAhead].object.ptr());
@@ -62,11 +65,16 @@ bool Comparison::find_changed() {
     if (pair.shape->is_volatile || !pair.object.type().is(pair.shape->type)) {
       pair.shape = &objects_.shape_of(pair.object);
       const std::optional<Label> label = objects_.label_of(pair.object);
-      if (!label || label->digest != survey_.nodes[index].label) return false;
+      if (!label || label->digest != survey_.nodes[index].label) {
+        unpair(index);
+        is_whole = false;
+        continue;
+      }
     }
-    if (survey_.nodes[index].is_open != 0 && !is_as_seen(index)) unread_.push_back(index);
+    const bool may_change = survey_.nodes[index].is_open != 0 && !pair.shape->is_fixed;
+    if (may_change && !is_as_seen(index)) unread_.push_back(index);
   }
-  return true;
+  return is_whole;
 }
 
 void Comparison::unpair(Index index) {
@@ -161,6 +169,7 @@ bool Comparison::accepts(Index place, nb::handle value, Likeness likeness) {
     const std::optional<Label> label = objects_.label_of(value);
     if (!label || label->digest != survey_.nodes[index].label) return false;
     if (!accepts_parts(survey_.nodes[index], value, likeness)) return false;
+    if (shape.is_named) try_pairing(index, value, shape, likeness);
   }
   seen_[place].value = nb::borrow(value);
   return true;
@@ -196,7 +205,7 @@ bool Comparison::try_pairing(Index index, nb::handle value, const Shape& shape, 
     return false;
   pairs_[index] = {nb::borrow(value), &shape};
   indices_.emplace(value.ptr(), index);
-  if (node.is_open != 0) unread_.push_back(index);
+  if (node.is_open != 0 && !shape.is_fixed) unread_.push_back(index);
   return true;
 }
 

@@ -91,6 +91,7 @@ class Maker:
 
     def _absorb(self, failure: BaseException, key: object, losses: Losses, good: int) -> None:
         """Counts a sample as lost, or raises the error that takes its batch's place."""
+        placeholder.check(failure)
         if self._job.on_error == "raise" or isinstance(failure, _NEVER_SKIPPED):
             raise self._blame(failure, key)
         cause = str(failure) if isinstance(failure, Crash) else exceptions.summary(failure)

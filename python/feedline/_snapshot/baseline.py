@@ -48,8 +48,10 @@ class Baseline:
         if not issubclass(type(module := sys.modules.get(name)), types.ModuleType):
             return False
         variables = project.namespace(module)
-        is_source = str(variables.get("__file__")).endswith(".py")
-        return is_source and (name in self.asked or variables.get("__spec__") is None)
+        if variables.get("__spec__") is not None:
+            return name in self.asked and str(variables.get("__file__")).endswith(".py")
+        package = project.package_of(name)
+        return (package == name or not self.lacks(package)) and _is_made_in_python(variables)
 
     def lacks(self, name: str) -> bool:
         """Whether it is a library that executors have not been asked to import."""
@@ -70,6 +72,13 @@ class Baseline:
                 for imported in packages_in(project.namespace(module))
             }
         return self._imports[package]
+
+
+def _is_made_in_python(variables: dict[str, Any]) -> bool:
+    """Extensions make modules by hand too, for what they share in C."""
+    kinds = {shapes.class_label(type(value)) for value in list(variables.values())}
+    is_native = "builtins:PyCapsule" in kinds or any(it.startswith("_cffi") for it in kinds)
+    return not is_native and "cython" not in str(variables.get("__name__"))
 
 
 def is_importable(name: str) -> bool:

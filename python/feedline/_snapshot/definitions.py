@@ -86,10 +86,15 @@ class Definitions:
 
         return Later(begin)
 
-    def _go_on(self, group: _Group) -> Any:
-        if not group.unlinked and not group.variables:
-            self._linking = None
-            return first, (None, *(Later(self._send, it) for it in sorted(group.data, key=_rank)))
+    def _go_on(self, group: _Group, rounds: int = 2) -> Any:
+        """Rounds follow one another in a list, since each that was nested would take stack."""
+        if group.unlinked or group.variables:
+            steps = [Later(self._link_round, group) for _ in range(rounds)]
+            return first, (None, steps, Later(self._go_on, group, 2 * rounds))
+        self._linking = None
+        return first, (None, *(Later(self._send, it) for it in sorted(group.data, key=_rank)))
+
+    def _link_round(self, group: _Group) -> Any:
         unlinked, variables = group.unlinked, group.variables
         group.unlinked, group.variables = [], []
         steps = [step for item in unlinked for step in self._link(item, _parts_of(item), group)]
@@ -99,7 +104,7 @@ class Definitions:
                 space.sent.add(name)
                 wanted.setdefault(space, []).append((name, space.variables[name]))
         steps += [step for it in wanted.items() for step in self._link(*it, group)]
-        return first, (None, steps, Later(self._go_on, group))
+        return first, (None, steps)
 
     def _link(self, holder: Any, parts: skeletons.Parts, group: _Group) -> list[Call]:
         links = {name: value for name, value in parts if _is_link(value)}
@@ -139,13 +144,17 @@ def _is_link(value: Any) -> bool:
     kind = type(value)
     if kind is classmethod or kind is staticmethod:
         return _is_link(value.__func__)
+    if kind is types.BuiltinFunctionType:
+        return _is_link(value.__self__)
     if kind is property:
         return all(map(_is_link, (value.fget, value.fset, value.fdel)))
     return kind in _LINKS or issubclass(kind, type)
 
 
 def _rank(datum: Datum) -> tuple[int, int]:
-    """Bases before their subclasses, and variables last, since they hold most instances."""
+    """Text first, bases before their subclasses, and last the variables, with their instances."""
+    if type(datum.value) in (str, bytes):
+        return 0, 0
     if issubclass(type(datum.holder), type):
         return 0, len(datum.holder.__mro__)
     return 2 if isinstance(datum.holder, Namespace) else 1, 0

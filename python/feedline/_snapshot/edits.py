@@ -114,7 +114,7 @@ def _unwrapped(value: Any) -> list[Any]:
 
 
 def _renamed_modules(fresh: Baseline) -> Iterator[Edit]:
-    """Entries of sys.modules that the script has made by hand, such as aliases and stubs."""
+    """Entries of sys.modules that the script has made by hand, as for a module's old name."""
     modules = sys.modules.copy()
     for name in sorted(modules.keys() - fresh.known, key=str):
         module = modules[name]
@@ -124,16 +124,8 @@ def _renamed_modules(fresh: Baseline) -> Iterator[Edit]:
         package = project.package_of(name)
         if fresh.lacks(package) or package == "feedline" or issubclass(type(module), type):
             continue
-        is_alias = home != name and (not home or home in fresh.modules or project.is_own(home))
-        if is_alias or (home == name and _is_stub(module)):
+        if home != name and (not home or home in fresh.modules or project.is_own(home)):
             yield Edit(package, sys.modules, [Change(True, name, module, None)])
-
-
-def _is_stub(module: types.ModuleType) -> bool:
-    """Extensions make modules by hand too, and fill them with what is in C."""
-    variables = project.namespace(module)
-    is_bare = variables.get("__spec__") is None and "__file__" not in variables
-    return is_bare and "cython" not in variables["__name__"]
 
 
 class Target(NamedTuple):

@@ -74,7 +74,8 @@ def _is_rebuilt(kind: type) -> bool:
     if base in _CONTAINERS:
         return True
     maker = next(each for each in kind.__mro__ if "__new__" in vars(each))
-    return _is_own(maker) and "_fields" not in vars(maker)
+    is_python = maker is not base and (_is_own(maker) or base is object)
+    return is_python and "_fields" not in vars(maker) and not stays(maker.__module__)
 
 
 def _may_drop(kind: type) -> bool:

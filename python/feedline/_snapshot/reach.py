@@ -55,7 +55,8 @@ class Reach:
                 if key in project.SCRIPT_NAMES:
                     self._add(variables, "__main__")
                 elif variables.get("__name__") == key and fresh.is_sent_by_value(key):
-                    self._add(variables, key)
+                    # A stub is there for a library to import, whose needs are unknown.
+                    self._add(variables, key).is_searched = variables.get("__spec__") is None
                 else:
                     self.libraries[id(variables)] = module
         self._by_key = {it.key: it for it in self.namespaces.values() if it.key}

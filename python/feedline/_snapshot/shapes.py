@@ -144,7 +144,8 @@ def _of_code(kind: type, name: str) -> Shape | None:
         fields = _fields(kind, "__code__", "__defaults__", "__kwdefaults__")
         return Shape(name, Items.cells, True, fields, _function_label, is_named=True)
     if issubclass(kind, types.BuiltinFunctionType):
-        return Shape(name, label=_builtin_label, is_named=True)
+        fields = {"container": _container_of}
+        return Shape(name, fields=fields, label=_builtin_label, is_named=True, is_fixed=True)
     return None
 
 
@@ -164,6 +165,10 @@ def _builtin_label(function: types.BuiltinFunctionType) -> str | None:
         return None
     detail = owner.pattern if type(owner) is re.Pattern else ""
     return f"{function.__module__}:{function.__qualname__} in C {detail!r}"
+
+
+def _container_of(method: types.BuiltinFunctionType) -> object:
+    return method.__self__ if type(method.__self__) in _CONTAINERS else None
 
 
 def _variable_label(variable: contextvars.ContextVar[Any]) -> str:

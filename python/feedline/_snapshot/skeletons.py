@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from feedline._snapshot import edits
+from feedline._snapshot.steps import Call
 
 _abc: Any = importlib.import_module("_abc")
 
@@ -60,7 +61,10 @@ def reduce_class(kind: type) -> tuple[Any, ...]:
         early["__slots__"] = [name for name, it in variables.items() if _is_slot(kind, it)]
     is_native = edits.native_metaclass(type(kind)) is not type
     more = {name: variables[name] for name in _READ_AT_CREATION if is_native and name in variables}
-    return _class, (type(kind), kind.__bases__, marshal.dumps((kind.__name__, early), 2), more)
+    # Some that are written in C can be found only so.
+    inherited = (Call(type, base) for base in kind.__bases__ if type(base) is type(kind))
+    metaclass = next(inherited, type(kind)) if is_native else type(kind)
+    return _class, (metaclass, kind.__bases__, marshal.dumps((kind.__name__, early), 2), more)
 
 
 def _class(metaclass: type, bases: tuple[type, ...], names: bytes, more: dict[str, Any]) -> Any:

@@ -45,7 +45,7 @@ def require_same_bytecode(trainers: Mapping[str, str | None]) -> None:
     theirs, own = str(trainers["Python"]), platform.python_version()
     if theirs.split(".")[:2] != own.split(".")[:2]:
         raise SnapshotError(
-            f"the worker has Python {own} and this trainer {theirs}, and the dataset has lambdas "
-            "or code of the script, which travel as bytecode; use the same Python on both, or move "
-            "that code into named functions of a module"
+            f"the worker has Python {own} and this trainer {theirs}, and the project's code "
+            "travels as bytecode; use the same Python on both, or install that code as a package "
+            "on both"
         )
