@@ -291,6 +291,19 @@ def test_an_unseeded_stream_goes_on_from_its_own_state_with_a_warning(caplog):
     assert "goes on from its own state, unchecked" in caplog.text
 
 
+def test_with_no_workers_a_stream_that_keeps_its_place_goes_on_after_a_ctrl_c(tmp_path):
+    def sample(number):
+        if number == 2 and is_first_time(tmp_path / "met"):
+            raise KeyboardInterrupt
+        return number
+
+    batches = iter(feedline.Loader(Resumable(5, sample), None, num_workers=0))
+    assert [next(batches), next(batches)] == [0, 1]
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert list(batches) == [2, 3, 4]
+
+
 def test_a_state_saved_before_a_slow_end_resumes_with_the_next_epoch(tmp_path):
     def samples():
         yield from [feedline.worker_info().epoch] * 2

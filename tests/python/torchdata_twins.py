@@ -15,6 +15,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -216,6 +217,21 @@ def check_promises():
             seen += itertools.islice(loader, most)
             state = loader.state_dict()
         assert sorted(itertools.chain(*seen)) == sorted(itertools.chain(*whole)), kind
+
+    def rewinding(options):
+        first, second = (
+            StatefulDataLoader(
+                CountedLines(21), 4, num_workers=2, persistent_workers=True, **options
+            )
+            for _ in range(2)
+        )
+        list(first)
+        second.load_state_dict(first.state_dict())
+        return [row[0] for batch in second for row in batch.tolist()]
+
+    with mock.patch("feedline._trainer.log.warn") as warn:
+        assert rewinding(ROUTED) == rewinding({})
+    assert "more rows from it, which torchdata drops" in warn.call_args.args[0]
 
     heavy = DrawingRows(4)
     heavy.state_dict = lambda: {"own": heavy.own.get_state(), "buffer": bytes(5 << 20)}

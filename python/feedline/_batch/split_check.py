@@ -56,7 +56,7 @@ class SplitCheck:
             self._tally.add(sample)
 
     def sums(self) -> tally.Sums | None:
-        return self._tally and self._tally.read(by_field=not self._knows_lane)
+        return None if self._tally is None else self._tally.read(by_field=not self._knows_lane)
 
     def judge(self, has_ended: bool) -> str | None:
         """Follows each batch. Raises if ranks repeat each other, and gives any lesser doubt."""

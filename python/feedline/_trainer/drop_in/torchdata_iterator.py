@@ -116,7 +116,7 @@ class Iterator(torch_iterator.Iterator):
             self._state_every,
             Weak(self._main_state),
         )
-        self._sampler_iter = self._keys  # type: ignore[assignment]
+        self._sampler_iter = self._keys
         self._last_lane = (first_lane - 1) % self._num_workers
         super()._begin(loader, first_lane, position)
 

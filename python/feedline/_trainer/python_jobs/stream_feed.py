@@ -58,7 +58,7 @@ class StreamFeed:
 
     @property
     def shares_with_trainer(self) -> bool:
-        return bool(self._shared.desk.executors) and self._runner.shares_with_trainer
+        return self._runner.shares_with_trainer
 
     def begin(self, opening: Opening, before: Place | None = None) -> None:
         """Starts a pass, on the last one's executor if there is one. It must have settled."""
@@ -178,6 +178,9 @@ class StreamFeed:
             return
         self._shared.accept(answer, self._runner)
         if reply.made and isinstance(error := reply.made[0].error, Diverged):
+            if self._pass.start.batches < self.place.batches:  # With no workers, after a Ctrl-C.
+                self._pass = self._pass._replace(start=self.place)
+                self._origins = [self.place] if self.place.state else []
             if self._origins:
                 self._go_further_back()
             elif self._earlier:
@@ -221,7 +224,7 @@ class StreamFeed:
         origin, start = self._pass.origin, self._pass.start
         if origin.batches == start.batches:
             log.warn(
-                f"lane {self.number} of the stream gives other samples each time that it is read, "
+                f"lane {self.number} of the stream gave other samples when it was read again, "
                 "so it goes on from its own state, unchecked; rows that the state leaves out, as "
                 "in a shuffle buffer, are lost. Seed the stream, so that it can be read again"
             )
