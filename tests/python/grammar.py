@@ -145,7 +145,7 @@ class Program:
 
     def __init__(self, seed, scenes):
         self.random = random.Random(seed)
-        self.text = {home: IMPORTS for home in HOMES}
+        self.text = dict.fromkeys(HOMES, IMPORTS)
         self.text["project"] += "import library\nprint('the project is imported')\n"
         self.text["script"] += SCRIPT_START + DRAWING
         self.count = 0

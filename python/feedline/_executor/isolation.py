@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from feedline._isolation import HIDDEN_DEVICES
 from feedline._snapshot import placeholder, stand_ins
@@ -29,6 +29,9 @@ class _Environment(type(os.environ)):  # type: ignore[misc]
         value: str = super().__getitem__(name)
         return value
 
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in super().__iter__() if not self.withheld.get(name))
+
     def __setitem__(self, name: str, value: str) -> None:
         super().__setitem__(name, HIDDEN_DEVICES.get(name, value))
         if name in self.withheld:
@@ -43,8 +46,6 @@ class _Environment(type(os.environ)):  # type: ignore[misc]
 def _is_read_by_the_project() -> bool:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in _MAPPING_MODULES:
-        if frame.f_code.co_name in ("__iter__", "copy"):  # It asks for all, and names none.
-            return False
         frame = frame.f_back
     return stand_ins.holds(frame.f_globals)
 

@@ -99,7 +99,7 @@ class Loading:
             f"imported its libraries without the variable {name}, which they read and this trainer "
             f"has; list {name} in FEEDLINE_FORWARD_ENV to send it, or -{name} to do without"
             for name in dict.fromkeys(unsent)
-            if name not in dict(os.environ)
+            if os.fsencode(name) not in os.environb
         ]
 
 

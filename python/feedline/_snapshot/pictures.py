@@ -1,5 +1,7 @@
 """The pixels of a Pillow image. With them it travels whole: its file, its frame and its tags."""
 
+import contextlib
+import io
 from typing import Any
 
 from PIL import Image
@@ -15,6 +17,15 @@ def reduce(pixels: Any) -> Any:
     except ValueError:
         palette = None
     return _pixels, (holder.mode, holder.size, holder.tobytes(), palette)
+
+
+def reduce_font(font: Any) -> Any:
+    """Pillow's own pickle would read again a stream that it has read to the end."""
+    with contextlib.suppress(OSError):
+        if font.get_variation_axes():
+            raise TypeError("a variable font does not tell which of its forms it has")
+    source = io.BytesIO(font.font_bytes) if hasattr(font, "font_bytes") else font.path
+    return type(font), (source, font.size, font.index, font.encoding, font.layout_engine)
 
 
 def _pixels(mode: str, size: tuple[int, int], data: bytes, palette: Any) -> Any:

@@ -93,6 +93,10 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
             from feedline._snapshot import pictures
 
             reducers.append((pictures.PIXELS, pictures.reduce))
+    if fonts := imported("PIL.ImageFont"):
+        from feedline._snapshot.pictures import reduce_font
+
+        reducers.append((fonts.FreeTypeFont, reduce_font))
     if c10d := imported(ranks.C10D):
         reducers.append((c10d.ProcessGroup, ranks.reduce_group))
     if jax := imported("jax"):

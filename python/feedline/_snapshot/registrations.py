@@ -63,6 +63,39 @@ def _register_dataclass(tree_util: Any, kind: type, data: list[str], meta: list[
         tree_util.register_dataclass(kind, data, meta, dropped)
 
 
+def _optrees(registry: Any) -> Calls:
+    for entry in list(registry._NODETYPE_REGISTRY.values()):
+        if _is_own(entry.type) or _is_own(entry.flatten_func):
+            functions = entry.flatten_func, entry.unflatten_func, entry.path_entry_type
+            yield entry.type, _register_optree, (entry.type, *functions, entry.namespace)
+
+
+def _register_optree(registry: Any, *arguments: object) -> None:
+    with contextlib.suppress(ValueError):  # A library's import has done so.
+        registry._C.register_node(*arguments)
+
+
+def _backends(uarray: Any) -> Calls:
+    """Those of scipy.fft."""
+    state = uarray.get_state()._pickle()
+    if any(map(_is_own, _leaves(state))) or state[1]:
+        yield None, _set_backends, (state,)
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if type(value) in (dict, list, tuple):
+        for item in value.values() if type(value) is dict else value:
+            yield from _leaves(item)
+    else:
+        yield value
+
+
+def _set_backends(uarray: Any, state: Any) -> None:
+    sys.modules[f"{uarray.__name__}._uarray"].set_state(
+        uarray._BackendState._unpickle(*state), True
+    )
+
+
 def _extension_types(arrow: Any) -> Calls:
     for model in list(getattr(arrow.lib, "_python_extension_types_registry", ())):
         if _is_own(model):
@@ -186,6 +219,8 @@ _TABLE: dict[str, Callable[[Any], Calls]] = {
     "warnings": _warnings,
     "sqlite3": _sqlite,
     "numpy": _numpy,
+    "scipy._lib._uarray": _backends,
+    "optree.registry": _optrees,
     "pyarrow": _extension_types,
     "jax._src.tree_util": _pytrees,
 }

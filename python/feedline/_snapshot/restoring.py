@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from feedline._errors import SnapshotError
 from feedline._snapshot import (
     definitions,
     descriptors,
@@ -53,6 +54,8 @@ def restore(
         settings.write(header.settings)  # Loading may have imported what sets its own.
         if not isinstance(by_role[Role.registrations], _Failure):
             registrations.write(by_role[Role.registrations])
+    if settings.missed and by_role[Role.job].may_fork:
+        raise SnapshotError(settings.missed[0])
     placeholder.told.clear()
     generators, by_value = by_role[Role.tables]
     held = [it for it in generators if not issubclass(type(it), placeholder.Placeholder)]

@@ -21,6 +21,9 @@ from typing import Any, NamedTuple
 from feedline._imports import imported, when_imported
 from feedline._snapshot import hashing, mappings, ranks, warning_filters
 
+# In an executor: what could not be written, and whose use would go unnoticed.
+missed: list[str] = []
+
 
 class _Setting(NamedTuple):
     module: str
@@ -237,6 +240,14 @@ def _write_jax(jax: Any, options: dict[str, Any]) -> None:
             jax.config.update(name, options[name])
 
 
+def _miss_functions(compute: Any, names: list[str]) -> None:
+    """Arrow does not give back a function that it has been given."""
+    for name in set(names).difference(compute.list_functions()):
+        missed.append(
+            f"Arrow's function {name!r} cannot be sent to executors; register it in worker_init_fn"
+        )
+
+
 def _read_hdf5(h5py: Any) -> dict[str, Any]:
     names = "track_order", "complex_names", "bool_names"
     return {name: getattr(h5py.get_config(), name) for name in names}
@@ -278,6 +289,23 @@ _TABLE = (
     _Setting("numpy", lambda numpy: numpy.geterr(), lambda numpy, to: numpy.seterr(**to)),
     _Setting("numpy", _read_printing, lambda numpy, to: numpy.set_printoptions(**to)),
     _accessed("numpy", "getbufsize", "setbufsize"),
+    _Setting(
+        "numpy.random",
+        lambda it: type(it.get_bit_generator()).__name__,
+        lambda it, name: it.set_bit_generator(getattr(it, name)()),
+    ),
+    *(
+        _accessed("PIL.Image", f"core.get_{name}", f"core.set_{name}")
+        for name in ("alignment", "block_size", "blocks_max")
+    ),
+    _Setting("scipy.special", lambda it: it.geterr(), lambda it, to: it.seterr(**to)),
+    _Setting(
+        "pyarrow",
+        lambda it: it.default_memory_pool().backend_name,
+        lambda it, name: it.set_memory_pool(getattr(it, f"{name}_memory_pool")()),
+        True,
+    ),
+    _Setting("pyarrow.compute", lambda it: it.list_functions(), _miss_functions, True),
     _Setting("torch", lambda torch: torch.is_inference_mode_enabled(), _write_inference),
     _accessed("torch", "is_grad_enabled", "set_grad_enabled"),
     _torch_dtype("get_default_dtype", "set_default_dtype"),

@@ -14,8 +14,9 @@ _NOT_IMPORTED = """
 """
 _INTERPRETER = """
     _distutils_hack _frozen_importlib _frozen_importlib_external _sitebuiltins _warnings
-    _ctypes _weakrefset cloudpickle ctypes encodings importlib inspect linecache logging os platform posix re site
-    sys sysconfig tempfile typing typing_extensions warnings weakref zipimport
+    _ctypes _weakrefset cloudpickle ctypes encodings importlib inspect linecache logging os
+    platform posix re site sys sysconfig tempfile typing typing_extensions warnings weakref
+    zipimport
 """
 _THREADS_AND_PROCESSES = """
     _thread asyncio atexit concurrent multiprocess multiprocessing numexpr psutil signal subprocess
