@@ -135,17 +135,32 @@ bool reap_strays(const std::set<pid_t>& owned) {
   }
 }
 
-// The process in between ends at once, and leaves an orphan.
-bool fork_for_parent(const std::function<pid_t()>& fork) {
-  if (const pid_t between = checked(::fork(), "forking an executor"); between != 0) {
-    TEMP_FAILURE_RETRY(::waitpid(between, nullptr, 0));
-    return false;
-  }
+namespace {
+
+// It returns only in the orphan. It has a frame of its own, since the stack is the caller's.
+[[gnu::noinline]] void leave_an_orphan(const std::function<pid_t()>& fork) noexcept {
   const pid_t between = ::getpid();
   if (fork() != 0) ::_exit(0);
   ::setsid();
   while (::getppid() == between) ::usleep(200);
-  return true;
+}
+
+}  // namespace
+
+// The process in between ends at once. It borrows this one's memory, since to copy and free the
+// page tables of a Python with torch takes as long as the fork that is wanted. So `fork` has the
+// effects here that it would have had if this process had called it.
+bool fork_for_parent(const std::function<pid_t()>& fork) {
+  // NOLINTBEGIN(clang-analyzer-*)
+  const pid_t between = ::vfork();
+  if (between == 0) {
+    leave_an_orphan(fork);
+    return true;
+  }
+  // NOLINTEND(clang-analyzer-*)
+  checked(between, "forking an executor");
+  TEMP_FAILURE_RETRY(::waitpid(between, nullptr, 0));
+  return false;
 }
 
 Descriptor watch_parent(pid_t parent) {
