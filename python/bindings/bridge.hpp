@@ -47,7 +47,6 @@ void register_exceptions();
 void bind_sources(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_copier(nb::module_& module);
-void bind_patches(nb::module_& module);
 void bind_python_jobs(nb::module_& module);
 
 }  // namespace feedline::python

@@ -122,8 +122,8 @@ TEST_F(Tcp, APeerWithNoKeyIsDisconnectedUnheard) {
 
 TEST_F(Tcp, APeerOfAnotherVersionIsToldWhichToUpgrade) {
   for (const auto& [opening, advice] :
-       {std::pair("O0", "version 1 and this program version 0; upgrade feedline here"),
-        std::pair("O2 and more", "version 1 and this program version 2; upgrade feedline there")}) {
+       {std::pair("O1", "version 2 and this program version 1; upgrade feedline here"),
+        std::pair("O3 and more", "version 2 and this program version 3; upgrade feedline there")}) {
     std::string answer;
     ZmqSocket peer(loop_, make_zmq_context(1), zmq::socket_type::dealer,
                    [&](ZmqSocket::Frames frames) { answer = frames.front().to_string(); });
