@@ -20,7 +20,7 @@ from torch.utils import data
 from feedline.torch import DataLoader
 from processes import eventually, helpers
 from scripts import PLAIN, run
-from toys import Calls, hold, is_first_time, lists, noisy, outcomes
+from toys import Calls, OnArrival, hold, is_first_time, lists, noisy, outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
 
@@ -138,12 +138,8 @@ def test_a_timeout_names_the_sample_and_the_batch_may_still_come(tmp_path, optio
 
 
 def test_a_timeout_leaves_out_the_executors_start():
-    class SlowToLoad(Calls):
-        def __setstate__(self, state):
-            time.sleep(3)
-            vars(self).update(state)
-
-    assert list(DataLoader(SlowToLoad(int, 2), None, num_workers=1, timeout=2)) == [0, 1]
+    dataset = Calls(int, 2, part=OnArrival(time.sleep, 3))
+    assert list(DataLoader(dataset, None, num_workers=1, timeout=2)) == [0, 1]
 
 
 @pytest.mark.parametrize("kind", [Calls, Lines])

@@ -17,7 +17,7 @@ import pytest
 import feedline
 from feedline._trainer.python_jobs import engine
 from processes import eventually
-from toys import Calls, Stream, hold, is_first_time, lists, load, note, outcomes
+from toys import Calls, OnArrival, Stream, hold, is_first_time, lists, load, note, outcomes
 
 
 def cancel():
@@ -152,12 +152,8 @@ def test_a_stall_names_the_sample_and_shows_the_stack(tmp_path, monkeypatch, cap
     def wait_for_storage():
         hold(tmp_path / "held")
 
-    class Slow:
-        def __reduce__(self):
-            return wait_for_storage, ()
-
     stuck = failing_at({"b"}, wait_for_storage)
-    dataset = Calls(str, part=Slow()) if is_starting else Calls(stuck)
+    dataset = Calls(str, part=OnArrival(wait_for_storage)) if is_starting else Calls(stuck)
     story = "executors are still starting" if is_starting else "sample 'b'; its executor is at"
     warning = rf"still waiting after \d+ s for .*{story}.*\n.*\n(  File.*\n)*.* in wait_for_storage"
 

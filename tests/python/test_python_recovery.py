@@ -20,7 +20,7 @@ from processes import (
     trainer,
     wait_until_idle,
 )
-from toys import Calls, hold, is_first_time, lists, load, noisy
+from toys import Calls, OnArrival, hold, is_first_time, lists, load, noisy
 
 
 @pytest.mark.parametrize(
@@ -46,21 +46,13 @@ def test_a_template_killed_while_it_loads_is_started_again(tmp_path):
         if is_first_time(tmp_path / "killed"):
             os.kill(os.getpid(), signal.SIGKILL)
 
-    class Fatal:
-        def __reduce__(self):
-            return arrive, ()
-
-    assert lists(load(Calls(int, 4, part=Fatal()))) == [[0, 1, 2, 3]]
+    assert lists(load(Calls(int, 4, part=OnArrival(arrive)))) == [[0, 1, 2, 3]]
     assert (tmp_path / "killed").exists()
 
 
 def test_a_template_that_always_dies_is_an_error():
-    class Fatal:
-        def __reduce__(self):
-            return os._exit, (7,)
-
     with pytest.raises(feedline.Error, match=r"loads the dataset.* status 7 \(3 tries\)"):
-        load(Calls(int, part=Fatal()))
+        load(Calls(int, part=OnArrival(os._exit, 7)))
 
 
 def test_the_oldest_tasks_executor_may_die_under_a_full_window(tmp_path):

@@ -33,6 +33,17 @@ class Stream:
         return iter(self.function())
 
 
+class OnArrival:
+    """Calls a function as the job that holds it is loaded."""
+
+    def __init__(self, function, *arguments):
+        self.call = function, arguments
+        self.rows = (row for row in ())  # What can travel as it is does so without its hook.
+
+    def __reduce__(self):
+        return self.call
+
+
 def noisy(index):
     """A sample that shows its index and its random draws."""
     return np.array([index, random.random(), np.random.random()])
