@@ -63,6 +63,20 @@ def _register_dataclass(tree_util: Any, kind: type, data: list[str], meta: list[
         tree_util.register_dataclass(kind, data, meta, dropped)
 
 
+def _modes(torch: Any) -> Calls:
+    """Those that the trainer has entered. A default device is one, and only the CPU is there."""
+    dispatch = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+    for mode in filter(_is_own, dispatch):
+        yield type(mode), _push_mode, ("_push_on_torch_dispatch_stack", mode)
+    for mode in torch.overrides._get_current_function_mode_stack():
+        if _is_own(mode) or str(getattr(mode, "device", "")) in ("cpu", "meta"):
+            yield type(mode), _push_mode, ("_push_on_torch_function_stack", mode)
+
+
+def _push_mode(torch: Any, name: str, mode: object) -> None:
+    getattr(torch._C, name)(mode)
+
+
 def _optrees(registry: Any) -> Calls:
     for entry in list(registry._NODETYPE_REGISTRY.values()):
         if _is_own(entry.type) or _is_own(entry.flatten_func):
@@ -220,6 +234,7 @@ _TABLE: dict[str, Callable[[Any], Calls]] = {
     "sqlite3": _sqlite,
     "numpy": _numpy,
     "scipy._lib._uarray": _backends,
+    "torch": _modes,
     "optree.registry": _optrees,
     "pyarrow": _extension_types,
     "jax._src.tree_util": _pytrees,

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline._imports import imported, when_imported
-from feedline._snapshot import hashing, mappings, ranks, warning_filters
+from feedline._snapshot import hashing, mappings, placeholder, ranks, warning_filters
 
 # In an executor: what could not be written, and whose use would go unnoticed.
 missed: list[str] = []
@@ -248,6 +248,17 @@ def _miss_functions(compute: Any, names: list[str]) -> None:
         )
 
 
+def _miss_operators(library: Any, names: list[str]) -> None:
+    """Their kernels are in torch's dispatcher, which does not give them back."""
+    for name in set(names) - library._defs:
+        group, _, member = name.partition(".")[0].partition("::")
+        if not hasattr(operators := getattr(sys.modules["torch"].ops, group), member):
+            vars(operators)[member] = placeholder.make(
+                f"torch's operator {name} cannot be sent to executors, and the dataset's code used "
+                "it; define it in an installed package, or call its function directly"
+            )
+
+
 def _read_hdf5(h5py: Any) -> dict[str, Any]:
     names = "track_order", "complex_names", "bool_names"
     return {name: getattr(h5py.get_config(), name) for name in names}
@@ -255,7 +266,12 @@ def _read_hdf5(h5py: Any) -> dict[str, Any]:
 
 def _write_hdf5(h5py: Any, options: dict[str, Any]) -> None:
     for name, value in options.items():
-        setattr(h5py.get_config(), name, value)
+        if getattr(h5py.get_config(), name) != value:  # The setter of bool_names takes bytes.
+            setattr(
+                h5py.get_config(),
+                name,
+                tuple(map(os.fsencode, value)) if name == "bool_names" else value,
+            )
 
 
 _TABLE = (
@@ -346,6 +362,7 @@ _TABLE = (
     _accessed("torch", "_C._get_flash_sdp_enabled", "_C._set_sdp_use_flash"),
     _accessed("torch", "_C._get_math_sdp_enabled", "_C._set_sdp_use_math"),
     _accessed("torch.multiprocessing", "get_sharing_strategy", "set_sharing_strategy"),
+    _Setting("torch.library", lambda it: sorted(it._defs), _miss_operators),
     _Setting(ranks.C10D, ranks.read_torch, ranks.write_torch),
     _Setting("jax", _read_jax, _write_jax),
     _Setting("jax", ranks.read_jax, ranks.write_jax),

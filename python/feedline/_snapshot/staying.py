@@ -16,7 +16,7 @@ _INTERPRETER = """
     _distutils_hack _frozen_importlib _frozen_importlib_external _sitebuiltins _warnings
     _ctypes _weakrefset cloudpickle ctypes encodings importlib inspect linecache logging os
     platform posix re site sys sysconfig tempfile typing typing_extensions warnings weakref
-    zipimport
+    _csv zipimport
 """
 _THREADS_AND_PROCESSES = """
     _thread asyncio atexit concurrent multiprocess multiprocessing numexpr psutil signal subprocess
