@@ -9,7 +9,7 @@ def scripts_of(*kinds):
     return [path for kind in kinds for path in sorted((CASES / kind).glob("*.py"))]
 
 
-SCRIPTS = scripts_of("works_under_fork", "fails_today", "same_as_python")
+SCRIPTS = scripts_of("works_under_fork", "fails_today", "same_as_python", "library_settings")
 SEEDED_BY_BATCH = {
     "augmentations_do_not_depend_on_worker_count",
     "generator_in_an_imported_module_does_not_repeat",

@@ -157,7 +157,7 @@ class KeyedMaker(Maker):
         return self._job.dataset.__getitems__([key])[0]
 
     def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
-        fetch = (
+        fetch: Callable[[Any], Any] = (
             self._fetch_one
             if self._in_bulk
             else functools.partial(operator.getitem, self._fetched_from)

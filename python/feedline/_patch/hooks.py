@@ -25,6 +25,7 @@ def install() -> None:
     """Until patch() is called, the hooks pass on all but feedline.torch.DataLoader's work."""
     when_imported("_multiprocessing", semaphores.keep_descriptors)
     hooks = {_TORCH: _hook_torch, _TORCHDATA: _hook_torchdata, _KERAS: _hook_keras}
+    when_imported("cv2", _note_opencvs_seed)
     for name, hook in (hooks | dict.fromkeys(_OLD_KERAS, _watch_old_keras)).items():
         when_imported(name, functools.partial(_apply, hook))
 
@@ -68,6 +69,18 @@ def _divert(kind: Any, module: str) -> None:
         return object.__new__(cls)
 
     kind.__new__ = staticmethod(new)
+
+
+def _note_opencvs_seed(module: Any) -> None:
+    """Executors are to have it, and OpenCV cannot be asked."""
+    if (original := vars(module).get("setRNGSeed")) is not None:
+
+        @functools.wraps(original)
+        def set_seed(seed: int) -> None:
+            original(seed)
+            vars(set_seed)["last_seed"] = seed
+
+        module.setRNGSeed = set_seed
 
 
 def _hook_torch(module: Any) -> None:

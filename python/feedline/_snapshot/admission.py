@@ -1,8 +1,9 @@
 """Decides what goes in place of a value that cannot travel, or that a job is not known to need."""
 
-import functools
+import operator
 import sys
 import types
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -134,14 +135,25 @@ class Admission:
             if stays(home) or project.package_of(home) not in packages:
                 continue
             entries = caches.entries(cached)
-            if all(_is_changeable(type(entry.result)) for entry in entries):
-                verdict = self._judge(entries)
-                is_lacking = any(map(self._fresh.lacks, verdict.modules))
-                if not (verdict.failure or verdict.is_large or is_lacking):
-                    yield Call(caches.prime, cached, entries)
+            if all(_is_changeable(type(it.result)) for it in entries) and self._is_light(entries):
+                yield Call(caches.prime, cached, entries)
+
+    def weak_entries(self, sent: Iterable[object]) -> Iterator[Call]:
+        """What libraries hold weakly is there for as long as the classes and functions are."""
+        comparison, known = self._fresh.comparison, set(map(id, sent))
+        for kind, weak in ((weakref.WeakKeyDictionary, 0), (weakref.WeakValueDictionary, 1)):
+            for mapping in comparison.instances_of(kind):
+                is_its_own = not stays(comparison.owner_of(comparison.node_of(mapping) or 0))
+                for entry in list(mapping.copy().items()) if is_its_own else ():
+                    if id(entry[weak]) in known and self._is_light(entry):
+                        yield Call(operator.setitem, mapping, *entry)
+
+    def _is_light(self, value: object) -> bool:
+        verdict = self._judge(value)
+        is_lacking = any(map(self._fresh.lacks, verdict.modules))
+        return not (verdict.failure or verdict.is_large or is_lacking)
 
 
-@functools.cache
 def _is_changeable(kind: type) -> bool:
     shape = shapes.classify(kind)
     return shape.has_identity and not shape.label and (kind in _BUILT_IN or bool(shape.attributes))

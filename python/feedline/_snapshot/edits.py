@@ -11,7 +11,7 @@ import reprlib
 import sys
 import threading
 import types
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedline._graph import is_address
@@ -176,7 +176,7 @@ def set_attribute(holder: Any, name: str, value: Any) -> None:
     """It passes by any __setattr__ or property of Python's, which has had its say already."""
     kind = type(holder)
     if issubclass(kind, type):
-        native_metaclass(kind).__setattr__(holder, name, value)  # type: ignore[call-arg, arg-type]
+        native_metaclass(kind).__setattr__(holder, name, value)
     elif kind is contextvars.ContextVar:
         holder.set(value)
     elif name in (fields := _shape(kind).fields):
@@ -193,7 +193,7 @@ def _remove(holder: Any, is_item: bool, key: Any) -> None:
         elif is_item and issubclass(kind, dict):
             _mapping_base(holder).__delitem__(holder, key)
         elif issubclass(kind, type):
-            native_metaclass(kind).__delattr__(holder, key)  # type: ignore[call-arg, arg-type]
+            native_metaclass(kind).__delattr__(holder, key)
         elif key in (fields := _shape(kind).fields):
             fields[key].__delete__(holder)
         elif not is_item:
@@ -215,4 +215,4 @@ def _attributes(holder: Any) -> Any:
     return object.__getattribute__(holder, "__dict__")
 
 
-_shape = functools.cache(shapes.classify)
+_shape: Callable[[type], shapes.Shape] = functools.cache(shapes.classify)

@@ -44,7 +44,9 @@ class JobPickler(Pickler):
         self._fresh, self._reach = fresh, reach
         self._node_of = fresh.comparison.node_of
         self._stand_ins: dict[int, tuple[object, object]] = {}
-        self._is_plain = functools.cache(lambda kind: shapes.classify(kind).is_plain_value)
+        self._is_plain: Callable[[type], bool] = functools.cache(
+            lambda kind: shapes.classify(kind).is_plain_value
+        )
 
     @contextlib.contextmanager
     def routing(self, listened: set[str], heard: list[str]) -> Iterator[None]:
@@ -262,7 +264,7 @@ def _is_written_in_python(kind: type) -> bool:
     )
 
 
-def _find(module: object, qualified_name: object) -> object:
+def _find(module: object, qualified_name: object) -> Any:
     """What pickle would find under this name. It sets off no lazy import."""
     if type(module) is not str or type(qualified_name) is not str:
         return _UNSET

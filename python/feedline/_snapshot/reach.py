@@ -4,7 +4,7 @@ import dataclasses
 import pickle
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from feedline._snapshot import baseline, bytecode, project, sources, stand_ins
@@ -101,6 +101,16 @@ class Reach:
             if space.is_open:
                 found += [(space, name) for name in _names(space) if name in self._names]
         return [(space, name) for space, name in found if name not in space.sent]
+
+    def holding(self, sent: Iterable[object]) -> list[Variable]:
+        """Those whose values have been sent, and so cost nothing. A pickle may ask for them."""
+        known = set(map(id, sent))
+        return [
+            (space, name)
+            for space in list(self.namespaces.values())
+            for name in _names(space)
+            if name not in space.sent and id(space.variables.get(name)) in known
+        ]
 
     def searched(self) -> list[Variable]:
         """Those that the job may look up by a name that it computes."""

@@ -99,7 +99,7 @@ class _Pickles:
 
     def _skip(self, entry: Entry, missing: object) -> None:
         """An unpickler's memo cannot be set, so a new one loads each item of the old."""
-        memo: dict[int, object] = self._unpickler.memo.copy()  # type: ignore[attr-defined]
+        memo = self._unpickler.memo.copy()
         items = (memo.get(number, missing) for number in itertools.count())
         step = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
         program = pickle.PROTO + b"\5" + step * entry.memo_size + pickle.NONE + pickle.STOP

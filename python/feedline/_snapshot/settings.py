@@ -370,6 +370,8 @@ _TABLE = (
     _accessed("cv2", "ipp.useIPP", "ipp.setUseIPP"),
     _accessed("cv2", "ipp.useIPP_NotExact", "ipp.setUseIPP_NotExact"),
     _accessed("cv2", "utils.logging.getLogLevel", "utils.logging.setLogLevel"),
+    _Setting("cv2", lambda it: it.setRNGSeed.last_seed, lambda it, seed: it.setRNGSeed(seed)),
+    _Setting("polars", lambda it: it.Config.save(), lambda it, to: it.Config.load(to), True),
     _Setting("h5py", _read_hdf5, _write_hdf5),
 )
 

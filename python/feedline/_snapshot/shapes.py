@@ -92,7 +92,7 @@ def classify(kind: type) -> Shape:
     if issubclass(kind, os._Environ):  # An executor's has a class of its own.
         return Shape("os.environ")
     if kind is contextvars.ContextVar:
-        return Shape(name, fields={"value": kind.get}, label=_variable_label)  # type: ignore[attr-defined]
+        return Shape(name, fields={"value": kind.get}, label=_variable_label)
 
     has_identity = _find(kind, "__hash__") in (None, object.__hash__)
     slots = {

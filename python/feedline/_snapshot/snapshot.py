@@ -63,8 +63,8 @@ class Header:
     argv: list[str]
     surroundings: surroundings.Surroundings
     outlines: list[bytes]
-    sources: sources.Sources
     lines: sources.Lines
+    sources: sources.Sources
     entries: list[Entry]
     settings: dict[int, Any]
     stories: list[str]
@@ -142,8 +142,8 @@ class _Taking:
             sys.argv,
             surroundings.read(self._is_remote),
             [space.outline for space in reach.namespaces.values() if space.key],
-            reach.unimported if self._is_remote else {},
             sources.lines_of(codes, self._is_remote),
+            reach.unimported if self._is_remote else {},
             self._entries,
             settings.read(self._is_remote),
             self._stories(roots),
@@ -180,6 +180,9 @@ class _Taking:
         self._dump_variables(Role.spare, reach.searched, singly=True)
         self._dump_edits([it for it in found if project.package_of(it.owner) not in packages])
         self._dump_variables(Role.spare, reach.named)
+        for entry in self._admission.weak_entries(sent):
+            self._dump(Role.spare, "a library's cache", entry)
+        self._dump_variables(Role.spare, lambda: reach.holding(sent))
         self._require_libraries()
         self._dump(Role.tables, "", (self._pickler.generators, sent))
         return libraries

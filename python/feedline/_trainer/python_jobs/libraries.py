@@ -122,7 +122,6 @@ class Libraries:
         desk = _desk()
         runner = PoolRunner(desk, Placement(), self.local(), [], Snapshot([]), set())
         try:
-            survey: Survey
             survey, threaded = call_jobs.call(runner, desk, None, _STALL_SECONDS)
             self.hold()
         except Error as error:
@@ -133,7 +132,7 @@ class Libraries:
             runner.close()
         if threaded and is_optional:
             raise Unforkable(threaded)
-        return survey
+        return Survey(*survey)
 
 
 class OwnLibraries(Libraries):
