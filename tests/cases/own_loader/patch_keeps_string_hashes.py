@@ -9,7 +9,11 @@ import feedline
 feedline.patch()
 from torch.utils.data import DataLoader
 words = ["cat", "dog", "bird"]
-seen = list(DataLoader(words, batch_size=None, num_workers=1, collate_fn=lambda word: hash(word) % 1000))
+def hashed(word):
+    return hash(word) % 1000
+
+
+seen = list(DataLoader(words, batch_size=None, num_workers=1, collate_fn=hashed))
 assert seen == [hash(word) % 1000 for word in words], (seen, [hash(word) % 1000 for word in words])
 """
 

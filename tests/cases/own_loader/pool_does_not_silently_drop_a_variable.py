@@ -1,4 +1,6 @@
-"""A variable that the script sets and the dataset reads has that value on a pool, or its use is an error."""
+"""A variable that the script sets and the dataset reads has that value on a pool, or its
+use is an error.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,6 @@
-"""A token that the dataset's code never uses stays on the trainer's host, though its module has read it."""
+"""A token that the dataset's code never uses stays on the trainer's host, though its
+module has read it.
+"""
 
 import contextlib
 import os

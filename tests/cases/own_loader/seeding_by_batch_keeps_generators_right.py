@@ -1,4 +1,6 @@
-"""Under Loader's own seeding, equal generators stay equal, and a seed or a split that the user fixed stays fixed."""
+"""Under Loader's own seeding, equal generators stay equal, and a seed or a split that the
+user fixed stays fixed.
+"""
 
 import functools
 

@@ -1,4 +1,6 @@
-"""A trainer that handles SIGINT finishes its epoch when the signal goes to each process of the job."""
+"""A trainer that handles SIGINT finishes its epoch when the signal goes to each process of
+the job.
+"""
 
 import contextlib
 import signal

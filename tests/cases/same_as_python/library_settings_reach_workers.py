@@ -1,4 +1,6 @@
-"""Settings that the script gave to decimal, NumPy, YAML, torchvision and Pillow hold in workers too."""
+"""Settings that the script gave to decimal, NumPy, YAML, torchvision and Pillow hold in
+workers too.
+"""
 
 import decimal
 import functools

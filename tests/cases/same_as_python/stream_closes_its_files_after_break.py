@@ -1,4 +1,6 @@
-"""After a break, a stream's `with` blocks end, so its file is flushed and its scratch folder removed."""
+"""After a break, a stream's `with` blocks end, so its file is flushed and its scratch
+folder removed.
+"""
 
 import os
 import tempfile

@@ -1,4 +1,6 @@
-"""Workers start after an earlier working directory is gone, though PYTHONPATH has an empty entry."""
+"""Workers start after an earlier working directory is gone, though PYTHONPATH has an empty
+entry.
+"""
 
 import contextlib
 import os

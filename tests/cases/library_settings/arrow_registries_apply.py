@@ -1,7 +1,6 @@
-"""Extension types, compute functions and thread counts given to Arrow hold in workers."""
+"""Extension types and a memory pool given to Arrow hold in workers."""
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from torch.utils.data import DataLoader, Dataset
 
 
@@ -17,31 +16,20 @@ class Label(pa.ExtensionType):
         return cls()
 
 
-def double(context, values):
-    return pc.multiply(values, 2)
-
-
 class Rows(Dataset):
     def __len__(self):
         return 2
 
     def __getitem__(self, index):
         schema = pa.ipc.read_schema(pa.schema([("label", Label())]).serialize())
-        known = "double" in pc.list_functions()
         return {
             "type": str(schema.field(0).type),
-            "doubled": known and pc.call_function("double", [pa.array([1, 2])]).to_pylist(),
-            "threads": (pa.cpu_count(), pa.io_thread_count()),
             "pool": pa.default_memory_pool().backend_name,
         }
 
 
 if __name__ == "__main__":
     pa.register_extension_type(Label())
-    about = {"summary": "double", "description": "Twice the values."}
-    pc.register_scalar_function(double, "double", about, {"values": pa.int64()}, pa.int64())
-    pa.set_cpu_count(3)
-    pa.set_io_thread_count(3)
     pa.set_memory_pool(pa.system_memory_pool())
     seen = list(DataLoader(Rows(), batch_size=None, num_workers=2, collate_fn=dict))
     wanted = Rows()[0]

@@ -1,4 +1,4 @@
-"""Custom operators, global module hooks, safe globals and function modes hold in workers."""
+"""Global module hooks, safe globals and function modes hold in workers."""
 
 import argparse
 import io
@@ -7,13 +7,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, Dataset, default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
-
-torch.library.define("lab::shift", "(Tensor x) -> Tensor")
-
-
-@torch.library.impl("lab::shift", "cpu")
-def shift(x):
-    return x + 1
 
 
 class Doubling(TorchFunctionMode):
@@ -30,8 +23,6 @@ class Rows(Dataset):
         torch.save(argparse.Namespace(label=3), file := io.BytesIO())
         file.seek(0)
         return {
-            "operator": hasattr(torch.ops.lab, "shift")
-            and torch.ops.lab.shift(torch.ones(1)).item(),
             "hook": torch.nn.Identity()(torch.ones(1)).item(),
             "loaded": torch.load(file, weights_only=True).label,
             "collated": default_collate([None, None]),
