@@ -220,6 +220,25 @@ def test_state_that_cannot_be_drawn_again_is_refused():
     assert all(re.search(r"from dataset\.rng .*draw it in __init__", str(it)) for it in errors)
 
 
+@pytest.mark.parametrize("rows", [1, 10])
+def test_state_that_several_samples_draw_is_refused_but_not_shards_that_they_load(rows):
+    class Groups:
+        def __init__(self, make):
+            self.rng, self.kept, self.make = random.Random(0), {}, make
+
+        def __len__(self):
+            return 24
+
+        def __getitem__(self, index):
+            if (group := index // rows % 3) not in self.kept:
+                self.kept[group] = self.make(self.rng)
+            return self.kept[group] + self.rng.random()
+
+    with pytest.raises(feedline.Error, match=r"dataset\.rng .* depends on their order"):
+        load(Groups(random.Random.random), 4, num_workers=0)
+    assert are_distinct(np.concatenate(load(Groups(lambda _: 1.5), 4, num_workers=0)))
+
+
 @pytest.mark.parametrize("num_workers", [0, 2])
 def test_a_dataset_that_only_keeps_notes_loads_no_sample_twice(tmp_path, num_workers):
     class Keeper:

@@ -45,6 +45,7 @@ class DrawnOnce:
         self._explained: set[tuple[Place, Any]] = set()
         self._caches: set[Place] = set()  # They gain something for each sample.
         self._gains: collections.Counter[Place] = collections.Counter()
+        self._spent: set[str] = set()  # The generators from which something kept was drawn.
         self._is_first = True
         self.refusal: JobError | None = None  # Once there is one, no batch can be right.
 
@@ -104,15 +105,36 @@ class DrawnOnce:
         record.undo(change for change in news if change.place not in self._caches)
         self._clear_caches()
         gc.collect(1)
+        places, missing = {place for place, _ in kept}, kept
         for key in keys:
-            seeding.load_held(self._seeder.generators, copy.deepcopy(self._origins))
-            error = load(key).error
-            if kept <= {change[:2] for change in record.changes({place for place, _ in kept})}:
+            error, reached = self._load_from_origins(load, key)
+            left = missing - {change[:2] for change in record.changes(places)}
+            if left != missing:
+                # What was drawn to be kept is not drawn for the same sample again.
+                self._clear_caches()
+                again = self._load_from_origins(load, key)[1]
+                self._spend(name for name in reached if reached[name] != again[name])
+            if not (missing := left):
                 break
         else:
             if error is not None:
                 self.refusal = _refusal(path, f"doing so again raised {error!r}")
         self._clear_caches()
+
+    def _load_from_origins(
+        self, load: Callable[[Any], Made], key: Any
+    ) -> tuple[Any, dict[str, int]]:
+        """Gives its error, and where it left the dataset's generators."""
+        seeding.load_held(self._seeder.generators, copy.deepcopy(self._origins))
+        error, held = load(key).error, self._record.generators
+        return error, {path: seeding.fingerprint(generator) for path, generator in held.items()}
+
+    def _spend(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if path in self._spent:
+                obstacle = "several samples do so, and the result depends on their order"
+                self.refusal = _refusal(path, obstacle)
+            self._spent.add(path)
 
     def _clear_caches(self) -> None:
         self._record.undo(self._record.changes(self._caches))
