@@ -20,6 +20,14 @@ class SampleError(Error):
         return type(self), (str(self), self.index), self.__dict__
 
 
+class WorkerDied(Error, RuntimeError):
+    """A worker cannot go on. Like torch's own it is a RuntimeError, which scripts catch."""
+
+
+class FatalSample(SampleError, WorkerDied):
+    """The sample would have ended one of torch's workers."""
+
+
 class JobError(Error):
     """No other sample would fare better, so on_error does not pass over it."""
 

@@ -6,7 +6,6 @@ Each message either way is a memfd, so that neither side ever waits for the othe
 import contextlib
 import ctypes
 import dataclasses
-import itertools
 import mmap
 import os
 import pickle
@@ -94,12 +93,14 @@ def serve(link: socket.socket, cell: Cell, work: Work, seat: int, trainer: int) 
     tasks = Tasks(cast(Any, cell), Restored(job, work.generators, work.namesakes), _adopt_torch())
     readable = select.poll()
     readable.register(link, select.POLLIN)
-    numbers = itertools.count()
-    while os.getppid() == trainer and not cell.is_dismissed():
+    done = 0
+    while os.getppid() == trainer:
         if readable.poll(_WATCH_MILLISECONDS):
-            if (task := receive(link)) is None or cell.is_dismissed():
+            # The first task is always run, since torch's workers always call worker_init_fn.
+            if (task := receive(link)) is None or (done and cell.is_dismissed()):
                 return
-            answer = _answer(tasks, work.namesakes, task.tobytes(), next(numbers), seat)
+            answer = _answer(tasks, work.namesakes, task.tobytes(), done, seat)
+            done += 1
             with contextlib.suppress(ConnectionError):
                 send(link, answer.memory.data[: answer.used])
 

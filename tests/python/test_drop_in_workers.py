@@ -1,9 +1,14 @@
 """By default the drop-in's workers are torch's in all that a script can see, even after a kill."""
 
+import contextlib
+import datetime
+import itertools
+import logging
 import multiprocessing
 import os
 import random
 import signal
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -14,6 +19,7 @@ import torch
 from torch.utils import data
 from torch.utils.data import dataloader
 
+from feedline._batch import call_watch, worker_draws
 from feedline._trainer.drop_in import repeats
 from feedline._trainer.python_jobs import lane_history
 from feedline.torch import DataLoader
@@ -174,6 +180,110 @@ def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, sur
     assert (found, 4) == three_epochs(sampler=range(200))
 
 
+def test_only_code_that_is_seen_to_do_nothing_but_compute_may_go_ahead(tmp_path):
+    def rarely_writes(index):
+        if index == 1000:
+            note(tmp_path / "log", index)
+
+    def counts():
+        try:
+            yield from itertools.count()
+        finally:
+            note(tmp_path / "log", "closed")
+
+    def in_a_block():
+        with contextlib.nullcontext():
+            yield from itertools.count()
+
+    def only_computes(function):
+        watch = call_watch.CallWatch()
+        for index in range(3):
+            with watch.following(is_batch=True):
+                function(index)
+        return watch.only_computes
+
+    assert only_computes(lambda index: (time.sleep(0), np.zeros(3), torch.rand(()), str(index)))
+    outward = [
+        lambda _: tmp_path.exists(),
+        lambda _: time.time(),
+        lambda _: datetime.datetime.now(),
+        lambda _: print(end=""),
+        lambda _, rows=counts(): next(rows),  # noqa: B008
+        lambda _, rows=in_a_block(): next(rows),  # noqa: B008
+        rarely_writes,
+    ]
+    assert list(map(only_computes, outward)) == [False] * len(outward)
+
+
+def test_a_stream_that_looks_at_a_flag_is_read_no_further_than_by_torch(tmp_path):
+    class UntilTold(data.IterableDataset):
+        def __iter__(self):
+            while not (tmp_path / "stop").exists():
+                yield 0
+
+    for step, _ in enumerate(DataLoader(UntilTold(), None, num_workers=1)):
+        if step == 500:
+            time.sleep(0.1)
+            (tmp_path / "stop").touch()
+    assert 500 <= step <= 502
+
+
+def test_a_draw_that_the_dataset_keeps_for_later_epochs_survives_a_kill(monkeypatch):
+    def sample(index):
+        from feedline._batch import keyed_lane
+
+        keyed_lane._DIGEST_SECONDS = keyed_lane._WORK_PER_SAVE = 0
+        return data.get_worker_info().dataset.kept.setdefault(index, random.random())
+
+    monkeypatch.setattr(lane_history, "_QUICK_SECONDS", 0)
+    dataset = Calls(sample, 40, kept={})
+    assert history(dataset, (15,)) == history(dataset)
+
+
+def test_the_look_for_repeats_leaves_a_generator_that_a_thread_may_be_using_alone():
+    class Untouchable(np.random.RandomState):
+        set_state = bytes = None
+
+    generator = Untouchable(0)
+    draws = worker_draws.WorkerDraws([generator], None)
+    for batch in (1, 2):
+        generator.rand()
+        trails = draws.review(batch, {"rng": generator})
+    assert [trail.name for trail in trails] == ["rng"]
+    assert generator.rand() == np.random.RandomState(0).rand(3)[2]
+
+
+def test_each_worker_is_prepared_however_soon_its_iterator_is_dropped(tmp_path):
+    iter(DataLoader([0], num_workers=3, worker_init_fn=lambda n: note(tmp_path / "log", n)))
+    assert sorted((tmp_path / "log").read_text().split()) == ["0", "1", "2"]
+
+
+def test_logging_that_workers_set_up_writes_each_line_once(tmp_path, monkeypatch):
+    def logger():
+        found = logging.getLogger("set_up_on_first_use")
+        if not found.handlers:
+            found.addHandler(logging.FileHandler(tmp_path / "shared"))
+        return found
+
+    def prepare(_):
+        logging.basicConfig(filename=tmp_path / "own", level=logging.DEBUG, format="%(message)s")
+
+    monkeypatch.setattr(logging.root, "handlers", [])
+    (handler,) = logger().handlers
+    with contextlib.closing(handler):
+        dataset = Calls(lambda index: logger().debug(index), 2)
+        list(DataLoader(dataset, None, num_workers=1, worker_init_fn=prepare))
+        logger().removeHandler(handler)
+    assert [(tmp_path / name).read_text() for name in ("shared", "own")] == ["0\n1\n"] * 2
+
+
+def test_a_sample_that_ends_its_worker_is_torchs_runtime_error():
+    batches = iter(DataLoader(Calls(lambda n: (sys.exit, os._exit)[n](1), 2), num_workers=1))
+    for index in range(2):
+        with pytest.raises(RuntimeError, match=f"^DataLoader worker exited unexp.*sample {index}"):
+            next(batches)
+
+
 def test_keys_may_be_larger_than_a_message():
     keys = [bytes(5 << 20), b"."]
     assert list(DataLoader(Calls(len), None, sampler=keys, num_workers=1)) == [5 << 20, 1]
@@ -222,9 +332,10 @@ def test_a_stream_that_outruns_its_length_gets_torchs_warning():
 def test_multiprocessing_knows_a_worker_by_the_name_and_number_that_torchs_would_have():
     def sample(_):
         process = multiprocessing.current_process()
+        assert os.getppid() == multiprocessing.parent_process().pid == trainer
         return process.name, process._identity[-1], multiprocessing.parent_process().name
 
-    last = multiprocessing.Process()._identity[-1]
+    trainer, last = os.getpid(), multiprocessing.Process()._identity[-1]
     expected = [[f"Process-{number}", number, "MainProcess"] for number in (last + 1, last + 2)]
     assert list(DataLoader(Calls(sample, 2), None, num_workers=2)) == expected
 

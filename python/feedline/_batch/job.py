@@ -36,6 +36,8 @@ class Job:
     on_error: str = "raise"
     seed: int = 0
     function: Callable[[Any], Any] | None = None  # In place of a dataset; each task has an input.
+    # The trainer's loggers that are not as new: whether each has handlers, and propagates.
+    loggers: tuple[tuple[str, bool, bool], ...] = ()
     # The rest is for the drop-in.
     is_routed: bool = False
     may_fork: bool = False  # The framework would have forked its workers, on this host.
@@ -48,6 +50,7 @@ class Job:
     state_every: int = 1  # Keyed lanes do so only for the batches that end each so many, if any.
     # The name and identity that `multiprocessing` would give each worker of a torch DataLoader.
     torch_workers: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    trainer_pid: int = 0  # If it would be their parent, and is on their host.
     framework: Any = None  # One of its classes, so that executors start with it, as forks would.
     # For each lane, the states that its "dataset" and "iterator" are to load before its first pass.
     first_states: tuple[dict[str, Any], ...] = ()

@@ -16,6 +16,7 @@ from feedline._batch.lane_task import Checkpoint, Opening, Redo
 from feedline._batch.maker import FETCH_STEP
 from feedline._batch.own_state import is_stateful
 from feedline._batch.quiet import Quiet
+from feedline._batch.state_record import StateRecord
 from feedline._batch.worker_draws import Trail, WorkerDraws
 from feedline._imports import imported
 from feedline._snapshot.namesakes import Namesakes
@@ -53,14 +54,19 @@ class KeyedLane(KeyedMaker):
         self._opening = opening
         self._epoch = opening.epoch
         self._draws: WorkerDraws | None = None  # Unless each batch is seeded.
-        self._quiet = None if opening.sees_trainer else Quiet()
+        self._quiet = Quiet(is_possible=not opening.sees_trainer, is_strict=True)
+        self._noted: StateRecord | None = None
         self._batches = 0
         self._save_seconds = self._unsaved_seconds = 0.0
         self._undigested_seconds = _DIGEST_SECONDS if opening.sees_trainer else 0.0
 
     @property
     def is_quiet(self) -> bool:
-        return self._quiet is not None and self._quiet.is_proven
+        return self._quiet.is_proven
+
+    def initialise(self, worker: int) -> None:
+        with self._quiet.following(is_batch=False):
+            super().initialise(worker)
 
     def open(self) -> None:
         """Seeds the worker, calls worker_init_fn and loads the dataset's state."""
@@ -89,11 +95,10 @@ class KeyedLane(KeyedMaker):
 
     def make_next(self, request: bytes) -> Made:
         start = time.perf_counter()
-        if self._quiet is not None:
-            self._quiet.start()
-        made, position = self._serve(request)
-        if self._quiet is not None:
-            self._quiet.stop(1)
+        self._quiet.start()
+        with self._quiet.following(is_batch=True):
+            made, position = self._serve(request)
+        self._quiet.stop(1)
         every = self._job.state_every
         is_due = every and position % every + self._job.num_workers >= every
         checkpoint = Checkpoint(self.state() if is_due else None)
@@ -142,7 +147,9 @@ class KeyedLane(KeyedMaker):
         self._undigested_seconds += seconds
         if follows_save and made.samples and self._undigested_seconds >= _DIGEST_SECONDS:
             self._undigested_seconds = 0.0
-            checkpoint = checkpoint._replace(digest=digest.extend(0, made.value))
+            checkpoint = checkpoint._replace(
+                digest=digest.extend(0, made.value), keeps_state=self._has_changed()
+            )
         is_cheap = self._opening.sees_trainer and self._save_seconds < _CHEAP_SAVE_SECONDS
         if is_cheap or self._unsaved_seconds >= _WORK_PER_SAVE * self._save_seconds:
             start = time.thread_time()
@@ -152,6 +159,16 @@ class KeyedLane(KeyedMaker):
             roots = {"dataset": self._job.dataset, "collate_fn": self._job.collate_fn}
             self.trails = draws.review(self._batches, roots)
         return checkpoint
+
+    def _has_changed(self) -> bool:
+        """Since the first look, by which time what is set up on first use is in place."""
+        if self._noted is None:
+            self._noted = StateRecord(self._job, copies=False)
+            self._noted.let_go()
+        try:
+            return bool(self._noted.changes(self._noted.places))
+        except RuntimeError:  # One of the dataset's threads is changing it just now.
+            return True
 
     def _load(self, checkpoint: Checkpoint) -> None:
         if checkpoint.state is not None:

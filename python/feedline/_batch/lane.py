@@ -34,7 +34,7 @@ class Lane(Maker):
         self._samples: Any = None
         self._holders: dict[str, Any] = {}  # Of the stream's own state.
         self._check: SplitCheck | None = None
-        self._quiet = Quiet() if job.num_workers else None
+        self._quiet = Quiet(is_possible=bool(job.num_workers), is_strict=job.is_routed)
         self._wants_state = True
 
     def begin(self, opening: Opening) -> None:
@@ -45,7 +45,7 @@ class Lane(Maker):
             self._set_scene((*opening.earlier, opening)[0])
 
     def initialise(self, worker: int) -> None:
-        with self._watching():
+        with self._watching(), self._quiet.following(is_batch=False):
             super().initialise(worker)
 
     @property
@@ -76,12 +76,14 @@ class Lane(Maker):
         try:
             if not self._is_open:
                 self._is_open = True
-                self._open()
+                with self._quiet.following(is_batch=False):
+                    self._open()
             if opens_only and self._wants_state:
                 return Made(None, bookmark=self._with_state(self._place))
             if opens_only:
                 return Made(None, bookmark=self._place._replace(random=seeding.save_globals()))
-            made = self._next_batch()
+            with self._quiet.following(is_batch=True):
+                made = self._next_batch()
             if self._ended or (self._holders and self._wants_state):
                 return made._replace(bookmark=self._with_state(self._place))
             return made
@@ -203,7 +205,7 @@ class Lane(Maker):
             None,
             None,
             self._condemned or None,
-            self._quiet is not None and self._quiet.is_proven,
+            self._quiet.is_proven,
             self._check and self._check.sums(),
             doubt,
         )

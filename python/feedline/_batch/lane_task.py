@@ -10,6 +10,7 @@ class Checkpoint(NamedTuple):
     state: dict[str, Any] | None = None  # The dataset's own, under "dataset".
     draws: bytes | None = None  # The generators'.
     digest: int | None = None  # Of that batch.
+    keeps_state: bool | None = None  # Whether more than generators has been seen to change.
 
 
 class Redo(NamedTuple):

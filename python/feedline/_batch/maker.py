@@ -8,7 +8,7 @@ from feedline import _worker_info
 from feedline._batch import absence, exceptions
 from feedline._batch.collate import collate
 from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
-from feedline._errors import Error, JobError, SampleError, SnapshotError
+from feedline._errors import Error, FatalSample, JobError, SampleError, SnapshotError, WorkerDied
 from feedline._snapshot import placeholder
 
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
@@ -18,6 +18,7 @@ FETCH_STEP = BATCH_STEP - PLACE_STEP  # All of the batch's samples in one call.
 COLLATE_STEP = FETCH_STEP + 1
 NO_STEP = 2**64 - 1
 
+_DIED = "DataLoader worker exited unexpectedly: "
 _NEVER_SKIPPED = SnapshotError, JobError, KeyboardInterrupt
 
 
@@ -102,10 +103,11 @@ class Maker:
 
     def _blame(self, failure: BaseException, key: object) -> BaseException:
         sample = self._name(key)
+        kind, start = (FatalSample, _DIED) if self._job.torch_workers else (SampleError, "")
         if isinstance(failure, Crash):
-            return SampleError(f"{sample}: {failure}", key)
+            return kind(f"{start}{sample}: {failure}", key)
         if ends_quietly(failure):
-            error = SampleError(f"{sample} raised {failure!r}", key)
+            error = kind(f"{start}{sample} raised {failure!r}", key)
             error.__cause__ = failure
             return error
         failure.add_note(f"While loading {sample}.")
@@ -132,7 +134,8 @@ class Maker:
         except BaseException as failure:
             if isinstance(failure, Crash) or ends_quietly(failure):
                 cause = failure if isinstance(failure, Crash) else repr(failure)
-                return Made(None, None, Error(f"collating {batch()} failed: {cause}"), lost)
+                kind, prefix = (WorkerDied, _DIED) if job.torch_workers else (Error, "")
+                return Made(None, None, kind(f"{prefix}collating {batch()} failed: {cause}"), lost)
             failure.add_note(f"While collating {batch()}.")
             return Made(None, None, failure, lost)
         if job.collate_fn is None:

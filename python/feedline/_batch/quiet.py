@@ -1,6 +1,6 @@
-"""Whether anything outside an executor could tell how far it has read a stream.
+"""Whether anything outside an executor could tell how far it has read its dataset.
 
-It could if the stream writes, looks at a file for each batch, or talks to another process.
+It could if the dataset writes, looks at a file for each batch, or talks to another process.
 """
 
 import contextlib
@@ -9,17 +9,29 @@ import os
 import stat
 import threading
 
+from feedline._batch.call_watch import CallWatch
+
 _PROOF_BATCHES = 16
+_NOT_FOLLOWED = contextlib.nullcontext()
 
 
 class Quiet:
-    def __init__(self) -> None:
+    def __init__(self, *, is_possible: bool, is_strict: bool) -> None:
+        """It is strict where a script expects a framework's read-ahead."""
         self.is_proven = False
-        self._is_possible = True
-        self._descriptors = _descriptors()
+        self._is_possible = is_possible
+        self._watch = CallWatch() if is_possible and is_strict else None
+        self._descriptors = _descriptors() if is_possible else set()
         self._threads = threading.active_count()
         self._batches = self._reads = 0
         self._before = 0, 0
+
+    def following(self, *, is_batch: bool) -> contextlib.AbstractContextManager[None]:
+        """To be around the dataset's code."""
+        if self._watch is not None and self._watch.is_over:
+            self._is_possible &= self._watch.only_computes
+            self._watch = None
+        return self._watch.following(is_batch=is_batch) if self._watch else _NOT_FOLLOWED
 
     def start(self) -> None:
         if self._is_possible:
@@ -34,7 +46,8 @@ class Quiet:
                 earlier < _PROOF_BATCHES <= self._batches and self._has_opened_a_channel()
             ):
                 self._is_possible = False
-        self.is_proven = self._is_possible and self._batches >= max(2 * self._reads, _PROOF_BATCHES)
+        is_enough = self._batches >= max(2 * self._reads, _PROOF_BATCHES)
+        self.is_proven = self._is_possible and is_enough and self._watch is None
 
     def _count_calls(self) -> tuple[int, int]:
         try:

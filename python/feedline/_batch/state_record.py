@@ -118,6 +118,15 @@ class _Items(Place):
         )
 
 
+class _Length(Place):
+    def __init__(self, container: Any) -> None:
+        self._container, self._noted = container, len(container)
+
+    def changes(self) -> list[Change]:
+        now = len(self._container)
+        return [] if now == self._noted else [Change(self, None, self._noted, now)]
+
+
 class _Values(Place):
     def __init__(self, view: Callable[[], Any]) -> None:
         self._view, self._noted = view, view().copy()
@@ -168,7 +177,7 @@ class StateRecord:
     """
 
     def __init__(self, job: Job, *, copies: bool = True) -> None:
-        """Without `copies`, it leaves out the items of arrays, lists and the like."""
+        """Without `copies`, it notes only a glimpse of each array, and the length of each list."""
         self._copies = copies
         self.places: list[Place] = []
         self.generators: dict[str, Any] = {}  # By path.
@@ -232,8 +241,8 @@ class StateRecord:
     def _note_container(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict) and len(value) <= _MOST_NAMES:
             self.places.append(_of_dict(Entries, value))
-        elif self._copies and not isinstance(value, tuple):
-            self.places.append(_Items(value))
+        elif not isinstance(value, tuple):
+            self.places.append(_Items(value) if self._copies else _Length(value))
         items = dict.items(value) if isinstance(value, dict) else enumerate(value)
         for key, item in itertools.islice(items, _MOST_ITEMS):
             if type(item) not in _LEAVES:
@@ -281,11 +290,11 @@ class StateRecord:
         yield function.__qualname__, (function.__defaults__, function.__kwdefaults__)
 
     def _note_array(self, view: Callable[[], Any], is_mapped: bool = False) -> None:
-        array = view() if self._copies else np.empty(0)
+        array = view()
         could_index = array.ndim == 1 and array.dtype.kind in "iub"
         if not array.size or not array.flags.writeable:
             return
-        fits = self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
+        fits = self._copies and self._array_bytes + array.nbytes <= _MOST_ARRAY_BYTES
         if fits and (could_index or array.nbytes <= _SMALL_ARRAY_BYTES):
             self._array_bytes += array.nbytes
             self.places.append(_Values(view))

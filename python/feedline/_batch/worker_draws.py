@@ -1,5 +1,6 @@
 """The random generators of one of torch's workers: their state, and signs that they repeat."""
 
+import copy
 import gc
 import pickle
 import random
@@ -108,8 +109,8 @@ def _name_in_a_module(generator: object) -> str:
 
 def _global_generators() -> dict[str, Any]:
     found = {
-        "the `random` module": random.random.__self__,  # type: ignore[attr-defined]
-        "np.random": np.random.random.__self__,  # type: ignore[attr-defined]
+        "the `random` module": vars(random)["_inst"],
+        "np.random": vars(np.random.mtrand)["_rand"],
     }
     if torch := imported("torch"):
         found["torch's default generator"] = torch.default_generator
@@ -159,17 +160,24 @@ def _print_of(generator: Any) -> bytes:
 
 
 def _upcoming(generator: Any, size: int, state: Any = None) -> bytes:
-    """The next bytes that it would give, from `state` or its own, which it keeps."""
-    own = _state_of(generator)
-    try:
-        if state is not None:
-            _set_state(generator, state)
-        if isinstance(generator, random.Random):
-            return random.Random.getrandbits(generator, 8 * size).to_bytes(size, "little")
-        if isinstance(generator, np.random.RandomState | np.random.Generator):
-            return generator.bytes(size)
-        torch = sys.modules["torch"]
-        words = torch.empty(size // 4, dtype=torch.int32, device="cpu").random_(generator=generator)
-        return bytes(words.numpy().tobytes())
-    finally:
-        _set_state(generator, own)
+    """The next bytes that it would give, from `state` or its own.
+
+    A twin draws them, since one of the dataset's threads may be using the generator.
+    """
+    twin: Any
+    if isinstance(generator, random.Random):
+        twin = random.Random(0)
+    elif isinstance(generator, np.random.RandomState):
+        twin = np.random.RandomState(copy.copy(generator._bit_generator))
+    elif isinstance(generator, np.random.Generator):
+        twin = np.random.Generator(copy.copy(generator.bit_generator))
+    else:
+        twin = sys.modules["torch"].Generator()
+    _set_state(twin, _state_of(generator) if state is None else state)
+    if isinstance(twin, random.Random):
+        return twin.randbytes(size)
+    if isinstance(twin, np.random.RandomState | np.random.Generator):
+        return twin.bytes(size)
+    torch = sys.modules["torch"]
+    words = torch.empty(size // 4, dtype=torch.int32, device="cpu").random_(generator=twin)
+    return bytes(words.numpy().tobytes())

@@ -121,7 +121,7 @@ class Host:
         _task_loop.name_process("feedline-exec")
         _task_loop.keep_freed_memory()
         arena.stream_copy = _task_loop.stream_copy
-        self._output.start()
+        self._output.start(self._restored.job.loggers if self._restored else ())
         self._output.send("started", None)
         for difference in self._loading.differences:
             self._output.send("difference", (socket.gethostname(), difference))

@@ -5,7 +5,7 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _MOST_BYTES = 1 << 20  # Of one record.
@@ -29,14 +29,21 @@ class Output:
         ]
         sys.stdout, sys.stderr = self._streams
 
-    def start(self) -> None:
-        """The trainer has the handlers that imports have added here, so those are dropped."""
+    def start(self, loggers: Iterable[tuple[str, bool, bool]]) -> None:
+        """Each logger that has handlers in the trainer gets one that stands for them.
+
+        So code that adds a handler where there is none, as basicConfig() does, acts as in a fork.
+        """
         self._pid = os.getpid()
         for logger in (logging.root, *logging.root.manager.loggerDict.values()):
             if isinstance(logger, logging.Logger):
                 logger.handlers.clear()
                 logger.propagate = True
-        logging.root.addHandler(_Handler(self))
+        for name, has_handlers, propagates in loggers:
+            logger = logging.getLogger(name)
+            logger.propagate = propagates
+            if has_handlers:
+                logger.addHandler(_Handler(self, logger))
 
     def send(self, kind: str, content: object) -> bool:
         if self._pid == os.getpid():
@@ -66,11 +73,23 @@ class _Stream(io.RawIOBase):
 
 
 class _Handler(logging.Handler):
-    def __init__(self, output: Output) -> None:
+    """The first that a record meets sends it, with the names of the loggers that it reaches."""
+
+    def __init__(self, output: Output, logger: logging.Logger) -> None:
         super().__init__()
-        self._output = output
+        self._output, self._logger = output, logger
 
     def emit(self, record: logging.LogRecord) -> None:
+        reached = []
+        logger: logging.Logger | None = logging.getLogger(record.name)
+        while logger is not None:
+            if any(type(each) is _Handler for each in logger.handlers):
+                reached.append(logger.name)
+            logger = logger.parent if logger.propagate else None
+        if self._logger.name in reached[1:]:
+            return
+        if self._logger.name not in reached:  # It was handed a record of another's.
+            reached = [self._logger.name]
         try:
             text = self.format(record)[:_MOST_BYTES]
         except Exception:
@@ -78,5 +97,5 @@ class _Handler(logging.Handler):
             return
         fields = {name: value for name, value in vars(record).items() if type(value) in _PLAIN}
         fields.update(msg=text, message=None, args=None, exc_text=None, stack_info=None)
-        if not self._output.send("log", fields):
+        if not self._output.send("log", (fields, reached)):
             print(text, file=sys.stderr)

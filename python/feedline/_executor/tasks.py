@@ -30,11 +30,13 @@ from feedline._snapshot.snapshot import Restored
 _log = logging.getLogger("feedline")
 
 
-def _pose_as_process(name: str, identity: tuple[int, ...]) -> None:
-    """Datasets ask `multiprocessing` whether they are in a worker, and in which."""
+def _pose_as_process(name: str, identity: tuple[int, ...], trainer: int) -> None:
+    """Datasets ask whether they are in a worker, in which, and whose."""
     module: Any = multiprocessing.process
     process = module.current_process()
     if module.parent_process() is None:
+        own, get_parent = os.getpid(), os.getppid
+        os.getppid = lambda: trainer if trainer and os.getpid() == own else get_parent()
         never_closed, _ = os.pipe()  # This process does not outlive the trainer.
         module._parent_process = module._ParentProcess(process.name, os.getppid(), never_closed)
     process.name, process._identity = name, identity
@@ -142,7 +144,7 @@ class Tasks:
         job = self._job
         self._worker = seat = task[0].lane if job.has_lanes else seat
         if job.torch_workers:
-            _pose_as_process(*job.torch_workers[seat % len(job.torch_workers)])
+            _pose_as_process(*job.torch_workers[seat % len(job.torch_workers)], job.trainer_pid)
         try:
             if job.function is not None:
                 self._maker = CallMaker(

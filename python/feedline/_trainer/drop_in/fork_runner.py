@@ -23,21 +23,17 @@ from feedline._batch import exceptions, packing
 from feedline._batch.arena import Array
 from feedline._batch.job import Effort, Job, Reply
 from feedline._batch.maker import NO_STEP
-from feedline._errors import Error
+from feedline._errors import WorkerDied
 from feedline._forked_worker import Cell, Work
 from feedline._snapshot.namesakes import Namesakes
 from feedline._trainer import log
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs.inputs import Input
-from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
+from feedline._trainer.python_jobs.runner import Answer, Describe, overdue
 
 _SLICE_MILLISECONDS = 100
 _MOST_SENT = 32  # To one worker and unanswered, so that its socket never fills.
 _EXIT_PRIORITY = 20  # Before multiprocessing terminates its daemons.
-
-
-class WorkerDied(Error, RuntimeError):
-    """Like torch's own it is a RuntimeError."""
 
 
 class _Task:
@@ -233,7 +229,7 @@ class _ForkQueue:
         if is_stalled:
             log.warn(f"still waiting after {waited:.0f} s {story}")
         if 0 < runner.timeout < min(waited, now - worker.started_at):
-            raise Overdue(f"DataLoader timed out after {runner.timeout} seconds of waiting {story}")
+            raise overdue(runner.timeout, f"It was waiting {story}")
 
     def pid(self) -> int | None:
         return self._workers[0].process.pid

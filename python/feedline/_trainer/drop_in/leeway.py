@@ -1,7 +1,7 @@
 """How much further ahead than torch's the lanes may work, so that a slow batch idles no others.
 
 No script may be able to tell. So the sampler must have fixed its order, nothing may be shared with
-the trainer, and the lanes must have shown that they do no input or output. If an epoch is then
+the trainer, and the lanes must have shown that they only compute. If an epoch is then
 broken off, the lanes are taken back to where torch's workers would be.
 """
 

@@ -81,6 +81,9 @@ class Session:
             self._last.discard()
         runner = open_runner(job, desk, self.place, self._last)
         runner.timeout = timeout
+        # torch's workers call worker_init_fn and a stream's __iter__ however soon they are ended.
+        has_effects = job.is_stream or job.worker_init_fn is not None
+        runner.starts_every_lane = bool(job.torch_workers) and has_effects and not desk.is_remote
         if desk.is_remote:
             self._last = runner  # Whose libraries and arrays the workers then keep for the next.
         return runner

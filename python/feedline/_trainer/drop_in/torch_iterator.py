@@ -303,6 +303,8 @@ class Iterator(TorchMembers):
         )
         # They are never started, but take the names and numbers that torch's would have.
         processes = [_context_of(loader).Process() for _ in range(self._num_workers)]
+        for handle, process in zip(self._workers, processes, strict=True):
+            handle.name = process.name
         return self._session.describe(
             dataset=self._dataset,
             collate_fn=self._collate_fn,
@@ -317,6 +319,7 @@ class Iterator(TorchMembers):
             asks_state=self._asks_state,
             state_every=self._state_every,
             torch_workers=tuple((each.name, each._identity) for each in processes),
+            trainer_pid=0 if self._session.shared.desk.is_remote else os.getpid(),
             framework=worker.WorkerInfo,
             may_fork=self._may_fork,
         )

@@ -3,7 +3,7 @@
 import os
 import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch.utils.data import dataloader
@@ -28,6 +28,14 @@ class Weak:
 
     def __iter__(self) -> "Weak":
         return self
+
+
+class _Size:
+    def __init__(self, count: Callable[[], int]) -> None:
+        self.qsize = count
+
+    def empty(self) -> bool:
+        return not self.qsize()
 
 
 class TorchMembers(dataloader._BaseDataLoaderIter):
@@ -85,8 +93,17 @@ class TorchMembers(dataloader._BaseDataLoaderIter):
     @property
     def _data_queue(self) -> Any:
         """Only its size, which scripts log."""
-        ready = self._count_ready()
-        return types.SimpleNamespace(qsize=lambda: ready, empty=lambda: not ready)
+        return _Size(self._count_ready)
+
+    _worker_result_queue = _data_queue
+
+    @property
+    def _worker_pids_set(self) -> bool:
+        return not self._shutdown
+
+    @property
+    def _workers_done_event(self) -> Any:
+        return types.SimpleNamespace(is_set=lambda: self._shutdown)
 
     def _count_due(self) -> int:
         """The batches that torch would have asked for and not delivered."""

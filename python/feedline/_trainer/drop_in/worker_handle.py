@@ -9,6 +9,7 @@ _POLL_SECONDS = 0.005
 
 class WorkerHandle:
     daemon = True
+    name = ""
 
     def __init__(
         self,
@@ -18,7 +19,6 @@ class WorkerHandle:
         end: Callable[[int], None],
     ) -> None:
         """Each is given the worker's number. `find` gives its process id, and may wait for it."""
-        self.name = f"feedline-executor-{number}"
         self._number = number
         self._find = find
         self._is_open = is_open

@@ -17,6 +17,7 @@ class Executors:
     def __init__(self, job: _native.Job, desk: _native.Desk, differences: set[str]) -> None:
         self.job = job
         self.started_at: float | None = None  # The newest.
+        self.starts = 0  # How many have begun a task.
         self.needs_fork: str | None = None  # Why, if one has said so in mid-task.
         self.is_closed = False
         self._desk = desk
@@ -49,11 +50,10 @@ class Executors:
         records, dropped = self.job.take_output()
         for kind, content in map(pickle.loads, records):
             if kind == "log":
-                record = logging.makeLogRecord(content)
-                if (logger := logging.getLogger(record.name)).isEnabledFor(record.levelno):
-                    logger.handle(record)
+                _hand_to_handlers(logging.makeLogRecord(content[0]), content[1])
             elif kind == "started":
                 self.started_at = time.monotonic()
+                self.starts += 1
             elif kind == "needs_fork":
                 self.needs_fork = content
             elif kind == "difference":
@@ -68,3 +68,12 @@ class Executors:
                 stream.flush()
         if dropped:
             log.warn(f"executors printed or logged too much to hold, and {dropped} lines were lost")
+
+
+def _hand_to_handlers(record: logging.LogRecord, loggers: list[str]) -> None:
+    origin = logging.getLogger(record.name)
+    if not origin.disabled and origin.filter(record):
+        for name in loggers:
+            for handler in logging.getLogger(name).handlers:
+                if record.levelno >= handler.level:
+                    handler.handle(record)

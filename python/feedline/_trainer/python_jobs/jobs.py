@@ -1,5 +1,6 @@
 """Describes a loader's job, and keeps the runners that it opens for it."""
 
+import logging
 import weakref
 from typing import Any
 
@@ -22,7 +23,16 @@ def describe(desk: _native.Desk, shard: tuple[int, int] | None = None, **fields:
         world_size=world_size,
         num_workers=desk.executors,
         growth_limit_bytes=int(GROWTH_SHARE * desk.memory_bytes / max(desk.executors, 1)),
+        loggers=_describe_loggers(),
         **fields,
+    )
+
+
+def _describe_loggers() -> tuple[tuple[str, bool, bool], ...]:
+    return tuple(
+        (logger.name, bool(logger.handlers), bool(logger.propagate))
+        for logger in (logging.root, *logging.root.manager.loggerDict.copy().values())
+        if isinstance(logger, logging.Logger) and (logger.handlers or not logger.propagate)
     )
 
 

@@ -10,7 +10,7 @@ from feedline._batch.job import Made, Order
 from feedline._batch.lane_task import Checkpoint, LaneTask, Opening, Redo
 from feedline._batch.packing import Packer, Unpacker
 from feedline._batch.worker_draws import Trail
-from feedline._errors import Error
+from feedline._errors import Error, WorkerDied
 from feedline._trainer import log
 from feedline._trainer.python_jobs.epoch import Shared
 from feedline._trainer.python_jobs.inputs import Input
@@ -212,7 +212,7 @@ class LaneFeed:
         elif len(self._ways) > 1:
             self._reopen(self._ways[1:], self._condemned)
         else:
-            self._fail(Error(f"worker {self.number} has given up, because {story}"))
+            self._fail(WorkerDied(f"worker {self.number} has given up, because {story}"))
             self._reopen(self._all_ways(), {})
 
     def _fail(self, error: BaseException) -> None:

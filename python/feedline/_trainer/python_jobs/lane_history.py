@@ -1,8 +1,8 @@
 """What a lane has done, and the ways in which a new executor can come to where its last one was.
 
 A worker's next batch may depend on all of its earlier ones, so the sure way is to make them all
-again. That is slow in a long run, and most datasets keep nothing but generators. There the new
-executor loads those, and proves on one recent batch that they are enough.
+again. That is slow in a long run, and most datasets keep nothing but generators. Where nothing
+else has been seen to change, the new executor loads those, and checks them on one recent batch.
 """
 
 from typing import NamedTuple
@@ -26,11 +26,13 @@ class History:
         self._recent: list[Redo] = []
         self._proof: Recap = ()
         self._first_digest: int | None = None
+        self._keeps_state = False
         self._seconds = 0.0
         self._bytes = 0
 
     def add(self, redo: Redo, after: Checkpoint | None, seconds: float) -> None:
         if after is not None and after.digest is not None:
+            self._keeps_state |= bool(after.keeps_state)
             if not self._bytes:
                 self._first_digest = after.digest
             elif not self._recent:
@@ -51,7 +53,8 @@ class History:
             return [Way(())]
         latest = self.latest()
         ways = []
-        if self._proof and (self._earlier is None or self._seconds > _QUICK_SECONDS):
+        is_long = self._earlier is None or self._seconds > _QUICK_SECONDS
+        if self._proof and is_long and not self._keeps_state:
             ways.append(Way([*self._proof, *latest]))
         if self._earlier:
             first, *others = self._earlier

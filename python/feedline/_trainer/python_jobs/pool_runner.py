@@ -1,5 +1,6 @@
 """Runs a job on the pool's executors."""
 
+import contextlib
 import multiprocessing.util
 import threading
 import time
@@ -18,9 +19,10 @@ from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import interpreter
 from feedline._trainer.python_jobs.executors import Executors
 from feedline._trainer.python_jobs.inputs import Input
-from feedline._trainer.python_jobs.runner import Answer, Describe, Overdue
+from feedline._trainer.python_jobs.runner import Answer, Describe, overdue
 
 _EXIT_PRIORITY = 20  # Before multiprocessing's own, so that managers and queues still serve.
+_POLL_SECONDS = 0.002
 _STUCK_SECONDS = 2.0  # For an answer, once an executor has used what only a fork has.
 _START_SECONDS = 60.0  # Executors' start does not count against a timeout, up to this long.
 
@@ -65,6 +67,7 @@ class PoolRunner:
         self.differences = differences  # Between workers and this host; each is told once.
         self.python = python
         self.timeout = 0.0  # For each batch, unless it is 0.
+        self.starts_every_lane = False  # Even if it is wound down first.
         self.lanes: weakref.WeakSet[_LaneQueue] = weakref.WeakSet()
         self.is_remote = desk.is_remote
         self.is_discarded = False
@@ -100,11 +103,23 @@ class PoolRunner:
         return list(self.executors.job.processes())
 
     def wind_down(self) -> None:
+        if self.starts_every_lane and self.executors.job.is_ours():
+            with contextlib.suppress(Error):
+                self._await_starts()
         self.executors.see_off(dismisses_all=True)
 
     def close(self) -> None:
         self._closing()
         self.parts, self._kept, self.spare_inputs = [], [], []
+
+    def _await_starts(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline and not self.executors.is_closed:
+            self.executors.relay()
+            lanes = list(self.lanes)
+            if self.executors.starts >= len(lanes) or not any(lane.is_awaited() for lane in lanes):
+                return
+            time.sleep(_POLL_SECONDS)
 
 
 class _PoolQueue:
@@ -177,8 +192,7 @@ class _PoolQueue:
         else:
             waited = min(waited, time.monotonic() - executors.started_at)
         if 0 < runner.timeout < waited:
-            start = f"DataLoader timed out after {runner.timeout} seconds of waiting"
-            raise Overdue(self._explain_wait(start, describe))
+            raise overdue(runner.timeout, self._explain_wait("It was waiting", describe))
 
     def pid(self) -> int | None:
         return None
@@ -209,6 +223,9 @@ class _PoolQueue:
 
 
 class _LaneQueue(_PoolQueue):
+    def is_awaited(self) -> bool:
+        return bool(self._unanswered) and self._queue.peek(False) is None
+
     def pid(self) -> int | None:
         job, is_coming = self._runner.executors.job, not self._runner.is_remote
         while True:

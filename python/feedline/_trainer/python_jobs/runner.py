@@ -18,6 +18,12 @@ class Overdue(Error, RuntimeError):
     """A batch has taken longer than a torch loader's `timeout`. It may still come."""
 
 
+def overdue(timeout: float, story: str) -> Overdue:
+    error = Overdue(f"DataLoader timed out after {timeout} seconds")  # In torch's words.
+    error.add_note(story)
+    return error
+
+
 class Answer(NamedTuple):
     reply: Reply  # Its errors are exceptions, and its values are packed.
     unpacker: Unpacker | None

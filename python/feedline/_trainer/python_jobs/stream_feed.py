@@ -14,7 +14,7 @@ from feedline._batch import lane
 from feedline._batch.job import Made
 from feedline._batch.packing import Unpacker
 from feedline._batch.stream_task import Diverged, Opening, Place
-from feedline._errors import Error
+from feedline._errors import Error, WorkerDied
 from feedline._trainer import log
 from feedline._trainer.python_jobs.epoch import Shared
 from feedline._trainer.python_jobs.runner import Answer, Queue, Runner
@@ -95,7 +95,7 @@ class StreamFeed:
             elif not isinstance(answer, str):
                 self._receive(answer, self.queue)
             elif self._is_new:
-                self._fail(Error(f"lane {self.number} has ended, because {answer}"))
+                self._fail(WorkerDied(f"lane {self.number} has ended, because {answer}"))
             else:
                 self._recover({})
         return self._ready[0] if self._ready else None
@@ -186,7 +186,7 @@ class StreamFeed:
             elif self._earlier:
                 self._leave_out_earlier_passes()
             else:
-                self._fail(Error(*error.args))
+                self._fail(WorkerDied(*error.args))
             return
         self._is_new = False
         self._ready.extend((made, answer.unpacker) for made in reply.made)
