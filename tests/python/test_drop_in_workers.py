@@ -19,7 +19,7 @@ import torch
 from torch.utils import data
 from torch.utils.data import dataloader
 
-from feedline._batch import call_watch, worker_draws
+from feedline._batch import call_watch, keyed_lane, worker_draws
 from feedline._trainer.drop_in import repeats
 from feedline._trainer.python_jobs import lane_history
 from feedline.torch import DataLoader
@@ -150,9 +150,10 @@ def test_the_sampler_is_read_and_raises_at_torchs_moments():
     assert [next(batches)[0] for _ in range(4)] == [4, 5, 6, 8]
 
 
-@pytest.mark.parametrize("surprise", ["a break", "another batch size", "a file"])
+@pytest.mark.parametrize("surprise", ["a break", "another batch size", "a file", "a long run"])
 def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, surprise):
     def sample(index):
+        keyed_lane._DIGEST_SECONDS = 0 if surprise == "a long run" else 100
         time.sleep(0.05 * (index % 20 == 0))
         dataset = data.get_worker_info().dataset
         dataset.calls += 1
@@ -176,7 +177,7 @@ def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, sur
 
     file = tmp_path / "level"
     found, ahead = three_epochs()
-    assert (ahead > 4) == (surprise != "a file")
+    assert (ahead > 4) == (surprise not in ("a file", "a long run"))
     assert (found, 4) == three_epochs(sampler=range(200))
 
 

@@ -40,7 +40,7 @@ class LaneFeed:
         self.number = number
         self.bookmark = Checkpoint()  # After its last batch delivered.
         self.queue: Queue | None = None
-        # Of its last batch: how long it took, and whether it has shown that it does no I/O.
+        # Of its last batch: how long it took, and whether it has shown that it may go ahead.
         self.batch_seconds = 0.0
         self.is_quiet = False
         self._lanes = lanes
@@ -201,6 +201,7 @@ class LaneFeed:
         if self._history is not None:
             redo = Redo(request, reply.condemned)
             self._history.add(redo, made.bookmark, reply.effort.code_seconds)
+            self.is_quiet &= not self._history.keeps_state  # A recall could take very long.
         elif made.bookmark is not None:
             self._state = made.bookmark.state
         if reply.trails and self._compare is not None:

@@ -21,18 +21,18 @@ class Way(NamedTuple):
 
 class History:
     def __init__(self) -> None:
+        self.keeps_state = False  # Beside its generators, so only all of its batches restore it.
         self._earlier: list[Redo] | None = []  # Before the checkpoint; None once they are too many.
         self._checkpoint = Checkpoint()
         self._recent: list[Redo] = []
         self._proof: Recap = ()
         self._first_digest: int | None = None
-        self._keeps_state = False
         self._seconds = 0.0
         self._bytes = 0
 
     def add(self, redo: Redo, after: Checkpoint | None, seconds: float) -> None:
         if after is not None and after.digest is not None:
-            self._keeps_state |= bool(after.keeps_state)
+            self.keeps_state |= bool(after.keeps_state)
             if not self._bytes:
                 self._first_digest = after.digest
             elif not self._recent:
@@ -54,7 +54,7 @@ class History:
         latest = self.latest()
         ways = []
         is_long = self._earlier is None or self._seconds > _QUICK_SECONDS
-        if self._proof and is_long and not self._keeps_state:
+        if self._proof and is_long and not self.keeps_state:
             ways.append(Way([*self._proof, *latest]))
         if self._earlier:
             first, *others = self._earlier
