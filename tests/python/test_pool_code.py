@@ -250,3 +250,43 @@ def test_a_pool_knows_what_the_job_does_not_name_only_by_name(pool, tmp_path):
         "settings.PASSWORD was not sent to executors",
         "tracker.KEY was not sent to executors",
     ]
+
+
+CLASS_SECRETS = """
+import os, sys, feedline
+from feedline._trainer.python_jobs import opening
+HUB_TOKEN = "secret-of-the-constructor"
+UPLOAD_PASSWORD = "secret-of-another-method"
+STORE_TOKEN = "needed by the job"
+
+class Config:
+    SIZE, API_KEY, ACCESS_KEY = 3, "secret-of-a-class", "needed as well"
+    ACCOUNT = os.environ["MADE_UP_ACCOUNT"]
+
+class Rows:
+    def __init__(self, token=HUB_TOKEN):
+        self.count = bool(HUB_TOKEN)
+    def upload(self):
+        return UPLOAD_PASSWORD
+    def __len__(self):
+        return self.count
+    def __getitem__(self, index):
+        return Config.SIZE, Config.ACCESS_KEY, STORE_TOKEN
+
+write = opening._write
+def spy(part, file):
+    assert not any(b"SECRET-OF".lower() in bytes(piece) for piece in part)
+    write(part, file)
+opening._write = spy
+print(*feedline.Loader(Rows(), None, broker=sys.argv[1]))
+"""
+
+
+def test_a_class_and_the_command_line_bring_no_secret_that_only_the_trainer_uses(pool, tmp_path):
+    (tmp_path / "train.py").write_text(CLASS_SECRETS)
+    pool.add_worker()
+    options = ["--api-key", "secret-of-an-option", "hub.token=secret-of-an-override"]
+    command = [sys.executable, "-B", "train.py", pool.address, *options]
+    variables = os.environ | {"MADE_UP_ACCOUNT": "secret-of-a-variable"}
+    output = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert output == "(3, 'needed as well', 'needed by the job')\n"

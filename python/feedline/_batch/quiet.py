@@ -8,6 +8,7 @@ import fcntl
 import os
 import stat
 import threading
+from os import listdir  # Bound now, since the script may patch it.
 
 from feedline._batch.call_watch import CallWatch
 
@@ -75,5 +76,5 @@ class Quiet:
 
 
 def _descriptors() -> set[int]:
-    listed = map(int, os.listdir("/proc/self/fd"))
+    listed = map(int, listdir("/proc/self/fd"))
     return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}

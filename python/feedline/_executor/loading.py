@@ -14,7 +14,7 @@ from feedline import _task_loop
 from feedline._batch import exceptions
 from feedline._batch.job import GROWTH_SHARE, Job
 from feedline._errors import SnapshotError
-from feedline._executor import isolation
+from feedline._executor import isolation, quiet_imports
 from feedline._snapshot import baseline, project, restoring, surroundings, versions
 from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.preamble import Imports, Preamble
@@ -45,7 +45,8 @@ class Loading:
         for imports in preamble.imports:
             if imports not in self._done:
                 self._done.append(imports)
-                self._import(imports)
+                with quiet_imports.importing_again(preamble.versions is None):
+                    self._import(imports)
         if preamble.versions is not None:
             self.differences += versions.differences(preamble.versions)
 

@@ -1,6 +1,7 @@
 """Decides what goes in place of a value that cannot travel, or that a job is not known to need."""
 
 import operator
+import pathlib
 import sys
 import types
 import weakref
@@ -9,6 +10,7 @@ from typing import Any
 
 from feedline._graph import is_address
 from feedline._snapshot import baseline, caches, placeholder, project, remaking, shapes, stand_ins
+from feedline._snapshot.confidences import Confidences
 from feedline._snapshot.definitions import Datum
 from feedline._snapshot.edits import Change, Edit
 from feedline._snapshot.reach import Namespace, Reach
@@ -18,6 +20,7 @@ from feedline._snapshot.weighing import Verdict, Weigher
 
 _MOST_CACHED = 8
 _MANY_CHANGES = 32
+_PLAIN = (str, bytes, int, float, tuple, frozenset, type(None), pathlib.PosixPath)
 _BUILT_IN = (dict, list, set, tuple, frozenset, str, bytes)
 
 
@@ -27,23 +30,28 @@ class Admission:
         fresh: baseline.Baseline,
         reach: Reach,
         weigher: Weigher,
-        is_remote: bool,
+        confidences: Confidences | None,
         may_fork: bool,
     ) -> None:
+        """`confidences` is given for a job on other hosts."""
+        self._confidences = confidences
         self._fresh, self._reach, self._judge = fresh, reach, weigher.judge
-        self._is_remote, self._may_fork = is_remote, may_fork
+        self._is_remote, self._may_fork = confidences is not None, may_fork
         self._remade: dict[int, Call | None] = {}
 
     def of_datum(self, datum: Datum) -> object:
         """For a part of the project's code."""
         is_variable = isinstance(datum.holder, Namespace)
+        is_a_guess = is_variable and self._reach.is_spare
+        if self._confidences and not is_a_guess and self._confidences.holds_back(datum):
+            return _unnamed(datum)
         if not self._reach.is_spare:
             return (is_variable and self._remake(datum)) or datum.value
         if self._is_remote and is_variable and not _is_harmless(datum.value):
-            return _withheld(stand_ins.unnamed_story(datum.path))
+            return _unnamed(datum)
         verdict = self._judge(datum.value)
         if verdict.is_large or (verdict.failure and is_variable):
-            return _withheld(stand_ins.unnamed_story(datum.path))
+            return _unnamed(datum)
         return datum.value
 
     def _remake(self, datum: Datum) -> Call | None:
@@ -135,8 +143,20 @@ class Admission:
             if stays(home) or project.package_of(home) not in packages:
                 continue
             entries = caches.entries(cached)
-            if all(_is_changeable(type(it.result)) for it in entries) and self._is_light(entries):
+            is_state = all(
+                _is_changeable(type(it.result)) or self._is_setting(cached, it) for it in entries
+            )
+            if is_state and self._is_light(entries):
                 yield Call(caches.prime, cached, entries)
+
+    def _is_setting(self, cached: Any, entry: caches.Entry) -> bool:
+        """Whether its arguments do not decide it, so that another call might give another."""
+        # A flag often says whether there is a device, and a Loader's executors have none.
+        kinds = (*_PLAIN, bool) if self._may_fork else _PLAIN
+        if type(entry.result) not in kinds or is_address(entry.result):
+            return False
+        names = cached.__wrapped__.__code__.co_names
+        return not (entry.arguments or entry.keywords) or "environ" in names or "getenv" in names
 
     def weak_entries(self, sent: Iterable[object]) -> Iterator[Call]:
         """What libraries hold weakly is there for as long as the classes and functions are."""
@@ -171,6 +191,15 @@ def _broken(edit: Edit, change: Change, verdict: Verdict) -> Change:
     assert verdict.failure is not None
     story = placeholder.story(edit.describe(change), type(change.value), verdict.failure)
     return change._replace(value=_withheld(story))
+
+
+def _unnamed(datum: Datum) -> object:
+    missing = _withheld(stand_ins.unnamed_story(datum.path))
+    if datum.name == "__defaults__":  # A function takes nothing but a tuple, and a dict, for these.
+        return tuple(it if _is_harmless(it) else missing for it in datum.value)
+    if datum.name == "__kwdefaults__":
+        return {name: it if _is_harmless(it) else missing for name, it in datum.value.items()}
+    return missing
 
 
 def _withheld(story: str) -> Call:

@@ -3,8 +3,10 @@
 import functools
 import importlib
 import sys
+import traceback
 import types
 from collections.abc import Collection, Iterable
+from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from feedline import _graph
@@ -48,8 +50,11 @@ class Baseline:
         if not issubclass(type(module := sys.modules.get(name)), types.ModuleType):
             return False
         variables = project.namespace(module)
-        if variables.get("__spec__") is not None:
-            return name in self.asked and str(variables.get("__file__")).endswith(".py")
+        if (spec := variables.get("__spec__")) is not None:
+            is_source = isinstance(getattr(spec, "loader", None), SourceFileLoader)
+            if not (is_source or str(variables.get("__file__")).endswith(".py")):
+                return False
+            return name in self.asked or (not shapes.is_whole(module) and name in under_way())
         package = project.package_of(name)
         return (package == name or not self.lacks(package)) and _is_made_in_python(variables)
 
@@ -72,6 +77,13 @@ class Baseline:
                 for imported in packages_in(project.namespace(module))
             }
         return self._imports[package]
+
+
+def under_way() -> list[str]:
+    """The modules that this thread is in the middle of importing."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    names = (it.f_globals.get("__name__") for it in frames if it.f_code.co_name == "<module>")
+    return [it for it in names if it in sys.modules and not shapes.is_whole(sys.modules[it])]
 
 
 def _is_made_in_python(variables: dict[str, Any]) -> bool:

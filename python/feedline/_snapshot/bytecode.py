@@ -4,9 +4,11 @@ import contextlib
 import dis
 import functools
 import importlib.util
+import re
 import types
+import typing
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LOAD_GLOBAL, _IMPORT_NAME = dis.opmap["LOAD_GLOBAL"], dis.opmap["IMPORT_NAME"]
 _CACHE = dis.opmap["CACHE"]
@@ -20,6 +22,8 @@ _ATTRIBUTE_SHIFTS = (
 ) | {dis.opmap["STORE_ATTR"]: 0}
 
 
+# Libraries' functions, as in pandas and numexpr, that read their caller's variables by name.
+_EVALUATORS = frozenset({"eval", "evaluate", "query"})
 _LOADS = {code for name, code in dis.opmap.items() if name.startswith("LOAD_")}
 
 
@@ -46,7 +50,31 @@ def uses(code: types.CodeType) -> Uses:
             imports += inner.imports
         elif type(constant) is tuple:
             names.update(item for item in constant if type(item) is str)
+        elif type(constant) is str and not _EVALUATORS.isdisjoint(code.co_names):
+            words = r"@(\w+)" if "evaluate" not in code.co_names else r"\w+"
+            chains += [Chain((word,), False) for word in re.findall(words, constant)]
     return Uses(tuple(dict.fromkeys(chains)), frozenset(names), tuple(imports))
+
+
+def of_annotation(annotation: Any) -> Iterator[Chain]:
+    """For the parts that are text, which libraries evaluate among the module's variables."""
+    kind = type(annotation)
+    if kind is str or kind is typing.ForwardRef:
+        yield from _of_expression(annotation if kind is str else annotation.__forward_arg__)
+    elif kind.__module__ in ("types", "typing") and typing.get_origin(annotation) not in _OPAQUE:
+        for argument in getattr(annotation, "__args__", ()):
+            yield from of_annotation(argument)
+
+
+_OPAQUE = None, typing.Literal
+
+
+@functools.lru_cache(1 << 15)
+def _of_expression(text: str) -> tuple[Chain, ...]:
+    try:
+        return tuple(_chains(compile(text, "<annotation>", "eval", dont_inherit=True)))
+    except (SyntaxError, ValueError):
+        return ()
 
 
 def imports(code: types.CodeType, package: str | None) -> Iterator[str]:

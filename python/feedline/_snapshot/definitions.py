@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from feedline._snapshot import skeletons, stand_ins
+from feedline._snapshot import project, skeletons, stand_ins
 from feedline._snapshot.reach import Namespace, Reach, Variable
 from feedline._snapshot.steps import Call, Later, first
 
@@ -61,6 +61,7 @@ class Definitions:
             return skeletons.empty_cell, ()
         self.sent.append(value)
         if type(value) is not types.FunctionType:
+            self._linking.variables += self._reach.of_class(value)
             return skeletons.reduce_class(value)
         if (library := self._reach.libraries.get(id(value.__globals__))) is not None:
             return skeletons.reduce_function(value, Call(vars, library))
@@ -110,12 +111,20 @@ class Definitions:
         links = {name: value for name, value in parts if _is_link(value)}
         group.data += [Datum(holder, *part) for part in parts if part[0] not in links]
         steps = [self._assignment(holder, links)] if links else []
+        if not isinstance(holder, Namespace):  # Bytecode does not show what is taken of these.
+            for value in links.values():
+                if issubclass(type(value), types.ModuleType):
+                    self._search(value)
         if issubclass(type(holder), type):
             # Code that walks a class's attributes finds them in the order of their definition.
             steps.insert(0, Call(skeletons.reserve, holder, _pack(name for name, _ in parts)))
             if subclasses := skeletons.virtual_subclasses(holder):
                 steps.append(Call(skeletons.register, holder, subclasses))
         return steps
+
+    def _search(self, module: types.ModuleType) -> None:
+        if id(variables := project.namespace(module)) not in self._reach.libraries:
+            self._reach.open(self._reach.namespace_of(variables), is_searched=True)
 
     def _send(self, datum: Datum) -> Any:
         self.data.append(datum)

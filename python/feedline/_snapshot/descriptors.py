@@ -13,6 +13,7 @@ import resource
 import stat
 import weakref
 from collections.abc import Iterable
+from os import listdir  # Bound now, since the script may patch it.
 from typing import NamedTuple
 
 import xxhash
@@ -118,7 +119,7 @@ class Descriptors:
 
 
 def _open_numbers() -> list[int]:
-    return [number for number in map(int, os.listdir("/proc/self/fd")) if number >= _FIRST]
+    return [number for number in map(int, listdir("/proc/self/fd")) if number >= _FIRST]
 
 
 def _holds_lock(number: int) -> bool:

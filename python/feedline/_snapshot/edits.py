@@ -59,13 +59,25 @@ class Edit(NamedTuple):
         return f"<a {kind.__name__} in {self.owner}>{last}"
 
 
-def find(fresh: Baseline, differences: list[Any], left_out: Collection[str]) -> list[Edit]:
-    """From the baseline's comparison, for all packages but those that are `left_out`."""
+def find(
+    fresh: Baseline,
+    differences: list[Any],
+    left_out: Collection[str],
+    is_named: Callable[[str], bool],
+) -> list[Edit]:
+    """From the baseline's comparison, for all packages but those that are `left_out`.
+
+    `is_named` tells whether the job's code has a name.
+    """
     found = [*_renamed_modules(fresh)]
     for node, holder, changed, gone, is_reordered in differences:
         if project.package_of(owner := fresh.comparison.owner_of(node)) in left_out:
             continue
-        changes = [change for change in map(Change._make, changed) if _travels(owner, change)]
+        changes = [
+            change
+            for change in map(Change._make, changed)
+            if _travels(owner, change, stays(owner) and _is_addition(holder, change, is_named))
+        ]
         if stays(owner):
             found += [Edit(owner, holder, changes)] if changes else []
             continue
@@ -91,7 +103,25 @@ def _is_shared(module: str) -> bool:
     return module in sys.modules and project.package_of(module) != "feedline"
 
 
-def _travels(owner: str, change: Change) -> bool:
+def _is_addition(holder: object, change: Change, is_named: Callable[[str], bool]) -> bool:
+    """Whether the script has put it in a standard module: for itself, or for an old library."""
+    if type(holder) is not types.ModuleType or change.was is not None:
+        return False
+    variables = project.namespace(holder)
+    is_standard = project.package_of(variables["__name__"]) in sys.stdlib_module_names
+    if not is_standard or "__getattr__" in variables or str(change.key).startswith("_"):
+        return False
+    return is_named(change.key) or (holder is not sys and callable(change.value))
+
+
+def _is_the_projects(value: Any) -> bool:
+    if type(value) is types.FunctionType and "mock" in vars(value):  # As autospec makes.
+        value = vars(value)["mock"]
+    home = baseline.home_of(value) or baseline.home_of(type(value))
+    return project.is_own(home) or home == "unittest.mock"
+
+
+def _travels(owner: str, change: Change, is_addition: bool) -> bool:
     homes = [baseline.home_of(part) for part in _unwrapped(change.value)]
     if any(project.package_of(home) == "feedline" for home in homes):
         return False  # Trainers and executors each have their own hooks.
@@ -103,7 +133,8 @@ def _travels(owner: str, change: Change) -> bool:
         return False
     if stays(owner) or project.package_of(change.was or "") == "feedline":
         is_patch = bool(change.was) or change.is_item
-        return is_patch and owner != "sys" and any(map(project.is_own, homes))
+        is_own = any(map(_is_the_projects, _unwrapped(change.value)))
+        return is_addition or (is_patch and owner != "sys" and is_own)
     return True
 
 

@@ -41,6 +41,7 @@ class JobPickler(Pickler):
     ) -> None:
         super().__init__(file, keep_in_band, mapped)
         self.can_travel: Callable[[object], bool] = lambda _: True
+        self.is_changing = False  # Another thread is at work, so each container is read at once.
         self._fresh, self._reach = fresh, reach
         self._node_of = fresh.comparison.node_of
         self._stand_ins: dict[int, tuple[object, object]] = {}
@@ -52,7 +53,11 @@ class JobPickler(Pickler):
     def routing(self, listened: set[str], heard: list[str]) -> Iterator[None]:
         """The router is opaque to the garbage collector, so it must not outlive the pickling."""
         special = {*self._reach.namespaces, *self._reach.libraries, id(sys.modules)}
-        self.persistent_id = router(self._fresh.comparison, special, self._route, listened, heard)
+        self.persistent_id = usual = router(
+            self._fresh.comparison, special, self._route, listened, heard
+        )
+        if self.is_changing:
+            self.persistent_id = lambda it: self._route(it) if type(it) is dict else usual(it)
         try:
             yield
         finally:
@@ -78,7 +83,11 @@ class JobPickler(Pickler):
         node = self._node_of(value)
         if node is not None and not self._is_plain(kind):
             return self._reference(node)
-        return super().reducer_override(value)
+        reduction = super().reducer_override(value)
+        if self.is_changing and type(reduction) is tuple:
+            items = (it and iter(list(it)) for it in reduction[3:5])
+            return *reduction[:3], *items, *reduction[5:]
+        return reduction
 
     def _route(self, container: Any) -> object:
         if id(container) not in self._stand_ins:
@@ -93,8 +102,11 @@ class JobPickler(Pickler):
         if (space := self._reach.namespaces.get(id(container))) is not None:
             self._reach.open(space, is_searched=True)
             return first, (self.definitions.variables_of(space),)
-        node = self._node_of(container)
-        return sets.reduce(container) if node is None else self._reference(node)
+        if (node := self._node_of(container)) is not None:
+            return self._reference(node)
+        if type(container) is dict:
+            return dict, (), None, None, iter(container.copy().items())
+        return sets.reduce(container)
 
     def _reference(self, node: int) -> Any:
         module, keys = self._fresh.comparison.path_to(node)
@@ -166,6 +178,8 @@ class JobPickler(Pickler):
         if type(value) is typing.TypeVar:
             options = {it: getattr(value, f"__{it}__") for it in _TYPE_VARIABLE_OPTIONS}
             return functools.partial(typing.TypeVar, **options), (name, *value.__constraints__)
+        if type(value) in (typing.ParamSpec, typing.TypeVarTuple):
+            return type(value), (name,)
         if not shapes.classify(type(value)).attributes or not _is_written_in_python(type(value)):
             raise TypeError(f"it pickles as a name in {module}, which executors do not run")
         attributes = dict(vars(value))

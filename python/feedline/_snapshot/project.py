@@ -17,6 +17,7 @@ _NOT_THE_PROJECT = tuple(
 )
 
 stand_ins: set[str] = set()  # In an executor: the modules that came from the trainer by value.
+is_importing_again = False  # In a template, while it imports what the trainer has.
 
 
 def _is_in_project(path: str) -> bool:

@@ -1,7 +1,7 @@
 """Decides which variables of the script and the project's modules a job can reach."""
 
+import contextlib
 import dataclasses
-import pickle
 import sys
 import types
 from collections.abc import Iterable, Iterator
@@ -10,13 +10,14 @@ from typing import Any
 from feedline._snapshot import baseline, bytecode, project, sources, stand_ins
 
 # Code with these names may look up what it does not name: in its own module, in any, or any class.
-_OWN_LOOKUPS = frozenset({"globals", "eval", "exec", "__globals__", "f_globals"})
+_OWN_LOOKUPS = frozenset({"globals", "exec", "__globals__", "f_globals"})
 _MODULE_LOOKUPS = frozenset(
     {"import_module", "__import__", "getmodule", "locate", "resolve_name", "instantiate"}
 )
 _CLASS_LOOKUPS = frozenset(
     {"pickle", "cPickle", "cloudpickle", "dill", "joblib", "shelve", "Unpickler", "read_pickle"}
-    | {"allow_pickle", "weights_only", "unsafe_load", "__subclasses__", "get_type_hints"}
+    | {"allow_pickle", "weights_only", "unsafe_load", "__subclasses__", "UnsafeLoader"}
+    | {"_pickle", "jsonpickle"}
 )
 
 
@@ -28,6 +29,7 @@ class Namespace:
     sent: set[str] = dataclasses.field(default_factory=set)
     is_open: bool = False  # The job has the module, and may take any attribute that it names.
     is_searched: bool = False  # It may take others too.
+    kind: type | None = None  # The project's own class of the module, until that is sent.
 
     @property
     def title(self) -> str:
@@ -44,6 +46,7 @@ class Reach:
         self.late_imports: dict[str, None] = {}  # Libraries that the code imports as it runs.
         self.unimported: sources.Sources = {}  # And such modules of the project.
         self.heard: list[str] = []  # Strings in the job that are among `listened`.
+        self.texts: set[str] = set()  # Those of them that have been dealt with.
         self.is_spare = False  # What is met from now on is sent only in case it is looked up.
         self._names: set[str] = {"__getattr__", "__all__", "__version__"}
         self._imported: set[str] = set()
@@ -54,9 +57,12 @@ class Reach:
                 variables = project.namespace(module)
                 if key in project.SCRIPT_NAMES:
                     self._add(variables, "__main__")
-                elif variables.get("__name__") == key and fresh.is_sent_by_value(key):
+                elif _goes_by(key, module) and fresh.is_sent_by_value(key):
+                    space = self._add(variables, key)
                     # A stub is there for a library to import, whose needs are unknown.
-                    self._add(variables, key).is_searched = variables.get("__spec__") is None
+                    space.is_searched = variables.get("__spec__") is None
+                    if project.is_own(baseline.home_of(type(module))):
+                        space.kind = type(module)
                 else:
                     self.libraries[id(variables)] = module
         self._by_key = {it.key: it for it in self.namespaces.values() if it.key}
@@ -72,20 +78,44 @@ class Reach:
 
     def open(self, space: Namespace, *, is_searched: bool = False) -> None:
         space.is_open = True
-        space.is_searched |= is_searched and not self.is_spare
+        space.is_searched |= is_searched or space.kind is not None
+
+    def mentions(self, name: str) -> bool:
+        return name in self._names
+
+    def classes(self) -> list[type]:
+        """Those that the project's modules define."""
+        return [
+            value
+            for space in self._by_key.values()
+            for value in list(space.variables.values())
+            if issubclass(type(value), type) and baseline.home_of(value) == space.title
+        ]
+
+    def of_annotations(self, annotations: object, variables: dict[str, Any]) -> Iterator[Variable]:
+        if type(annotations) is dict and (space := self.namespaces.get(id(variables))):
+            for annotation in list(annotations.values()):
+                for chain in bytecode.of_annotation(annotation):
+                    yield from self._follow(space, chain.names)
+
+    def of_class(self, kind: type) -> Iterator[Variable]:
+        if (space := self._by_key.get(baseline.home_of(kind))) is not None:
+            yield from self.of_annotations(vars(kind).get("__annotations__"), space.variables)
 
     def of_function(self, function: types.FunctionType) -> Iterator[Variable]:
         space = self.namespace_of(function.__globals__)
         uses = bytecode.uses(function.__code__)
         for chain in uses.chains:
             yield from self._follow(space, chain.names)
-        if uses.names & _OWN_LOOKUPS or {"modules", "__name__"} <= uses.names:
+        with contextlib.suppress(NameError):  # From Python 3.14 they are evaluated here.
+            yield from self.of_annotations(function.__annotations__, space.variables)
+        evaluates = any(it.names in (("eval",), ("builtins", "eval")) for it in uses.chains)
+        if evaluates or uses.names & _OWN_LOOKUPS or {"modules", "__name__"} <= uses.names:
             self.open(space, is_searched=True)
         self._read(function.__code__, space.variables.get("__package__"))
         used = (space.variables.get(chain.names[0]) for chain in uses.chains)
-        if not self.is_spare and any(
-            it is pickle or it is pickle.loads or it is pickle.load for it in used
-        ):
+        packages = {project.package_of(baseline.home_of(it)) for it in used}
+        if not self.is_spare and (packages & _CLASS_LOOKUPS or _loads_yaml(packages, uses)):
             self._searches_classes = True
 
     def named(self) -> list[Variable]:
@@ -93,6 +123,7 @@ class Reach:
         found = []
         while self.heard:
             self._names.add(text := self.heard.pop())
+            self.texts.add(text)
             found += [self._paths[text]] if text in self._paths else []
         if self._searches_modules:
             for key in self._names & self._by_key.keys():
@@ -114,6 +145,10 @@ class Reach:
 
     def searched(self) -> list[Variable]:
         """Those that the job may look up by a name that it computes."""
+        for key, space in sorted(self._by_key.items()):
+            parent = self._by_key.get(key.rpartition(".")[0])
+            if parent is not None and parent.is_searched:
+                self.open(space, is_searched=True)
         return [
             (space, name)
             for space in list(self.namespaces.values())
@@ -130,11 +165,16 @@ class Reach:
             return False
         if self._searches_modules and (space.key != "__main__" or space.is_open):
             return True
-        is_class = issubclass(type(value), type) and baseline.home_of(value) == space.title
-        return is_class and (self._searches_classes or self._searches_modules)
+        # The script's functions train, and so name what changes with each epoch.
+        is_function = type(value) is types.FunctionType and space.key != "__main__"
+        is_definition = is_function or issubclass(type(value), type)
+        is_its_own = is_definition and baseline.home_of(value) == space.title
+        return is_its_own and (self._searches_classes or self._searches_modules)
 
     def _follow(self, space: Namespace, chain: tuple[str, ...]) -> Iterator[Variable]:
         for name in chain:
+            if name in ("__dict__", "__dir__", "__getattribute__"):
+                break
             if name not in space.variables:
                 return
             yield space, name
@@ -153,12 +193,14 @@ class Reach:
             self._searches_modules |= bool(uses.names & _MODULE_LOOKUPS)
             self._searches_modules |= any(map(_looks_up_a_module, uses.chains))
             self._searches_classes |= bool(uses.names & _CLASS_LOOKUPS)
-        for name in bytecode.imports(code, package):
+        imported = list(bytecode.imports(code, package))
+        parents = {name.rpartition(".")[0] for name in imported}
+        for name in imported:
             parent, _, last = name.rpartition(".")
             if last == "*" and parent in self._by_key:
                 self._names.update(_names(self._by_key[parent]))
             elif name in self._by_key:
-                self.open(self._by_key[name], is_searched="getattr" in uses.names)
+                self.open(self._by_key[name], is_searched=name not in parents)
             elif name in sys.modules:
                 self.late_imports[name] = None
             elif name not in self._imported:
@@ -170,6 +212,16 @@ class Reach:
     def _add(self, variables: dict[str, Any], key: str | None) -> Namespace:
         space = Namespace(variables, stand_ins.outline(key, variables), key)
         return self.namespaces.setdefault(id(variables), space)
+
+
+def _goes_by(key: str, module: types.ModuleType) -> bool:
+    """A file that is loaded by its path may have one name, and be kept under another."""
+    name = project.namespace(module).get("__name__")
+    return name == key or (sys.modules.get(name or "") is not module and bool(project.file_of(key)))
+
+
+def _loads_yaml(packages: set[str], uses: bytecode.Uses) -> bool:
+    return "yaml" in packages and not uses.names.isdisjoint(("Loader", "CLoader"))
 
 
 def _looks_up_a_module(chain: bytecode.Chain) -> bool:

@@ -10,6 +10,7 @@ import dataclasses
 import enum
 import gc
 import io
+import marshal
 import pickle
 import pickletools
 import sys
@@ -19,6 +20,7 @@ from typing import Any, NamedTuple
 
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
+    confidences,
     edits,
     paths,
     placeholder,
@@ -27,7 +29,9 @@ from feedline._snapshot import (
     settings,
     sharing,
     sources,
+    stand_ins,
     staying,
+    subclasses,
     surroundings,
 )
 from feedline._snapshot.admission import Admission
@@ -37,13 +41,15 @@ from feedline._snapshot.job_pickler import JobPickler
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.reach import Reach, Variable
-from feedline._snapshot.weighing import Weigher
+from feedline._snapshot.steps import Call
+from feedline._snapshot.weighing import Weigher, is_race
 
 Part = list[memoryview]
 
 _OUT_OF_BAND_BYTES = 64 << 10
 _OWN_PART_BYTES = 8 << 20
 _ALIGNMENT = 256
+_MOST_RACES = 8
 
 Role = enum.Enum("Role", "job needed spare target values registrations tables")
 
@@ -105,7 +111,19 @@ def take(
     """`roots` names the user's objects in `job`, for error messages."""
     try:
         with sharing.as_if_spawning(), without_collection():
-            return _Taking(job, fresh, is_remote).take(roots, most_parts)
+            races, secrets = 0, confidences.Confidences() if is_remote else None
+            while races < _MOST_RACES:
+                try:
+                    taking = _Taking(job, fresh, secrets)
+                    taken = taking.take(roots, most_parts, races > 0)
+                except RuntimeError as error:
+                    if not is_race(error):
+                        raise
+                    races += 1
+                    continue
+                if not taking.lacks_a_secret():
+                    return taken
+            raise pickle.PicklingError("something keeps changing it while it is copied")
     except (pickle.PicklingError, RecursionError) as error:
         raise SnapshotError(
             f"the dataset cannot be sent to executors: {error}; simplify it with a __getstate__ "
@@ -114,7 +132,8 @@ def take(
 
 
 class _Taking:
-    def __init__(self, job: Any, fresh: Baseline, is_remote: bool) -> None:
+    def __init__(self, job: Any, fresh: Baseline, secrets: confidences.Confidences | None) -> None:
+        self._secrets, is_remote = secrets, secrets is not None
         self._job, self._fresh, self._is_remote = job, fresh, is_remote
         self._stream = io.BytesIO()
         self._buffers: list[memoryview] = []
@@ -124,22 +143,23 @@ class _Taking:
         self._reach = reach = Reach(fresh)
         self._mapped = Mappings(is_remote)
         self._weigher = weigher = Weigher(is_remote, fresh, reach)
-        self._admission = Admission(fresh, reach, weigher, is_remote, job.may_fork)
+        self._admission = Admission(fresh, reach, weigher, secrets, job.may_fork)
         self._definitions = Definitions(reach, self._admission.of_datum)
         keep_in_band = _keeping_large_in(self._buffers)
         self._pickler = JobPickler(self._stream, keep_in_band, self._mapped, fresh, reach)
         self._pickler.definitions = self._definitions
         self._pickler.can_travel = lambda value: weigher.judge(value).failure is None
 
-    def take(self, roots: Mapping[str, object], most_parts: int) -> Snapshot:
+    def take(self, roots: Mapping[str, object], most_parts: int, is_changing: bool) -> Snapshot:
         pickler, reach, mapped = self._pickler, self._reach, self._mapped
+        pickler.is_changing = self._weigher.is_changing = is_changing
         with pickler.routing(reach.listened, reach.heard), self._weigher.routing(set(), []):
             libraries = self._dump_all()
         parts, places = _lay_out(self._buffers, most_parts - 1)
         sent = self._definitions.sent
         codes = (it.__code__ for it in sent if type(it) is types.FunctionType)
         header = Header(
-            sys.argv,
+            confidences.arguments(reach) if self._is_remote else sys.argv,
             surroundings.read(self._is_remote),
             [space.outline for space in reach.namespaces.values() if space.key],
             sources.lines_of(codes, self._is_remote),
@@ -161,6 +181,10 @@ class _Taking:
             mapped.shares_with_trainer or bool(mapped.kept),
         )
 
+    def lacks_a_secret(self) -> bool:
+        sent, dataset = self._definitions.sent, self._job.dataset
+        return self._secrets is not None and self._secrets.release(sent, dataset, self._reach)
+
     def _dump_all(self) -> list[str]:
         """What the job is known to reach goes first, and what it only might goes last."""
         reach, sent = self._reach, self._definitions.sent
@@ -169,7 +193,9 @@ class _Taking:
         libraries = self._require_libraries()
         named = set(map(project.package_of, libraries))
         packages = self._fresh.with_their_imports(named) | sys.stdlib_module_names
-        found = edits.find(self._fresh, self._differences, staying.ONLY_IF_NAMED - named)
+        found = edits.find(
+            self._fresh, self._differences, staying.ONLY_IF_NAMED - named, reach.mentions
+        )
         self._dump_edits([it for it in found if project.package_of(it.owner) in packages], True)
         for priming in self._admission.library_caches(packages):
             self._dump(Role.spare, "a library's cache", priming)
@@ -177,12 +203,17 @@ class _Taking:
         self._dump_variables(Role.spare, reach.named)
 
         reach.is_spare = True
+        family = self._dump_family(packages)
         self._dump_variables(Role.spare, reach.searched, singly=True)
         self._dump_edits([it for it in found if project.package_of(it.owner) not in packages])
         self._dump_variables(Role.spare, reach.named)
         for entry in self._admission.weak_entries(sent):
             self._dump(Role.spare, "a library's cache", entry)
         self._dump_variables(Role.spare, lambda: reach.holding(sent))
+        while reach.searched():  # What is looked up may look up more.
+            self._dump_variables(Role.spare, reach.searched, singly=True)
+            self._dump_variables(Role.spare, reach.named)
+        self._dump_orders(family)
         self._require_libraries()
         self._dump(Role.tables, "", (self._pickler.generators, sent))
         return libraries
@@ -190,10 +221,39 @@ class _Taking:
     def _dump_variables(
         self, role: Role, find: Callable[[], list[Variable]], *, singly: bool = False
     ) -> None:
-        while variables := find():
+        while True:
+            self._dump_module_classes(role)
+            if not (variables := find()):
+                return
             for batch in [[each] for each in variables] if singly else [variables]:
                 if any(name not in space.sent for space, name in batch):
                     self._dump(role, "the project's variables", self._definitions.sending(batch))
+
+    def _dump_module_classes(self, role: Role) -> None:
+        for space in list(self._reach.namespaces.values()):
+            if space.is_open and (kind := space.kind) is not None:
+                space.kind, variables = None, self._definitions.variables_of(space)
+                self._dump(role, space.title, Call(stand_ins.set_class, variables, kind))
+
+    def _dump_family(self, packages: set[str]) -> list[type]:
+        """The classes that __subclasses__() may give, in its order."""
+        own, is_asked = self._reach.classes(), self._reach.mentions("__subclasses__")
+        bases = subclasses.listed_bases(own, packages, is_asked)
+        if is_asked:
+            bases += [it for it in self._definitions.sent if issubclass(type(it), type)]
+        family = subclasses.descendants(bases, self._fresh)
+        family[:0] = subclasses.adopted(own, self._fresh)
+        for kind in family:
+            self._dump(Role.spare, kind.__qualname__, (kind, kind.__bases__))
+        return family
+
+    def _dump_orders(self, family: list[type]) -> None:
+        steps = [Call(subclasses.set_bases, kind, kind.__bases__) for kind in family]
+        for space in self._reach.namespaces.values():
+            if space.is_searched and len(space.sent) > 1:
+                names = marshal.dumps([it for it in list(space.variables) if it in space.sent], 2)
+                steps.append(Call(stand_ins.arrange, self._definitions.variables_of(space), names))
+        self._dump(Role.spare, "", steps)
 
     def _dump_edits(self, found: list[edits.Edit], is_reached: bool = False) -> None:
         for whole in found:

@@ -81,6 +81,17 @@ def module_of(variables: dict[str, Any]) -> types.ModuleType:
     return _modules[id(variables)]
 
 
+def set_class(variables: dict[str, Any], kind: type[types.ModuleType]) -> None:
+    module_of(variables).__class__ = kind
+
+
+def arrange(variables: dict[str, Any], names: bytes) -> None:
+    """Puts them in the trainer's order, for code that walks them."""
+    for name in marshal.loads(names):
+        if name in variables:
+            variables[name] = variables.pop(name)
+
+
 def holds(variables: dict[str, Any]) -> bool:
     return id(variables) in _modules
 

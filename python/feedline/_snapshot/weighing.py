@@ -54,6 +54,8 @@ class Weigher(JobPickler):
         except (_TooLarge, RecursionError):
             is_large = True
         except Exception as error:
+            if is_race(error):
+                raise
             failure = error.with_traceback(None)
         failure = self.left_behind[0][1] if self.left_behind else failure
         verdict = Verdict(failure, is_large, frozenset(self.modules))
@@ -82,6 +84,11 @@ class Weigher(JobPickler):
 
     def _reduce_own_module(self, variables: dict[str, Any]) -> Any:
         return tuple, ()
+
+
+def is_race(error: Exception) -> bool:
+    """Whether another thread changed a container while it was being pickled."""
+    return type(error) is RuntimeError and str(error).endswith("during iteration")
 
 
 def _bytes_of(array: Any) -> int:

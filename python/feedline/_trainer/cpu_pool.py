@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 from feedline import _arguments, _native
 from feedline._batch.calls import Caller, call_each
 from feedline._errors import Error
-from feedline._snapshot import project
+from feedline._snapshot import bytecode, project
 from feedline._snapshot.namesakes import Namesakes, Sender
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import call_jobs, jobs
@@ -113,4 +113,17 @@ def _named_code(call: object, known: Namesakes) -> tuple[dict[str, object], dict
         holder = sys.modules.get(item.__module__)
         if project.is_own(item.__module__) and hasattr(holder, item.__qualname__):
             code[f"{item.__module__}:{item.__qualname__}"] = item
+        elif type(item) is types.FunctionType:
+            code |= {path: sys.intern(path) for path in _paths_in(item)}
     return code, modules
+
+
+def _paths_in(function: types.FunctionType) -> Iterator[str]:
+    """The variables that it takes of the project's modules, which a snapshot sends if named."""
+    for first, *others in (chain.names for chain in bytecode.uses(function.__code__).chains):
+        value = function.__globals__.get(first)
+        for name in others:
+            if type(value) is not types.ModuleType or not project.file_of(value.__name__):
+                break
+            yield f"{value.__name__}.{name}"
+            value = vars(value).get(name)

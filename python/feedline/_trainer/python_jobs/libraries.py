@@ -101,7 +101,8 @@ class Libraries:
         here = surroundings.read(True)
         names = [name for imports in self._imports for name in imports.libraries]
         preamble = Preamble(
-            [Imports(here, names, _of_the_project(_names()))], versions.read(mentioned)
+            [Imports(here, names, _of_the_project(_names()) + baseline.under_way())],
+            versions.read(mentioned),
         )
         token = xxhash.xxh3_64_hexdigest(repr(preamble).encode(errors="replace"))
         return interpreter.describe(["python"], here.variables | {_TOKEN: token}, preamble)
@@ -118,7 +119,7 @@ class Libraries:
     def _survey(self, new: list[str], is_optional: bool) -> Survey:
         here = surroundings.read(False)
         here.path.extend(dict.fromkeys(it for it in map(_folder_of, new) if it not in here.path))
-        self._imports.append(Imports(here, new, _of_the_project(_names())))
+        self._imports.append(Imports(here, new, _of_the_project(_names()) + baseline.under_way()))
         desk = _desk()
         runner = PoolRunner(desk, Placement(), self.local(), [], Snapshot([]), set())
         try:

@@ -12,7 +12,8 @@ import xxhash
 
 from feedline import _native
 from feedline._batch.job import Job
-from feedline._snapshot import snapshot
+from feedline._errors import Error
+from feedline._snapshot import project, snapshot
 from feedline._trainer.placement import Placement
 from feedline._trainer.python_jobs import libraries
 from feedline._trainer.python_jobs.libraries import Libraries, OwnLibraries
@@ -58,6 +59,8 @@ def open_runner(
     job: Job, desk: _native.Desk, place: Placement, last: PoolRunner | None
 ) -> PoolRunner:
     """Snapshots the job. Gives `last`, with its executors, if nothing has changed since."""
+    if project.is_importing_again:  # The module then fails to import, and is sent by value.
+        raise Error("a module that starts a loader is not imported again for executors")
     with _shared.lock, _libraries_for(job, desk.is_remote) as shared:
         taken = _take(job, shared, desk.is_remote)
         digests = [_digest(part) for part in taken.parts]
