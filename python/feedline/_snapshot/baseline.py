@@ -1,5 +1,6 @@
 """The libraries as a fresh import leaves them. Executors need only the difference from that."""
 
+import collections
 import functools
 import importlib
 import sys
@@ -63,20 +64,16 @@ class Baseline:
         return name not in self.known and is_importable(name) and not self.is_sent_by_value(name)
 
     def with_their_imports(self, packages: Iterable[str]) -> set[str]:
+        members = collections.defaultdict(list)
+        for name, module in sys.modules.copy().items():
+            members[project.package_of(str(name))].append(module)
         found = list(packages)
         for package in found:
-            found += self._imports_of(package).difference(found)
+            if package not in self._imports:
+                whole = map(project.namespace, filter(shapes.is_whole, members[package]))
+                self._imports[package] = set().union(*map(packages_in, whole))
+            found += self._imports[package].difference(found)
         return set(found)
-
-    def _imports_of(self, package: str) -> set[str]:
-        if package not in self._imports:
-            self._imports[package] = {
-                imported
-                for name, module in sys.modules.copy().items()
-                if project.package_of(name) == package and shapes.is_whole(module)
-                for imported in packages_in(project.namespace(module))
-            }
-        return self._imports[package]
 
 
 def under_way() -> list[str]:
