@@ -196,6 +196,10 @@ def test_only_code_that_is_seen_to_do_nothing_but_compute_may_go_ahead(tmp_path)
         with contextlib.nullcontext():
             yield from itertools.count()
 
+    class Reports:
+        def __call__(self, _): ...
+        def __del__(self): ...
+
     def only_computes(function):
         watch = call_watch.CallWatch()
         for index in range(3):
@@ -212,6 +216,7 @@ def test_only_code_that_is_seen_to_do_nothing_but_compute_may_go_ahead(tmp_path)
         lambda _, rows=counts(): next(rows),  # noqa: B008
         lambda _, rows=in_a_block(): next(rows),  # noqa: B008
         rarely_writes,
+        Reports(),
     ]
     assert list(map(only_computes, outward)) == [False] * len(outward)
 

@@ -66,6 +66,8 @@ class CallWatch:
             return None
         if frame.f_code not in self._unseen:
             self._unseen[frame.f_code] = _calling_lines(frame.f_code)
+            # A destructor would run only as the executor ends.
+            self._has_reached_out |= hasattr(type(frame.f_locals.get("self")), "__del__")
         return self._on_line
 
     def _on_line(self, frame: types.FrameType, event: str, _: object) -> Any:

@@ -95,7 +95,7 @@ class StreamFeed:
             elif not isinstance(answer, str):
                 self._receive(answer, self.queue)
             elif self._is_new:
-                self._fail(WorkerDied(f"lane {self.number} has ended, because {answer}"))
+                self._give_up(f"lane {self.number} has ended, because {answer}")
             else:
                 self._recover({})
         return self._ready[0] if self._ready else None
@@ -186,12 +186,15 @@ class StreamFeed:
             elif self._earlier:
                 self._leave_out_earlier_passes()
             else:
-                self._fail(WorkerDied(*error.args))
+                self._give_up(*error.args)
             return
         self._is_new = False
         self._ready.extend((made, answer.unpacker) for made in reply.made)
         self._tasks.popleft()
         queue.drop()
+
+    def _give_up(self, story: str) -> None:
+        self._fail((WorkerDied if self._pass.ends_alone else Error)(story))
 
     def _fail(self, error: BaseException | None) -> None:
         self.close()
