@@ -1,6 +1,7 @@
 """What a job finds by walking or searching, and what a second import of a library must not do."""
 
 import collections
+import concurrent.futures
 import importlib.machinery
 import importlib.util
 import inspect
@@ -212,3 +213,30 @@ def test_a_lambda_for_a_cpu_pool_gets_the_large_variable_that_it_names(write):
     module = write("uses_a_table", "import has_a_table\nCALLS = [lambda: len(has_a_table.TABLE)]")
     with feedline.CpuPool(1) as pool:
         assert pool.submit(module.CALLS[0]).result() == 1 << 21
+
+
+IDENTITIES = """
+import argparse, types
+PARSER = argparse.ArgumentParser()
+PARSER.add_argument("--size", default=3)
+READ = "read"
+OPTIONS = types.SimpleNamespace(mode="write", made="".join(["wri", "te"]))
+NAMES = {id(OPTIONS): "options"}
+def is_read(mode): return mode is READ
+def report():
+    return [vars(PARSER.parse_args([])), OPTIONS.mode is "write", OPTIONS.made is "write",
+            is_read("read"), NAMES.get(id(OPTIONS))]
+"""
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+def test_code_may_go_by_the_identity_of_strings_and_objects(write):
+    module = write("identifies", IDENTITIES)
+    assert in_executor(module.report) == [{"size": 3}, True, False, True, "options"]
+
+
+def test_a_thread_pool_that_the_trainer_has_used_starts_threads_of_its_own():
+    with concurrent.futures.ThreadPoolExecutor(1, "reader") as pool:
+        pool.submit(int).result()
+        name = in_executor(lambda: pool.submit(threading.current_thread).result(5).name)
+    assert name == "reader_0"

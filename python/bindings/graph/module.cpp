@@ -29,6 +29,9 @@ struct Router {
     if (PyAnySet_CheckExact(it)) {
       if (PySet_Size(it) > 1) return route(object);
     } else if (PyDict_CheckExact(it)) {
+      PyObject* key = nullptr;
+      Py_ssize_t place = 0;
+      if (PyDict_Next(it, &place, &key, nullptr) != 0 && is_address(key)) return route(object);
       if (special.contains(nb::int_(reinterpret_cast<std::uintptr_t>(it)))) return route(object);
     } else if (!PyList_CheckExact(it) && !PyByteArray_CheckExact(it)) {
       return nb::none();

@@ -63,10 +63,11 @@ bool is_mapped(std::int64_t address) {
 
 bool is_address(nb::handle object) {
   constexpr std::int64_t kLowest = std::int64_t{1} << 38;  // Below it lie sizes and limits.
+  constexpr std::int64_t kHighest = std::int64_t{1} << 48;
   int overflow = 0;
   if (!object || !PyLong_CheckExact(object.ptr())) return false;
   const std::int64_t number = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
-  return number >= kLowest && is_mapped(number);
+  return number >= kLowest && number < kHighest && is_mapped(number);
 }
 
 // In a Python that is not position-independent, the heap lies as low as ordinary sizes and limits.

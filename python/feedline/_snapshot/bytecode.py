@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 _LOAD_GLOBAL, _IMPORT_NAME = dis.opmap["LOAD_GLOBAL"], dis.opmap["IMPORT_NAME"]
-_CACHE = dis.opmap["CACHE"]
+_CACHE, _IS_OP, _LOAD_CONST = (dis.opmap[name] for name in ("CACHE", "IS_OP", "LOAD_CONST"))
 _LOADS_NAME = {dis.opmap.get(name) for name in ("LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")}
 # From Python 3.12 LOAD_ATTR also loads methods, and its argument holds a flag.
 _HAS_OWN_METHOD_LOAD = dis.opmap.get("LOAD_METHOD", 256) < 256
@@ -30,30 +30,36 @@ _LOADS = {code for name, code in dis.opmap.items() if name.startswith("LOAD_")}
 class Chain(NamedTuple):
     names: tuple[str, ...]  # A global, and the attributes that are taken of it in turn.
     may_be_indexed: bool
+    is_identified: bool = False  # By `is`.
 
 
 class Uses(NamedTuple):
     chains: tuple[Chain, ...]
     names: frozenset[str]  # Of globals, attributes and keyword arguments.
     imports: tuple[str, ...]  # As written, with each member as if it were a submodule.
+    identified: frozenset[str]  # Constants that it compares by `is`.
 
 
 @functools.lru_cache(1 << 15)
 def uses(code: types.CodeType) -> Uses:
     """The functions and classes that it defines are included."""
     chains, names, imports = list(_chains(code)), set(code.co_names), list(_imports(code))
+    identified = set(_identified(code))
     for constant in code.co_consts:
         if type(constant) is types.CodeType:
             inner = uses(constant)
             chains += inner.chains
             names |= inner.names
             imports += inner.imports
+            identified |= inner.identified
         elif type(constant) is tuple:
             names.update(item for item in constant if type(item) is str)
         elif type(constant) is str and not _EVALUATORS.isdisjoint(code.co_names):
             words = r"@(\w+)" if "evaluate" not in code.co_names else r"\w+"
             chains += [Chain((word,), False) for word in re.findall(words, constant)]
-    return Uses(tuple(dict.fromkeys(chains)), frozenset(names), tuple(imports))
+    return Uses(
+        tuple(dict.fromkeys(chains)), frozenset(names), tuple(imports), frozenset(identified)
+    )
 
 
 def of_annotation(annotation: Any) -> Iterator[Chain]:
@@ -99,11 +105,21 @@ def _chains(code: types.CodeType) -> Iterator[Chain]:
             chain.append(code.co_names[argument >> _ATTRIBUTE_SHIFTS[operation]])
         else:
             if chain:
-                yield Chain(tuple(chain), operation in _LOADS)
+                yield Chain(tuple(chain), operation in _LOADS, operation == _IS_OP)
             if operation == _LOAD_GLOBAL:
                 chain = [code.co_names[argument >> 1]]
             else:
                 chain = [code.co_names[argument]] if operation in _LOADS_NAME else []
+
+
+def _identified(code: types.CodeType) -> Iterator[str]:
+    words = code.co_code
+    operations = words[::2]
+    for found in re.finditer(re.escape(bytes([_LOAD_CONST, _IS_OP])), operations):
+        place = found.start()
+        high = words[2 * place - 1] if place and operations[place - 1] == dis.EXTENDED_ARG else 0
+        if type(constant := code.co_consts[high << 8 | words[2 * place + 1]]) is str:
+            yield constant
 
 
 def _imports(code: types.CodeType) -> Iterator[str]:

@@ -13,14 +13,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from feedline._graph import router
-from feedline._snapshot import baseline, caches, project, sets, shapes, skeletons
+from feedline._graph import is_address, router
+from feedline._snapshot import baseline, caches, identities, project, sets, shapes, skeletons
 from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.pickler import Pickler
 from feedline._snapshot.reach import Reach
 from feedline._snapshot.staying import stays
-from feedline._snapshot.steps import Later, Step, first
+from feedline._snapshot.steps import Call, Later, Step, first
 
 _INTERPRETERS_TYPES = {it: name for name, it in vars(types).items() if isinstance(it, type)}
 _WEAK_MAPPINGS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
@@ -42,6 +42,8 @@ class JobPickler(Pickler):
         super().__init__(file, keep_in_band, mapped)
         self.can_travel: Callable[[object], bool] = lambda _: True
         self.is_changing = False  # Another thread is at work, so each container is read at once.
+        self.identified: set[str] = set()  # Strings whose identity is to be kept.
+        self.tables_by_id: list[dict[Any, Any]] = []
         self._fresh, self._reach = fresh, reach
         self._node_of = fresh.comparison.node_of
         self._stand_ins: dict[int, tuple[object, object]] = {}
@@ -56,8 +58,8 @@ class JobPickler(Pickler):
         self.persistent_id = usual = router(
             self._fresh.comparison, special, self._route, listened, heard
         )
-        if self.is_changing:
-            self.persistent_id = lambda it: self._route(it) if type(it) is dict else usual(it)
+        if self.is_changing or self.identified:
+            self.persistent_id = lambda it: usual(it) or self._route_more(it)
         try:
             yield
         finally:
@@ -67,6 +69,7 @@ class JobPickler(Pickler):
     def forget(self) -> None:
         self.clear_memo()
         self._stand_ins.clear()
+        self.tables_by_id.clear()
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -94,6 +97,11 @@ class JobPickler(Pickler):
             self._stand_ins[id(container)] = container, Later(self._reduce_container, container)
         return self._stand_ins[id(container)][1]
 
+    def _route_more(self, value: Any) -> object:
+        if type(value) is str and value in self.identified and identities.is_the_one(value):
+            return Call(identities.the_one, value.encode())
+        return self._route(value) if self.is_changing and type(value) is dict else None
+
     def _reduce_container(self, container: Any) -> Any:
         if container is sys.modules:
             return getattr, (sys, "modules")
@@ -105,7 +113,9 @@ class JobPickler(Pickler):
         if (node := self._node_of(container)) is not None:
             return self._reference(node)
         if type(container) is dict:
-            return dict, (), None, None, iter(container.copy().items())
+            copy = container.copy()
+            self.tables_by_id += [container] if is_address(next(iter(copy), None)) else []
+            return dict, (), None, None, iter(copy.items())
         return sets.reduce(container)
 
     def _reference(self, node: int) -> Any:

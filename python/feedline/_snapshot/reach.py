@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from feedline._snapshot import baseline, bytecode, project, sources, stand_ins
+from feedline._snapshot import baseline, bytecode, identities, project, sources, stand_ins
 
 # Code with these names may look up what it does not name: in its own module, in any, or any class.
 _OWN_LOOKUPS = frozenset({"globals", "exec", "__globals__", "f_globals"})
@@ -47,6 +47,7 @@ class Reach:
         self.unimported: sources.Sources = {}  # And such modules of the project.
         self.heard: list[str] = []  # Strings in the job that are among `listened`.
         self.texts: set[str] = set()  # Those of them that have been dealt with.
+        self.identified: set[str] = set()  # Strings that the code compares by `is`.
         self.is_spare = False  # What is met from now on is sent only in case it is looked up.
         self._names: set[str] = {"__getattr__", "__all__", "__version__"}
         self._imported: set[str] = set()
@@ -71,7 +72,7 @@ class Reach:
         for key, space in self._by_key.items():
             self._paths |= {f"{key}{by}{it}": (space, it) for it in _names(space) for by in ".:"}
         everyones = (name for space in self._by_key.values() for name in _names(space))
-        self.listened = {*self._paths, *self._by_key, *everyones}
+        self.listened = {*self._paths, *self._by_key, *everyones, identities.SUPPRESS}
 
     def namespace_of(self, variables: dict[str, Any]) -> Namespace:
         return self.namespaces.get(id(variables)) or self._add(variables, None)
@@ -107,6 +108,8 @@ class Reach:
         uses = bytecode.uses(function.__code__)
         for chain in uses.chains:
             yield from self._follow(space, chain.names)
+            if chain.is_identified and type(text := space.variables.get(chain.names[0])) is str:
+                self.identified.add(text)
         with contextlib.suppress(NameError):  # From Python 3.14 they are evaluated here.
             yield from self.of_annotations(function.__annotations__, space.variables)
         evaluates = any(it.names in (("eval",), ("builtins", "eval")) for it in uses.chains)
@@ -124,6 +127,7 @@ class Reach:
         while self.heard:
             self._names.add(text := self.heard.pop())
             self.texts.add(text)
+            self.identified |= {text} & {identities.SUPPRESS}
             found += [self._paths[text]] if text in self._paths else []
         if self._searches_modules:
             for key in self._names & self._by_key.keys():
@@ -189,6 +193,7 @@ class Reach:
     def _read(self, code: types.CodeType, package: str | None) -> None:
         uses = bytecode.uses(code)
         self._names |= uses.names
+        self.identified |= uses.identified
         if not self.is_spare:
             self._searches_modules |= bool(uses.names & _MODULE_LOOKUPS)
             self._searches_modules |= any(map(_looks_up_a_module, uses.chains))

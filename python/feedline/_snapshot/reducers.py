@@ -1,6 +1,7 @@
 """How each kind of object travels that pickle cannot carry, or would carry wrongly."""
 
 import collections
+import concurrent.futures
 import ctypes
 import functools
 import gc
@@ -97,6 +98,8 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         from feedline._snapshot.pictures import reduce_font
 
         reducers.append((fonts.FreeTypeFont, reduce_font))
+    if threads := imported("concurrent.futures.thread"):
+        reducers.append((threads.ThreadPoolExecutor, _reduce_thread_pool))
     if c10d := imported(ranks.C10D):
         reducers.append((c10d.ProcessGroup, ranks.reduce_group))
     if jax := imported("jax"):
@@ -185,6 +188,18 @@ def _thread_local(kind: Any, arguments: tuple[Any, ...], keywords: dict[str, Any
 
 def _fill_thread_local(local: threading.local, values: dict[str, Any]) -> None:
     threading.local.__getattribute__(local, "__dict__").update(values)
+
+
+def _reduce_thread_pool(pool: Any) -> Any:
+    """It starts threads of its own as it is given work."""
+    running = ("_work_queue", "_threads", "_idle_semaphore")
+    return _thread_pool, (type(pool),), {k: it for k, it in vars(pool).items() if k not in running}
+
+
+def _thread_pool(kind: Any) -> Any:
+    made = object.__new__(kind)
+    concurrent.futures.ThreadPoolExecutor.__init__(made)
+    return made
 
 
 def _reduce_struct(layout: struct.Struct) -> Any:

@@ -22,6 +22,7 @@ from feedline._errors import SnapshotError
 from feedline._snapshot import (
     confidences,
     edits,
+    identities,
     paths,
     placeholder,
     project,
@@ -112,16 +113,17 @@ def take(
     try:
         with sharing.as_if_spawning(), without_collection():
             races, secrets = 0, confidences.Confidences() if is_remote else None
+            identified: set[str] = set()
             while races < _MOST_RACES:
                 try:
-                    taking = _Taking(job, fresh, secrets)
+                    taking = _Taking(job, fresh, secrets, identified)
                     taken = taking.take(roots, most_parts, races > 0)
                 except RuntimeError as error:
                     if not is_race(error):
                         raise
                     races += 1
                     continue
-                if not taking.lacks_a_secret():
+                if not taking.must_be_retaken():
                     return taken
             raise pickle.PicklingError("something keeps changing it while it is copied")
     except (pickle.PicklingError, RecursionError) as error:
@@ -132,7 +134,13 @@ def take(
 
 
 class _Taking:
-    def __init__(self, job: Any, fresh: Baseline, secrets: confidences.Confidences | None) -> None:
+    def __init__(
+        self,
+        job: Any,
+        fresh: Baseline,
+        secrets: confidences.Confidences | None,
+        identified: set[str],
+    ) -> None:
         self._secrets, is_remote = secrets, secrets is not None
         self._job, self._fresh, self._is_remote = job, fresh, is_remote
         self._stream = io.BytesIO()
@@ -147,6 +155,7 @@ class _Taking:
         self._definitions = Definitions(reach, self._admission.of_datum)
         keep_in_band = _keeping_large_in(self._buffers)
         self._pickler = JobPickler(self._stream, keep_in_band, self._mapped, fresh, reach)
+        self._pickler.identified = identified
         self._pickler.definitions = self._definitions
         self._pickler.can_travel = lambda value: weigher.judge(value).failure is None
 
@@ -181,7 +190,11 @@ class _Taking:
             mapped.shares_with_trainer or bool(mapped.kept),
         )
 
-    def lacks_a_secret(self) -> bool:
+    def must_be_retaken(self) -> bool:
+        """Whether the job's code, once read, asks for something that went by before."""
+        if not self._reach.identified <= self._pickler.identified:
+            self._pickler.identified |= self._reach.identified
+            return True
         sent, dataset = self._definitions.sent, self._job.dataset
         return self._secrets is not None and self._secrets.release(sent, dataset, self._reach)
 
@@ -214,6 +227,7 @@ class _Taking:
             self._dump_variables(Role.spare, reach.searched, singly=True)
             self._dump_variables(Role.spare, reach.named)
         self._dump_orders(family)
+        self._dump_ids()
         self._require_libraries()
         self._dump(Role.tables, "", (self._pickler.generators, sent))
         return libraries
@@ -254,6 +268,14 @@ class _Taking:
                 names = marshal.dumps([it for it in list(space.variables) if it in space.sent], 2)
                 steps.append(Call(stand_ins.arrange, self._definitions.variables_of(space), names))
         self._dump(Role.spare, "", steps)
+
+    def _dump_ids(self) -> None:
+        tables = list(self._pickler.tables_by_id)
+        memo = self._pickler.memo.copy() if tables else {}
+        for table in tables:
+            self._dump(
+                Role.spare, "", Call(identities.rekey, table, identities.owners(table, memo))
+            )
 
     def _dump_edits(self, found: list[edits.Edit], is_reached: bool = False) -> None:
         for whole in found:
