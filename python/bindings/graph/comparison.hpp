@@ -43,7 +43,7 @@ class Comparison {
   void unpair(Index index);
   bool is_as_seen(Index index) const;
   nb::object differences(Index index, Likeness likeness);
-  bool accepts(Index edge, nb::handle value, Likeness likeness);
+  bool accepts(Index place, nb::handle value, Likeness likeness);
   bool accepts_parts(const Node& node, nb::handle value, Likeness likeness);
   bool try_pairing(Index index, nb::handle value, const Shape& shape, Likeness likeness);
   nb::object what_was(const Edge& edge) const;
