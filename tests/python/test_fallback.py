@@ -9,6 +9,7 @@ import queue
 import random
 import signal
 import socket
+import subprocess
 import threading
 import time
 
@@ -116,6 +117,18 @@ def test_seeding_by_batch_keeps_its_draws_and_repeats_only_the_batch_that_failed
 
     assert epoch(handle(), "forked") == epoch([7], "carried")
     assert sorted(map(int, (tmp_path / "forked").read_text().split())) == sorted([8, *range(40)])
+
+
+def test_a_program_that_answers_through_a_pipe_is_asked_once():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+
+        def ask(index):
+            program.stdin.write(b"%d\n" % index)
+            program.stdin.flush()
+            return int(program.stdout.readline())
+
+        loader = DataLoader(Calls(ask, 4), None, **{**FORK, "num_workers": 1})
+        assert list(loader) == [0, 1, 2, 3]
 
 
 def test_generators_sockets_and_maps_work_in_any_of_the_loaders_functions():

@@ -8,6 +8,8 @@ import os
 import socket
 import stat
 import subprocess
+import time
+from itertools import takewhile
 
 import psutil
 import pytest
@@ -243,7 +245,8 @@ def test_status_and_metrics_show_workers_jobs_queues_and_rates(pool):
         assert json.loads(lines.readline())["jobs"] == []
         loader = pool.loader(Calls(abs, 40))
         list(loader)
-        reports = (json.loads(lines.readline()) for _ in range(20))
+        deadline = time.monotonic() + 20  # Reports from while the job started are read first.
+        reports = (json.loads(it) for it in takewhile(lambda _: time.monotonic() < deadline, lines))
         busy = next(report for report in reports if report["workers"][0]["batches_per_second"])
     (shown,), (job,) = busy["workers"], busy["jobs"]
     assert (shown["address"], shown["executors"]) == (worker.address(), 2)

@@ -8,12 +8,14 @@ import inspect
 import os
 import pickle
 import platform
+import random
 import sys
 import threading
 import time
 import typing
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import feedline
@@ -154,6 +156,11 @@ def test_mocks_and_additions_in_standard_modules_follow(monkeypatch):
         mock.patch("platform.node", autospec=True, return_value="me"),
     ):
         assert in_executor(report) == (["a"], "me", {"size": 3}, True)
+
+
+def test_the_global_generators_functions_may_be_mocked():
+    with mock.patch("random.random", lambda: 0.25), mock.patch("numpy.random.random", lambda: 0.5):
+        assert in_executor(lambda: (random.random(), np.random.random())) == (0.25, 0.5)
 
 
 def test_a_librarys_second_import_prints_nothing_and_empties_no_file(write, capfd, tmp_path):

@@ -110,12 +110,11 @@ class Admission:
         if verdict.failure:
             return _broken(edit, change, verdict)
         path = edit.describe(change)
-        return change._replace(
-            value=_withheld(
-                f"{path} was not sent to executors, since the dataset's code does not name the "
-                f"package {project.package_of(edit.owner)}; import it in the dataset's code"
-            )
+        story = (
+            f"{path} was not sent to executors, since the dataset's code does not name the "
+            f"package {project.package_of(edit.owner)}; import it in the dataset's code"
         )
+        return change._replace(value=_in_place_of(change.key, change.value, story))
 
     def _is_sent(self, verdict: Verdict, is_reached: bool, changes: Iterable[Change]) -> bool:
         if verdict.is_large and (verdict.failure or not is_reached):
@@ -190,20 +189,22 @@ def _is_harmless(value: Any) -> bool:
 def _broken(edit: Edit, change: Change, verdict: Verdict) -> Change:
     assert verdict.failure is not None
     story = placeholder.story(edit.describe(change), type(change.value), verdict.failure)
-    return change._replace(value=_withheld(story))
+    return change._replace(value=_in_place_of(change.key, change.value, story))
 
 
 def _unnamed(datum: Datum) -> object:
-    missing = _withheld(stand_ins.unnamed_story(datum.path))
-    if datum.name == "__defaults__":  # A function takes nothing but a tuple, and a dict, for these.
-        return tuple(it if _is_harmless(it) else missing for it in datum.value)
-    if datum.name == "__kwdefaults__":
-        return {name: it if _is_harmless(it) else missing for name, it in datum.value.items()}
-    return missing
+    return _in_place_of(datum.name, datum.value, stand_ins.unnamed_story(datum.path))
 
 
-def _withheld(story: str) -> Call:
-    return Call(placeholder.withhold, story.encode(errors="replace"))
+def _in_place_of(name: object, value: Any, story: str) -> object:
+    """A function takes nothing but code, a tuple and a dict for its own three parts."""
+    missing = Call(placeholder.withhold, story.encode(errors="replace"))
+    part = (name, type(value)) if type(name) is str else None
+    if part == ("__defaults__", tuple):
+        return tuple(it if _is_harmless(it) else missing for it in value)
+    if part == ("__kwdefaults__", dict):
+        return {key: it if _is_harmless(it) else missing for key, it in value.items()}
+    return value if part == ("__code__", types.CodeType) else missing
 
 
 def _remade(maker: types.FunctionType, path: bytes) -> object:

@@ -64,6 +64,9 @@ class Descriptors:
     """Those of one snapshot."""
 
     def __init__(self, is_remote: bool) -> None:
+        # The job holds a pipe to read, which stays behind. So do those that it holds to write, or
+        # a fork that took over would read the replies to an executor's requests.
+        self.awaits_replies = False
         self._is_remote = is_remote
         self._reached: dict[int, object] = {}
         self._replaced: set[int] = set()
@@ -88,6 +91,7 @@ class Descriptors:
             return Described(0, [], [], None, 0)
         numbers = sorted(_open_numbers() if include_unreached else self._reached)
         entries, blocked, allowance = [], [], _MOST_LENT_UNREACHED
+        shares_pipes = include_unreached and not self.awaits_replies
         for number in numbers:
             with contextlib.suppress(OSError):
                 owner = self._reached.get(number)
@@ -98,7 +102,7 @@ class Descriptors:
                 entry = _examine(number, path, owner, may_lend)
                 if entry and entry.is_lent and not include_unreached and _holds_lock(number):
                     entry = _examine(number, path, owner, may_lend=False)
-                if entry is None or (entry.is_pipe and not include_unreached):
+                if entry is None or (entry.is_pipe and not shares_pipes):
                     blocked.append(number)
                 else:
                     entries.append(entry)

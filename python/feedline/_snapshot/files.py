@@ -51,6 +51,7 @@ def reduce(mapped: Mappings, file: Any) -> Reduction:
     mode = os.fstat(raw.fileno()).st_mode
     is_pipe = stat.S_ISFIFO(mode) and not (mapped.is_remote or raw.readable())
     if not (stat.S_ISREG(mode) or is_pipe or is_alike_everywhere(raw)):
+        mapped.descriptors.awaits_replies |= stat.S_ISFIFO(mode)
         raise TypeError("it is not an ordinary file")
     is_numbered = not mapped.is_remote and not stat.S_ISCHR(mode)
     position = file.tell() if raw.readable() and stat.S_ISREG(mode) else None

@@ -59,11 +59,11 @@ def table(held: list[Any]) -> list[tuple[Any, Callable[[Any], Any]]]:
 
 
 def _pythons() -> Any:
-    return random.random.__self__  # type: ignore[attr-defined]
+    return vars(random)["_inst"]  # The script may have replaced the functions that are bound to it.
 
 
 def _numpys() -> Any:
-    return np.random.random.__self__  # type: ignore[attr-defined]
+    return np.random.mtrand._rand
 
 
 def _torchs() -> Any:

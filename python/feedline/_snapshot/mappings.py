@@ -72,7 +72,6 @@ class Mappings:
         self.is_message = is_message  # Such as a batch, which torch's workers would pickle too.
         self.kept: list[object] = []  # What must live, so that executors can reach its memory.
         self.has_copies = False  # Whether memory that is shared on purpose had to be copied.
-        self.shares_with_trainer = False  # Whether either side can see the other's later writes.
         self.descriptors = Descriptors(is_remote)
         self.owners: dict[tuple[int, int], Any] = {}  # Arrays, by their address and size.
         self._regions: dict[int, Region | None] = {}

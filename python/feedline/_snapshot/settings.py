@@ -165,7 +165,6 @@ def _read_levels(_: object) -> tuple[int, dict[str, int], dict[str, int], dict[i
 
 
 def _write_levels(_: object, values: tuple[Any, ...]) -> None:
-    """Records go to the trainer, whose own filters and handlers then apply."""
     disabled, levels, numbers, names = values
     logging.disable(disabled)
     logging._nameToLevel.update(numbers)

@@ -89,7 +89,7 @@ class Snapshot:
     # Must live as long as the job, whose executors share their memory.
     kept: list[object] = dataclasses.field(default_factory=list)
     has_copies: bool = False  # Of shared memory, which do not follow the trainer's later writes.
-    shares_with_trainer: bool = False
+    shares_with_trainer: bool = False  # Whether either side can see the other's later writes.
 
 
 @dataclasses.dataclass
@@ -187,7 +187,7 @@ class _Taking:
             Namesakes(sent, is_trainers=True),
             [*mapped.kept, mapped.descriptors.hand_over()],
             mapped.has_copies,
-            mapped.shares_with_trainer or bool(mapped.kept),
+            bool(mapped.kept),
         )
 
     def must_be_retaken(self) -> bool:
