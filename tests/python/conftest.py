@@ -30,14 +30,19 @@ def _no_launcher(monkeypatch):
             monkeypatch.delenv(name)
 
 
-@pytest.fixture(autouse=True)
-def _no_loader_left():
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
     """Loaders of one process share a pool and metric labels, so none may outlive its test."""
-    yield
-    if opening := sys.modules.get("feedline._trainer.python_jobs.opening"):
-        opening.forget()  # The drop-in keeps its libraries loaded until the process ends.
-    if helpers():
-        gc.collect()
+    try:
+        return (yield)
+    finally:
+        pair = item, nextitem
+        is_kept = all(it and it.get_closest_marker("shares_libraries") for it in pair)
+        opening = sys.modules.get("feedline._trainer.python_jobs.opening")
+        if opening and not is_kept:
+            opening.forget()  # The drop-in keeps its libraries loaded until the process ends.
+        if helpers():
+            gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,10 @@ from processes import eventually, helpers
 from scripts import PLAIN, run
 from toys import Calls, OnArrival, hold, is_first_time, lists, noisy, outcomes
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
+pytestmark = [
+    pytest.mark.shares_libraries,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital"),
+]
 
 
 class Lines(data.IterableDataset):

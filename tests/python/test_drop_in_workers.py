@@ -28,7 +28,10 @@ from processes import eventually
 from scripts import PLAIN, run
 from toys import Calls, lists, note, outcomes
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
+pytestmark = [
+    pytest.mark.shares_libraries,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital"),
+]
 
 
 def own_generator(_):

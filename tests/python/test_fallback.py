@@ -23,9 +23,12 @@ from feedline.torch import DataLoader
 from scripts import ROUTED, run, write
 from toys import Calls, lists, note
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:This DataLoader will create", "ignore:.*set_vital", "ignore:.*fork"
-)
+pytestmark = [
+    pytest.mark.shares_libraries,
+    pytest.mark.filterwarnings(
+        "ignore:This DataLoader will create", "ignore:.*set_vital", "ignore:.*fork"
+    ),
+]
 FORK = {"multiprocessing_context": "fork", "num_workers": 2}
 
 

@@ -18,7 +18,10 @@ from feedline.torch import DataLoader
 from pictures import picture
 from scripts import ROUTED, run, write
 
-pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor", "ignore:This DataLoader")
+pytestmark = [
+    pytest.mark.shares_libraries,
+    pytest.mark.filterwarnings("ignore:The transform `ToTensor", "ignore:This DataLoader"),
+]
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.5, 0.6, 1)
 BICUBIC = v1.InterpolationMode.BICUBIC

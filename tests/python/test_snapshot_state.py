@@ -489,3 +489,13 @@ def test_a_handle_or_a_placeholder_that_reaches_c_is_named():
     assert "dataset.slide (" in str(handle)
     assert "an address in the trainer's memory" in str(handle)
     assert "dataset.rows (generator) cannot be sent" in str(refused)
+
+
+def test_a_library_is_imported_for_a_module_that_the_job_reaches_and_for_no_other(write):
+    write("a_plugin", "", installed=True)
+    write("a_tracker", "", installed=True)
+    reading = write("reading", "import a_plugin\nSIZE = 3\ndef size(): return SIZE")
+    write("training", "import a_tracker\nfrom reading import size")
+    size = reading.size
+    names = "a_plugin", "a_tracker"
+    assert in_executor(lambda: (size(), [it in sys.modules for it in names])) == (3, [True, False])

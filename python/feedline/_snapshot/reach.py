@@ -93,6 +93,11 @@ class Reach:
             if issubclass(type(value), type) and baseline.home_of(value) == space.title
         ]
 
+    def imported_packages(self) -> set[str]:
+        """Those of the modules reached so far, which may import a library for its effect alone."""
+        reached = (it.variables for it in self.namespaces.values() if it.sent or it.is_open)
+        return set().union(*map(baseline.packages_in, reached))
+
     def of_annotations(self, annotations: object, variables: dict[str, Any]) -> Iterator[Variable]:
         if type(annotations) is dict and (space := self.namespaces.get(id(variables))):
             for annotation in list(annotations.values()):

@@ -15,7 +15,7 @@ import pickle
 import pickletools
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from feedline._errors import SnapshotError
@@ -36,7 +36,7 @@ from feedline._snapshot import (
     surroundings,
 )
 from feedline._snapshot.admission import Admission
-from feedline._snapshot.baseline import Baseline, packages_in
+from feedline._snapshot.baseline import Baseline
 from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.job_pickler import JobPickler
 from feedline._snapshot.mappings import Mappings
@@ -203,7 +203,7 @@ class _Taking:
         reach, sent = self._reach, self._definitions.sent
         self._dump(Role.job, "the dataset", self._job)
         self._dump_variables(Role.needed, reach.named)
-        libraries = self._require_libraries()
+        libraries = self._require_libraries(filter(staying.is_wanted, reach.imported_packages()))
         named = set(map(project.package_of, libraries))
         packages = self._fresh.with_their_imports(named) | sys.stdlib_module_names
         found = edits.find(
@@ -298,14 +298,12 @@ class _Taking:
         self._stream.truncate()
         self._entries.append(Entry(role, subject, end, (last or 0) + 1, len(self._buffers)))
 
-    def _require_libraries(self) -> list[str]:
+    def _require_libraries(self, plugins: Iterable[str] = ()) -> list[str]:
         """Gives those that are mentioned so far."""
         mentioned = {*self._pickler.modules, *self._reach.late_imports}
         wanted = {project.package_of(name) for name in mentioned if self._fresh.lacks(name)}
+        wanted.update(filter(self._fresh.lacks, plugins))
         if wanted:
-            for space in self._reach.namespaces.values():
-                # A module may import a library for its effect alone.
-                wanted |= packages_in(space.variables) if space.sent or space.is_open else set()
             raise LackingError(wanted)
         return sorted(
             name for name in mentioned & self._fresh.known if not name.startswith("feedline")

@@ -24,7 +24,7 @@ from feedline._trainer.python_jobs.pool_runner import PoolRunner
 
 _TOKEN = "FEEDLINE_LIBRARIES"
 _STALL_SECONDS = 60.0
-_ALWAYS = {"PIL"}  # It is small, and libraries import it as they run.
+_ALWAYS = {"PIL", "numpy"}  # feedline imports parts of them, and libraries others as they run.
 
 
 class Unforkable(Exception):
