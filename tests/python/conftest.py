@@ -1,10 +1,11 @@
 import gc
 import os
 import signal
-import sys
 
 import pytest
 
+from feedline._trainer.python_jobs import opening
+from feedline._trainer.python_jobs.libraries import Libraries
 from pictures import write_folder
 from processes import helpers
 
@@ -30,16 +31,27 @@ def _no_launcher(monkeypatch):
             monkeypatch.delenv(name)
 
 
+def _shares(test):
+    return test.get_closest_marker("shares_libraries") is not None
+
+
+@pytest.fixture(autouse=True)
+def _shared_libraries(request):
+    """Importing them for executors is most of a small test's time."""
+    if _shares(request.node):
+        opening._shared.lasting = opening._shared.lasting or Libraries()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_teardown(item, nextitem):
     """Loaders of one process share a pool and metric labels, so none may outlive its test."""
     try:
         return (yield)
     finally:
-        pair = item, nextitem
-        is_kept = all(it and it.get_closest_marker("shares_libraries") for it in pair)
-        opening = sys.modules.get("feedline._trainer.python_jobs.opening")
-        if opening and not is_kept:
+        is_kept = (
+            nextitem and nextitem.module is item.module and _shares(item) and _shares(nextitem)
+        )
+        if not is_kept:
             opening.forget()  # The drop-in keeps its libraries loaded until the process ends.
         if helpers():
             gc.collect()

@@ -16,6 +16,8 @@ import feedline
 from processes import eventually, helpers, run_trainer
 from toys import hold, is_first_time
 
+pytestmark = pytest.mark.shares_libraries
+
 
 @pytest.fixture
 def cpus():

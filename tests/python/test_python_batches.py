@@ -11,6 +11,8 @@ import pytest
 import feedline
 from toys import Calls, lists, load, outcomes
 
+pytestmark = pytest.mark.shares_libraries
+
 either_way = pytest.mark.parametrize("num_workers", [0, 2])
 
 

@@ -19,6 +19,8 @@ from feedline._trainer.python_jobs import engine
 from processes import eventually
 from toys import Calls, OnArrival, Stream, hold, is_first_time, lists, load, note, outcomes
 
+pytestmark = pytest.mark.shares_libraries
+
 
 def cancel():
     raise asyncio.CancelledError

@@ -13,6 +13,8 @@ from pictures import numbered
 from processes import depth, wait_until_idle
 from toys import Calls, lists, load, noisy, note
 
+pytestmark = pytest.mark.shares_libraries
+
 
 @pytest.mark.parametrize(
     "options", [{}, {"drop_last": True}, {"shard": (1, 3)}, {"shard": (2, 3), "uneven": "exact"}]

@@ -13,6 +13,8 @@ import pytest
 import feedline
 from toys import Calls, lists, load, note, outcomes
 
+pytestmark = pytest.mark.shares_libraries
+
 MAKERS = np.random.default_rng, np.random.RandomState, random.Random
 
 

@@ -15,6 +15,8 @@ from feedline._trainer.python_jobs import stream_feed
 from processes import eventually, helpers
 from toys import Stream, is_first_time, lists, load, noisy, note, outcomes, own_share
 
+pytestmark = pytest.mark.shares_libraries
+
 
 class Resumable:
     """Knows its place, and gives what `function` makes of the lane's numbers."""

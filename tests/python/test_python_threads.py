@@ -4,6 +4,8 @@ import pytest
 
 from scripts import PLAIN, output_of, run, write
 
+pytestmark = pytest.mark.shares_libraries
+
 
 @pytest.mark.parametrize("library", ["PIL.ImageFile", "sqlite3", "h5py", "torch", "jax"])
 @pytest.mark.parametrize("workers", [0, 1])

@@ -158,9 +158,10 @@ def test_mocks_and_additions_in_standard_modules_follow(monkeypatch):
         assert in_executor(report) == (["a"], "me", {"size": 3}, True)
 
 
-def test_the_global_generators_functions_may_be_mocked():
-    with mock.patch("random.random", lambda: 0.25), mock.patch("numpy.random.random", lambda: 0.5):
-        assert in_executor(lambda: (random.random(), np.random.random())) == (0.25, 0.5)
+def test_the_global_generators_functions_may_be_mocked(monkeypatch):
+    monkeypatch.setattr(random, "random", lambda: 0.25)
+    monkeypatch.setattr(np.random, "random", lambda: 0.5)
+    assert in_executor(lambda: (random.random(), np.random.random())) == (0.25, 0.5)
 
 
 def test_a_librarys_second_import_prints_nothing_and_empties_no_file(write, capfd, tmp_path):

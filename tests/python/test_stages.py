@@ -23,7 +23,10 @@ from pictures import AUGMENT, numbered
 from processes import eventually, helpers
 from toys import Calls, Stream, hold, is_first_time, lists, load, outcomes, own_share
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
+pytestmark = [
+    pytest.mark.shares_libraries,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital"),
+]
 
 
 def drawing():

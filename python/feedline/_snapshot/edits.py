@@ -70,7 +70,8 @@ def find(
     `is_named` tells whether the job's code has a name.
     """
     found = [*_renamed_modules(fresh)]
-    for node, holder, changed, gone, is_reordered in differences:
+    # They are found in another order the second time, and an unchanged job must give equal bytes.
+    for node, holder, changed, gone, is_reordered in sorted(differences, key=lambda it: it[0]):
         if project.package_of(owner := fresh.comparison.owner_of(node)) in left_out:
             continue
         changes = [
