@@ -61,3 +61,8 @@ def when_imported(name: str, action: Action) -> None:
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
     _watcher.actions.setdefault(name, []).append(action)
+
+
+def when_whole(name: str, action: Action) -> None:
+    """Likewise, but not while the package that holds it is being imported."""
+    when_imported(name.partition(".")[0], lambda _: when_imported(name, action))

@@ -12,6 +12,8 @@ import feedline
 from processes import helpers, run_trainer
 from toys import Calls, lists, load
 
+pytestmark = pytest.mark.shares_libraries
+
 
 @pytest.fixture
 def datasets(tmp_path, monkeypatch):

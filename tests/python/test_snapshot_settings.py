@@ -178,3 +178,21 @@ def test_jaxs_options_and_pytrees_and_arrows_types_follow(tmp_path):
     assert load(Calls(sample, 1), None) == [(4, True)]
     """
     run_trainer(script + COMPARE + ranked, tmp_path)
+
+
+def test_settings_wait_for_the_whole_of_a_library_that_an_executor_imports_late(tmp_path):
+    source = """
+        import feedline
+        def configure():
+            import torch
+            torch.set_default_dtype(torch.float64)
+            torch.library.define("late::twice", "(Tensor x) -> Tensor")
+        configure()
+        class Rows:
+            def __len__(self):
+                return 1
+            def __getitem__(self, index):
+                return str(__import__("TORCH".lower()).get_default_dtype())
+        print(*feedline.Loader(Rows(), None, num_workers=1))
+    """
+    assert output_of(*PLAIN, write(tmp_path, source)) == "torch.float64"

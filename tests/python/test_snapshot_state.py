@@ -499,3 +499,13 @@ def test_a_library_is_imported_for_a_module_that_the_job_reaches_and_for_no_othe
     size = reading.size
     names = "a_plugin", "a_tracker"
     assert in_executor(lambda: (size(), [it in sys.modules for it in names])) == (3, [True, False])
+
+
+def test_a_librarys_tuple_is_not_put_through_its_constructor_again(write):
+    source = """
+        class Row(tuple):
+            def __new__(cls, *cells):
+                return super().__new__(cls, cells)
+    """
+    row = write("has_rows", source, installed=True).Row(1, 2)
+    assert in_executor(lambda: (type(row).__name__, list(row))) == ("Row", [1, 2])

@@ -74,8 +74,7 @@ def _is_rebuilt(kind: type) -> bool:
     if base in _CONTAINERS:
         return True
     maker = next(each for each in kind.__mro__ if "__new__" in vars(each))
-    is_python = maker is not base and (_is_own(maker) or base is object)
-    return is_python and "_fields" not in vars(maker) and not stays(maker.__module__)
+    return maker is not base and "_fields" not in vars(maker) and not stays(maker.__module__)
 
 
 def _may_drop(kind: type) -> bool:

@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from feedline._imports import imported, when_imported
+from feedline._imports import imported, when_whole
 from feedline._snapshot import project
 from feedline._snapshot.placeholder import Placeholder
 
@@ -255,7 +255,7 @@ def read(is_remote: bool, sent: Iterable[object]) -> list[Entry]:
 
 def write(entries: list[Entry]) -> None:
     for name, function, arguments in entries:
-        when_imported(name, functools.partial(_make, function, arguments))
+        when_whole(name, functools.partial(_make, function, arguments))
 
 
 def _make(function: Callable[..., object], arguments: tuple[Any, ...], module: Any) -> None:

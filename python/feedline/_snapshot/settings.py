@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feedline._imports import imported, when_imported
+from feedline._imports import imported, when_whole
 from feedline._snapshot import hashing, mappings, placeholder, ranks, warning_filters
 
 # In an executor: what could not be written, and whose use would go unnoticed.
@@ -391,7 +391,7 @@ def read(is_remote: bool) -> dict[int, Any]:
 def write(values: dict[int, Any]) -> None:
     for number, value in values.items():
         setting = _TABLE[number]
-        when_imported(setting.module, functools.partial(_write_one, setting, value))
+        when_whole(setting.module, functools.partial(_write_one, setting, value))
 
 
 def _write_one(setting: _Setting, value: Any, module: Any) -> None:
