@@ -145,6 +145,14 @@ def drop_in(folder: Path, options: argparse.Namespace) -> None:
         tabulate(f"{workload}, by the drop-in", compare(commands, options.rounds))
 
 
+def epochs(folder: Path, options: argparse.Namespace) -> None:
+    commands: dict[str, Command] = {
+        name: [*_TRIAL, "rate", name, "small", folder, "--scale=0.00005"]
+        for name in ("drop_in_not_persistent", "torch_fork")
+    }
+    tabulate("epochs of one sample, with new workers", compare(commands, options.rounds))
+
+
 def heavy(folder: Path, options: argparse.Namespace) -> None:
     names = [name for name in ("feedline", *_HEAVY_PEERS) if name not in options.without]
     commands: dict[str, Command] = {
@@ -237,6 +245,7 @@ def main() -> None:
         storage,
         python,
         drop_in,
+        epochs,
         heavy,
         growth,
         stages,
