@@ -50,6 +50,26 @@ finally:
 print("ok on %d.%d" % sys.version_info[:2])
 """
 
+NEW_SYNTAX = """
+import dataclasses, typing
+import feedline
+
+type Pair[T] = tuple[T, T]
+type Json = int | list[Json]
+
+@dataclasses.dataclass(slots=True, weakref_slot=True)
+class Rows[T: (int, str), *Ts, **P]:
+    row: Json | None
+
+    def __len__(self): return 1
+    def __getitem__[K: int](self, index: K) -> Pair[T]:
+        forms = Rows[int, str, [int]], Pair[int], Json.__value__, Rows.__getitem__.__type_params__
+        return repr((self, forms, typing.get_type_hints(Rows), Rows.__type_params__))
+
+[seen] = feedline.Loader(Rows([1]), None)
+assert seen == Rows([1])[0], seen
+"""
+
 
 @pytest.fixture(autouse=True)
 def _not_this_build(monkeypatch):
@@ -81,7 +101,7 @@ def root(dist, newest_python):
 @needs_root
 @pytest.mark.parametrize("version", [OLDEST, NEWEST])
 def test_one_wheel_runs_with_no_compiler_library_or_cuda(root, dist, newest_python, version):
-    (dist / "trainer.py").write_text(TRAINER)
+    (dist / "trainer.py").write_text(NEW_SYNTAX * (version == NEWEST) + TRAINER)
     printed = root.run(f"""
         if command -v cc g++ nvcc || ldconfig -p | grep -E 'zmq|jpeg|cuda'; then exit 1; fi
         PATH=$PATH:{newest_python}/bin python{version} -m venv /{version}

@@ -81,6 +81,14 @@ def test_a_set_of_objects_that_refer_back_to_it_keeps_its_order(kind, container)
         assert not any(Node(1) in twin for _ in range(100))
 
 
+def test_sets_that_are_written_in_the_code_keep_their_order():
+    draw = random.Random(0)
+    words = [draw.sample(dir(np), draw.randrange(3, 12)) for _ in range(100)]
+    loops = (f"[word for word in {set(each)}]" for each in words)
+    look = eval(f"lambda: [{', '.join(loops)}]", {})
+    assert in_executor(look) == look()
+
+
 def test_sets_keep_their_order_in_an_executor():
     words = {f"class_{number}" for number in range(300)} - {"class_7"}
     nodes = {Node(number) for number in range(20)}

@@ -14,7 +14,16 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from feedline._graph import is_address, router
-from feedline._snapshot import baseline, caches, identities, project, sets, shapes, skeletons
+from feedline._snapshot import (
+    baseline,
+    caches,
+    identities,
+    project,
+    sets,
+    shapes,
+    skeletons,
+    type_forms,
+)
 from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.pickler import Pickler
@@ -183,13 +192,11 @@ class JobPickler(Pickler):
 
     def _reduce_named(self, value: Any, name: str) -> Any:
         module = getattr(value, "__module__", None) or type(value).__module__
-        if not self._is_by_value(module):
+        is_by_value = self._is_by_value(module)
+        if type(value) in type_forms.KINDS and (is_by_value or _find(module, name) is not value):
+            return type_forms.reduce(value)
+        if not is_by_value:
             return super()._reduce_named(value, name)
-        if type(value) is typing.TypeVar:
-            options = {it: getattr(value, f"__{it}__") for it in _TYPE_VARIABLE_OPTIONS}
-            return functools.partial(typing.TypeVar, **options), (name, *value.__constraints__)
-        if type(value) in (typing.ParamSpec, typing.TypeVarTuple):
-            return type(value), (name,)
         if not shapes.classify(type(value)).attributes or not _is_written_in_python(type(value)):
             raise TypeError(f"it pickles as a name in {module}, which executors do not run")
         attributes = dict(vars(value))
@@ -225,9 +232,6 @@ class JobPickler(Pickler):
         state = attributes, [entry for entry in known if self.can_travel(entry)]
         start = cached.__wrapped__, options["maxsize"], options["typed"]
         return caches.wrap, start, state, None, None, _fill_cache
-
-
-_TYPE_VARIABLE_OPTIONS = ("bound", "covariant", "contravariant")
 
 
 def _fill_cache(cached: Any, state: tuple[dict[str, Any], list[caches.Entry]]) -> None:

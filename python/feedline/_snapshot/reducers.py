@@ -10,6 +10,7 @@ import mmap
 import os
 import pickle
 import struct
+import sys
 import threading
 import types
 import weakref
@@ -27,6 +28,7 @@ from feedline._snapshot import (
     instances,
     project,
     ranks,
+    sets,
     sharing,
     stores,
 )
@@ -156,7 +158,17 @@ def _reduce_bytecode(code: types.CodeType) -> Any:
 
 
 def _load_bytecode(bare: bytes, constants: tuple[object, ...]) -> Any:
-    return marshal.loads(bare).replace(co_consts=constants)
+    return marshal.loads(bare).replace(co_consts=_interned(constants))
+
+
+def _interned(constant: Any) -> Any:
+    """Code would intern a set's strings itself, by making a new set in another order."""
+    if type(constant) is frozenset:
+        items, layout = sets.read(constant)
+        return sets.freeze((list(map(_interned, items)), layout))
+    if type(constant) is tuple:
+        return tuple(map(_interned, constant))
+    return sys.intern(constant) if type(constant) is str else constant
 
 
 def _refuse_library(_: object) -> NoReturn:

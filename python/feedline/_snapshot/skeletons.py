@@ -10,6 +10,7 @@ import enum
 import importlib
 import marshal
 import types
+import typing
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ _abc: Any = importlib.import_module("_abc")
 Parts = list[tuple[str, Any]]
 
 _NOT_PARTS = {"__slotnames__", "_abc_impl", "__pydantic_parent_namespace__"}
+_SHARED_SLOTS = "__dict__", "__weakref__"
 _READ_AT_CREATION = ("_type_", "_length_", "_flags_", "_argtypes_", "_restype_")  # By ctypes.
 
 
@@ -37,7 +39,8 @@ def _function(code: types.CodeType, variables: Any, cells: Any, names: bytes) ->
 
 
 def parts_of_function(function: types.FunctionType) -> Parts:
-    parts = [(name, getattr(function, name)) for name in ("__defaults__", "__kwdefaults__")]
+    names = "__defaults__", "__kwdefaults__", "__type_params__"
+    parts = [(name, getattr(function, name, None)) for name in names]
     with contextlib.suppress(NameError):  # From Python 3.14 they are evaluated here.
         parts.append(("__annotations__", function.__annotations__))
     return [part for part in parts if part[1]] + list(vars(function).items())
@@ -80,11 +83,13 @@ def _class(metaclass: type, bases: tuple[type, ...], names: bytes, more: dict[st
 
 @contextlib.contextmanager
 def _without_subclass_hooks(bases: Iterable[type]) -> Iterator[None]:
+    """Hooks that are written in C stay, except Generic's, which is from Python 3.12."""
     hooks = {
         ancestor: hook
         for base in bases
         for ancestor in base.__mro__
         if type(hook := vars(ancestor).get("__init_subclass__")) is classmethod
+        or ancestor is typing.Generic
     }
     for ancestor in hooks:
         edits.set_attribute(ancestor, "__init_subclass__", classmethod(lambda _: None))
@@ -128,7 +133,8 @@ def register(kind: abc.ABCMeta, subclasses: Iterable[type]) -> None:
 
 def _is_slot(kind: type, value: Any) -> bool:
     is_native = type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType)
-    return is_native and value.__objclass__ is kind
+    # From Python 3.15 all classes share these two.
+    return is_native and (value.__objclass__ is kind or value.__name__ in _SHARED_SLOTS)
 
 
 def reduce_member(member: enum.Enum) -> tuple[Any, ...]:

@@ -181,7 +181,7 @@ class _Taking:
             mapped.descriptors.describe(self._job.is_routed),
         )
         return Snapshot(
-            [[memoryview(pickle.dumps(header, 5)), self._stream.getbuffer()], *parts],
+            [[memoryview(pickle.dumps(header, 5)), memoryview(self._stream.getvalue())], *parts],
             libraries,
             pickler.generators,
             Namesakes(sent, is_trainers=True),
