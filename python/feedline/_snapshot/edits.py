@@ -237,7 +237,11 @@ def native_metaclass(metaclass: type) -> Any:
     return next(
         base
         for base in metaclass.__mro__
-        if type(vars(base).get("__new__")) is types.BuiltinFunctionType and issubclass(base, type)
+        if issubclass(base, type)
+        and (
+            type(vars(base).get("__new__")) is types.BuiltinFunctionType
+            or type(vars(base).get("__init__")) is types.WrapperDescriptorType
+        )
     )
 
 
