@@ -17,7 +17,8 @@ KINDS = (*_OPTIONS, _ALIAS)
 
 
 def reduce(form: Any) -> Any:
-    kind, name = type(form), form.__name__
+    kind: Any = type(form)
+    name = form.__name__
     if kind is not _ALIAS:
         make = functools.partial(kind, **{it: getattr(form, f"__{it}__") for it in _OPTIONS[kind]})
         return make, (name, *getattr(form, "__constraints__", ()))
