@@ -26,7 +26,10 @@ def make_loader():
 def gathered(own):
     """Each rank's."""
     every = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(every, own)
+    # gloo's threads abort a process that exits while they still hold tensors, so they are joined.
+    group = torch.distributed.new_group()
+    torch.distributed.all_gather_object(every, own, group)
+    torch.distributed.destroy_process_group(group)
     assert len(every) == 2
     return every
 
