@@ -3,6 +3,7 @@
 It is a program of its own, since torchdata forks, and the tests' process has JAX's threads.
 """
 
+import collections
 import contextlib
 import copy
 import itertools
@@ -26,6 +27,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from torchdata.stateful_dataloader.sampler import RandomSampler, StatefulDistributedSampler
 
 import feedline.torch
+from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from toys import is_first_time
 
 ROUTED = {"multiprocessing_context": feedline.torch.DataLoader([]).multiprocessing_context}
@@ -198,6 +200,29 @@ def hold_up(rows):
     return [row[0] for row in rows]
 
 
+def arriving_between_polls():
+    """Every other poll of a lane comes just too early for its batch."""
+    peek, polls = LaneFeed.peek, collections.Counter()
+
+    def late_peek(lane, wait):
+        polls[lane] += not wait
+        return None if not wait and polls[lane] % 2 else peek(lane, wait)
+
+    return mock.patch.object(LaneFeed, "peek", late_peek)
+
+
+def check_resuming_out_of_order():
+    options = {"num_workers": 2, "in_order": False, "collate_fn": hold_up, **ROUTED}
+    for kind, shuffle in ((Rows, False), (DrawingRows, True), (Lines, None), (OwnIterator, None)):
+        whole, seen, state = [*StatefulDataLoader(kind(30), 2, shuffle, **options)], [], {}
+        for most in (3, 2, None):
+            loader = StatefulDataLoader(kind(30), 2, shuffle, **options)
+            loader.load_state_dict(state)
+            seen += itertools.islice(loader, most)
+            state = loader.state_dict()
+        assert sorted(itertools.chain(*seen)) == sorted(itertools.chain(*whole)), kind
+
+
 def check_promises():
     for kind in (Rows, CountedLines):
         with pytest.raises(KeyError, match="no such shard"):
@@ -208,15 +233,9 @@ def check_promises():
         with pytest.raises(AssertionError, match=f"saved with num_workers={workers}"):
             iter(loader)
 
-    options = {"num_workers": 2, "in_order": False, "collate_fn": hold_up, **ROUTED}
-    for kind, shuffle in ((Rows, False), (DrawingRows, True), (Lines, None), (OwnIterator, None)):
-        whole, seen, state = [*StatefulDataLoader(kind(30), 2, shuffle, **options)], [], {}
-        for most in (3, 2, None):
-            loader = StatefulDataLoader(kind(30), 2, shuffle, **options)
-            loader.load_state_dict(state)
-            seen += itertools.islice(loader, most)
-            state = loader.state_dict()
-        assert sorted(itertools.chain(*seen)) == sorted(itertools.chain(*whole)), kind
+    check_resuming_out_of_order()
+    with arriving_between_polls():
+        check_resuming_out_of_order()
 
     def rewinding(options):
         first, second = (

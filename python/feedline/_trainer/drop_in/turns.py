@@ -112,9 +112,12 @@ class Turns:
             raise RuntimeError(f"DataLoader worker {oldest.number} was ended by the script")
         if self._in_order:
             return (0, found) if (found := oldest.peek(wait)) else None
+        firsts: dict[LaneFeed, int] = {}  # What a lane gives is always for its oldest request.
+        for at, (lane, _) in enumerate(self._asked):
+            firsts.setdefault(lane, at)
         attended = time.monotonic()
         while True:
-            for at, (lane, _) in enumerate(self._asked):
+            for lane, at in firsts.items():
                 if found := lane.peek(False):
                     return at, found
             if not wait:
