@@ -19,7 +19,7 @@ class Authenticator {
       : admitted_(admitted),
         socket_(loop, context, zmq::socket_type::rep,
                 [this](ZmqSocket::Frames request) { answer(request); }) {
-    socket_.raw().bind("inproc://zeromq.zap.01");
+    socket_.bind("inproc://zeromq.zap.01");
   }
 
  private:

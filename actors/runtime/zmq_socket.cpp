@@ -1,10 +1,9 @@
 #include "actors/runtime/zmq_socket.hpp"
 
+#include <cerrno>
 #include <cstring>
-#include <iterator>
 #include <string>
 #include <utility>
-#include <zmq_addon.hpp>
 
 #include "actors/protocol/framing.hpp"
 #include "actors/system/host.hpp"
@@ -16,6 +15,19 @@ namespace {
 constexpr int kMaxQueuedFrames = 16384;
 constexpr int kFramesPerTurn = 64;
 constexpr int kMaxSockets = 32768;
+
+// Even a call that does not wait polls for ZeroMQ's own commands, and SA_RESTART restarts no poll.
+// An interrupted call has done nothing, so a message of several parts is retried part by part.
+template <class Call>
+auto despite_signals(const Call& call) {
+  for (;;) {
+    try {
+      return call();
+    } catch (const zmq::error_t& error) {
+      if (error.num() != EINTR) throw;
+    }
+  }
+}
 
 }  // namespace
 
@@ -42,9 +54,23 @@ ZmqSocket::~ZmqSocket() {
   if (monitor_) zmq_socket_monitor(socket_.handle(), nullptr, 0);
 }
 
+void ZmqSocket::bind(const std::string& endpoint) {
+  despite_signals([&] { socket_.bind(endpoint); });
+}
+
+void ZmqSocket::connect(const std::string& endpoint) {
+  despite_signals([&] { socket_.connect(endpoint); });
+}
+
 bool ZmqSocket::send(Frames frames) {
+  using Flags = zmq::send_flags;
   read_soon();
-  return zmq::send_multipart(socket_, frames, zmq::send_flags::dontwait).has_value();
+  for (zmq::message_t& frame : frames) {
+    const auto flags =
+        &frame == &frames.back() ? Flags::dontwait : Flags::dontwait | Flags::sndmore;
+    if (!despite_signals([&] { return socket_.send(frame, flags); })) return false;
+  }
+  return true;
 }
 
 void ZmqSocket::read() {
@@ -53,8 +79,10 @@ void ZmqSocket::read() {
   std::vector<zmq::message_t> frames;
   for (int turn = 0; turn < kFramesPerTurn; ++turn) {
     frames.clear();
-    if (!zmq::recv_multipart(socket_, std::back_inserter(frames), zmq::recv_flags::dontwait))
-      return;
+    while (frames.empty() || frames.back().more()) {
+      zmq::message_t& frame = frames.emplace_back();
+      if (!despite_signals([&] { return socket_.recv(frame, zmq::recv_flags::dontwait); })) return;
+    }
     (*on_message)(frames);
     if (on_message.use_count() < owners) return;
   }
@@ -63,7 +91,9 @@ void ZmqSocket::read() {
 
 void ZmqSocket::monitor(int events, std::function<void(int event)> handler) {
   const std::string address = "inproc://monitor-" + std::to_string(sys::random_id());
-  if (zmq_socket_monitor(socket_.handle(), address.c_str(), events) != 0) throw zmq::error_t();
+  despite_signals([&] {
+    if (zmq_socket_monitor(socket_.handle(), address.c_str(), events) != 0) throw zmq::error_t();
+  });
   monitor_ = std::make_unique<ZmqSocket>(loop_, context_, zmq::socket_type::pair,
                                          [handler = std::move(handler)](Frames frames) {
                                            std::uint16_t event = 0;
@@ -71,7 +101,7 @@ void ZmqSocket::monitor(int events, std::function<void(int event)> handler) {
                                            handler(event);
                                          });
   monitor_->raw().set(zmq::sockopt::rcvhwm, 0);  // Or a storm of events would block that thread.
-  monitor_->raw().connect(address);
+  monitor_->connect(address);
 }
 
 // ZMQ_FD signals only an edge, and any operation on the socket may swallow it.

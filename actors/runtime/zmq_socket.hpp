@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 #include <zmq.hpp>
 
@@ -25,7 +25,11 @@ class ZmqSocket {
   ZmqSocket& operator=(const ZmqSocket&) = delete;
   ~ZmqSocket();
 
+  // For its options. Its other calls fail if a signal comes, which those below do not.
   zmq::socket_t& raw() { return socket_; }
+
+  void bind(const std::string& endpoint);
+  void connect(const std::string& endpoint);
 
   // Does not wait. False if the peer's queue is full; throws if a ROUTER has no such peer.
   bool send(Frames frames);

@@ -47,6 +47,7 @@ class Dealer : public Wire {
   }
 
   zmq::socket_t& raw() { return socket_.raw(); }
+  void connect(const std::string& endpoint) { socket_.connect(endpoint); }
 
  private:
   static constexpr int kHandshakeFailures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
@@ -91,7 +92,7 @@ class Router : public std::enable_shared_from_this<Router> {
     if (zmq_setsockopt(raw.handle(), ZMQ_IPC_FILTER_UID, &user, sizeof user) != 0) {
       throw zmq::error_t();
     }
-    raw.bind(std::string(kIpcScheme) + sys::socket_name(listener));
+    socket_.bind(std::string(kIpcScheme) + sys::socket_name(listener));
   }
 
   // Gives the port.
@@ -105,7 +106,7 @@ class Router : public std::enable_shared_from_this<Router> {
     // Only the kernel can end a connection whose host has vanished.
     raw.set(zmq::sockopt::tcp_keepalive, 1);
     raw.set(zmq::sockopt::tcp_keepalive_idle, 60);
-    raw.bind(numeric.text());
+    socket_.bind(numeric.text());
     const std::string bound = raw.get(zmq::sockopt::last_endpoint);
     return std::stoi(bound.substr(bound.rfind(':') + 1));
   }
@@ -234,7 +235,7 @@ WireDialler make_wire_dialler(EventLoop& loop, const std::optional<PoolKey>& key
     }
     // Later than this wire can live, since a second connection would lack the first's frames.
     wire->raw().set(zmq::sockopt::reconnect_ivl, 3'600'000);
-    wire->raw().connect(endpoint);
+    wire->connect(endpoint);
     wire->send(opening.frame());
     return wire;
   };

@@ -1,4 +1,7 @@
 #include <gmock/gmock.h>
+#include <sys/time.h>
+
+#include <csignal>
 
 #include "actors/runtime/zmq_curve.hpp"
 #include "actors/system/segment.hpp"
@@ -111,7 +114,7 @@ TEST_F(Tcp, APeerWithNoKeyIsDisconnectedUnheard) {
   ZmqSocket plain(loop_, make_zmq_context(1), zmq::socket_type::dealer,
                   [](ZmqSocket::Frames /*frames*/) { ADD_FAILURE() << "it was answered"; });
   plain.monitor(ZMQ_EVENT_DISCONNECTED, [&](int /*event*/) { is_disconnected = true; });
-  plain.raw().connect(endpoint_);
+  plain.connect(endpoint_);
   for (const std::string& bytes : {frame::Opening{}.frame(), frame_of(Ping{})}) {
     std::array frames{zmq::message_t(bytes)};
     plain.send(frames);
@@ -128,12 +131,42 @@ TEST_F(Tcp, APeerOfAnotherVersionIsToldWhichToUpgrade) {
     ZmqSocket peer(loop_, make_zmq_context(1), zmq::socket_type::dealer,
                    [&](ZmqSocket::Frames frames) { answer = frames.front().to_string(); });
     secure_dialler(peer.raw(), key_);
-    peer.raw().connect(endpoint_);
+    peer.connect(endpoint_);
     std::array frames{zmq::message_t(std::string_view(opening))};
     peer.send(frames);
     run_until([&] { return !answer.empty(); });
     EXPECT_THAT(answer, ::testing::StartsWith("R"));
     EXPECT_THAT(answer, HasSubstr(advice));
+  }
+}
+
+// While it lives, this thread handles a signal ten thousand times a second.
+class Alarms {
+ public:
+  Alarms() { ::setitimer(ITIMER_REAL, &kOften, nullptr); }
+  Alarms(const Alarms&) = delete;
+  Alarms& operator=(const Alarms&) = delete;
+  ~Alarms() {
+    ::setitimer(ITIMER_REAL, &kNever, nullptr);
+    std::signal(SIGALRM, displaced_);
+  }
+
+ private:
+  static constexpr itimerval kOften{{0, 100}, {0, 100}};
+  static constexpr itimerval kNever{};
+
+  sighandler_t displaced_ = std::signal(SIGALRM, [](int /*number*/) {});
+};
+
+TEST_F(Tcp, SignalsDisturbNeitherMessagesNorNewConnections) {
+  const Alarms alarms;
+  for (LinkId link = kDialled + 1; link < kDialled + 100; ++link) {
+    const TcpListener other = accept_tcp_wires(loop_, {"127.0.0.1", 0}, key_, acceptor());
+    const LinkId accepted = connect(link);
+    for (int count = 0; count < 10; ++count) {
+      network_.apply({Send{link, Ping{}}, Send{accepted, Ping{}}});
+      for (const Event& event : await(2)) ASSERT_TRUE(std::holds_alternative<Received>(event));
+    }
   }
 }
 
