@@ -30,7 +30,9 @@ def test_it_passes_though_it_may_need_a_fork(script):
     assert ("goes on in forked workers" in ran.errors) == bool(ran.starts), ran.errors
 
 
-@pytest.mark.parametrize("script", scripts_of("own_loader"), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script", scripts_of("own_loader", "in_the_field"), ids=lambda path: path.stem
+)
 def test_it_passes_with_feedlines_own_loader(script):
     assert output_of(*ROUTED, script).splitlines()[-1] == "ok"
 

@@ -1,6 +1,7 @@
 """Which part of each epoch this process takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from feedline import _arguments, _native
 from feedline._imports import imported
@@ -25,6 +26,12 @@ def _detect() -> tuple[int, int]:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     jax = imported("jax")
-    if jax and jax.distributed.is_initialized():
+    if jax and _is_distributed(jax):
         return jax.process_index(), jax.process_count()
     return _native.launcher_shard()
+
+
+def _is_distributed(jax: Any) -> bool:
+    if hasattr(jax.distributed, "is_initialized"):  # From JAX 0.5.1.
+        return bool(jax.distributed.is_initialized())
+    return imported("jax._src.distributed").global_state.client is not None
