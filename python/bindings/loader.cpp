@@ -49,15 +49,12 @@ class FrameworkAllocator : public client::DeviceAllocator {
   std::shared_ptr<void> framework_;
 };
 
-client::Hooks make_hooks(nb::object warn, nb::object device_memory) {
+client::Hooks make_hooks(nb::object warn) {
   client::Hooks hooks;
   hooks.warn = [sink = share(std::move(warn))](const std::string& text) {
     const nb::gil_scoped_acquire gil;
     shared_object(sink)(message_text(text));
   };
-  if (!device_memory.is_none()) {
-    hooks.allocator = std::make_shared<FrameworkAllocator>(std::move(device_memory));
-  }
   return hooks;
 }
 
@@ -140,11 +137,16 @@ void bind_loader(nb::module_& module) {
       .def(
           "__init__",
           [](PythonEngine* self, const client::Source& source, const LoaderOptions& options,
-             nb::object warn, nb::object device_memory) {
-            new (self) PythonEngine{std::make_shared<Engine>(
-                source, options, make_hooks(std::move(warn), std::move(device_memory)))};
+             nb::object warn) {
+            new (self) PythonEngine{
+                std::make_shared<Engine>(source, options, make_hooks(std::move(warn)))};
           },
-          nb::arg("source"), nb::arg("options"), nb::arg("warn"), nb::arg("device_memory").none())
+          nb::arg("source"), nb::arg("options"), nb::arg("warn"))
+      .def("stage_on",
+           [](const PythonEngine& self, int ordinal, nb::object device_memory) {
+             self.engine->stage_on(ordinal,
+                                   std::make_shared<FrameworkAllocator>(std::move(device_memory)));
+           })
       .def("start_pass",
            [](const PythonEngine& self) {
              return PythonPass{Pass(self.engine), self.engine->cuda_device().has_value()};

@@ -64,9 +64,10 @@ TEST_F(StagingFaults, AFrameworkMayReuseItsMemoryInStreamOrder) {
        {"Normalize", {{"mean", {0.5}}, {"std", {0.25}}}, {{"dtype", "float32"}}}},
       pipeline::Layout::kHwc);
   const auto read_images = [&](const char* device) {
-    client::Pass pass(std::make_shared<client::Engine>(
-        source, LoaderOptions{.batch_size = kBatchSize, .device = device},
-        client::Hooks{.warn = {}, .allocator = std::make_shared<EagerAllocator>()}));
+    const auto engine = std::make_shared<client::Engine>(
+        source, LoaderOptions{.batch_size = kBatchSize}, client::Hooks{});
+    if (std::string_view(device) == "cuda") engine->stage_on(0, std::make_shared<EagerAllocator>());
+    client::Pass pass(engine);
     std::string bytes;
     while (!pass.is_over()) {
       const auto parcel = pass.poll(streams_[0]);
@@ -105,12 +106,11 @@ TEST_F(StagingFaults, AStreamNeedNotOutliveItsBatches) {
 
 TEST_F(StagingFaults, ClosingInMidEpochReturnsEverythingToCuda) {
   const simulated_cuda::Census before = simulated_cuda::census();
-  {
-    Loader loader = make_loader("cuda");
-    rig::keep_busy(streams_[0], 200ms);
-    for (int step = 0; step < 3; ++step) loader.next(streams_[0]);
-    EXPECT_GT(simulated_cuda::census().pinned_ranges, before.pinned_ranges);
-  }
+  Loader loader = make_loader("cuda");
+  rig::keep_busy(streams_[0], 200ms);
+  for (int step = 0; step < 3; ++step) loader.next(streams_[0]);
+  EXPECT_GT(simulated_cuda::census().pinned_ranges, before.pinned_ranges);
+  loader.close();
   EXPECT_EQ(simulated_cuda::census(), before);
 }
 

@@ -189,7 +189,21 @@ def test_asking_for_a_gpu_where_there_is_none_is_a_clear_error(photos, monkeypat
     with pytest.raises(
         feedline.Error, match=r'device="cuda" needs a usable GPU.*leave `device` out'
     ):
-        make(photos, device="cuda")
+        iter(make(photos, device="cuda"))
+
+
+def test_making_a_loader_touches_no_device(photos, monkeypatch):
+    def forbidden(*arguments, **options):
+        raise AssertionError("the constructor asked about a device")
+
+    for name in ("is_available", "current_device", "current_stream", "_lazy_init"):
+        monkeypatch.setattr(torch.cuda, name, forbidden)
+    monkeypatch.setattr("jax.local_devices", forbidden)
+    monkeypatch.setenv("_FEEDLINE_DEVICE_MODULE", "/nowhere")
+    stages = [on_device(abs), on_workers(abs)]
+    for source in (numbered(photos, AUGMENT), range(4)):
+        for framework in ("torch", "jax"):
+            feedline.Loader(source, device="cuda", framework=framework, stages=stages).close()
 
 
 @real_gpu

@@ -17,17 +17,21 @@ Engine::Engine(Source source, const LoaderOptions& options, Hooks hooks)
   source_.job.on_error = options.on_error == OnError::kRaise  ? pipeline::OnError::kRaise
                          : options.on_error == OnError::kSkip ? pipeline::OnError::kSkip
                                                               : pipeline::OnError::kReplace;
-  if (settings_.cuda_device) {
-    source_.job.keep_uint8 = true;
-    const std::shared_ptr<DeviceApi> api = open_cuda_device(*settings_.cuda_device);
-    cuda_device_ = api->ordinal();
-    staging_ = sys::make_process_local<Staging>(
-        api, hooks_.allocator ? hooks_.allocator : make_block_allocator(api),
-        pipeline::PixelFormat{source_.job.layout, source_.values}, hooks_.warn, monitor_->staged);
-  }
+  if (settings_.cuda_device) stage_on(*settings_.cuda_device, nullptr);
 }
 
 Engine::~Engine() { close(); }
+
+void Engine::stage_on(int ordinal, std::shared_ptr<DeviceAllocator> allocator) {
+  const std::shared_ptr<DeviceApi> api = open_cuda_device(ordinal);
+  const std::scoped_lock lock(mutex_);
+  require_open();
+  source_.job.keep_uint8 = true;
+  cuda_device_ = api->ordinal();
+  staging_ = sys::make_process_local<Staging>(
+      api, allocator ? std::move(allocator) : make_block_allocator(api),
+      pipeline::PixelFormat{source_.job.layout, source_.values}, hooks_.warn, monitor_->staged);
+}
 
 // Choosing the epoch that a loaded state is in keeps its offset.
 void Engine::set_epoch(std::uint64_t epoch) {
@@ -58,8 +62,12 @@ void Engine::close() {
   const auto job = std::exchange(job_, nullptr);
   const auto staging = std::exchange(staging_, nullptr);
   const auto leftover = std::exchange(leftover_, nullptr);
+  const auto stagers = std::exchange(stagers_, {});
 
   lock.unlock();
+  for (const auto& stager : stagers) {
+    if (const auto unfinished = stager.lock()) unfinished->close();
+  }
   if (job) job->close();
   monitor_->close();
 }
@@ -97,7 +105,16 @@ std::shared_ptr<Feed> Engine::open_feed(Position position) {
   require_open();
   const std::shared_ptr<Staging> staging = staging_;
   lock.unlock();
-  return staging ? sys::make_process_local<Stager>(staging, std::move(feed)) : feed;
+  if (!staging) return feed;
+
+  const auto stager =
+      std::make_shared<ClosableFeed>(sys::make_process_local<Stager>(staging, std::move(feed)));
+  lock.lock();
+  std::erase_if(stagers_, [](const auto& each) { return each.expired(); });
+  stagers_.push_back(stager);
+  lock.unlock();
+  require_open();
+  return stager;
 }
 
 // A forked child starts a pool of its own.

@@ -6,12 +6,13 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "trainer_client/loader/monitor.hpp"
 #include "trainer_client/loader/pool_job.hpp"
 #include "trainer_client/loader/settings.hpp"
 #include "trainer_client/loader/source.hpp"
-
+#include "trainer_client/staging/closable_feed.hpp"
 #include "trainer_client/staging/stager.hpp"
 
 namespace feedline::client {
@@ -20,7 +21,6 @@ namespace feedline::client {
 // lock held, and may throw.
 struct Hooks {
   std::function<void(const std::string&)> warn;
-  std::shared_ptr<DeviceAllocator> allocator = {};  // By default the loader's own.
   std::chrono::milliseconds stall_warning_period = std::chrono::seconds(30);
 };
 
@@ -39,6 +39,10 @@ class Engine {
   const std::shared_ptr<Monitor>& monitor() const { return monitor_; }
   std::optional<int> cuda_device() const { return cuda_device_; }
 
+  // Has batches copied to this GPU, into the allocator's memory or else the loader's own. Call it
+  // once, before the first pass; the constructor does if the options name a device.
+  void stage_on(int ordinal, std::shared_ptr<DeviceAllocator> allocator);
+
   void set_epoch(std::uint64_t epoch);
   std::string state() const;
   void load_state(const std::string& json);
@@ -46,6 +50,7 @@ class Engine {
   std::map<std::string, double> stats() const { return monitor_->stats(); }
   std::string report() const;
 
+  // Also gives back what unfinished passes hold on the device, once their copies have ended.
   void close();
 
  private:
@@ -83,6 +88,7 @@ class Engine {
   std::uint64_t newest_pass_ = 0;
   std::shared_ptr<PoolJob> job_;
   std::shared_ptr<Staging> staging_;
+  std::vector<std::weak_ptr<ClosableFeed>> stagers_;
   std::shared_ptr<Feed> leftover_;
   Position leftover_start_;
   sys::Birthplace leftover_birthplace_;

@@ -12,9 +12,17 @@ def is_dense(array: jax.Array) -> bool:
     return isinstance(array.dtype, np.dtype)
 
 
+def host_device() -> jax.Device:
+    """The CPU, whatever the default device. Where JAX_PLATFORMS leaves the CPU out, the default."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        default = jax.config.jax_default_device  # type: ignore[attr-defined]
+        return default if isinstance(default, jax.Device) else jax.local_devices()[0]
+
+
 def from_numpy(array: NDArray[Any]) -> jax.Array:
-    """On the CPU, whatever the default device."""
-    placed: jax.Array = jax.device_put(array, jax.local_devices(backend="cpu")[0])
+    placed: jax.Array = jax.device_put(array, host_device())
     return placed
 
 

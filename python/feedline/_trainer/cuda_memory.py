@@ -18,23 +18,27 @@ from feedline._trainer.python_jobs.inputs import Input
 
 class CudaMemory:
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self.device = device
+
+    def can_copy(self) -> bool:
+        """Whether feedline's CUDA module serves. If not, torch copies, and it has warned once."""
+        return self._copier is not None
 
     def stream(self) -> int:
-        return int(torch.cuda.current_stream(self._device).cuda_stream)
+        return int(torch.cuda.current_stream(self.device).cuda_stream)
 
     def holds(self, tensor: torch.Tensor) -> bool:
-        return tensor.device == self._device
+        return tensor.device == self.device
 
     def allocate(self, dtype: str, shape: list[int]) -> tuple[torch.Tensor, int]:
         # A batch staged during validation may be used for training.
         with torch.inference_mode(False):
-            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=self._device)
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
         return tensor, tensor.data_ptr()
 
     def hand_over(self, tensor: torch.Tensor) -> None:
         # The current stream may have changed since the tensor was allocated.
-        tensor.record_stream(torch.cuda.current_stream(self._device))
+        tensor.record_stream(torch.cuda.current_stream(self.device))
 
     def upload(
         self, slot: _native.Slot | None, leaves: list[packing.Leaf]
@@ -77,7 +81,7 @@ class CudaMemory:
     @functools.cached_property
     def _copier(self) -> _native.Copier | None:
         try:
-            return _native.Copier(self._device.index)
+            return _native.Copier(self.device.index)
         except Error as error:
             log.warn(f"torch will copy each batch while the trainer waits, since {error}")
             return None

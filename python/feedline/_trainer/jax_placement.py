@@ -1,5 +1,7 @@
 """Batches as JAX arrays. Importing this imports JAX."""
 
+import functools
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -7,14 +9,34 @@ import numpy as np
 
 from feedline._batch.host_arrays import as_numpy
 from feedline._errors import Error
+from feedline._snapshot import jax_arrays
 from feedline._trainer.placement import Placement
 
 
 class JaxOnDevice(Placement):
     is_sent = True
 
-    def __init__(self, target: Any) -> None:
-        self._target = target
+    def __init__(self, requested: object) -> None:
+        self._requested = requested
+
+    def target(self) -> Hashable:
+        return self._target
+
+    @functools.cached_property
+    def _target(self) -> jax.Device | jax.sharding.Sharding:
+        """To look a name up starts JAX's backends, which jax.distributed.initialize() precedes."""
+        if isinstance(self._requested, jax.Device | jax.sharding.Sharding):
+            return self._requested
+        if self._requested is None:
+            return jax_arrays.host_device()
+        platform, colon, index = str(self._requested).partition(":")
+        try:
+            return jax.local_devices(backend=platform)[int(index) if colon else 0]
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise ValueError(
+                'device must be a JAX device, a Sharding or a name such as "cuda:0", and JAX has '
+                f"no {self._requested!r}: {error}"
+            ) from None
 
     def convert(self, framework: str, array: Any, type_name: str | None) -> Any:
         values = as_numpy(array, type_name)
@@ -30,7 +52,8 @@ def _spread(values: Any, sharding: jax.sharding.Sharding) -> Any:
     if isinstance(sharding, jax.NamedSharding) and len(sharding.spec) > values.ndim:
         if not values.ndim and not sharding.is_fully_addressable:
             raise Error("an array with no axes cannot be split among hosts; give it a batch axis")
-        sharding = sharding.update(spec=tuple(sharding.spec)[: values.ndim])
+        spec = jax.sharding.PartitionSpec(*tuple(sharding.spec)[: values.ndim])
+        sharding = jax.NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)
     try:
         return jax.make_array_from_process_local_data(sharding, values)  # type: ignore[no-untyped-call]
     except ValueError as error:
@@ -53,13 +76,4 @@ def _require_fit(values: Any) -> None:
 
 
 def choose(device: object) -> Placement:
-    if isinstance(device, jax.Device | jax.sharding.Sharding):
-        return JaxOnDevice(device)
-    platform, colon, index = ("cpu" if device is None else str(device)).partition(":")
-    try:
-        return JaxOnDevice(jax.local_devices(backend=platform)[int(index) if colon else 0])
-    except (RuntimeError, IndexError, ValueError) as error:
-        raise ValueError(
-            f'device must be a JAX device, a Sharding or a name such as "cuda:0", and JAX has no '
-            f"{device!r}: {error}"
-        ) from None
+    return JaxOnDevice(device)

@@ -40,7 +40,8 @@ class NativeEngine:
             host_arrays.require_numpy_type(self._type_name)
         self._place = place
         self._batched = batched
-        self._engine = _native.Engine(source._source, options, log.warn, place.device_memory)
+        self._engine = _native.Engine(source._source, options, log.warn)
+        self._is_staged = False  # Whether the C++ stager puts batches on the device.
         self.desk = self._engine.desk()
         self._order = _native.Order(self.desk, len(source))
 
@@ -48,8 +49,12 @@ class NativeEngine:
         return len(self._engine)
 
     def start_pass(self) -> Pass:
+        memory = self._place.device_memory
+        if not self._is_staged and memory is not None and memory.can_copy():
+            self._engine.stage_on(memory.device.index, memory)
+            self._is_staged = True
         native = self._engine.start_pass()
-        batches = _Epoch(native, self._place, self._type_name, self._batched)
+        batches = _Epoch(native, self._place, self._type_name, self._batched, self._is_staged)
         return Pass(batches, native.stopwatch(), functools.partial(_mark, self._order, native))
 
     def set_epoch(self, epoch: int) -> None:
@@ -81,12 +86,18 @@ class _Epoch(Iterator[tuple[Any, Any]]):
     """Not a generator, so that it goes on after raising a batch's error."""
 
     def __init__(
-        self, native: _native.Pass, place: placement.Placement, type_name: str | None, batched: bool
+        self,
+        native: _native.Pass,
+        place: placement.Placement,
+        type_name: str | None,
+        batched: bool,
+        is_staged: bool,
     ) -> None:
         self._pass = native
         self._place = place
         self._type_name = type_name
         self._batched = batched
+        self._is_staged = is_staged
         self._lock = threading.Lock()
         self._looks_ahead = place.is_sent and place.device_memory is None
         self._ahead: tuple[Any, Any] | None = None  # The next batch, on its way to the device.
@@ -105,7 +116,7 @@ class _Epoch(Iterator[tuple[Any, Any]]):
             return batch
 
     def _convert(self, images: Any, labels: Any) -> tuple[Any, Any]:
-        if self._place.device_memory is None:
+        if not self._is_staged:
             images = self._place.convert("numpy", images, self._type_name)
             labels = self._place.convert("numpy", labels, None)
         return (images, labels) if self._batched else (images[0], labels[0])

@@ -1,6 +1,7 @@
 """Where batches go, and as which framework's arrays."""
 
 import importlib
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from feedline import _arguments
@@ -11,9 +12,22 @@ if TYPE_CHECKING:
 
 
 class Placement(HostArrays):
-    device_name = "cpu"  # Where the C++ stager is to put a native job's batches.
-    device_memory: "CudaMemory | None" = None
+    """Making one, or an engine with one, touches no device: a launcher may yet choose it, or fork.
+
+    It keeps to the device that its argument meant at the first target() or the first use, both of
+    which belong in a pass. A native engine is made for the host, and learns of the device then.
+    """
+
+    device_name = "cpu"  # For an engine's options, whatever the device.
     is_sent = False  # Whether a batch takes time to get there, and so is to start early.
+
+    def target(self) -> Hashable:
+        """Names the device that the argument means now. If that changes, make a new placement."""
+        return "cpu"
+
+    @property
+    def device_memory(self) -> "CudaMemory | None":
+        return None
 
     def stream(self) -> int:
         """The CUDA stream on which the next batch will be used."""

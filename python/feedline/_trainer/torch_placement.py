@@ -1,5 +1,6 @@
 """Batches as torch tensors. Importing this imports torch."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,18 +20,27 @@ class TorchOnHost(Placement):
 
 class TorchOnCuda(TorchOnHost):
     is_sent = True
-    device_memory: CudaMemory
 
     def __init__(self, requested: torch.device) -> None:
+        self._requested = requested
+
+    def target(self) -> torch.device:
+        _ = self.device_memory
+        return self._resolve()
+
+    @functools.cached_property
+    def device_memory(self) -> CudaMemory:
+        return CudaMemory(self._resolve())
+
+    def _resolve(self) -> torch.device:
         if not torch.cuda.is_available():
             raise Error(
-                f'device="{requested}" needs a usable GPU, and torch finds none; check nvidia-smi, '
-                "CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or leave `device` out"
+                f'device="{self._requested}" needs a usable GPU, and torch finds none; check '
+                "nvidia-smi, CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or leave "
+                "`device` out"
             )
-        index = torch.cuda.current_device() if requested.index is None else requested.index
-        self._device = torch.device("cuda", index)
-        self.device_name = str(self._device)
-        self.device_memory = CudaMemory(self._device)
+        index = self._requested.index
+        return torch.device("cuda", torch.cuda.current_device() if index is None else index)
 
     def stream(self) -> int:
         return self.device_memory.stream()
@@ -39,7 +49,7 @@ class TorchOnCuda(TorchOnHost):
         return self.device_memory.upload(source.slot, leaves) or super().send(source, leaves)
 
     def move(self, tensor: Any) -> Any:
-        return tensor.to(self._device) if isinstance(tensor, torch.Tensor) else tensor
+        return tensor.to(self.device_memory.device) if isinstance(tensor, torch.Tensor) else tensor
 
 
 def choose(device: object) -> Placement:
