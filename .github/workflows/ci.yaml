@@ -30,7 +30,7 @@ jobs:
         command: >-
           ${{ fromJSON(github.event_name == 'schedule'
             && '["soak", "test-bare"]'
-            || '["test", "test-deployment", "lint", "sanitize", "fuzz", "soak --minutes 0.5"]') }}
+            || '["test", "test-oldest", "test-deployment", "lint", "sanitize", "fuzz", "soak --minutes 0.5"]') }}
     env:
       XDG_CACHE_HOME: /cache
     steps:
