@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 #include "actors/runtime/channel_link.hpp"
+#include "actors/system/affinity.hpp"
 #include "actors/system/process.hpp"
 #include "actors/system/progress_cell.hpp"
 #include "actors/system/unix_socket.hpp"
@@ -26,8 +28,11 @@ constexpr int kReadsToEmptyASocket = 8;
 class ExecutorLink : public runtime::ChannelLink {
  public:
   ExecutorLink(runtime::Network& network, LinkId id, sys::Descriptor socket,
-               std::set<pid_t>& watched, Leftovers& leftovers)
-      : ChannelLink(network, id, std::move(socket)), watched_(watched), leftovers_(leftovers) {}
+               std::set<pid_t>& watched, Leftovers& leftovers, bool can_adopt)
+      : ChannelLink(network, id, std::move(socket)),
+        watched_(watched),
+        leftovers_(leftovers),
+        can_adopt_(can_adopt) {}
   ExecutorLink(const ExecutorLink&) = delete;
   ExecutorLink& operator=(const ExecutorLink&) = delete;
 
@@ -73,6 +78,11 @@ class ExecutorLink : public runtime::ChannelLink {
 
  private:
   void on_message(Message message) override {
+    // A template's forks would be lost to a worker that cannot adopt them. Only a template with
+    // exactly one thread is forked, and otherwise each executor is started afresh.
+    if (auto* threads = std::get_if<Threads>(&message); threads != nullptr && !can_adopt_) {
+      threads->count = 0;
+    }
     const auto* hello = std::get_if<Hello>(&message);
     if (hello == nullptr || process_) return ChannelLink::on_message(std::move(message));
     process_.emplace(static_cast<pid_t>(hello->sender));
@@ -147,6 +157,7 @@ class ExecutorLink : public runtime::ChannelLink {
 
   std::set<pid_t>& watched_;
   Leftovers& leftovers_;
+  bool can_adopt_;
   bool is_leaving_ = false;
   sys::ProgressCell progress_;
   std::optional<sys::Process> process_;  // Empty until a fork has said who it is.
@@ -164,8 +175,10 @@ class ExecutorLink : public runtime::ChannelLink {
 ExecutorTransport::ExecutorTransport(std::filesystem::path native_program, OwnPython python)
     : native_program_(std::move(native_program)),
       python_(std::move(python)),
-      leftovers_(python_ ? std::optional<Time>(kGraceTicks * kTickPeriod) : std::nullopt) {
-  sys::adopt_orphans();
+      leftovers_(python_ ? std::optional<Time>(kGraceTicks * kTickPeriod) : std::nullopt),
+      can_adopt_(sys::adopt_orphans()) {
+  // Executors would each bind themselves to the first core.
+  for (const std::string_view name : sys::kBindingVariables) ::unsetenv(name.data());
 }
 
 // A container's init may reap nothing.
@@ -207,8 +220,8 @@ EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
                                                   std::function<void(std::uint64_t)> tell_memory) {
   network.add_transport(kExecutorEndpoint, [this, &network](const Dial& dial) {
     auto [ours, theirs] = sys::socket_pair();
-    auto link =
-        std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_, leftovers_);
+    auto link = std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_,
+                                               leftovers_, can_adopt_);
     if (dial.fork_from != kNoLink) {
       link->fork_from(dial.fork_from, std::move(theirs));
     } else {

@@ -42,6 +42,7 @@ class ExecutorTransport {
   OwnPython python_;
   std::set<pid_t> watched_;  // Children that a link will reap.
   Leftovers leftovers_;
+  bool can_adopt_;
   MemoryGauge memory_;
 };
 

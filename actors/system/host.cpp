@@ -1,19 +1,21 @@
 #include "actors/system/host.hpp"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <cstdlib>
 #include <fstream>
+#include <limits>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
+#include "actors/system/affinity.hpp"
 #include "actors/system/descriptor.hpp"
 
 namespace feedline::sys {
@@ -21,28 +23,36 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// 0 for a process that has gone.
-unsigned affinity_size(pid_t pid) {
-  std::array<cpu_set_t, 8> affinity{};  // Room for 8,192 CPUs.
-  ::sched_getaffinity(pid, sizeof affinity, affinity.data());
-  return CPU_COUNT_S(sizeof affinity, affinity.data());
+// Kubernetes writes a container's CPU request as 1,024 shares for each CPU. For cgroup version 2,
+// runtimes map the shares from 2 to 262,144 onto weights from 1 to 10,000. Newer ones use a curve
+// instead, which this reads as up to 2.5 times the request. Outside a pod, neither counts CPUs.
+std::optional<unsigned> requested_cpus(const fs::path& group, bool is_in_kubepods) {
+  double shares = 0;
+  if (is_in_kubepods) std::ifstream(group / "cpu.shares") >> shares;
+  if (double weight = 0; (is_in_kubepods || std::getenv("KUBERNETES_SERVICE_HOST") != nullptr) &&
+                         std::ifstream(group / "cpu.weight") >> weight) {
+    shares = 2 + (weight - 1) * 262'142 / 9'999;
+  }
+  if (shares <= 2) return std::nullopt;  // The least, which a container with no request has.
+  return static_cast<unsigned>(std::ceil(shares / 1024));
 }
 
-// Limits that are absent, "max" or negative leave `resources` as it is.
-void apply_quotas(const fs::path& group, Resources& resources) {
+void keep_least(std::optional<unsigned>& least, unsigned value) {
+  least = std::min(least.value_or(value), value);
+}
+
+// Limits that are absent, "max" or negative leave both as they are.
+void apply_quotas(const fs::path& group, std::optional<unsigned>& cpus,
+                  std::uint64_t& memory_bytes) {
   double quota = 0;
   double period = 0;
   std::ifstream(group / "cpu.max") >> quota >> period;
   std::ifstream(group / "cpu.cfs_quota_us") >> quota;
   std::ifstream(group / "cpu.cfs_period_us") >> period;
-  if (quota > 0 && period > 0) {
-    const auto cpus = static_cast<unsigned>(std::ceil(quota / period));
-    resources.cpus = std::min(resources.cpus, cpus);
-    resources.launcher_cpus = std::min(resources.launcher_cpus, cpus);
-  }
+  if (quota > 0 && period > 0) keep_least(cpus, static_cast<unsigned>(std::ceil(quota / period)));
   for (const char* const file : {"memory.max", "memory.limit_in_bytes"}) {
     if (std::uint64_t limit = 0; std::ifstream(group / file) >> limit) {
-      resources.memory_bytes = std::min(resources.memory_bytes, limit);
+      memory_bytes = std::min(memory_bytes, limit);
     }
   }
 }
@@ -70,21 +80,28 @@ fs::path companion_file(std::string_view name) {
 }
 
 Resources available_resources(const fs::path& root) {
-  const unsigned cpus = std::max(affinity_size(0), 1U);
-  Resources resources{
-      cpus, std::max(cpus, affinity_size(::getppid())),
-      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE))};
-
+  auto memory_bytes =
+      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE));
+  std::optional<unsigned> quota;
+  std::optional<unsigned> request;
   std::ifstream memberships(root / "proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
                                           std::getline(memberships, controllers, ':') &&
                                           std::getline(memberships, path);) {
     fs::path group = root / "sys/fs/cgroup" / controllers;
-    apply_quotas(group, resources);
-    for (const fs::path& part : fs::path(path).relative_path())
-      apply_quotas(group /= part, resources);
+    fs::path own = group;  // A container may see its own group at the top.
+    apply_quotas(group, quota, memory_bytes);
+    for (const fs::path& part : fs::path(path).relative_path()) {
+      apply_quotas(group /= part, quota, memory_bytes);
+    }
+    if (std::error_code ignored; fs::exists(group, ignored)) own = group;
+    if (const auto cpus = requested_cpus(own, path.find("kubepods") != std::string::npos)) {
+      keep_least(request, *cpus);
+    }
   }
-  return resources;
+  const unsigned most = quota.value_or(request.value_or(std::numeric_limits<unsigned>::max()));
+  const unsigned cpus = std::clamp(CpuSet::of_job().size(), 1U, most);
+  return {cpus, std::clamp(CpuSet::of_thread(::getppid()).size(), cpus, most), memory_bytes};
 }
 
 void require_memory_for_batch(std::uint64_t bytes) {

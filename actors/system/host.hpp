@@ -33,7 +33,8 @@ struct Resources {
 };
 
 // The CPU affinity and physical memory, cut down to the tightest quotas of this process's cgroups,
-// version 1 or 2, and their ancestors. /proc and /sys are looked for under `root`.
+// version 1 or 2, and their ancestors. With no quota, a Kubernetes container's CPU request counts.
+// /proc and /sys are looked for under `root`.
 Resources available_resources(const std::filesystem::path& root = "/");
 
 // Throws std::runtime_error for a batch that is larger than memory. The kernel would accept any

@@ -1,27 +1,48 @@
 #include "actors/system/process.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
-#include <cstring>
-#include <stdexcept>
+#include <map>
 #include <system_error>
 
+#include "actors/system/affinity.hpp"
 #include "actors/system/signals.hpp"
 
 namespace feedline::sys {
 namespace {
 
-Descriptor open_pidfd(pid_t pid) {
-  return Descriptor(static_cast<int>(
-      checked(::syscall(SYS_pidfd_open, pid, 0), "watching a process (this needs Linux 5.3)")));
+// glibc has sigabbrev_np() only from 2.32.
+std::string signal_name(int number) {
+  const std::map<int, const char*> names{
+      {SIGABRT, "ABRT"}, {SIGALRM, "ALRM"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGHUP, "HUP"},
+      {SIGILL, "ILL"},   {SIGINT, "INT"},   {SIGKILL, "KILL"}, {SIGPIPE, "PIPE"}, {SIGQUIT, "QUIT"},
+      {SIGSEGV, "SEGV"}, {SIGSYS, "SYS"},   {SIGTERM, "TERM"}, {SIGTRAP, "TRAP"}, {SIGUSR1, "USR1"},
+      {SIGUSR2, "USR2"}, {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}};
+  const auto found = names.find(number);
+  return found != names.end() ? std::string("SIG") + found->second
+                              : "signal " + std::to_string(number);
+}
+
+// glibc has the one action from 2.34. A list misses what another thread opens before the spawn.
+void close_from(posix_spawn_file_actions_t& files, int first) {
+  if (const auto add = reinterpret_cast<int (*)(posix_spawn_file_actions_t*, int)>(
+          ::dlsym(RTLD_DEFAULT, "posix_spawn_file_actions_addclosefrom_np"))) {
+    add(&files, first);
+    return;
+  }
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    const int fd = std::stoi(entry.path().filename());
+    if (fd >= first) ::posix_spawn_file_actions_addclose(&files, fd);
+  }
 }
 
 std::vector<char*> c_strings(std::vector<std::string>& texts) {
@@ -47,7 +68,7 @@ struct SpawnSettings {
     for (const Descriptor& copy : copies) {
       ::posix_spawn_file_actions_adddup2(&files, copy.get(), target++);
     }
-    ::posix_spawn_file_actions_addclosefrom_np(&files, first_unused);
+    close_from(files, first_unused);
 
     sigset_t signals;
     ::posix_spawnattr_init(&attributes);
@@ -76,6 +97,7 @@ Process::Process(const std::filesystem::path& program, std::vector<std::string> 
   arguments.insert(arguments.begin(), program);
 
   const SpawnSettings settings(inherited);
+  const OnAllCpus unbound;
   if (const int code =
           ::posix_spawn(&pid_, program.c_str(), &settings.files, &settings.attributes,
                         c_strings(arguments).data(),
@@ -83,7 +105,7 @@ Process::Process(const std::filesystem::path& program, std::vector<std::string> 
     throw std::system_error(code, std::generic_category(), "starting " + program.string());
   }
   try {
-    handle_ = open_pidfd(pid_);
+    handle_ = watch_child(pid_);
   } catch (...) {
     ::kill(pid_, SIGKILL);
     reap();
@@ -91,7 +113,7 @@ Process::Process(const std::filesystem::path& program, std::vector<std::string> 
   }
 }
 
-Process::Process(pid_t adopted) : pid_(adopted), handle_(open_pidfd(adopted)) {}
+Process::Process(pid_t adopted) : pid_(adopted), handle_(watch_child(adopted)) {}
 
 Process::~Process() {
   if (pid_ == 0) return;
@@ -99,8 +121,9 @@ Process::~Process() {
   if (ends_within(std::chrono::seconds(2))) reap();
 }
 
+// The host program may have reaped a child that has ended, and its id may then be another's.
 void Process::signal(int number) const {
-  ::syscall(SYS_pidfd_send_signal, fd(), number, nullptr, 0);
+  if (pid_ != 0 && !ends_within({})) ::kill(pid_, number);
 }
 
 // The group's id cannot have been reused, since its leader has not been reaped.
@@ -119,12 +142,10 @@ std::string Process::reap() {
   // The host program may ignore SIGCHLD or reap every child itself.
   if (TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0)) < 0) return "ended";
   if (WIFEXITED(status)) return "exited with status " + std::to_string(WEXITSTATUS(status));
-  const char* const name = ::sigabbrev_np(WTERMSIG(status));
-  return name != nullptr ? std::string("was killed by SIG") + name
-                         : "was killed by signal " + std::to_string(WTERMSIG(status));
+  return "was killed by " + signal_name(WTERMSIG(status));
 }
 
-void adopt_orphans() { checked(::prctl(PR_SET_CHILD_SUBREAPER, 1), "adopting orphans"); }
+bool adopt_orphans() { return ::prctl(PR_SET_CHILD_SUBREAPER, 1) == 0; }
 
 bool reap_strays(const std::set<pid_t>& owned) {
   for (;;) {
@@ -161,13 +182,6 @@ bool fork_for_parent(const std::function<pid_t()>& fork) {
   checked(between, "forking an executor");
   TEMP_FAILURE_RETRY(::waitpid(between, nullptr, 0));
   return false;
-}
-
-Descriptor watch_parent(pid_t parent) {
-  Descriptor handle = open_pidfd(parent);
-  if (::getppid() != parent)
-    throw std::runtime_error("the process that started this one has ended");
-  return handle;
 }
 
 }  // namespace feedline::sys

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "actors/system/descriptor.hpp"
+#include "actors/system/end_watch.hpp"
 
 namespace feedline::sys {
 
@@ -18,6 +19,7 @@ inline constexpr int kFirstInheritedFd = 3;
 
 // A child process, never a mere fork of this one. It has a session of its own, which spares it the
 // terminal's Ctrl-C, and default signal handling; it inherits only stdout, stderr and `inherited`.
+// It may use all of the job's CPUs.
 // job_signals() stay blocked in it until it calls survive_job_signals().
 class Process {
  public:
@@ -55,8 +57,9 @@ class Process {
   Descriptor handle_;
 };
 
-// Makes this process the parent of its orphaned descendants, which it must then reap.
-void adopt_orphans();
+// Makes this process the parent of its orphaned descendants, which it must then reap. False where
+// that cannot be done, as under older builds of gVisor.
+bool adopt_orphans();
 
 // Reaps children that have ended, until it meets one of `owned`. False if there is no child left.
 bool reap_strays(const std::set<pid_t>& owned);
@@ -64,10 +67,5 @@ bool reap_strays(const std::set<pid_t>& owned);
 // Forks this single-threaded process by way of `fork`, into a child of its own parent, which must
 // have called adopt_orphans(). True in the new process, which has a session of its own.
 bool fork_for_parent(const std::function<pid_t()>& fork);
-
-// Readable once the process `parent` has ended. Throws if it is no longer this process's parent.
-// Unlike PR_SET_PDEATHSIG this outlives the thread that spawned us, and unlike a pipe it is not
-// held open by the parent's forked children.
-Descriptor watch_parent(pid_t parent);
 
 }  // namespace feedline::sys

@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+#include <map>
+
 #include "tests/cpp/support/images.hpp"
 
 namespace feedline::testing {
@@ -26,6 +29,32 @@ TEST(Resources, FollowCgroupVersion1EvenWhenAContainerHidesThePath) {
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "2097152\n");
   EXPECT_EQ(sys::available_resources(root.path()).cpus, 1);
   EXPECT_EQ(sys::available_resources(root.path()).memory_bytes, 2097152);
+}
+
+// The host has more than one CPU, or the test cannot tell.
+TEST(Resources, FollowAContainersCpuRequestOnlyInAPodWithNoLimit) {
+  const auto cpus = [](const std::string& membership, const std::string& folder,
+                       const std::map<std::string, std::string>& files) {
+    const TemporaryFolder root;
+    root.write("proc/self/cgroup", membership + "\n");
+    for (const auto& [name, text] : files) root.write("sys/fs/cgroup/" + folder + name, text);
+    return sys::available_resources(root.path()).cpus;
+  };
+  ::unsetenv("KUBERNETES_SERVICE_HOST");
+  const unsigned all = cpus("", "", {});
+  const unsigned two = std::min(all, 2U);
+  EXPECT_EQ(cpus("1:cpu:/kubepods/burstable/pod1/c", "cpu/", {{"cpu.shares", "1024"}}), 1);
+  EXPECT_EQ(cpus("1:cpu:/kubepods/besteffort/pod1/c", "cpu/", {{"cpu.shares", "2"}}), all);
+  EXPECT_EQ(cpus("1:cpu:/docker/c", "cpu/", {{"cpu.shares", "1024"}}), all);
+  EXPECT_EQ(cpus("0::/kubepods/c", "kubepods/", {{"cpu.weight", "20"}, {"c/cpu.weight", "79"}}),
+            two);
+  EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "39"}}), all);
+
+  ::setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1", 1);
+  EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "39"}, {"cpu.max", "max 100000"}}), 1);
+  EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "39"}, {"cpu.max", "200000 100000"}}), two);
+  EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "1"}}), all);
+  ::unsetenv("KUBERNETES_SERVICE_HOST");
 }
 
 TEST(Resources, AreDividedAmongRanksOnlyOnce) {
