@@ -6,8 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(stable_abi BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS)
 
 nanobind_add_module(_native ${stable_abi}
-  bindings/bridge.cpp bindings/copier.cpp bindings/loader.cpp bindings/module.cpp
-  bindings/python_jobs.cpp bindings/sources.cpp)
+  bindings/bridge.cpp bindings/copier.cpp bindings/launch.cpp bindings/loader.cpp
+  bindings/module.cpp bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
 
 nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)

@@ -45,6 +45,7 @@ void without_gil(const std::function<void()>& work);
 void register_exceptions();
 
 void bind_sources(nb::module_& module);
+void bind_launch(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_copier(nb::module_& module);
 void bind_python_jobs(nb::module_& module);

@@ -32,3 +32,10 @@ ONE_THREAD = {
     "TOKENIZERS_PARALLELISM": "false",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
 }
+
+# With a rank's variables, MPI_Init in a new process would wait for ever to join the job.
+NO_MPI = {"MPI4PY_RC_INITIALIZE": "0", "MPI4PY_RC_FINALIZE": "0"}
+MPI_WORLD_VARIABLE = "FEEDLINE_MPI_WORLD"  # The trainer's "RANK/SIZE", if it has started MPI.
+
+# Executors go without these, by which OpenMP would bind them all to the first core.
+BINDING = ("GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OMP_PLACES", "OMP_PROC_BIND")

@@ -16,6 +16,7 @@ LAUNCHER_VARIABLES = (
     "SLURM_",
     "OMPI_",
     "PMI_",
+    "PMIX_",
     "MPI_",
     "FEEDLINE_",
 )

@@ -31,6 +31,17 @@ def environment(**more):
     return {**own, **offline, "PYTHONPATH": os.pathsep.join(path), **more}
 
 
+def with_mpi():
+    """Variables for the mpi4py that ./dev test keeps apart, and for an MPI on loopback alone."""
+    return {
+        "PYTHONPATH": os.pathsep.join([environment()["PYTHONPATH"], f"{sys.prefix}/mpi"]),
+        "OMPI_MCA_oob_tcp_if_include": "lo",
+        "PRTE_MCA_oob_tcp_if_include": "lo",
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "self,vader",
+    }
+
+
 def run(*command, seconds=300, **variables):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "starts")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scripts import CASES, PLAIN, ROUTED, output_of, run
+from scripts import CASES, PLAIN, ROUTED, output_of, run, with_mpi
 
 
 def scripts_of(*kinds):
@@ -34,7 +34,8 @@ def test_it_passes_though_it_may_need_a_fork(script):
     "script", scripts_of("own_loader", "in_the_field"), ids=lambda path: path.stem
 )
 def test_it_passes_with_feedlines_own_loader(script):
-    assert output_of(*ROUTED, script).splitlines()[-1] == "ok"
+    variables = with_mpi() if "mpi4py" in script.stem else {}
+    assert output_of(*ROUTED, script, **variables).splitlines()[-1] == "ok"
 
 
 def test_without_feedline_the_watch_sees_torchs_forks():

@@ -76,7 +76,7 @@ Settings::Settings(const LoaderOptions& options, std::uint64_t dataset_size)
                     : options.uneven == Uneven::kDrop ? Order::Remainder::kDrop
                                                       : Order::Remainder::kExact;
 
-  const Launch launch = Launch::detect();
+  const Launch launch = Launch::detect(shard.world_size);
   const sys::Resources host = sys::available_resources();
   const std::int64_t share = launch.cpus.value_or(host.cpus_for_one_of(launch.local_ranks));
   cpus = std::clamp<std::int64_t>(share, 1, std::min<std::int64_t>(host.cpus, kMaxExecutors));

@@ -13,7 +13,7 @@ from feedline import _task_loop
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.job import Effort, Reply
 from feedline._errors import SnapshotError
-from feedline._executor import ending, fork_notice, isolation, signals
+from feedline._executor import ending, fork_notice, isolation, mpi, signals
 from feedline._executor.loading import Loading
 from feedline._executor.output import Output
 from feedline._executor.tasks import Tasks
@@ -40,6 +40,7 @@ class Host:
         self._report_stacks()
         isolation.pin_hidden_devices()
         when_imported("torch", lambda _: self._adopt_torch())
+        when_imported("mpi4py.MPI", mpi.stand_in)
 
     def prepare(self, pickled: bytes) -> None:
         _task_loop.name_process("feedline-libs")

@@ -7,16 +7,24 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from feedline._isolation import HIDDEN_DEVICES, ONE_THREAD, PATCH_VARIABLE
+from feedline._imports import imported
+from feedline._isolation import (
+    BINDING,
+    HIDDEN_DEVICES,
+    MPI_WORLD_VARIABLE,
+    NO_MPI,
+    ONE_THREAD,
+    PATCH_VARIABLE,
+)
 from feedline._snapshot import project
 
 # They describe a host or a terminal, so a worker's own value, or its lack of one, is the right one.
 _OF_THE_HOST = """
     _ COLORTERM COLUMNS DISPLAY HOME HOSTNAME LANG LANGUAGE LC_* LINES LOGNAME NO_COLOR OLDPWD PATH
     PWD SHELL SHLVL SSH_* TEMP TERM* TMP TMPDIR USER XDG_* *_PROXY *_proxy SSL_CERT_* *_CA_BUNDLE
-    CONDA* LD_* PYTHON* VIRTUAL_ENV CUDA_* NCCL_* NVIDIA_* KMP_* OMP_* FEEDLINE_*
+    CONDA* LD_* PYTHON* VIRTUAL_ENV CUDA_* NCCL_* NVIDIA_* GOMP_* KMP_* OMP_* FEEDLINE_*
 """
-_ISOLATION = {**ONE_THREAD, **HIDDEN_DEVICES, PATCH_VARIABLE: ""}
+_ISOLATION = {**ONE_THREAD, **HIDDEN_DEVICES, **NO_MPI, PATCH_VARIABLE: ""}
 
 
 class Surroundings(NamedTuple):
@@ -33,12 +41,14 @@ def read(is_remote: bool) -> Surroundings:
         directory = os.getcwd()
     except FileNotFoundError:
         directory = "/" if is_remote else f"/proc/{os.getpid()}/cwd"
+    variables = {name: value for name, value in os.environ.items() if name not in BINDING}
+    own = _ISOLATION | _mpi_world()
     if not is_remote:
         path = [entry for entry in sys.path if isinstance(entry, str)]
-        return Surroundings(directory, path, {**os.environ, **_ISOLATION}, None)
+        return Surroundings(directory, path, variables | own, None)
     patterns = os.environ.get("FEEDLINE_FORWARD_ENV", "").replace(",", " ").split()
     left = [*_OF_THE_HOST.split(), *(it[1:] for it in patterns if it.startswith("-"))]
-    forwarded = {name: value for name, value in os.environ.items() if _matches(name, patterns)}
+    forwarded = {name: value for name, value in variables.items() if _matches(name, patterns)}
     started = _at_start()
     withheld = {
         name: started.get(name) != value
@@ -46,7 +56,14 @@ def read(is_remote: bool) -> Surroundings:
         if name not in forwarded and name not in _ISOLATION and not _matches(name, left)
     }
     folders = list(filter(project.is_project_folder, project.search_path()))
-    return Surroundings(directory, folders, forwarded | _ISOLATION, withheld)
+    return Surroundings(directory, folders, forwarded | own, withheld)
+
+
+def _mpi_world() -> dict[str, str]:
+    mpi = imported("mpi4py.MPI")
+    if mpi is None or not mpi.Is_initialized() or mpi.Is_finalized():
+        return {}
+    return {MPI_WORLD_VARIABLE: f"{mpi.COMM_WORLD.rank}/{mpi.COMM_WORLD.size}"}
 
 
 def _matches(name: str, patterns: list[str]) -> bool:

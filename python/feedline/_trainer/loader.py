@@ -1,13 +1,12 @@
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
-from feedline._trainer import placement
-from feedline._trainer.native_engine import NativeEngine, is_native
-from feedline._trainer.python_jobs.engine import PythonEngine
+from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.shard import resolve as resolve_shard
-from feedline._trainer.stages.pipeline import Stages, first_place
 
 
 class Loader:
@@ -44,7 +43,7 @@ class Loader:
         sample_timeout: float | None = None,
         metrics_port: int | str | None = None,
     ) -> None:
-        self._request = request = Request(
+        self._request = Request(
             dataset=dataset,
             batch_size=_arguments.whole_or_none("batch_size", batch_size),
             shuffle=_arguments.flag("shuffle", shuffle),
@@ -57,39 +56,28 @@ class Loader:
             shard=None if shard is None else resolve_shard(shard),
             on_error=_arguments.choice("on_error", on_error, _native.OnError.__members__),
         )
-        stages = _stage.checked(stages)
-        last_place = placement.choose(device, framework)
-        place = first_place(stages, last_place)
-        runs_natively = is_native(dataset) and all(
-            part is None for part in (sampler, batch_sampler, collate_fn, worker_init_fn)
+        options = {
+            "num_workers": _arguments.whole_or_none("num_workers", num_workers),
+            "uneven": _native.Uneven[
+                _arguments.choice("uneven", uneven, _native.Uneven.__members__)
+            ],
+            "prefetch_bytes": _arguments.whole_or_none("prefetch_bytes", prefetch_bytes),
+            "metrics_port": "" if metrics_port is None else str(metrics_port),
+            "sample_timeout": _arguments.seconds_or_none("sample_timeout", sample_timeout),
+            "broker": _arguments.text_or_none("broker", broker) or "",
+        }
+        self._arguments = Arguments(
+            self._request, shard == "auto", options, device, framework, _stage.checked(stages)
         )
-        if has_one_lane := num_workers is None and request.is_stream:
-            num_workers = 1
-        options = _native.Options(
-            batch_size=1 if request.batch_size is None else request.batch_size,
-            shuffle=request.shuffle,
-            seed=request.seed,
-            drop_last=request.drop_last,
-            num_workers=_arguments.whole_or_none("num_workers", num_workers),
-            shard=_native.Shard(*(request.shard or (0, 1))),
-            uneven=_native.Uneven[_arguments.choice("uneven", uneven, _native.Uneven.__members__)],
-            device=place.device_name,
-            prefetch_bytes=_arguments.whole_or_none("prefetch_bytes", prefetch_bytes),
-            on_error=_native.OnError[request.on_error],
-            metrics_port="" if metrics_port is None else str(metrics_port),
-            sample_timeout=_arguments.seconds_or_none("sample_timeout", sample_timeout),
-            broker=_arguments.text_or_none("broker", broker) or "",
-        )
-        self._engine = (
-            NativeEngine(dataset, options, place, request.batch_size is not None)
-            if runs_natively
-            else PythonEngine(request, options, place)
-        )
-        desk = self._engine.desk
-        self._has_stages = bool(stages)
-        self._stages = Stages(
-            stages, desk.with_executors(desk.cpus) if has_one_lane else desk, last_place
-        )
+        self._lock = threading.RLock()
+        self._is_closed = False
+        # A launcher may start its ranks and choose their devices after this. The next pass then
+        # gets another PlacedLoader, which repeats the calls that led to where the pass starts.
+        self._upcoming = PlacedLoader(self._arguments, Ranks.now(self._arguments))
+        self._calls: list[Callable[[PlacedLoader], None]] = []
+        self._last_used = self._upcoming
+        self._iterators: weakref.WeakKeyDictionary[Iterator[Any], PlacedLoader]
+        self._iterators = weakref.WeakKeyDictionary()
 
     @property
     def dataset(self) -> Any:
@@ -109,15 +97,15 @@ class Loader:
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        return len(self._engine)
+        return len(self._placed().engine)
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        request, begun = self._request, self._engine.start_pass()
-        if not self._has_stages:
-            return begun.batches
-        shard = request.shard or resolve_shard("auto")
-        return self._stages.begin(begun, request.seed, shard, request.batch_size)
+        placed = self._last_used = self._placed(checks_device=True)
+        batches, epoch = placed.start_pass()
+        self._calls = [lambda other: other.engine.set_epoch(epoch + 1)]
+        self._iterators[batches] = placed
+        return batches
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch that the next pass runs, and tells the sampler and the dataset.
@@ -125,8 +113,7 @@ class Loader:
         A loaded state's place in that epoch is kept.
         """
         number = _arguments.whole("epoch", epoch, _arguments.UINT64)
-        self._engine.set_epoch(number)
-        self._stages.forget_place()
+        self._move(lambda placed: placed.engine.set_epoch(number))
         self._request.set_epoch(number)
 
     def state_dict(self) -> dict[str, Any]:
@@ -134,28 +121,53 @@ class Loader:
 
         It is plain JSON values, apart from a sampler's or a stream's own state.
         """
-        state: dict[str, Any] = self._stages.state(self._engine.state)
+        placed = self._last_used
+        state: dict[str, Any] = placed.stages.state(placed.engine.state)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be what state_dict() returned, got {type(state).__name__}")
-        self._engine.load_state(state)
-        self._stages.forget_place()
+        self._move(lambda placed: placed.engine.load_state(state))
+        kept = self.state_dict()  # The caller may change its own.
+        self._calls = [lambda other: other.engine.load_state(kept)]
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""
-        return self._engine.stats()
+        return self._last_used.engine.stats()
 
     def report(self) -> str:
         """What limits the loader and what to change, in words."""
-        return self._stages.report(self._engine.report)
+        return self._last_used.stages.report(self._last_used.engine.report)
 
     def close(self) -> None:
         """Ends the executors. Batches already delivered stay valid."""
-        self._stages.close()
-        self._engine.close()
+        self._is_closed = True
+        for placed in {self._upcoming, self._last_used, *self._iterators.values()}:
+            placed.close()
+
+    def _placed(self, checks_device: bool = False) -> PlacedLoader:
+        """For the ranks as they are now. Only a pass asks for the device, which is a thread's."""
+        with self._lock:
+            last, ranks = self._upcoming, Ranks.now(self._arguments)
+            if self._is_closed or (
+                ranks.are_like(last.ranks) and not (checks_device and last.has_lost_its_device())
+            ):
+                return last
+            last.engine.desk.close()  # The new one takes its place among the metrics.
+            placed = self._upcoming = PlacedLoader(self._arguments, ranks)
+            calls, self._calls = self._calls, []  # A state that these ranks refuse is dropped.
+            for call in calls:
+                call(placed)
+            self._calls = calls
+            return placed
+
+    def _move(self, call: Callable[[PlacedLoader], None]) -> None:
+        call(placed := self._placed())
+        placed.stages.forget_place()
+        self._last_used = placed
+        self._calls.append(call)
 
     def __enter__(self) -> Self:
         return self

@@ -1,18 +1,23 @@
-"""Which part of each epoch this process takes."""
+"""Which part of each epoch this process takes. That changes as a launcher starts its ranks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline import _arguments, _native
 from feedline._imports import imported
 
 
+class Found(NamedTuple):
+    shard: tuple[int, int]
+    source: str  # Empty if nothing says that there are ranks.
+
+
 def resolve(shard: object) -> tuple[int, int]:
-    """The (rank, world_size) that the loader's `shard` argument means."""
+    """The (rank, world_size) that the loader's `shard` argument means now."""
     if shard is None:
         return 0, 1
     if shard == "auto":
-        return _detect()
+        return find().shard
     if isinstance(shard, str) or not isinstance(shard, Sequence) or len(shard) != 2:
         raise ValueError(f'shard must be (rank, world_size) or "auto", got {shard!r}')
     return _arguments.whole("shard's rank", shard[0]), _arguments.whole(
@@ -20,18 +25,35 @@ def resolve(shard: object) -> tuple[int, int]:
     )
 
 
-def _detect() -> tuple[int, int]:
+def find() -> Found:
     """Asks only the frameworks that the trainer has imported and initialised itself."""
-    distributed = imported("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    jax = imported("jax")
-    if jax and _is_distributed(jax):
-        return jax.process_index(), jax.process_count()
-    return _native.launcher_shard()
+    if distributed := _torch_distributed():
+        return Found((distributed.get_rank(), distributed.get_world_size()), "torch.distributed")
+    if jax := _distributed_jax():
+        return Found((jax.process_index(), jax.process_count()), "JAX")
+    launch = _native.Launch(1)
+    return Found((launch.rank, launch.world_size), launch.source)
 
 
-def _is_distributed(jax: Any) -> bool:
-    if hasattr(jax.distributed, "is_initialized"):  # From JAX 0.5.1.
-        return bool(jax.distributed.is_initialized())
-    return imported("jax._src.distributed").global_state.client is not None
+def frameworks_world_size() -> int:
+    """C++ calls it for every loader, so unlike find() it does not start JAX's backends."""
+    if distributed := _torch_distributed():
+        return int(distributed.get_world_size())
+    return (_jax_state().num_processes or 1) if _distributed_jax() else 1
+
+
+def _torch_distributed() -> Any:
+    module = imported("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def _distributed_jax() -> Any:
+    if (jax := imported("jax")) is None:
+        return None
+    # JAX has the function from 0.5.1.
+    is_initialized = getattr(jax.distributed, "is_initialized", lambda: _jax_state().client)
+    return jax if is_initialized() else None
+
+
+def _jax_state() -> Any:
+    return imported("jax._src.distributed").global_state

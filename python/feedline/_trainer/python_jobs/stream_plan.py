@@ -53,7 +53,8 @@ class StreamPlan:
             opening = Opening(cursor.epoch, lane.number, mark.place, must_split_ranks=is_sharded)
             lane.begin(opening, mark.before)
         turns = StreamTurns(lanes, start.turn, _AHEAD_PER_LANE, self._shared.diagnosis)
-        return Lanes(turns, cursor, not self._shared.desk.executors, self._told)
+        ranks = shard or resolve_shard("auto")
+        return Lanes(turns, cursor, not self._shared.desk.executors, self._told, ranks)
 
     def position(self, place: _Place) -> int:
         return sum(mark.place.batches for mark in place.bookmarks)
@@ -123,7 +124,16 @@ def _is_empty(made: Made) -> bool:
 class Lanes:
     """Moves the cursor, and refuses lanes that repeat each other."""
 
-    def __init__(self, turns: StreamTurns, cursor: Cursor, is_inline: bool, told: set[str]) -> None:
+    def __init__(
+        self,
+        turns: StreamTurns,
+        cursor: Cursor,
+        is_inline: bool,
+        told: set[str],
+        shard: tuple[int, int],
+    ) -> None:
+        self._shard = shard
+        self._has_had_nothing = cursor.place is None
         self._turns = turns
         self._cursor = cursor
         self._epoch = cursor.epoch
@@ -151,7 +161,15 @@ class Lanes:
 
     def advance(self) -> None:
         lane = self._turns.lanes[self._turns.turn]
+        if self._has_had_nothing and (found := lane.peek(wait=False)):
+            self._has_had_nothing = _is_empty(found[0])
         self._turns.advance()
+        if self._has_had_nothing and self._turns.is_over and self._shard[1] > 1:
+            log.warn(
+                f"the stream gave rank {self._shard[0]} of {self._shard[1]} no batch in epoch "
+                f"{self._epoch}, so ranks that have batches may wait for it for ever. Split the "
+                "stream into at least as many parts as there are ranks, or split it by row"
+            )
         if (doubt := lane.place.doubt) is not None and doubt not in self._told:
             self._told.add(doubt)
             log.warn(doubt)

@@ -1,0 +1,26 @@
+#include <nanobind/stl/string.h>
+
+#include "python/bindings/bridge.hpp"
+#include "trainer_client/loader/launcher.hpp"
+
+namespace feedline::python {
+
+void bind_launch(nb::module_& module) {
+  using client::Launch;
+  Launch::ask_framework([] {
+    const nb::gil_scoped_acquire gil;
+    const nb::module_ shard = nb::module_::import_("feedline._trainer.shard");
+    return nb::cast<std::int64_t>(shard.attr("frameworks_world_size")());
+  });
+  nb::class_<Launch>(module, "Launch")
+      .def("__init__",
+           [](Launch* self, std::int64_t least_world_size) {
+             new (self) Launch(Launch::detect(least_world_size));
+           })
+      .def_ro("rank", &Launch::rank)
+      .def_ro("world_size", &Launch::world_size)
+      .def_ro("source", &Launch::source)
+      .def_ro("local_ranks", &Launch::local_ranks);
+}
+
+}  // namespace feedline::python
