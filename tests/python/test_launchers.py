@@ -13,7 +13,7 @@ import feedline
 from feedline import _native
 from feedline._trainer import placement
 from pictures import numbered
-from scripts import PLAIN, ROUTED, environment, output_of, with_mpi, write
+from scripts import PLAIN, ROUTED, environment, output_of, run, with_mpi, write
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -121,6 +121,20 @@ def test_only_a_rank_whose_stream_is_empty_is_told(monkeypatch, caplog, rows, wo
     launch(monkeypatch, world_size - 1, world_size)
     list(feedline.Loader(Strided(rows), 1, num_workers=0))
     assert ("gave rank 1 of 2 no batch" in caplog.text, bool(caplog.text)) == (is_told, is_told)
+
+
+def test_a_rank_whose_stream_is_empty_is_told_under_feedline_run(tmp_path):
+    script = """
+    from torch.utils.data import DataLoader, IterableDataset
+
+    class Rows(IterableDataset):
+        def __init__(self, count): self.count = count
+        def __iter__(self): return iter(range(self.count))
+
+    print([len(list(DataLoader(Rows(count), num_workers=2))) for count in (1, 0)])
+    """
+    ran = run(*ROUTED, write(tmp_path, script), RANK="1", WORLD_SIZE="2")
+    assert (ran.output, ran.errors.count("gave rank 1 of 2 no batch")) == ("[2, 0]\n", 1)
 
 
 def test_the_shard_is_logged_with_its_source_when_it_changes(monkeypatch, caplog):

@@ -20,7 +20,7 @@ from feedline._trainer.python_jobs.epoch import Cursor, Shared
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.python_jobs.runner import Runner
 from feedline._trainer.python_jobs.stream_feed import Bookmark, StreamFeed
-from feedline._trainer.python_jobs.stream_turns import StreamTurns
+from feedline._trainer.python_jobs.stream_turns import StreamTurns, is_empty
 from feedline._trainer.shard import resolve as resolve_shard
 
 _AHEAD_PER_LANE = 4
@@ -52,9 +52,8 @@ class StreamPlan:
             is_sharded = shard is not None and shard[1] > 1
             opening = Opening(cursor.epoch, lane.number, mark.place, must_split_ranks=is_sharded)
             lane.begin(opening, mark.before)
-        turns = StreamTurns(lanes, start.turn, _AHEAD_PER_LANE, self._shared.diagnosis)
-        ranks = shard or resolve_shard("auto")
-        return Lanes(turns, cursor, not self._shared.desk.executors, self._told, ranks)
+        turns = StreamTurns(lanes, start.turn, _AHEAD_PER_LANE, self._shared.diagnosis, shard=shard)
+        return Lanes(turns, cursor, not self._shared.desk.executors, self._told)
 
     def position(self, place: _Place) -> int:
         return sum(mark.place.batches for mark in place.bookmarks)
@@ -117,23 +116,10 @@ def _read_place(saved: Any) -> Place:
     return Place(**copy.deepcopy(values))
 
 
-def _is_empty(made: Made) -> bool:
-    return not (made.samples or made.error or made.losses)
-
-
 class Lanes:
     """Moves the cursor, and refuses lanes that repeat each other."""
 
-    def __init__(
-        self,
-        turns: StreamTurns,
-        cursor: Cursor,
-        is_inline: bool,
-        told: set[str],
-        shard: tuple[int, int],
-    ) -> None:
-        self._shard = shard
-        self._has_had_nothing = cursor.place is None
+    def __init__(self, turns: StreamTurns, cursor: Cursor, is_inline: bool, told: set[str]) -> None:
         self._turns = turns
         self._cursor = cursor
         self._epoch = cursor.epoch
@@ -161,15 +147,7 @@ class Lanes:
 
     def advance(self) -> None:
         lane = self._turns.lanes[self._turns.turn]
-        if self._has_had_nothing and (found := lane.peek(wait=False)):
-            self._has_had_nothing = _is_empty(found[0])
         self._turns.advance()
-        if self._has_had_nothing and self._turns.is_over and self._shard[1] > 1:
-            log.warn(
-                f"the stream gave rank {self._shard[0]} of {self._shard[1]} no batch in epoch "
-                f"{self._epoch}, so ranks that have batches may wait for it for ever. Split the "
-                "stream into at least as many parts as there are ranks, or split it by row"
-            )
         if (doubt := lane.place.doubt) is not None and doubt not in self._told:
             self._told.add(doubt)
             log.warn(doubt)
@@ -180,7 +158,7 @@ class Lanes:
     def has_nothing_left(self) -> bool:
         """Waits to learn that. It takes nothing."""
         lanes = (lane for lane in self._turns.lanes if lane.ahead)
-        return all((found := lane.peek(wait=True)) and _is_empty(found[0]) for lane in lanes)
+        return all((found := lane.peek(wait=True)) and is_empty(found[0]) for lane in lanes)
 
     def look_for_end(self, seconds: float) -> None:
         """Moves the cursor to the next epoch if no lane has another batch. It takes nothing."""
@@ -192,7 +170,7 @@ class Lanes:
                     continue
                 while (made := lane.glimpse(wait)) is None and time.monotonic() < deadline:
                     time.sleep(0.001)
-                if made is None or not _is_empty(made):
+                if made is None or not is_empty(made):
                     return
             self._cursor.epoch, self._cursor.place = self._epoch + 1, None
 

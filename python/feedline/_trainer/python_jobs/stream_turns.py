@@ -5,13 +5,19 @@ from collections.abc import Callable
 
 from feedline._batch.job import Made
 from feedline._batch.packing import Unpacker
+from feedline._trainer import log
 from feedline._trainer.python_jobs.diagnosis import Diagnosis
 from feedline._trainer.python_jobs.runner import Overdue
 from feedline._trainer.python_jobs.stream_feed import StreamFeed
+from feedline._trainer.shard import resolve as resolve_shard
 
 _TASKS_AHEAD = 3  # For each lane, when a task has several batches.
 _POLL_SECONDS = 0.0005
 _SLICE_SECONDS = 0.1
+
+
+def is_empty(made: Made) -> bool:
+    return not (made.samples or made.error or made.losses)
 
 
 class StreamTurns:
@@ -22,17 +28,20 @@ class StreamTurns:
         depth: int,
         diagnosis: Diagnosis | None,
         *,
+        shard: tuple[int, int] | None = None,
         in_order: bool = True,
         wants_state: Callable[[int], bool] = lambda ahead: True,
     ) -> None:
         """Each lane is kept `depth` batches ahead.
 
         With a `diagnosis`, a lane of quick batches goes further while no one could tell.
-        `wants_state` is given how far ahead a lane is about to be.
+        `wants_state` is given how far ahead a lane is about to be. With no `shard`, it is detected.
         """
         self.lanes = lanes
         self.turn = first
         self.last_lane = (first - 1) % len(lanes)  # To deliver a batch.
+        self._shard = shard
+        self._has_had_nothing = not any(lane.place.batches for lane in lanes)
         self._depth = depth
         self._diagnosis = None if lanes[0].shares_with_trainer else diagnosis
         self._in_order = in_order
@@ -59,14 +68,26 @@ class StreamTurns:
         lane = self.lanes[self.turn]
         if (found := lane.peek(wait=False)) and found[0].samples is not None:
             self.last_lane = self.turn
+        self._has_had_nothing = self._has_had_nothing and found is not None and is_empty(found[0])
         lane.advance()
         self._top_up(lane)
         self.turn += 1
         self._find_turn()
+        if self._has_had_nothing and self.is_over:
+            self._warn_of_idle_rank()
 
     def close(self) -> None:
         for lane in self.lanes:
             lane.close()
+
+    def _warn_of_idle_rank(self) -> None:
+        rank, world_size = self._shard or resolve_shard("auto")
+        if world_size > 1:
+            log.warn(
+                f"the stream gave rank {rank} of {world_size} no batch, so ranks that have batches "
+                "may wait for it for ever. Give the stream at least as many parts as there are "
+                "ranks, or split it by row"
+            )
 
     def _top_up(self, lane: StreamFeed) -> None:
         if lane.place.ended:
