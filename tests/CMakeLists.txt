@@ -32,8 +32,12 @@ feedline_test(runtime THREADED
   LINK feedline_runtime)
 feedline_test(loader THREADED SOURCES cpp/loader_test.cpp LINK feedline feedline_engine dlpack::dlpack)
 
-add_library(simulated_cuda SHARED gpu/simulated_cuda.cpp)
+add_library(simulated_cuda SHARED
+  gpu/race_detector.cpp gpu/simulated_cuda.cpp gpu/simulated_framework.cpp)
 target_include_directories(simulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/trainer_client/include)
+add_library(old_driver MODULE gpu/old_driver.cpp)
+set_target_properties(old_driver PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/out/old_driver)
 add_library(staging_checks OBJECT gpu/staging_test.cpp)
 target_link_libraries(staging_checks PUBLIC feedline feedline_engine dlpack::dlpack)
 feedline_test(simulated_gpu THREADED

@@ -30,6 +30,11 @@ class PythonCopier {
  public:
   explicit PythonCopier(int ordinal)
       : api_(client::open_cuda_device(ordinal)), copier_(sys::make_process_local<Copier>(api_)) {}
+  PythonCopier(const PythonCopier&) = delete;
+  PythonCopier& operator=(const PythonCopier&) = delete;
+  ~PythonCopier() {
+    without_gil([&] { copier_.reset(); });
+  }
 
   Answer pin(const Slot& slot) {
     Answer answer{};

@@ -12,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "tests/gpu/race_detector.hpp"
+
 namespace feedline::simulated_cuda {
 namespace {
 
@@ -31,6 +33,8 @@ class Stream {
  public:
   Stream() : thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
+  RaceDetector::StreamId id() const { return id_; }
+
   std::shared_future<void> enqueue(std::function<void()> work) {
     const std::scoped_lock lock(mutex_);
     queued_.notify_one();
@@ -49,6 +53,9 @@ class Stream {
     }
   }
 
+  static inline std::atomic<RaceDetector::StreamId> count = 0;
+
+  RaceDetector::StreamId id_ = count++;  // Unlike an address, it is never used again.
   std::mutex mutex_;
   std::condition_variable_any queued_;
   std::deque<std::packaged_task<void()>> queue_;
@@ -60,15 +67,22 @@ struct Ranges : std::map<const std::byte*, std::size_t> {
   void add(const void* begin, std::size_t bytes) {
     require(emplace(static_cast<const std::byte*>(begin), bytes).second, "memory is pinned twice");
   }
-  void remove(const void* begin) {
-    require(erase(static_cast<const std::byte*>(begin)) == 1,
-            "unknown memory is freed or unpinned");
+  std::size_t remove(const void* begin) {
+    const auto range = extract(static_cast<const std::byte*>(begin));
+    require(!range.empty(), "unknown memory is freed or unpinned");
+    return range.mapped();
   }
   bool hold(const void* memory, std::size_t bytes) const {
     const auto* const first = static_cast<const std::byte*>(memory);
     const auto after = upper_bound(first);
     return after != begin() && first + bytes <= std::prev(after)->first + std::prev(after)->second;
   }
+};
+
+// A place in a stream's work.
+struct Record {
+  std::shared_future<void> reached;
+  RaceDetector::Clock clock = {};
 };
 
 struct Runtime {
@@ -80,7 +94,31 @@ struct Runtime {
     return streams[handle];
   }
 
-  std::shared_future<void> last_record(EventHandle event) {
+  void launch(StreamHandle handle, const char* name, std::initializer_list<RaceDetector::Use> uses,
+              std::function<void()> work) {
+    const std::shared_ptr<Stream> target = stream(handle);
+    const std::scoped_lock lock(mutex);
+    races.queue(target->id(), name, uses);
+    target->enqueue(std::move(work));
+  }
+
+  Record record(Stream& target) {
+    const std::scoped_lock lock(mutex);
+    return {target.enqueue([] {}), races.record(target.id())};
+  }
+
+  void wait_for(const Record& place) {
+    place.reached.wait();
+    const std::scoped_lock lock(mutex);
+    races.note_happened(place.clock);
+  }
+
+  // The caller holds the mutex.
+  void give_up(Ranges& ranges, const void* memory) {
+    races.use_on_host("freeing or unpinning", {memory, ranges.remove(memory), true});
+  }
+
+  Record last_record(EventHandle event) {
     const std::scoped_lock lock(mutex);
     require(events.contains(event), "an event is used after its destruction");
     return *events[event];
@@ -96,12 +134,13 @@ struct Runtime {
     std::unique_lock lock(mutex);
     const auto all = streams;
     lock.unlock();
-    for (const auto& [handle, each] : all) each->enqueue([] {}).wait();
+    for (const auto& [handle, each] : all) wait_for(record(*each));
   }
 
   std::mutex mutex;
   std::map<StreamHandle, std::shared_ptr<Stream>> streams;
-  std::map<EventHandle, std::unique_ptr<std::shared_future<void>>> events;
+  std::map<EventHandle, std::unique_ptr<Record>> events;
+  RaceDetector races;
   Ranges device;
   Ranges pinned;
   std::atomic<bool> pinning_refused = false;
@@ -131,13 +170,13 @@ class SimulatedDevice : public client::DeviceApi {
     cuda_.streams.erase(stream);
   }
   void synchronize(StreamHandle stream) noexcept override {
-    cuda_.stream(stream)->enqueue([] {}).wait();
+    cuda_.wait_for(cuda_.record(*cuda_.stream(stream)));
   }
 
   EventHandle create_event() override {
     std::promise<void> never_recorded;  // Which counts as having happened.
     never_recorded.set_value();
-    auto event = std::make_unique<std::shared_future<void>>(never_recorded.get_future());
+    auto event = std::make_unique<Record>(Record{never_recorded.get_future()});
     const EventHandle handle = event.get();
     const std::scoped_lock lock(cuda_.mutex);
     cuda_.events[handle] = std::move(event);
@@ -148,17 +187,24 @@ class SimulatedDevice : public client::DeviceApi {
     cuda_.events.erase(event);
   }
   void record(EventHandle event, StreamHandle stream) override {
-    const std::shared_future<void> reached = cuda_.stream(stream)->enqueue([] {});
+    const Record place = cuda_.record(*cuda_.stream(stream));
     const std::scoped_lock lock(cuda_.mutex);
-    *cuda_.events.at(event) = reached;
+    *cuda_.events.at(event) = place;
   }
   void make_wait(StreamHandle stream, EventHandle event) override {
-    cuda_.stream(stream)->enqueue([recorded = cuda_.last_record(event)] { recorded.wait(); });
+    const Record place = cuda_.last_record(event);
+    const std::shared_ptr<Stream> waiter = cuda_.stream(stream);
+    const std::scoped_lock lock(cuda_.mutex);
+    cuda_.races.make_wait(waiter->id(), place.clock);
+    waiter->enqueue([reached = place.reached] { reached.wait(); });
   }
   bool has_happened(EventHandle event) override {
-    return cuda_.last_record(event).wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    const Record place = cuda_.last_record(event);
+    if (place.reached.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    cuda_.wait_for(place);
+    return true;
   }
-  void wait_for(EventHandle event) override { cuda_.last_record(event).wait(); }
+  void wait_for(EventHandle event) override { cuda_.wait_for(cuda_.last_record(event)); }
 
   void* allocate(std::size_t bytes) override {
     if (cuda_.allocation_fails.exchange(false)) throw Error("simulated CUDA is out of memory");
@@ -178,26 +224,31 @@ class SimulatedDevice : public client::DeviceApi {
   }
   void unpin(void* memory) noexcept override {
     const std::scoped_lock lock(cuda_.mutex);
-    cuda_.pinned.remove(memory);
+    cuda_.give_up(cuda_.pinned, memory);
   }
 
   void copy_to_host(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
-    cuda_.stream(stream)->enqueue([=, &cuda = cuda_] {
-      std::this_thread::sleep_for(kLateness);
-      cuda.require_memory(cuda.pinned, to, bytes, "a copy runs into memory that is not pinned");
-      std::memcpy(to, from, bytes);
-    });
+    cuda_.launch(
+        stream, "a download", {{from, bytes, false}, {to, bytes, true}}, [=, &cuda = cuda_] {
+          std::this_thread::sleep_for(kLateness);
+          cuda.require_memory(cuda.pinned, to, bytes, "a copy runs into memory that is not pinned");
+          std::memcpy(to, from, bytes);
+        });
   }
   void copy_to_device(void* to, const void* from, std::size_t bytes, StreamHandle stream) override {
-    cuda_.stream(stream)->enqueue([=, &cuda = cuda_] {
-      std::this_thread::sleep_for(kLateness);
-      cuda.require_memory(cuda.pinned, from, bytes, "a copy runs from memory that is not pinned");
-      std::memcpy(to, from, bytes);
-    });
+    cuda_.launch(stream, "an upload", {{from, bytes, false}, {to, bytes, true}},
+                 [=, &cuda = cuda_] {
+                   std::this_thread::sleep_for(kLateness);
+                   cuda.require_memory(cuda.pinned, from, bytes,
+                                       "a copy runs from memory that is not pinned");
+                   std::memcpy(to, from, bytes);
+                 });
   }
   // The real kernel's body, with a number of threads that does not divide evenly into channels.
   void normalize(const client::NormalizeLaunch& launch, StreamHandle stream) override {
-    cuda_.stream(stream)->enqueue([launch] {
+    const RaceDetector::Use levels{launch.levels, launch.count, false};
+    const RaceDetector::Use values{launch.values, launch.count * launch.value_bytes, true};
+    cuda_.launch(stream, "normalising", {levels, values}, [launch] {
       constexpr std::uint64_t kThreads = 256;
       std::this_thread::sleep_for(kLateness);
       for (std::uint64_t thread = 0; thread < kThreads; ++thread) {
@@ -215,7 +266,7 @@ class SimulatedDevice : public client::DeviceApi {
   }
   void delete_block(Ranges& ranges, void* memory) {
     const std::scoped_lock lock(cuda_.mutex);
-    ranges.remove(memory);
+    cuda_.give_up(ranges, memory);
     ::operator delete (memory, std::align_val_t{256});
   }
 
@@ -235,30 +286,30 @@ void enqueue(StreamHandle stream, std::function<void()> work) {
   runtime().stream(stream)->enqueue(std::move(work));
 }
 
+void copy_in_kernel(void* to, const void* from, std::size_t bytes, StreamHandle stream) {
+  if (bytes == 0) return;
+  runtime().launch(stream, "a kernel", {{from, bytes, false}, {to, bytes, true}},
+                   [=] { std::memcpy(to, from, bytes); });
+}
+
+void reuse(void* memory, std::size_t bytes, StreamHandle stream) {
+  runtime().launch(stream, "another use of a free block", {{memory, bytes, true}},
+                   [=] { std::memset(memory, kPoison, bytes); });
+}
+
+void synchronize_device() { runtime().synchronize_device(); }
+
+std::string take_races() {
+  const std::scoped_lock lock(runtime().mutex);
+  return runtime().races.take_races();
+}
+
 void refuse_pinning(bool refuse) { runtime().pinning_refused = refuse; }
 void fail_next_allocation() { runtime().allocation_fails = true; }
 
 extern "C" FEEDLINE_API client::DeviceApi* feedline_open_device(int ordinal) {
   if (ordinal > 0) throw Error("there is no device cuda:" + std::to_string(ordinal));
   return new SimulatedDevice;
-}
-
-// For the Python tests, which play torch's part: waits for the default stream.
-extern "C" FEEDLINE_API void feedline_simulated_synchronize() {
-  SimulatedDevice().synchronize(nullptr);
-}
-
-// The same for a kernel on that stream: it copies, once the stream has been busy for a while.
-extern "C" FEEDLINE_API void feedline_simulated_kernel(void* to, const void* from,
-                                                       std::size_t bytes, int milliseconds) {
-  enqueue(nullptr, [=] {
-    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
-    std::memcpy(to, from, bytes);
-  });
-}
-
-extern "C" FEEDLINE_API void feedline_simulated_refuse_pinning(bool refuse) {
-  refuse_pinning(refuse);
 }
 
 }  // namespace feedline::simulated_cuda

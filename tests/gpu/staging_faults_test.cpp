@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <future>
 
 #include "tests/gpu/simulated_cuda.hpp"
 #include "tests/gpu/staging_fixture.hpp"
@@ -12,6 +13,48 @@ namespace {
 
 using namespace std::chrono_literals;
 using StagingFaults = Staging;
+
+TEST_F(StagingFaults, TheSimulationFindsARaceEvenIfTheWorkRunsInTheRightOrder) {
+  std::array<char, 3> memory{};
+  auto& [weights, copy, other] = memory;
+  std::promise<void> was_read;
+  simulated_cuda::copy_in_kernel(&copy, &weights, 1, streams_[0]);
+  simulated_cuda::enqueue(streams_[0], [&] { was_read.set_value(); });
+  was_read.get_future().wait();
+
+  simulated_cuda::copy_in_kernel(&other, &weights, 1, streams_[1]);
+  EXPECT_EQ(simulated_cuda::take_races(), "") << "two reads are no race";
+  simulated_cuda::reuse(&weights, 1, streams_[1]);
+  EXPECT_EQ(simulated_cuda::take_races(), "another use of a free block may overtake a kernel\n");
+
+  ASSERT_TRUE(api_->pin(&copy, 1));
+  api_->unpin(&copy);
+  EXPECT_EQ(simulated_cuda::take_races(), "freeing or unpinning may overtake a kernel\n");
+
+  const auto read = client::make_event(api_);
+  api_->record(read.get(), streams_[0]);
+  api_->make_wait(streams_[1], read.get());
+  simulated_cuda::reuse(&weights, 1, streams_[1]);
+  api_->synchronize(streams_[1]);
+  simulated_cuda::reuse(&weights, 1, streams_[0]);
+  api_->synchronize(streams_[0]);
+  EXPECT_EQ(simulated_cuda::take_races(), "") << "an event and a wait order them";
+}
+
+TEST_F(StagingFaults, ACopyThatFailsHalfwayKeepsItsMemoryUntilItHasEnded) {
+  client::PinnedSlots slots(api_);
+  client::CopyStream copies(api_, slots);
+  const auto slot = sys::Segment::create(1);
+  char on_device = 0;
+  ASSERT_TRUE(api_->pin(slot->bytes().data(), 1));
+  const auto fail_halfway = [&](client::StreamHandle side) {
+    api_->copy_to_device(&on_device, slot->bytes().data(), 1, side);
+    throw Error("the second copy was refused");
+  };
+  std::shared_ptr<void> owner(slot->bytes().data(), [&](void* data) { api_->unpin(data); });
+  EXPECT_THROW(copies.run(streams_[0], {std::move(owner)}, fail_halfway), Error);
+  copies.release_finished();
+}
 
 TEST_F(StagingFaults, SlotsThatCannotBePinnedGoThroughAPinnedCopyWithOneWarning) {
   simulated_cuda::refuse_pinning(true);

@@ -6,9 +6,10 @@ from hosts import Host, needs_namespaces
 from processes import run_trainer, trainer
 
 SETUP = """
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
         import jax
+        from jax.sharding import PartitionSpec
         from feedline import on_device, on_workers
-        jax.config.update("jax_num_cpu_devices", 4)
         rows = Calls(lambda i: {"row": np.full(4, i), "index": i, "name": str(i)}, 16)
         def shards(array):
             return {shard.device.id: shard.data.tolist() for shard in array.addressable_shards}
@@ -50,7 +51,7 @@ def test_a_sharding_spreads_each_array_before_and_after_stages(tmp_path):
     source = """
         import contextlib
         mesh = jax.sharding.Mesh(np.array(jax.devices()[::-1]).reshape(2, 2), ("data", "model"))
-        spread = jax.NamedSharding(mesh, jax.P("data", "model"))
+        spread = jax.NamedSharding(mesh, PartitionSpec("data", "model"))
         batch = load(rows, device=spread)[0]
         assert shards(batch["index"]) == {3: [0, 1], 2: [0, 1], 1: [2, 3], 0: [2, 3]}
         assert shards(batch["row"])[0] == [[2, 2], [3, 3]]
@@ -71,13 +72,69 @@ def test_a_sharding_spreads_each_array_before_and_after_stages(tmp_path):
     assert run_trainer(SETUP + source, tmp_path) == "[[0, 1], [2, 3]] True\n[[1], [3]]"
 
 
+def test_a_step_may_donate_a_sharded_array_that_is_on_its_way_to_the_workers(tmp_path):
+    source = """
+        mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "model"))
+        spread = jax.NamedSharding(mesh, PartitionSpec("data"))
+        weights, arrived = jax.device_put(np.zeros((600, 600), "float32"), spread), []
+        slow = jax.jit(lambda weights: weights @ weights @ weights @ weights)
+        step = jax.jit(lambda weights: weights + 1, donate_argnums=0)
+        stages = [
+            on_device(lambda batch: (slow(weights), weights)),
+            on_workers(lambda batch: np.unique(np.asarray(batch[1])).tolist()),
+        ]
+        for batch in feedline.Loader(range(16), 2, num_workers=1, device=spread, stages=stages):
+            arrived += batch
+            weights = step(weights)
+        print(arrived == [0, 0, 0, 1, 2, 3, 4, 5] or arrived)
+    """
+    assert run_trainer(SETUP + source, tmp_path) == "True"
+
+
+def test_a_slot_is_not_reused_while_jax_may_still_read_it(photos):
+    """To a GPU, device_put() returns before it has read the array, and holds it until it has."""
+    source = """
+        class Unread:
+            def __init__(self, array, device):
+                self.array = array
+        jax.device_put = Unread
+        large = Calls(lambda i: (np.full(2**17, i, "int32"), np.array(i)), 96)
+        for dataset in (large, numbered(photos, [feedline.ops.CenterCrop(200)])):
+            ours = load(dataset, 2, device=jax.devices()[1], prefetch_bytes=2**22)
+            hosts = feedline.Loader(dataset, 2, num_workers=0)
+            print(all(np.array_equal(a[0].array, b[0]) for a, b in zip(ours, hosts, strict=True)))
+    """
+    assert run_trainer(SETUP + source, photos) == "True\nTrue"
+
+
+def test_with_no_cpu_platform_arrays_come_to_the_default_device(tmp_path):
+    source = """
+        from jax._src import xla_bridge
+        xla_bridge.register_backend_factory("accelerator", xla_bridge.make_cpu_client, priority=400)
+        jax.config.update("jax_platforms", "accelerator")
+        default = jax.devices()[2]
+        jax.config.update("jax_default_device", default)
+        table = jax.numpy.arange(4)
+        with feedline.CpuPool(1) as pool:
+            found = [
+                pool.submit(jax.numpy.abs, table).result(),
+                *load(range(4), framework="jax"),
+                *load(Calls(lambda i: table[i], 4), num_workers=0),
+                *load(Calls(lambda i: table[i], 4), stages=[on_device(abs), on_workers(abs)]),
+            ]
+        print([each.tolist() == [0, 1, 2, 3] and each.devices() == {default} for each in found])
+    """
+    assert run_trainer(SETUP + source, tmp_path) == str([True] * 4)
+
+
 @needs_namespaces
 def test_two_processes_fill_one_array(tmp_path):
     source = """
         jax.distributed.initialize("127.0.0.1:7000", 2, int(input()), initialization_timeout=90)
         mesh = jax.sharding.Mesh(jax.devices(), "data")
-        spread = jax.NamedSharding(mesh, jax.P("data"))
-        gather = jax.jit(lambda array: array, out_shardings=jax.NamedSharding(mesh, jax.P()))
+        spread = jax.NamedSharding(mesh, PartitionSpec("data"))
+        whole = jax.NamedSharding(mesh, PartitionSpec())
+        gather = jax.jit(lambda array: array, out_shardings=whole)
         stages = [
             on_device(lambda batch: batch["index"] + 100 * batch["index"].sum()),
             on_workers(lambda own: own[::-1]),

@@ -232,6 +232,17 @@ def test_a_worker_stage_may_keep_and_change_its_input_and_classes_come_back():
     assert load(dataset, 1, stages=stages, num_workers=1)[-1] == Rows([1, 2, 3, 4, 5, 6])
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_step_may_change_the_host_arrays_that_a_device_stage_returned(workers):
+    weights, arrived = [np.zeros(50_000), torch.zeros(50_000), np.zeros(1, object)], []
+    stages = [on_device(lambda _: weights), on_workers(lambda seen: [int(w[-1]) for w in seen])]
+    for batch in feedline.Loader(range(6), stages=stages, num_workers=workers):
+        arrived.append(batch)
+        for each in weights:
+            each += 1
+    assert arrived == [[max(step - 2 * workers, 0)] * 3 for step in range(6)]
+
+
 def test_the_report_names_a_slow_stage():
     stages = [on_device(np.negative), on_workers(lambda batch: time.sleep(0.3) or batch)]
     with feedline.Loader(range(12), stages=stages, num_workers=1) as loader:

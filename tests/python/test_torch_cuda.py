@@ -1,8 +1,7 @@
 """device="cuda" for torch: on the simulated runtime, and on a real GPU where there is one."""
 
-import ctypes
 import os
-import types
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,14 @@ import torch
 
 import feedline
 from feedline import on_device, on_workers, ops
-from feedline._trainer.cuda_memory import CudaMemory
+from feedline._trainer import placement
+from gpus import SIMULATED_MODULE, RealGpu, SimulatedGpu
 from pictures import AUGMENT, numbered
-from processes import depth, helpers, trainer, wait_until_idle
+from processes import depth, helpers, run_trainer, trainer, wait_until_idle
 from toys import Calls, lists, load
 
-SIMULATED_MODULE = Path(feedline.__file__).parents[2] / "out/libsimulated_cuda.so"
+pytestmark = pytest.mark.shares_libraries
+
 CUDA_MODULE = Path(feedline.__file__).parent / "feedline-programs/feedline-cuda.so"
 real_gpu = pytest.mark.skipif(
     not (torch.cuda.is_available() and CUDA_MODULE.exists()),
@@ -40,57 +41,46 @@ def assert_same(batches, expected):
 
 @pytest.fixture
 def simulated(monkeypatch):
-    """Plays torch.cuda: its tensors are host memory and its one stream is the simulated default."""
-    monkeypatch.setenv("_FEEDLINE_DEVICE_MODULE", str(SIMULATED_MODULE))
-    runtime = ctypes.CDLL(str(SIMULATED_MODULE))
-
-    def late_copy(tensor, milliseconds=20):
-        """A kernel, which reads and writes only once the stream has got to it."""
-        result = torch.empty(tensor.shape, tensor.dtype, torch.device("cuda:0"))
-        ends = (ctypes.c_void_p(each.data_ptr()) for each in (result, tensor))
-        runtime.feedline_simulated_kernel(*ends, ctypes.c_size_t(tensor.nbytes), milliseconds)
-        return result
-
-    def holds(_, tensor):
-        return any(tensor.untyped_storage().data_ptr() == each.data_ptr() for each in cache)
-
-    gpu = types.SimpleNamespace(
-        synchronize=runtime.feedline_simulated_synchronize,
-        refuse_pinning=runtime.feedline_simulated_refuse_pinning,
-        late_copy=late_copy,
-        handed_over=[],
-        out_of_memory=False,
-    )
-    empty = torch.empty
-    cache = []  # Like torch's, it frees no memory while the stream may still use it.
-
-    def allocate(shape, dtype, device):
-        assert device == torch.device("cuda:0")
-        if gpu.out_of_memory:
-            raise torch.OutOfMemoryError("simulated")
-        cache.append(empty(shape, dtype=dtype).fill_(77))
-        return cache[-1]
-
-    monkeypatch.setattr(torch, "empty", allocate)
-    monkeypatch.setattr(CudaMemory, "holds", holds)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-    monkeypatch.setattr(
-        torch.cuda, "current_stream", lambda device: types.SimpleNamespace(cuda_stream=0)
-    )
-    monkeypatch.setattr(
-        torch.Tensor, "record_stream", lambda self, stream: gpu.handed_over.append(id(self))
-    )
+    """A race between its streams fails the test, whichever way the work happened to run."""
+    gpu = SimulatedGpu(monkeypatch)
     yield gpu
-    gpu.synchronize()
-    gpu.refuse_pinning(False)
+    races = gpu.close()
+    assert not races
+
+
+@pytest.fixture(params=["simulated", pytest.param("real_gpu", marks=real_gpu)])
+def gpu(request):
+    return request.getfixturevalue("simulated") if request.param == "simulated" else RealGpu()
+
+
+def pair(index):
+    return np.full(30_000, index), index
+
+
+def flip(batch):
+    return [tensor.flip(0) for tensor in batch]
+
+
+@pytest.fixture
+def loader_of(photos):
+    """Makes a loader whose batches come to the device in one of the ways that there are."""
+
+    def loader_of(way, **options):
+        source = numbered(photos, AUGMENT) if way == "native" else Calls(pair, 96)
+        stages = [on_device(list), on_workers(flip)] * (way == "stages")
+        workers = 0 if way == "no_workers" else 2
+        return feedline.Loader(
+            source, 8, num_workers=workers, framework="torch", stages=stages, **options
+        )
+
+    return loader_of
 
 
 @pytest.mark.parametrize("dtype", [None, "float32", "bfloat16"])
 def test_the_stager_fills_torchs_own_tensors(photos, simulated, dtype):
     loader = make(photos, dtype, device="cuda")
     batches = list(loader)
-    simulated.synchronize()
+    torch.cuda.synchronize()
     assert_same(batches, make(photos, dtype))
     assert simulated.handed_over == [id(tensor) for batch in batches for tensor in batch]
 
@@ -100,7 +90,7 @@ def test_a_pools_batches_are_staged_too(photos, simulated, pool):
     with make(photos, device="cuda", broker=pool.address) as loader:
         batches = list(loader)
         assert loader.stats()["feedline_client_bytes_total"] < batches[0][0].nbytes * 12 / 3
-    simulated.synchronize()
+    torch.cuda.synchronize()
     assert_same(batches, make(photos))
 
 
@@ -117,11 +107,11 @@ def test_batches_are_staged_ahead_and_are_not_inference_tensors(photos, simulate
 def test_torchs_out_of_memory_error_comes_through_and_loses_no_batch(photos, simulated):
     batches = iter(make(photos, device="cuda"))
     simulated.out_of_memory = True
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(torch.cuda.OutOfMemoryError):
         next(batches)
     simulated.out_of_memory = False
     batches = list(batches)
-    simulated.synchronize()
+    torch.cuda.synchronize()
     assert_same(batches, make(photos))
 
 
@@ -151,7 +141,7 @@ def test_a_python_datasets_trees_are_copied_ahead(simulated):
     first = next(batches)
     assert depth(loader, "staged") == 1
     batches = [first, *batches]
-    simulated.synchronize()
+    torch.cuda.synchronize()
     assert id(first["image"]) in simulated.handed_over
     assert_same_trees(batches)
     assert depth(loader, "staged") == 0
@@ -160,28 +150,184 @@ def test_a_python_datasets_trees_are_copied_ahead(simulated):
 @pytest.mark.parametrize("is_native", [False, True])
 def test_stages_copy_both_ways_behind_a_late_stream(photos, simulated, is_native):
     def device_step(batch):
-        return [simulated.late_copy(tensor) for tensor in batch]
-
-    def flip(batch):
-        return [tensor.flip(0) for tensor in batch]
+        simulated.keep_busy(20)
+        return [simulated.clone(tensor) for tensor in batch]
 
     pairs = Calls(lambda index: (torch.full((30_000,), index), index), 96)
     source = numbered(photos, AUGMENT) if is_native else pairs
     stages = [on_device(device_step), on_workers(flip), on_device(device_step), on_workers(flip)]
     batches = load(source, 8, device="cuda", stages=stages)
-    simulated.synchronize()
+    torch.cuda.synchronize()
     assert_same(batches, load(source, 8, framework="torch"))
 
 
-def test_torch_does_the_copying_if_cuda_will_not_pin(simulated, monkeypatch, caplog):
-    def on_simulated_device(tensor, device):
-        return torch.empty(tensor.shape, tensor.dtype, device).copy_(tensor)
+@pytest.mark.parametrize("stream_count", [1, 2])
+def test_workers_get_the_weights_as_the_device_stage_saw_them(gpu, stream_count):
+    versions = [torch.full((2**20,), number).to("cuda") for number in range(11)]
+    weights, steps, given, arrived = gpu.clone(versions[0]), 0, [], []
+    stages = [
+        on_device(lambda batch: given.append(steps) or weights),
+        on_workers(lambda seen: seen.unique().tolist()),
+    ]
+    streams = [torch.cuda.current_stream(), torch.cuda.Stream()][:stream_count]
+    with feedline.Loader(range(10), num_workers=1, device="cuda", stages=stages) as loader:
+        batches = iter(loader)
+        while steps < 10:
+            stream, former = streams[steps % stream_count], streams[(steps - 1) % stream_count]
+            stream.wait_stream(former)
+            with torch.cuda.stream(stream):
+                gpu.keep_busy(30)
+                arrived += next(batches)
+                steps += 1
+                gpu.copy(weights, versions[steps])
+    torch.cuda.synchronize()
+    assert arrived == given == [0, 0, 0, 1, 2, 3, 4, 5, 6, 7]
 
-    monkeypatch.setattr(torch.Tensor, "to", on_simulated_device, raising=False)
-    simulated.refuse_pinning(True)
-    stages = [on_device(lambda batch: batch.mul_(2)), on_workers(torch.neg)]
-    assert lists(load(range(6), 3, device="cuda", stages=stages)) == [[0, -2, -4], [-6, -8, -10]]
+
+def test_workers_get_the_end_of_a_stages_non_blocking_copy_to_the_host(gpu):
+    def start_copy(batch):
+        gpu.keep_busy(50)
+        return gpu.start_copy_to_host(batch)
+
+    stages = [on_device(start_copy), on_workers(lambda batch: batch.tolist())]
+    assert load(range(1, 7), 2, device="cuda", stages=stages) == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("way", ["native", "python", "no_workers", "stages", "no_module"])
+def test_the_stream_may_change_between_batches_that_are_dropped_in_use(
+    gpu, loader_of, way, monkeypatch
+):
+    if way == "no_module":
+        monkeypatch.setenv("_FEEDLINE_DEVICE_MODULE", "/absent")
+    streams = [torch.cuda.Stream(), torch.cuda.current_stream(), torch.cuda.current_stream()]
+    with loader_of(way, device="cuda") as loader:
+        batches, copies = iter(loader), []
+        for step in range(len(loader)):
+            wait_until_idle(loader)
+            with torch.cuda.stream(streams[step % 3]):
+                batch = next(batches)
+                gpu.keep_busy(100 * (step % 3 == 0))
+                copies.append([gpu.clone(tensor) for tensor in batch])
+                del batch
+    torch.cuda.synchronize()
+    assert_same(copies, loader_of(way))
+
+
+@pytest.mark.parametrize("way", ["native", "python", "stages"])
+def test_break_and_close_with_copies_in_flight_spoil_no_batch_and_leave_nothing_pinned(
+    gpu, loader_of, way
+):
+    def begin_and_leave(batches):
+        gpu.keep_busy(300)
+        return [next(batches) for _ in range(3)]
+
+    loader = loader_of(way, device="cuda")
+    taken = begin_and_leave(iter(loader))
+    loader.set_epoch(0)
+    unfinished = iter(loader)
+    taken += begin_and_leave(unfinished)
+    assert gpu.pinned_slots()
+    loader.close()
+    assert not gpu.pinned_slots()
+    with pytest.raises(feedline.Error, match="closed"):
+        list(unfinished)
+    assert not gpu.pinned_slots()
+    torch.cuda.synchronize()
+    assert_same(taken, list(loader_of(way))[:3] * 2)
+
+
+def test_a_drop_in_that_is_dropped_leaves_nothing_pinned(gpu):
+    loader = feedline.torch.DataLoader(Calls(pair, 32), 8, num_workers=2, device="cuda")
+    batches = iter(loader)
+    gpu.keep_busy(300)
+    _, labels = next(batches)
+    assert gpu.pinned_slots()
+    del loader, batches
+    assert not gpu.pinned_slots()
+    torch.cuda.synchronize()
+    assert labels.tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("way", ["native", "python"])
+def test_a_pass_keeps_to_its_gpu_when_another_becomes_current(
+    simulated, loader_of, way, monkeypatch
+):
+    place = placement.choose("cuda", None)
+    with loader_of(way, device="cuda") as loader:
+        batches, first = iter(loader), place.target()
+        found = [next(batches)]
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+        found += batches
+    assert (first, place.target()) == (torch.device("cuda:0"), torch.device("cuda:1"))
+    torch.cuda.synchronize()
+    assert_same(found, loader_of(way))
+
+
+def test_torch_does_the_copying_if_cuda_will_not_pin(simulated, caplog):
+    simulated.refuse_pinning()
+    stages = [on_device(simulated.clone), on_workers(torch.neg)]
+    assert lists(load(range(6), 3, device="cuda", stages=stages)) == [[0, -1, -2], [-3, -4, -5]]
     assert caplog.text.count("CUDA refused to pin shared memory") == 1
+
+
+@pytest.mark.parametrize(
+    ("module", "told"),
+    [
+        ("/absent", r"built without the CUDA Toolkit \(driver: .+; module's runtime: none\)"),
+        (__file__, r"invalid ELF header \(driver: .+; module's runtime: unknown\)"),
+    ],
+    ids=["absent", "unloadable"],
+)
+def test_torch_copies_every_source_where_the_module_cannot_load(
+    photos, simulated, monkeypatch, caplog, module, told
+):
+    monkeypatch.setenv("_FEEDLINE_DEVICE_MODULE", module)
+    for dtype, layout in [(None, "HWC"), ("float32", "CHW"), ("bfloat16", "CHW")]:
+        caplog.clear()
+        stages = [on_device(list), on_workers(list)] * (dtype is None)
+        with make(photos, dtype, layout, device="cuda", num_workers=1, stages=stages) as loader:
+            batches = [*loader, *loader]
+        (warning,) = (text for text in caplog.messages if "CUDA" in text)
+        assert re.fullmatch(f"torch will copy each batch .*{told}; [^`]*", warning)
+        assert all(simulated.holds(tensor) for batch in batches for tensor in batch)
+        with make(photos, dtype, layout) as host:
+            assert_same(batches, [*host, *host])
+    assert_same_trees(load(Calls(tree, 12), None, device="cuda"))
+
+
+@pytest.mark.skipif(not CUDA_MODULE.exists(), reason="needs a build made with nvcc")
+def test_the_module_names_its_version_and_that_of_a_driver_too_old_for_it(photos):
+    source = """
+        try:
+            feedline._native.Copier(0)
+        except feedline.Error as error:
+            print(error)
+    """
+    variables = {**os.environ, "LD_LIBRARY_PATH": str(SIMULATED_MODULE.with_name("old_driver"))}
+    assert re.search(
+        r"\(driver: CUDA 11\.4; module's runtime: CUDA 1[2-9]\.\d\); upgrade the driver",
+        run_trainer(source, photos, env=variables),
+    )
+
+
+def test_the_pinning_thread_alone_is_held_to_one_of_torchs_threads(photos):
+    source = """
+        import concurrent.futures, torch
+        from feedline._batch.packing import Started
+        from feedline._trainer.drop_in.pinning import Pinner
+        class Batch:
+            def pin_memory(self):
+                torch.ones(2**20).clone()
+                return torch.get_num_threads()
+        def in_a_new_thread(function):
+            return concurrent.futures.ThreadPoolExecutor(1).submit(function).result()
+        vars(torch).pop("accelerator", None)  # As before torch 2.6.
+        torch.cuda.current_device = torch.cuda.set_device = int
+        in_a_new_thread(lambda: torch.set_num_threads(3))
+        pinned = Pinner().start(Started(Batch), None).unpack(None)
+        print(pinned, torch.get_num_threads(), in_a_new_thread(torch.get_num_threads))
+    """
+    assert run_trainer(source, photos) == "1 3 3"
 
 
 def test_asking_for_a_gpu_where_there_is_none_is_a_clear_error(photos, monkeypatch):
@@ -216,20 +362,18 @@ def test_real_gpu_batches_have_the_hosts_bits(photos, dtype, layout):
 
 
 @real_gpu
-def test_real_gpu_content_is_right_under_a_delayed_side_stream(photos):
-    loader = make(photos, device="cuda")
-    streams = [torch.cuda.Stream(), torch.cuda.current_stream(), torch.cuda.current_stream()]
-    batches, copies = iter(loader), []
-    for step in range(len(loader)):
-        with torch.cuda.stream(streams[step % 3]):
-            batch = next(batches)
-            if step % 3 == 0:
-                torch.cuda._sleep(500_000_000)
-            copies.append([tensor.clone() for tensor in batch])
-            del batch
-        wait_until_idle(loader)
-    torch.cuda.synchronize()
-    assert_same(copies, make(photos))
+def test_real_gpu_is_not_touched_by_making_a_loader(photos):
+    source = """
+        import torch
+        recipe = numbered(photos, [feedline.ops.CenterCrop(16)])
+        loaders = [feedline.Loader(each, 4, device="cuda") for each in (recipe, range(8))]
+        if (child := os.fork()) == 0:  # CUDA fails in the child of a process that has started it.
+            os._exit(not torch.ones(1, device="cuda").item())
+        print(os.waitpid(child, 0)[1], [next(iter(each))[0].is_cuda for each in loaders])
+    """
+    with trainer(source, photos) as process:
+        output, errors = process.communicate(timeout=100)
+    assert output == "0 [True, True]\n", errors
 
 
 @real_gpu
@@ -249,6 +393,10 @@ def test_real_gpu_drop_in_pins_or_places_its_batches(seeding):
     pinned = list(feedline.torch.DataLoader(dataset, pin_memory=True, **options))
     placed = list(feedline.torch.DataLoader(dataset, device="cuda", **options))
     assert all(batch.is_pinned() for batch in pinned)
+    RealGpu().keep_busy(2000)  # So each batch is dropped before its copy has begun.
+    loader = feedline.torch.DataLoader(dataset, pin_memory=True, **options)
+    late = [batch.cuda(non_blocking=True) for batch in loader]
+    assert torch.equal(torch.cat(late), torch.cat(placed))
     assert all(batch.is_cuda for batch in placed)
     assert torch.cat(pinned)[:, -1].tolist() == torch.cat(placed)[:, -1].tolist() == [*range(16)]
 
@@ -305,6 +453,19 @@ def test_real_gpu_serves_jax(photos):
         recipe = numbered(photos, [feedline.ops.CenterCrop(16)])
         for ours, hosts in zip(load(recipe, device=gpu), load(recipe), strict=True):
             assert platform(ours[0]) == "gpu" and np.array_equal(ours[0], hosts[0])
+
+        weights, arrived = jax.device_put(np.zeros(2**22, "float32"), gpu), []
+        step = jax.jit(lambda weights: weights + 1, donate_argnums=0)
+        seen = feedline.on_workers(lambda given: np.unique(np.asarray(given)).tolist())
+        stages = [feedline.on_device(lambda batch: weights), seen]
+        for batch in feedline.Loader(range(8), num_workers=1, device=gpu, stages=stages):
+            arrived += batch
+            weights = step(weights)
+        assert arrived == [0, 0, 0, 1, 2, 3, 4, 5]
+        large = Calls(lambda i: np.full(2**22, i, "int32"), 32)
+        ends = [(each.min(), each.max()) for each in feedline.Loader(large, device=gpu)]
+        assert np.array(ends).tolist() == [[i, i] for i in range(32)]
+
         with feedline.CpuPool(1) as pool:
             print(platform(pool.submit(jax.jit(jnp.cumsum), jnp.ones(2**20)).result()))
     """

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "feedline/error.hpp"
+#include "trainer_client/staging/cuda_versions.hpp"
 #include "trainer_client/staging/device_api.hpp"
 
 namespace feedline::client {
@@ -17,6 +18,23 @@ void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Clears it, unless it is one that ends the context.
   throw Error(std::string("CUDA failed while ") + action + ": " + cudaGetErrorString(status));
+}
+
+// For a failure that shows this module to be of no use here, though the framework may do well.
+void check_usable(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  const char* remedy = "check nvidia-smi and CUDA_VISIBLE_DEVICES";
+  if (cuda_driver_version() == 0) {
+    remedy = "install the NVIDIA driver";
+  } else if (status == cudaErrorInsufficientDriver || status == cudaErrorUnsupportedPtxVersion) {
+    remedy = "upgrade the driver or build feedline with an older CUDA Toolkit";
+  } else if (status == cudaErrorNoKernelImageForDevice ||
+             status == cudaErrorInvalidDeviceFunction) {
+    remedy = "build feedline with this GPU in CMAKE_CUDA_ARCHITECTURES";
+  }
+  throw Error(explain_unusable_module(cudaGetErrorString(status), cuda_version_text(CUDART_VERSION),
+                                      remedy));
 }
 
 __global__ void normalize_kernel(const __grid_constant__ NormalizeLaunch launch) {
@@ -38,9 +56,10 @@ Function* driver_function(const char* name) {
 
 class CudaDevice : public DeviceApi {
  public:
+  // It loads the kernel now, so that a GPU with no image of it is found before the first batch.
   explicit CudaDevice(int ordinal) : ordinal_(ordinal) {
-    const Current current(*this);
-    check(current.status, "opening the device");
+    cudaFuncAttributes attributes{};
+    check_usable(call([&] { return cudaFuncGetAttributes(&attributes, normalize_kernel); }));
   }
 
   int ordinal() const override { return ordinal_; }
@@ -160,16 +179,8 @@ class CudaDevice : public DeviceApi {
 }  // namespace
 
 extern "C" FEEDLINE_API DeviceApi* feedline_open_device(int ordinal) {
-  int driver_version = 0;
   int count = 0;
-  cudaDriverGetVersion(&driver_version);
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status != cudaSuccess) {
-    throw Error(std::string("device=\"cuda\" needs a usable GPU, and ") +
-                (driver_version == 0 ? "this host has no NVIDIA driver"
-                                     : std::string("CUDA says: ") + cudaGetErrorString(status)) +
-                "; check nvidia-smi and CUDA_VISIBLE_DEVICES, or leave `device` out");
-  }
+  check_usable(cudaGetDeviceCount(&count));
   if (ordinal == kCurrentDevice) check(cudaGetDevice(&ordinal), "finding the current device");
   if (ordinal >= count) {
     throw Error("there is no device cuda:" + std::to_string(ordinal) + "; this process sees " +

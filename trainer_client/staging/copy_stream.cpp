@@ -32,8 +32,13 @@ std::shared_ptr<void> CopyStream::run(StreamHandle after, Owners owners,
   unfinished_.push_back({ended, std::move(owners)});
   api_->record(fence_.get(), after);
   api_->make_wait(stream_, fence_.get());
-  work(stream_);
-  api_->record(ended.get(), stream_);
+  try {
+    work(stream_);
+    api_->record(ended.get(), stream_);
+  } catch (...) {
+    api_->synchronize(stream_);  // What was queued has no event to guard its memory.
+    throw;
+  }
   return ended;
 }
 

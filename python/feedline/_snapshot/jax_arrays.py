@@ -1,5 +1,6 @@
 """JAX arrays as NumPy arrays, and back. Importing this imports JAX."""
 
+import functools
 from typing import Any
 
 import jax
@@ -12,18 +13,32 @@ def is_dense(array: jax.Array) -> bool:
     return isinstance(array.dtype, np.dtype)
 
 
-def host_device() -> jax.Device:
-    """The CPU, whatever the default device. Where JAX_PLATFORMS leaves the CPU out, the default."""
+def host_device() -> Any:
+    """The CPU, whatever the default device. None, which means that default, if JAX has no CPU."""
     try:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError:
-        default = jax.config.jax_default_device  # type: ignore[attr-defined]
-        return default if isinstance(default, jax.Device) else jax.local_devices()[0]
+        return None
 
 
 def from_numpy(array: NDArray[Any]) -> jax.Array:
     placed: jax.Array = jax.device_put(array, host_device())
     return placed
+
+
+def duplicate(array: jax.Array) -> jax.Array:
+    """On the same device, with memory of its own. It only queues the copy."""
+    twin: jax.Array = jax.device_put(array, may_alias=False) if _put_can_copy() else array.copy()
+    return twin
+
+
+@functools.cache
+def _put_can_copy() -> bool:
+    """Older JAX ignores may_alias on one device. Its copy() serves, but compiles for each shape."""
+    original = from_numpy(np.zeros(1, np.float32))
+    twin = jax.device_put(original, may_alias=False)
+    original.delete()
+    return not twin.is_deleted()
 
 
 def reduce(array: jax.Array) -> Any:

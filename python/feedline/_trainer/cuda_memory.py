@@ -1,6 +1,5 @@
 """Fills and reads tensors of torch's own, whose allocator knows when reuse is safe."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,17 +14,29 @@ from feedline._snapshot import torch_arrays
 from feedline._trainer import log
 from feedline._trainer.python_jobs.inputs import Input
 
+Arrive = Callable[[], list[Any]]
+
 
 class CudaMemory:
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self._copier: _native.Copier | None = None  # Its slots are pinned for as long as it lasts.
+        self._has_module = True  # Until it is found otherwise.
+        self._has_told_of_refusal = False
 
     def can_copy(self) -> bool:
-        """Whether feedline's CUDA module serves. If not, torch copies, and it has warned once."""
-        return self._copier is not None
+        """Whether feedline's CUDA module serves. If not, torch copies."""
+        return self._open_copier() is not None
+
+    def release(self) -> None:
+        """Waits for the copies and unpins every slot. A later copy pins its slot again."""
+        self._copier = None
 
     def stream(self) -> int:
         return int(torch.cuda.current_stream(self.device).cuda_stream)
+
+    def synchronize(self) -> None:
+        torch.cuda.current_stream(self.device).synchronize()
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return tensor.device == self.device
@@ -36,13 +47,16 @@ class CudaMemory:
             tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
         return tensor, tensor.data_ptr()
 
+    def move(self, tensor: torch.Tensor) -> torch.Tensor:
+        """torch's own copy, which the trainer waits for."""
+        with torch.inference_mode(False):
+            return tensor.to(self.device)
+
     def hand_over(self, tensor: torch.Tensor) -> None:
         # The current stream may have changed since the tensor was allocated.
         tensor.record_stream(torch.cuda.current_stream(self.device))
 
-    def upload(
-        self, slot: _native.Slot | None, leaves: list[packing.Leaf]
-    ) -> Callable[[], list[Any]] | None:
+    def upload(self, slot: _native.Slot | None, leaves: list[packing.Leaf]) -> Arrive | None:
         """As Placement.send(), or None if that is left to torch."""
         if slot is None or (copier := self._copier_for(slot)) is None:
             return None
@@ -54,7 +68,20 @@ class CudaMemory:
             copied.hold_back(self.stream())
             for tensor in tensors:
                 self.hand_over(tensor)
-            copier.release_finished()
+            if (current := self._copier) is not None:
+                current.release_finished()
+            return tensors
+
+        return arrive
+
+    def keep(self, tensors: list[torch.Tensor]) -> Arrive:
+        """As Placement.send(), for tensors that move() has just given."""
+        made_on = self.stream()
+
+        def arrive() -> list[Any]:
+            if self.stream() != made_on:
+                for tensor in tensors:
+                    self.hand_over(tensor)
             return tensors
 
         return arrive
@@ -62,10 +89,13 @@ class CudaMemory:
     def download(
         self, tensors: list[tuple[torch.Tensor, packing.Leaf]], target: Input
     ) -> list[_native.Event]:
-        """They are contiguous."""
+        """They are contiguous, and are read as they are at this point of the current stream."""
         if (copier := self._copier_for(target.slot)) is not None:
             pieces = [_piece(tensor, leaf) for tensor, leaf in tensors]
-            return [copier.copy(False, target.slot, pieces, self.stream(), tensors)]
+            copied = copier.copy(False, target.slot, pieces, self.stream(), tensors)
+            # The stream's later work may change them, as a step does the weights.
+            copied.hold_back(self.stream())
+            return [copied]
         for tensor, leaf in tensors:
             packing.view(target.memory, leaf)[...] = torch_arrays.to_numpy(tensor)[0]
         return []
@@ -76,21 +106,27 @@ class CudaMemory:
         if strides is None:
             return self.allocate(type_name or dtype.name, list(shape))[0]
         flat, _ = self.allocate(type_name or dtype.name, [math.prod(shape)])
-        return flat.as_strided(shape, [stride // dtype.itemsize for stride in strides])
+        with torch.inference_mode(False):
+            return flat.as_strided(shape, [stride // dtype.itemsize for stride in strides])
 
-    @functools.cached_property
-    def _copier(self) -> _native.Copier | None:
-        try:
-            return _native.Copier(self.device.index)
-        except Error as error:
-            log.warn(f"torch will copy each batch while the trainer waits, since {error}")
-            return None
+    def _open_copier(self) -> _native.Copier | None:
+        if self._copier is None and self._has_module:
+            try:
+                self._copier = _native.Copier(self.device.index)
+            except Error as error:
+                self._has_module = False
+                cause = str(error).removesuffix(", or leave `device` out")
+                log.warn(f"torch will copy each batch while the trainer waits, since {cause}")
+        return self._copier
 
     def _copier_for(self, slot: _native.Slot) -> _native.Copier | None:
-        answer = self._copier.pin(slot) if self._copier else None
-        if answer is _native.Pinning.first_refusal:
+        if (copier := self._open_copier()) is None:
+            return None
+        answer = copier.pin(slot)
+        if answer is _native.Pinning.first_refusal and not self._has_told_of_refusal:
+            self._has_told_of_refusal = True
             log.warn("CUDA refused to pin shared memory, so the trainer waits for each copy")
-        return self._copier if answer is _native.Pinning.pinned else None
+        return copier if answer is _native.Pinning.pinned else None
 
 
 def _piece(tensor: torch.Tensor, leaf: packing.Leaf) -> tuple[int, int, int]:

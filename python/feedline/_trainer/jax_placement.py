@@ -1,7 +1,6 @@
 """Batches as JAX arrays. Importing this imports JAX."""
 
 import functools
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -19,11 +18,11 @@ class JaxOnDevice(Placement):
     def __init__(self, requested: object) -> None:
         self._requested = requested
 
-    def target(self) -> Hashable:
-        return self._target
+    def target(self) -> str:
+        return str(self._target)
 
     @functools.cached_property
-    def _target(self) -> jax.Device | jax.sharding.Sharding:
+    def _target(self) -> Any:
         """To look a name up starts JAX's backends, which jax.distributed.initialize() precedes."""
         if isinstance(self._requested, jax.Device | jax.sharding.Sharding):
             return self._requested

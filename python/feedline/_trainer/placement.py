@@ -33,6 +33,9 @@ class Placement(HostArrays):
         """The CUDA stream on which the next batch will be used."""
         return 0
 
+    def release(self) -> None:
+        """Waits for copies, and gives back what it holds of the device. It may be used again."""
+
 
 class NumpyOnHost(Placement):
     def convert(self, framework: str, array: Any, type_name: str | None) -> Any:

@@ -1,6 +1,5 @@
 """Batches as torch tensors. Importing this imports torch."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,14 +22,17 @@ class TorchOnCuda(TorchOnHost):
 
     def __init__(self, requested: torch.device) -> None:
         self._requested = requested
+        self._memory: CudaMemory | None = None
 
     def target(self) -> torch.device:
-        _ = self.device_memory
-        return self._resolve()
+        device = self._resolve()
+        self._memory = self._memory or CudaMemory(device)
+        return device
 
-    @functools.cached_property
+    @property
     def device_memory(self) -> CudaMemory:
-        return CudaMemory(self._resolve())
+        self._memory = self._memory or CudaMemory(self._resolve())
+        return self._memory
 
     def _resolve(self) -> torch.device:
         if not torch.cuda.is_available():
@@ -46,10 +48,15 @@ class TorchOnCuda(TorchOnHost):
         return self.device_memory.stream()
 
     def send(self, source: Unpacker, leaves: list[Leaf]) -> Callable[[], list[Any]]:
-        return self.device_memory.upload(source.slot, leaves) or super().send(source, leaves)
+        memory = self.device_memory
+        return memory.upload(source.slot, leaves) or memory.keep(super().send(source, leaves)())
 
     def move(self, tensor: Any) -> Any:
-        return tensor.to(self.device_memory.device) if isinstance(tensor, torch.Tensor) else tensor
+        return self.device_memory.move(tensor) if isinstance(tensor, torch.Tensor) else tensor
+
+    def release(self) -> None:
+        if self._memory is not None:
+            self._memory.release()
 
 
 def choose(device: object) -> Placement:

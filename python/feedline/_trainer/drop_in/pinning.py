@@ -1,6 +1,8 @@
 """pin_memory=True. A batch that is ready is pinned on a thread while the trainer uses the last."""
 
 import concurrent.futures
+import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,20 +13,42 @@ from feedline._batch.packing import Packed, Started, Unpacks
 
 class Pinner:
     def __init__(self) -> None:
-        device = torch.accelerator.current_device_index()
+        set_device: Callable[[int], None]
+        if hasattr(torch, "accelerator"):  # From torch 2.6.
+            self._device = torch.accelerator.current_device_index()
+            set_device = torch.accelerator.set_device_index
+        else:
+            self._device, set_device = torch.cuda.current_device(), torch.cuda.set_device
         self._thread = concurrent.futures.ThreadPoolExecutor(
-            1, "feedline-pin", torch.accelerator.set_device_index, (device,)
+            1, "feedline-pin", _prepare_thread, (set_device, self._device)
         )
 
     def start(self, unpacker: Unpacks, packed: Packed) -> Started:
-        return Started(self._thread.submit(_pin, unpacker, packed).result)
+        return Started(self._thread.submit(_pin, unpacker, packed, self._device).result)
 
 
-def _pin(unpacker: Unpacks, packed: Packed) -> Any:
+def _prepare_thread(set_device: Callable[[int], None], device: int) -> None:
+    _use_one_thread()
+    set_device(device)
+
+
+def _use_one_thread() -> None:
+    """OpenMP's count is the calling thread's own, where torch.set_num_threads() is not.
+
+    That also sets the count of each thread that has yet to use torch, perhaps the trainer's.
+    """
+    torch.get_num_threads()  # A thread's first call sets its count, so it must come first.
+    for scope in (None, torch._C.__file__):  # In the order in which torch's own calls are bound.
+        if set_count := getattr(ctypes.CDLL(scope), "omp_set_num_threads", None):
+            set_count(1)
+            return
+
+
+def _pin(unpacker: Unpacks, packed: Packed, device: int) -> Any:
     batch = unpacker.unpack(packed)
     try:
         return pin_memory.pin_memory(batch)  # type: ignore[no-untyped-call]
     except Exception:
-        where = f"in pin memory thread for device {torch.accelerator.current_device_index()}"
+        where = f"in pin memory thread for device {device}"
         wrapper = torch._utils.ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
     return wrapper.reraise()  # type: ignore[no-untyped-call]

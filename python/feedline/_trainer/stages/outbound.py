@@ -1,4 +1,7 @@
-"""Packs a batch for the workers. Its device arrays follow, without the trainer's waiting."""
+"""Packs a batch for the workers. Its device arrays follow, without the trainer's waiting.
+
+Workers get each array as it was when the batch was packed, whatever the trainer does to it next.
+"""
 
 import itertools
 from typing import Any, Protocol
@@ -38,12 +41,16 @@ class Outbound(packing.Packer):
             self._tensors, self._jax_arrays = [], []
 
     def _reduce_values(self, tensor: Any) -> Any:
-        if self._memory is None or not self._memory.holds(tensor):
+        if self._memory is None:
+            return super()._reduce_values(tensor)
+        if not self._memory.holds(tensor):
+            if tensor.is_pinned():
+                self._memory.synchronize()  # The stage's non-blocking copy may still be filling it.
             return super()._reduce_values(tensor)
         from feedline._snapshot import torch_arrays
 
         leaf = self._reserve("torch", tuple(tensor.shape), *torch_arrays.numpy_type(tensor.dtype))
-        self._tensors.append((tensor.resolve_conj().resolve_neg().contiguous(), leaf))
+        self._tensors.append((tensor.detach().resolve_conj().resolve_neg().contiguous(), leaf))
         return self._refer_to(leaf)
 
     def _reduce_jax(self, array: Any) -> Any:
@@ -59,15 +66,21 @@ class Outbound(packing.Packer):
 
 
 class _Shards:
-    """The part of a JAX array that is on this host, laid out as a loader would have given it."""
+    """The part of a JAX array that is on this host, laid out as a loader would have given it.
+
+    It keeps copies on the devices, since the step may donate the array before it has been read.
+    """
 
     def __init__(self, array: Any) -> None:
-        self._shards = {
+        from feedline._snapshot import jax_arrays
+
+        shards = {
             tuple(
                 cut.indices(size)[:2] for cut, size in zip(it.index, array.shape, strict=True)
             ): it.data
             for it in array.addressable_shards
         }
+        self._shards = {spans: jax_arrays.duplicate(data) for spans, data in shards.items()}
         self._cuts: list[dict[tuple[int, int], slice]] = []  # For each axis, where each span goes.
         for axis in range(array.ndim):
             spans = sorted({spans[axis] for spans in self._shards})

@@ -43,6 +43,7 @@ class Stages:
 
     def __init__(self, stages: Sequence[Stage], desk: _native.Desk, place: Placement) -> None:
         self._desk = desk
+        self._place = place
         self._runs: list[DeviceRun | WorkerRun] = []
         for number, (is_on_device, run) in enumerate(
             itertools.groupby(stages, lambda stage: stage.is_on_device)
@@ -92,9 +93,11 @@ class Stages:
         return "\n".join([text, *lines])
 
     def close(self) -> None:
+        """It releases the placement too, with or without stages, since batches end up there."""
         for run in self._runs:
             if isinstance(run, WorkerRun):
                 run.close()
+        self._place.release()
 
 
 class _Inlet:
