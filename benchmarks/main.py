@@ -31,7 +31,6 @@ _PYTHON_PEERS = "drop_in", "drop_in_not_persistent", "torch", "torch_no_workers"
 _TOO_SLOW_ALONE = *PHOTO_WORKLOADS, "stragglers"
 _GAIN_BY_BATCH = ("photos",)
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
-_DEVICE_LOADERS = "feedline", "feedline_python", "torch_pinned"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
 
 
@@ -232,10 +231,10 @@ def recovery(folder: Path, options: argparse.Namespace) -> None:
 
 
 def device(folder: Path, options: argparse.Namespace) -> None:
-    commands: dict[str, Command] = {
-        name: [sys.executable, _HERE / "device.py", name, folder] for name in _DEVICE_LOADERS
-    }
-    tabulate("photos, to the GPU", compare(commands, options.rounds))
+    for script, *arguments in (["device.py", str(folder)], ["step_wait.py"], ["epoch_start.py"]):
+        print(flush=True)
+        if subprocess.run([sys.executable, _HERE / script, *arguments]).returncode != 0:
+            sys.exit(f"{script} failed")
 
 
 def main() -> None:

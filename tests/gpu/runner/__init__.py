@@ -1,0 +1,1 @@
+"""Runs a bundle's checks and writes their report. It needs only the standard library."""
