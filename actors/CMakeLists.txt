@@ -11,9 +11,10 @@ feedline_library(feedline_system
   LINK feedline_protocol ${CMAKE_DL_LIBS} Threads::Threads)
 
 feedline_library(feedline_runtime
-  SOURCES runtime/channel_link.cpp runtime/event_loop.cpp runtime/metrics_endpoint.cpp
-          runtime/network.cpp runtime/page_server.cpp runtime/pool_key.cpp runtime/service.cpp
-          runtime/wire.cpp runtime/wire_link.cpp runtime/zmq_curve.cpp runtime/zmq_socket.cpp
-          runtime/zmq_wires.cpp
+  SOURCES runtime/channel_link.cpp runtime/event_loop.cpp runtime/key_probe.cpp
+          runtime/metrics_endpoint.cpp runtime/network.cpp runtime/page_server.cpp
+          runtime/pool_key.cpp runtime/resolver.cpp runtime/service.cpp runtime/strangers.cpp
+          runtime/tcp_socket.cpp runtime/wire.cpp runtime/wire_link.cpp runtime/zmq_curve.cpp
+          runtime/zmq_dialler.cpp runtime/zmq_listener.cpp runtime/zmq_socket.cpp
   LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt
        Threads::Threads)

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "actors/runtime/service.hpp"
+#include "actors/runtime/tcp_socket.hpp"
 #include "actors/runtime/wire_link.hpp"
 #include "broker/core/broker_core.hpp"
 #include "broker/relay.hpp"
@@ -10,6 +11,9 @@ namespace {
 
 using protocol::frame::Opening;
 using runtime::Wire;
+
+// The relay's way to a worker on this host. Its port is not used.
+constexpr const char* kOwnHost = "tcp://127.0.0.1:1";
 
 struct Options {
   std::string listen = "tcp://127.0.0.1:7450";
@@ -29,6 +33,15 @@ void serve_trainer(int trainer_pid) {
   service.run(core);
 }
 
+// Debian's /etc/hosts gives a host's own name a loopback address.
+void warn_of_loopback(const sys::TcpAddress& named, const sys::TcpAddress& bound) {
+  if (!runtime::is_loopback(bound) || runtime::is_numeric(named) || named.host == "localhost")
+    return;
+  runtime::log({named.host + " means " + bound.host +
+                " here, which other hosts cannot reach; to serve them, give --listen " +
+                sys::TcpAddress{"0.0.0.0", bound.port}.text()});
+}
+
 void serve_pool(const Options& options) {
   const auto address = sys::TcpAddress::parse(options.listen, "--listen", 0);
   const auto key = runtime::PoolKey::read(options.key_file);
@@ -46,12 +59,13 @@ void serve_pool(const Options& options) {
         if (opening.relay_to.empty()) {
           accept_wire(network, wire);
         } else if (core.has_worker_at(opening.relay_to)) {
-          relay.connect(wire, opening.relay_to);
+          relay.connect(wire, runtime::locate_worker(opening.relay_to, kOwnHost));
         } else {
           wire->say_farewell(protocol::frame::kClose, "the broker knows no such worker");
         }
       });
   runtime::log({"listening on " + listener.address.text(), false});
+  warn_of_loopback(address, listener.numeric);
   service.run(core);
 }
 

@@ -39,7 +39,9 @@ class Asker : public Core {
                      }
                    },
                    [&](const LinkDown& loss) {
-                     if (broker_.is(loss.link)) broker_.lost(loss);
+                     if (!broker_.is(loss.link)) return;
+                     broker_.lost(loss);
+                     has_failed_ = true;
                    },
                    [&](Tick) { tick(out); },
                    [&](Terminate) { out.emplace_back(Exit{}); },
@@ -53,9 +55,9 @@ class Asker : public Core {
 
   void tick(Effects& out) {
     const std::optional<Trouble> trouble = broker_.trouble();
-    if (trouble && (trouble->is_hopeless || !options_.watch)) {
+    if (trouble && (trouble->is_hopeless || (has_failed_ && !options_.watch))) {
       out.emplace_back(Exit{trouble->story});
-    } else if (!std::exchange(is_troubled_, trouble.has_value()) && trouble) {
+    } else if (!std::exchange(is_troubled_, trouble.has_value()) && trouble && options_.watch) {
       out.emplace_back(Notice{trouble->story});
     }
     if (broker_.tick(last_link_, out) || ++ticks_ == kTicksPerQuestion) {
@@ -65,6 +67,9 @@ class Asker : public Core {
   }
 
   void show(Status status, Time now, Effects& out) {
+    for (auto& worker : status.workers) {
+      worker.endpoint = runtime::locate_worker(worker.endpoint, options_.broker);
+    }
     const auto earlier = std::exchange(previous_, std::pair(status, now));
     if (!earlier) return;
     const StatusReport report{options_.broker, earlier->first, std::move(status),
@@ -79,6 +84,7 @@ class Asker : public Core {
   Uplink broker_;
   LinkId last_link_ = kNoLink;
   int ticks_ = 0;
+  bool has_failed_ = false;  // Until a dial has, the broker's name may still be being looked up.
   bool is_troubled_ = false;
   std::optional<std::pair<Status, Time>> previous_;
 };

@@ -76,12 +76,14 @@ void serve_pool(Options options) {
   ExecutorTransport executors(native_executor(), options.python);
   runtime::Service service;
   runtime::Network& network = service.network();
-  const auto listener = runtime::accept_tcp_wires(
-      network.loop(), listening.own(), key,
-      [&](std::shared_ptr<runtime::Wire> wire, const protocol::frame::Opening&) {
-        accept_wire(network, std::move(wire), runtime::land_part);
-      });
-  config.own_endpoint = listening.advertised(listener.address.port).text();
+  const auto accepting = listening.open([&](const sys::TcpAddress& address) {
+    return runtime::accept_tcp_wires(
+        network.loop(), address, key,
+        [&](std::shared_ptr<runtime::Wire> wire, const protocol::frame::Opening&) {
+          accept_wire(network, std::move(wire), runtime::land_part);
+        });
+  });
+  config.own_endpoint = listening.advertised().text();
   config.is_shared = true;
   config.idle_limit_ticks =
       static_cast<int>(std::ceil(Time(options.idle_seconds) / protocol::kTickPeriod));
@@ -89,10 +91,11 @@ void serve_pool(Options options) {
   add_wire_transport(network, key);
   const auto reaping = executors.add_to(network, [&](auto bytes) { core.note_memory(bytes); });
   service.serve_metrics(options.metrics_port, [&] { return core.readings(); });
-  runtime::log({"listening on " + listener.address.text() + ", with " +
+  runtime::log({"listening on " + listening.own().text() + ", with " +
                     std::to_string(config.executors) + " executor(s)",
                 false});
-  service.run(core);
+  Advertiser advertiser(core, listening, config.broker_endpoint);
+  service.run(advertiser);
 }
 
 }  // namespace

@@ -10,6 +10,8 @@ constexpr unsigned kTicksPerPing = 4;
 // A broker that dies during a handshake looks like one with another key, but only once.
 constexpr int kConvincingLockouts = 6;
 
+constexpr const char* kUnanswered = "it has not answered yet, or its name is slow to look up";
+
 }  // namespace
 
 bool Uplink::tick(LinkId& last_link, Effects& out) {
@@ -20,7 +22,7 @@ bool Uplink::tick(LinkId& last_link, Effects& out) {
       return false;
     }
     out.emplace_back(Close{link_});
-    lost({link_, "it has stopped answering"});
+    lost({link_, is_up_ ? "it has stopped answering" : ""});
   }
   link_ = ++last_link;
   silent_ticks_ = 0;
@@ -43,20 +45,19 @@ void Uplink::lost(const LinkDown& loss) {
   lockouts_ = loss.locked_out ? std::min(lockouts_ + 1, kConvincingLockouts) : 0;
 }
 
-// A proxy in front of a broker that is restarting also breaks handshakes, so a key that has worked
-// is not given up.
+// A key that has worked is not given up, since the broker may be started again with the right one.
 std::optional<Trouble> Uplink::trouble() const {
   const std::string broker = "the broker at " + endpoint_;
   if (last_loss_.refused) return Trouble{broker + " refused: " + last_loss_.reason, true};
   if (lockouts_ == kConvincingLockouts) {
     return Trouble{broker +
-                       " did not accept the key, or is not a feedline broker; check the address, "
-                       "and use a copy of the broker's own key file",
+                       " did not accept the key; use a copy of the broker's own key file, and "
+                       "check the address",
                    !was_ever_up_};
   }
   if (down_ticks_ < kPatienceTicks || lockouts_ > 0) return std::nullopt;
   return Trouble{"cannot reach " + broker + " (" +
-                 (last_loss_.reason.empty() ? "it does not answer" : last_loss_.reason) +
+                 (last_loss_.reason.empty() ? kUnanswered : last_loss_.reason) +
                  "); check the address, and that `feedline broker` listens there"};
 }
 

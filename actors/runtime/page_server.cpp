@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include <list>
 #include <thread>
 #include <utility>  // Boost 1.74 needs it before Asio.
 
@@ -15,6 +14,8 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 
+#include "actors/runtime/strangers.hpp"
+
 namespace feedline::runtime {
 namespace {
 
@@ -24,23 +25,18 @@ using asio::ip::tcp;
 using Fault = boost::system::error_code;
 
 constexpr std::chrono::seconds kPatience{10};
-// Past this the oldest is cut off, so that silent callers can neither make a probe fail nor use up
-// the process's descriptors.
+// So that silent callers can neither make a probe fail nor use up the process's descriptors.
 constexpr std::size_t kMostCalls = 32;
+// Beast limits a header and a body, but not the lines between a body's chunks.
+constexpr std::size_t kMostUnparsedBytes = 16U << 10U;
 
 struct Call {
   explicit Call(tcp::socket accepted)
       : socket(std::move(accepted)), deadline(socket.get_executor(), kPatience) {}
 
-  void end() {
-    Fault ignored;
-    socket.close(ignored);
-    deadline.cancel();
-  }
-
   tcp::socket socket;
   asio::steady_timer deadline;
-  boost::beast::flat_buffer buffer;
+  boost::beast::flat_buffer buffer{kMostUnparsedBytes};
   http::request<http::empty_body> request;
   http::response<http::string_body> response;
 };
@@ -55,7 +51,9 @@ tcp::endpoint endpoint_of(const sys::TcpAddress& address) {
 class PageServer::Impl {
  public:
   Impl(const sys::TcpAddress& address, Pages pages)
-      : pages_(std::move(pages)), acceptor_(context_, endpoint_of(address)) {
+      : pages_(std::move(pages)),
+        acceptor_(context_, endpoint_of(address)),
+        callers_(acceptor_.local_endpoint().port(), kMostCalls) {
     ::fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);
     accept();
     thread_ = std::thread([this] { context_.run(); });
@@ -82,16 +80,14 @@ class PageServer::Impl {
   }
 
   void take(const std::shared_ptr<Call>& call) {
-    calls_.remove_if([](const auto& other) { return !other->socket.is_open(); });
-    if (calls_.size() >= kMostCalls) calls_.front()->end();
-    calls_.push_back(call);
-    call->deadline.async_wait([call](const Fault&) { call->end(); });
+    callers_.add(call->socket.native_handle());
+    call->deadline.async_wait([this, call](const Fault&) { end(*call); });
     http::async_read(
         call->socket, call->buffer, call->request,
-        [this, call](const Fault& fault, std::size_t) { fault ? call->end() : answer(call); });
+        [this, call](const Fault& fault, std::size_t) { fault ? end(*call) : answer(call); });
   }
 
-  void answer(const std::shared_ptr<Call>& call) const {
+  void answer(const std::shared_ptr<Call>& call) {
     const auto target = call->request.target();
     Page page = pages_(std::string(target.substr(0, target.find('?'))));
     auto& response = call->response;
@@ -100,13 +96,21 @@ class PageServer::Impl {
     response.keep_alive(false);
     response.content_length(page.text.size());
     if (call->request.method() != http::verb::head) response.body() = std::move(page.text);
-    http::async_write(call->socket, response, [call](const Fault&, std::size_t) { call->end(); });
+    http::async_write(call->socket, response,
+                      [this, call](const Fault&, std::size_t) { end(*call); });
+  }
+
+  void end(Call& call) {
+    callers_.forget(call.socket.native_handle());
+    Fault ignored;
+    call.socket.close(ignored);
+    call.deadline.cancel();
   }
 
   Pages pages_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_;
-  std::list<std::shared_ptr<Call>> calls_;
+  Strangers callers_;
   std::thread thread_;
 };
 

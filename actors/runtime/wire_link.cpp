@@ -185,6 +185,17 @@ std::unique_ptr<Landing> land_part(const Message& message, std::uint64_t bytes) 
   return std::make_unique<PartLanding>();
 }
 
+std::string locate_worker(const std::string& endpoint, const std::string& broker) {
+  try {
+    const auto worker = sys::TcpAddress::parse(endpoint, "");
+    if (worker.is_wildcard()) {
+      return sys::TcpAddress{sys::TcpAddress::parse(broker, "").host, worker.port}.text();
+    }
+  } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): dialling it says so.
+  }
+  return endpoint;
+}
+
 void add_wire_transport(Network& network, const std::optional<PoolKey>& key, const Harbour& harbour,
                         const std::string& broker) {
   const Network::Dialer dialer = [&network, harbour, broker,
@@ -193,7 +204,7 @@ void add_wire_transport(Network& network, const std::optional<PoolKey>& key, con
     const std::string& endpoint = request.endpoint;
     auto wire = endpoint.starts_with(kRelayScheme)
                     ? dial(broker, {endpoint.substr(kRelayScheme.size())})
-                    : dial(endpoint, {});
+                    : dial(broker.empty() ? endpoint : locate_worker(endpoint, broker), {});
     return std::make_shared<WireLink>(network, request.link, std::move(wire), harbour);
   };
   network.add_transport(key ? sys::kTcpScheme : kIpcScheme, dialer);

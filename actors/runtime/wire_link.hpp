@@ -33,6 +33,10 @@ std::unique_ptr<Landing> land_part(const protocol::Message& message, std::uint64
 void add_wire_transport(Network& network, const std::optional<PoolKey>& key,
                         const Harbour& harbour = {}, const std::string& broker = {});
 
+// A worker that gives out a wildcard listens on every address of its broker's host. This is its
+// endpoint for one who reaches the broker at `broker`. Any other is returned as it is.
+std::string locate_worker(const std::string& endpoint, const std::string& broker);
+
 // Adds an accepted link to the network.
 void accept_wire(Network& network, std::shared_ptr<Wire> wire, Harbour harbour = {});
 

@@ -1,5 +1,6 @@
 #include "actors/runtime/zmq_socket.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <string>
@@ -33,6 +34,15 @@ auto despite_signals(const Call& call) {
 
 std::shared_ptr<zmq::context_t> make_zmq_context(int io_threads) {
   return std::make_shared<zmq::context_t>(io_threads, kMaxSockets);
+}
+
+// Each I/O thread encrypts about a gigabyte a second.
+std::shared_ptr<zmq::context_t> make_tcp_context() {
+  // glibc returns freed memory to the kernel, so that each frame would be faulted in afresh, until
+  // it has seen a large block freed. Unlike mallopt(), this overrides no setting of the trainer's.
+  const zmq::message_t large_block(std::size_t{30} << 20U);
+  return make_zmq_context(
+      static_cast<int>(std::clamp(sys::available_resources().cpus / 2, 1U, 4U)));
 }
 
 ZmqSocket::ZmqSocket(EventLoop& loop, std::shared_ptr<zmq::context_t> context,
@@ -89,17 +99,19 @@ void ZmqSocket::read() {
   read_soon();
 }
 
-void ZmqSocket::monitor(int events, std::function<void(int event)> handler) {
+void ZmqSocket::monitor(int events, std::function<void(int event, int value)> handler) {
   const std::string address = "inproc://monitor-" + std::to_string(sys::random_id());
   despite_signals([&] {
     if (zmq_socket_monitor(socket_.handle(), address.c_str(), events) != 0) throw zmq::error_t();
   });
-  monitor_ = std::make_unique<ZmqSocket>(loop_, context_, zmq::socket_type::pair,
-                                         [handler = std::move(handler)](Frames frames) {
-                                           std::uint16_t event = 0;
-                                           std::memcpy(&event, frames.front().data(), sizeof event);
-                                           handler(event);
-                                         });
+  monitor_ = std::make_unique<ZmqSocket>(
+      loop_, context_, zmq::socket_type::pair, [handler = std::move(handler)](Frames frames) {
+        std::uint16_t event = 0;
+        std::memcpy(&event, frames.front().data(), sizeof event);
+        std::int32_t value = 0;
+        std::memcpy(&value, frames.front().data<char>() + sizeof event, sizeof value);
+        handler(event, value);
+      });
   monitor_->raw().set(zmq::sockopt::rcvhwm, 0);  // Or a storm of events would block that thread.
   monitor_->connect(address);
 }

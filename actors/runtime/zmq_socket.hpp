@@ -14,6 +14,9 @@ namespace feedline::runtime {
 
 std::shared_ptr<zmq::context_t> make_zmq_context(int io_threads);
 
+// With threads enough to encrypt batches.
+std::shared_ptr<zmq::context_t> make_tcp_context();
+
 // A ZeroMQ socket driven by the event loop. A handler may destroy it.
 class ZmqSocket {
  public:
@@ -38,7 +41,8 @@ class ZmqSocket {
   void read();
 
   // Calls `handler` with each of these ZMQ_EVENT_ flags, as it befalls a connection of this socket.
-  void monitor(int events, std::function<void(int event)> handler);
+  // The value of an acceptance or a disconnection is the connection's descriptor.
+  void monitor(int events, std::function<void(int event, int value)> handler);
 
  private:
   void read_soon();

@@ -13,14 +13,24 @@
 
 // Wires over ZeroMQ: a DEALER for each dialled one, and one ROUTER for all accepted ones. TCP is
 // never used without a key.
+//
+// ZeroMQ hides connections: it reconnects in silence, and a ROUTER can neither close one nor say
+// which has broken. So a DEALER is dropped at its first failure, a ROUTER answers a peer that it
+// has closed with kClose, and after a peer's disconnection it sends a beat to all, to see which
+// fail.
 namespace feedline::runtime {
 
 inline constexpr std::string_view kIpcScheme = "ipc://";
 
+// ZeroMQ allocates what a caller announces before the caller has shown a key, and has one limit for
+// then and afterwards. So a dialler sends each frame in parts of at most this size.
+inline constexpr std::size_t kMaxDiallerPartBytes = 16U << 10U;
+
 using WireDialler = std::function<std::shared_ptr<Wire>(const std::string& endpoint,
                                                         const protocol::frame::Opening& opening)>;
 
-// Dials "tcp://HOST:PORT" with a key, and "ipc://@name" with none.
+// Dials "tcp://HOST:PORT" with a key, and "ipc://@name" with none. A wire that waits for its
+// host's name to be looked up keeps what is sent, and its time to be answered has not begun.
 WireDialler make_wire_dialler(EventLoop& loop, const std::optional<PoolKey>& key);
 
 // It must keep the wire, and set its handlers. An exception refuses it.
@@ -32,6 +42,7 @@ using WireAcceptor = std::function<void(std::shared_ptr<Wire>, const protocol::f
 
 struct TcpListener {
   sys::TcpAddress address;  // With the port that was chosen, if it was asked for 0.
+  sys::TcpAddress numeric;
   EventLoop::Registration accepting;
 };
 

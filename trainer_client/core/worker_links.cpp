@@ -27,7 +27,9 @@ std::string Worker::title() const {
 
 void WorkerLinks::list(const WorkerJoined& address) {
   const std::uint64_t rank = derive_seed(hello_.sender, address.worker);
-  workers_.try_emplace(address.worker, Worker{address, rank}).first->second.listed = true;
+  Worker& worker = workers_.try_emplace(address.worker, Worker{address, rank}).first->second;
+  worker.address = address;  // One on the broker's host listens as its present broker does.
+  worker.listed = true;
 }
 
 void WorkerLinks::unlist(Incarnation id) {

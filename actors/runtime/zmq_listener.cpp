@@ -1,20 +1,19 @@
-#include "actors/runtime/zmq_wires.hpp"
-
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <map>
+#include <set>
 
 #include "actors/protocol/codec.hpp"
+#include "actors/runtime/strangers.hpp"
 #include "actors/runtime/zmq_curve.hpp"
-#include "actors/system/host.hpp"
+#include "actors/runtime/zmq_wires.hpp"
 #include "actors/system/unix_socket.hpp"
 
-// ZeroMQ hides connections: it reconnects in silence, and a ROUTER can neither close one nor say
-// which has broken. So a DEALER is dropped at its first failure, a ROUTER answers a peer that it
-// has closed with kClose, and after any disconnection it sends a beat to all, to see which fail.
 namespace feedline::runtime {
 namespace {
 
@@ -22,56 +21,28 @@ using namespace protocol;
 using namespace std::chrono_literals;
 using Context = std::shared_ptr<zmq::context_t>;
 
-// Each I/O thread encrypts about a gigabyte a second.
-Context make_tcp_context() {
-  // glibc returns freed memory to the kernel, so that each frame would be faulted in afresh, until
-  // it has seen a large block freed. Unlike mallopt(), this overrides no setting of the trainer's.
-  const zmq::message_t large_block(std::size_t{30} << 20U);
-  return make_zmq_context(
-      static_cast<int>(std::clamp(sys::available_resources().cpus / 2, 1U, 4U)));
+// What CURVE adds to a part: a name, a nonce, flags and a tag.
+constexpr std::size_t kCipherBytes = 8 + 8 + 1 + 16;
+
+// Twice as long as a dialler waits to be answered.
+constexpr std::chrono::milliseconds kHandshakeLimit = 2 * kAnswerLimitTicks * kTickPeriod;
+
+// Most descriptors are left for peers and for shared memory.
+std::size_t most_strangers() {
+  constexpr rlim_t kMost = 1024;
+  rlimit files{};
+  sys::checked(::getrlimit(RLIMIT_NOFILE, &files), "reading the limit on open files");
+  return std::min(files.rlim_cur / 4, kMost);
 }
 
-zmq::message_t make_frame(std::size_t bytes, const Wire::Fill& fill) {
-  zmq::message_t frame(bytes);
-  fill(frame.data<char>());
-  return frame;
+std::string joined(ZmqSocket::Frames parts) {
+  std::size_t bytes = 0;
+  for (const zmq::message_t& part : parts) bytes += part.size();
+  std::string whole;
+  whole.reserve(bytes);
+  for (const zmq::message_t& part : parts) whole += part.to_string_view();
+  return whole;
 }
-
-class Dealer : public Wire {
- public:
-  Dealer(EventLoop& loop, const Context& context)
-      : socket_(loop, context, zmq::socket_type::dealer,
-                [this](ZmqSocket::Frames frames) { receive(frames.front().to_string_view()); }) {
-    socket_.monitor(ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | kHandshakeFailures,
-                    [this](int event) { fail(event); });
-  }
-
-  zmq::socket_t& raw() { return socket_.raw(); }
-  void connect(const std::string& endpoint) { socket_.connect(endpoint); }
-
- private:
-  static constexpr int kHandshakeFailures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
-                                            ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
-                                            ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-
-  bool transmit(std::size_t bytes, const Fill& fill) override {
-    std::array frames{make_frame(bytes, fill)};
-    return socket_.send(frames);
-  }
-
-  void fail(int event) {
-    const auto alive = shared_from_this();
-    socket_.read();  // The peer's last words.
-    if ((event & kHandshakeFailures) != 0) {
-      end({.reason = "it did not accept the key", .locked_out = true});
-    } else {
-      end({.reason = event == ZMQ_EVENT_DISCONNECTED ? "the connection broke"
-                                                     : "no connection could be made"});
-    }
-  }
-
-  ZmqSocket socket_;
-};
 
 class Router : public std::enable_shared_from_this<Router> {
  public:
@@ -82,7 +53,8 @@ class Router : public std::enable_shared_from_this<Router> {
         socket_(loop, context, zmq::socket_type::router,
                 [this](ZmqSocket::Frames frames) { read(frames); }) {
     socket_.raw().set(zmq::sockopt::router_mandatory, true);
-    socket_.monitor(ZMQ_EVENT_DISCONNECTED, [this](int /*event*/) { start_probing(); });
+    socket_.monitor(ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED,
+                    [this](int event, int fd) { note(event, fd); });
   }
 
   void listen_ipc(int listener) {
@@ -96,19 +68,22 @@ class Router : public std::enable_shared_from_this<Router> {
   }
 
   // Gives the port.
-  int listen_tcp(const sys::TcpAddress& address, const PoolKey& key) {
+  int listen_tcp(const sys::TcpAddress& numeric, const PoolKey& key) {
     zmq::socket_t& raw = socket_.raw();
     authenticator_ = secure_listener(loop_, context_, raw, key);
-    const sys::TcpAddress numeric = address.numeric();
     raw.set(zmq::sockopt::ipv6, numeric.is_ipv6());
     raw.set(zmq::sockopt::backlog, static_cast<int>(kMaxPeers));
-    raw.set(zmq::sockopt::handshake_ivl, 10'000);
+    raw.set(zmq::sockopt::handshake_ivl, static_cast<int>(kHandshakeLimit.count()));
+    raw.set(zmq::sockopt::maxmsgsize,
+            static_cast<std::int64_t>(kMaxDiallerPartBytes + kCipherBytes));
     // Only the kernel can end a connection whose host has vanished.
     raw.set(zmq::sockopt::tcp_keepalive, 1);
     raw.set(zmq::sockopt::tcp_keepalive_idle, 60);
     socket_.bind(numeric.text());
     const std::string bound = raw.get(zmq::sockopt::last_endpoint);
-    return std::stoi(bound.substr(bound.rfind(':') + 1));
+    const int port = std::stoi(bound.substr(bound.rfind(':') + 1));
+    strangers_.emplace(port, most_strangers());
+    return port;
   }
 
  private:
@@ -118,23 +93,42 @@ class Router : public std::enable_shared_from_this<Router> {
 
   class Route : public Wire {
    public:
-    Route(std::weak_ptr<Router> router, std::string peer)
-        : router_(std::move(router)), peer_(std::move(peer)) {}
+    Route(std::weak_ptr<Router> router, std::string peer, int fd)
+        : router_(std::move(router)), peer_(std::move(peer)), fd_(fd) {}
 
     ~Route() override {
-      if (const auto router = router_.lock()) router->routes_.erase(peer_);
+      if (const auto router = router_.lock()) router->forget(peer_, fd_);
       say_farewell(frame::kClose, "");
     }
 
    private:
     bool transmit(std::size_t bytes, const Fill& fill) final {
+      zmq::message_t frame(bytes);
+      fill(frame.data<char>());
       const auto router = router_.lock();
-      return !router || router->send(peer_, make_frame(bytes, fill));
+      return !router || router->send(peer_, std::move(frame));
     }
 
     std::weak_ptr<Router> router_;
     std::string peer_;
+    int fd_;
   };
+
+  // Events and messages come in no order, so a connection may have a route before it is accepted.
+  void note(int event, int fd) {
+    const bool has_route = route_fds_.contains(fd);
+    if (event == ZMQ_EVENT_ACCEPTED) {
+      if (strangers_ && !has_route) strangers_->add(fd);
+      return;
+    }
+    if (strangers_) strangers_->forget(fd);
+    // A stranger's end concerns no one. On TCP, the pulse finds a route that comes after its end.
+    if (has_route || !strangers_) start_probing();
+  }
+
+  void forget(const std::string& peer, int fd) {
+    if (routes_.erase(peer) != 0) route_fds_.extract(fd);
+  }
 
   // False if the peer's queue is full. A peer that has gone loses its wire.
   bool send(const std::string& peer, zmq::message_t frame) {
@@ -154,25 +148,30 @@ class Router : public std::enable_shared_from_this<Router> {
 
   void read(ZmqSocket::Frames frames) {
     const std::string peer = frames.front().to_string();
-    // No peer sends several parts, and an empty frame is refused.
-    const std::string_view frame = frames.size() == 2 ? frames.back().to_string_view() : "";
+    const std::string whole = frames.size() > 2 ? joined(frames.subspan(1)) : "";
+    const std::string_view frame = frames.size() > 2 ? whole : frames.back().to_string_view();
     if (const auto wire = find(peer)) {
-      wire->receive(frame);
+      if (frame.size() <= frame::kMaxBytes) return wire->receive(frame);
+      const std::string fault = "a frame is too large";
+      send(peer, zmq::message_t(frame::kRefusal + fault));
+      wire->end({.reason = fault, .faulted = true});
     } else if (frame.starts_with(frame::kOpen)) {
-      open(peer, frame.substr(1));
+      open(peer, zmq_msg_get(frames.back().handle(), ZMQ_SRCFD), frame.substr(1));
     } else {
       send(peer, zmq::message_t(&frame::kClose, 1));
     }
   }
 
-  void open(const std::string& peer, std::string_view opening) {
-    const auto wire = std::make_shared<Route>(weak_from_this(), peer);
+  void open(const std::string& peer, int fd, std::string_view opening) {
+    const auto wire = std::make_shared<Route>(weak_from_this(), peer, fd);
     try {
       accept_(wire, frame::Opening::read(opening));
     } catch (const std::exception& error) {
       return wire->say_farewell(frame::kRefusal, error.what());
     }
     routes_[peer] = wire;
+    route_fds_.insert(fd);
+    if (strangers_) strangers_->forget(fd);
     if (authenticator_) wire->watch_pulse(loop_);
     wire->receive({&frame::kBeat, 1});
     send(peer, zmq::message_t(&frame::kBeat, 1));
@@ -198,48 +197,14 @@ class Router : public std::enable_shared_from_this<Router> {
   std::shared_ptr<void> authenticator_;  // On TCP.
   ZmqSocket socket_;
   std::map<std::string, std::weak_ptr<Wire>> routes_;  // By routing id.
+  std::multiset<int>
+      route_fds_;  // Their descriptors, which ZeroMQ may since have closed and reused.
+  std::optional<Strangers> strangers_;  // On TCP.
   unsigned probe_turn_ = 0;
   EventLoop::Registration probing_;
 };
 
-// ZeroMQ must be told which kind of address a name has. It looks the name up again at each dial.
-class AddressKinds {
- public:
-  bool is_ipv6(const std::string& endpoint) {
-    const auto address = sys::TcpAddress::parse(endpoint, "an address");
-    try {
-      if (!known_.contains(address.host)) known_[address.host] = address.numeric().is_ipv6();
-      return known_[address.host];
-    } catch (const std::runtime_error&) {
-      return false;  // So the dial fails too, which is reported.
-    }
-  }
-
- private:
-  std::map<std::string, bool> known_;
-};
-
 }  // namespace
-
-WireDialler make_wire_dialler(EventLoop& loop, const std::optional<PoolKey>& key) {
-  return [&loop, key, context = key ? make_tcp_context() : make_zmq_context(1),
-          kinds = std::make_shared<AddressKinds>()](const std::string& endpoint,
-                                                    const frame::Opening& opening) {
-    auto wire = std::make_shared<Dealer>(loop, context);
-    if (key) {
-      wire->raw().set(zmq::sockopt::ipv6, kinds->is_ipv6(endpoint));
-      secure_dialler(wire->raw(), *key);
-      wire->watch_pulse(loop);
-    } else if (!endpoint.starts_with(kIpcScheme)) {
-      throw ProtocolError("a pool on other hosts needs a key");
-    }
-    // Later than this wire can live, since a second connection would lack the first's frames.
-    wire->raw().set(zmq::sockopt::reconnect_ivl, 3'600'000);
-    wire->connect(endpoint);
-    wire->send(opening.frame());
-    return wire;
-  };
-}
 
 EventLoop::Registration accept_ipc_wires(EventLoop& loop, int listener, WireAcceptor accept) {
   const auto router = std::make_shared<Router>(loop, make_zmq_context(1), std::move(accept));
@@ -251,7 +216,9 @@ TcpListener accept_tcp_wires(EventLoop& loop, const sys::TcpAddress& address, co
                              WireAcceptor accept) {
   const auto router = std::make_shared<Router>(loop, make_tcp_context(), std::move(accept));
   try {
-    return {{address.host, router->listen_tcp(address, key)}, router};
+    const sys::TcpAddress numeric = address.numeric();
+    const int port = router->listen_tcp(numeric, key);
+    return {{address.host, port}, {numeric.host, port}, router};
   } catch (const std::exception& error) {
     throw std::runtime_error("cannot listen on " + address.text() + ": " + error.what() +
                              "; give --listen a free port and one of this host's addresses");
