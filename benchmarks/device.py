@@ -67,7 +67,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="feedline-bench-") as scratch:
         root = arguments.folder or Path(scratch)
         if arguments.folder is None:
-            write_photos(root, BATCH_SIZE, copies=1 if gpu.is_rehearsal else 6 * CORES)
+            count, copies = (8, 2) if gpu.is_rehearsal else (BATCH_SIZE, 6 * CORES)
+            write_photos(root, count, copies)
         sizes = [path.stat().st_size for path in root.glob("*/*")]
         print(
             f"On {gpu.name} and {CORES} cores: {len(sizes):,} "

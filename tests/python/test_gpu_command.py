@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 import zipfile
 from pathlib import Path
 
@@ -162,6 +163,16 @@ def test_the_deadline_holds_and_the_benchmarks_start_though_everything_hangs(bun
     assert (process.returncode, printed.splitlines()[-1]) == (1, "FAILED: 0 of 65 passed.")
     assert outcomes["listing/cpp"] == outcomes["listing/pytest"] == "NOT RUN"
     assert outcomes["situation/hang_0"] == outcomes["benchmark/epoch_start"] == "STOPPED"
+
+
+def test_checks_that_hang_do_not_use_up_the_time_of_those_behind_them(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tests/gpu")
+    from runner import supervisor
+
+    Task = supervisor.Task
+    tasks = [*[Task("hangs", ["sleep", "300"], 4)] * 5, Task("last", ["true"], 4)]
+    endings = supervisor.run(tasks, time.monotonic() + 5, lambda: False, width=1, most_width=6)
+    assert {each.task.name: each.status for each in endings} == {"hangs": None, "last": 0}
 
 
 def test_chosen_checks_run_alone_with_the_packages_that_the_host_lacks(bundle):

@@ -28,6 +28,7 @@ class Run:
     def __init__(self, options: argparse.Namespace, report: Report) -> None:
         self._options, self._report = options, report
         self._start = time.monotonic()
+        self._jobs: int | None = options.jobs
         self._is_interrupted = False
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._interrupt)
@@ -59,8 +60,10 @@ class Run:
         endings = {each.task.name: each for each in self._run(tasks, end, len(tasks))}
         for probe in probes:
             result = judge(Check(probe), endings[probe.name])
-            said = result.reason or "; ".join(result.ending.output.strip().splitlines()[-8:])
+            said = result.reason or "\n    ".join(result.ending.output.strip().splitlines()[-8:])
             self._report.say(f"{probe.name}: {said}")
+            if "Exclusive_Process" in said:  # Such a GPU serves one process at a time.
+                self._jobs = self._jobs or 1
 
         self._report.say("\n== Checks")
         if options.rehearse:
@@ -87,9 +90,9 @@ class Run:
 
     def _check(self, checks: Sequence[Check], end: float) -> None:
         cores = len(os.sched_getaffinity(0))
-        width = self._options.jobs or max(cores // _CORES_FOR_A_CHECK, 1)
+        width, most = self._jobs or max(cores // _CORES_FOR_A_CHECK, 1), self._jobs or cores
         by_task = {id(check.task): check for check in checks}
-        for ending in self._run([check.task for check in checks], end, width, cores):
+        for ending in self._run([check.task for check in checks], end, width, most):
             self._report.add(judge(by_task[id(ending.task)], ending))
 
     def _measure(self, checks: Sequence[Check]) -> None:
@@ -138,6 +141,8 @@ def main() -> int:
         "--jobs", type=int, metavar="N", help="checks at a time; by default one for four cores"
     )
     options = parser.parse_intermixed_args()
+    if options.jobs is not None and options.jobs < 1:
+        parser.error(f"--jobs must be 1 or more, got {options.jobs}")
     options.bundle, options.report = options.bundle.resolve(), options.report.absolute()
     try:
         options.report.parent.mkdir(parents=True, exist_ok=True)

@@ -65,18 +65,18 @@ class Finder:
 
     def _situations(self) -> Iterator[Check]:
         for script in self._scripts():
-            command = sys.executable, "-m", "feedline", "run", script, *self._flags()
+            command = sys.executable, "-m", "feedline", "run", str(script), *self._flags()
             yield Check(self._task(f"situation/{script.stem}", *command))
 
     def _comparisons(self) -> Iterator[Check]:
         for script in self._scripts():
-            command = sys.executable, script, "--without-feedline", *self._flags()
+            command = sys.executable, str(script), "--without-feedline", *self._flags()
             task = Task(f"without_feedline/{script.stem}", command, self.limit_seconds / 3)
             yield Check(task, Kind.COMPARISON)
 
     def _benchmarks(self) -> Iterator[Check]:
         for name in BENCHMARKS:
-            command = sys.executable, self.bundle / f"benchmarks/{name}.py", *self._flags()
+            command = sys.executable, f"{self.bundle}/benchmarks/{name}.py", *self._flags()
             yield Check(self._task(f"benchmark/{name}", *command), Kind.MEASUREMENT)
 
     def _scripts(self) -> list[Path]:

@@ -55,9 +55,10 @@ class Watch:
 
     def look(self) -> None:
         for child in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                files = self._seen.setdefault((child.pid, child.name()), set())
-                files |= _device_files(child.pid)
+            # Only root may look at a process that is ending.
+            with contextlib.suppress(psutil.NoSuchProcess, PermissionError):
+                files = _device_files(child.pid)
+                self._seen.setdefault((child.pid, child.name()), set()).update(files)
 
     def conclude(self) -> None:
         """Call it last, so that the report tells wrong values from a held GPU."""
