@@ -5,7 +5,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/bindings/bridge.hpp"
-#include "trainer_client/loader/launcher.hpp"
 #include "trainer_client/loader/pass.hpp"
 
 namespace feedline::python {
@@ -106,11 +105,6 @@ void bind_options(nb::module_& module) {
            nb::arg("prefetch_bytes") = nb::none(), nb::arg("on_error") = OnError::kRaise,
            nb::arg("metrics_port") = "", nb::arg("sample_timeout") = nb::none(),
            nb::arg("broker") = "");
-
-  module.def("launcher_shard", [] {
-    const client::Launch launch = client::Launch::detect();
-    return std::pair(launch.rank, launch.world_size);
-  });
 }
 
 }  // namespace

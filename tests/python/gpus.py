@@ -69,7 +69,9 @@ class SimulatedGpu(Gpu):
             return (self._allocate if is_ours else empty)(*shape, **options)
 
         def simulated_to(tensor, device):
-            return (self._upload if "cuda" in str(device) else to)(tensor, device)
+            if "cuda" not in str(device):
+                return to(tensor, device)
+            return tensor if self.holds(tensor) else self._upload(tensor, device)
 
         def to_numpy(tensor):
             self._current.synchronize()
@@ -86,6 +88,7 @@ class SimulatedGpu(Gpu):
             },
             torch.cuda: {
                 "is_available": lambda: True,
+                "is_initialized": lambda: True,
                 "current_device": lambda: 0,
                 "current_stream": lambda device=None: self._current,
                 "Stream": self._create_stream,

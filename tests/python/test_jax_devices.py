@@ -130,6 +130,7 @@ def test_with_no_cpu_platform_arrays_come_to_the_default_device(tmp_path):
 @needs_namespaces
 def test_two_processes_fill_one_array(tmp_path):
     source = """
+        jax.config.update("jax_cpu_collectives_implementation", "gloo")
         jax.distributed.initialize("127.0.0.1:7000", 2, int(input()), initialization_timeout=90)
         mesh = jax.sharding.Mesh(jax.devices(), "data")
         spread = jax.NamedSharding(mesh, PartitionSpec("data"))

@@ -170,27 +170,31 @@ def test_workers_get_the_weights_as_the_device_stage_saw_them(gpu, stream_count)
         on_workers(lambda seen: seen.unique().tolist()),
     ]
     streams = [torch.cuda.current_stream(), torch.cuda.Stream()][:stream_count]
-    with feedline.Loader(range(10), num_workers=1, device="cuda", stages=stages) as loader:
+    with feedline.Loader(range(10), num_workers=2, device="cuda", stages=stages) as loader:
         batches = iter(loader)
         while steps < 10:
             stream, former = streams[steps % stream_count], streams[(steps - 1) % stream_count]
             stream.wait_stream(former)
+            # A result that came late would be uploaded behind the download, and hide the race.
+            wait_until_idle(loader)
             with torch.cuda.stream(stream):
-                gpu.keep_busy(30)
+                gpu.keep_busy(60)
                 arrived += next(batches)
                 steps += 1
                 gpu.copy(weights, versions[steps])
     torch.cuda.synchronize()
-    assert arrived == given == [0, 0, 0, 1, 2, 3, 4, 5, 6, 7]
+    assert arrived == given == [0, 0, 0, 0, 0, 1, 2, 3, 4, 5]
 
 
 def test_workers_get_the_end_of_a_stages_non_blocking_copy_to_the_host(gpu):
     def start_copy(batch):
+        batch = gpu.clone(batch.to("cuda"))
         gpu.keep_busy(50)
         return gpu.start_copy_to_host(batch)
 
     stages = [on_device(start_copy), on_workers(lambda batch: batch.tolist())]
-    assert load(range(1, 7), 2, device="cuda", stages=stages) == [[1, 2], [3, 4], [5, 6]]
+    for device in ("cuda", "cpu"):
+        assert load(range(1, 7), 2, device=device, stages=stages) == [[1, 2], [3, 4], [5, 6]]
 
 
 @pytest.mark.parametrize("way", ["native", "python", "no_workers", "stages", "no_module"])

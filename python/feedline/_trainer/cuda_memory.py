@@ -35,9 +35,6 @@ class CudaMemory:
     def stream(self) -> int:
         return int(torch.cuda.current_stream(self.device).cuda_stream)
 
-    def synchronize(self) -> None:
-        torch.cuda.current_stream(self.device).synchronize()
-
     def holds(self, tensor: torch.Tensor) -> bool:
         return tensor.device == self.device
 
@@ -127,6 +124,12 @@ class CudaMemory:
             self._has_told_of_refusal = True
             log.warn("CUDA refused to pin shared memory, so the trainer waits for each copy")
         return copier if answer is _native.Pinning.pinned else None
+
+
+def wait_if_pinned(tensor: torch.Tensor, device: torch.device | None) -> None:
+    """A non-blocking copy on that device's current stream may still be filling the tensor."""
+    if torch.cuda.is_initialized() and tensor.is_pinned():  # type: ignore[no-untyped-call]
+        torch.cuda.current_stream(device).synchronize()
 
 
 def _piece(tensor: torch.Tensor, leaf: packing.Leaf) -> tuple[int, int, int]:

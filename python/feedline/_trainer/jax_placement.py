@@ -51,7 +51,7 @@ def _spread(values: Any, sharding: jax.sharding.Sharding) -> Any:
     if isinstance(sharding, jax.NamedSharding) and len(sharding.spec) > values.ndim:
         if not values.ndim and not sharding.is_fully_addressable:
             raise Error("an array with no axes cannot be split among hosts; give it a batch axis")
-        spec = jax.sharding.PartitionSpec(*tuple(sharding.spec)[: values.ndim])
+        spec = jax.sharding.PartitionSpec(*tuple(sharding.spec)[: values.ndim])  # type: ignore[no-untyped-call]
         sharding = jax.NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)
     try:
         return jax.make_array_from_process_local_data(sharding, values)  # type: ignore[no-untyped-call]

@@ -41,14 +41,12 @@ class Outbound(packing.Packer):
             self._tensors, self._jax_arrays = [], []
 
     def _reduce_values(self, tensor: Any) -> Any:
-        if self._memory is None:
-            return super()._reduce_values(tensor)
-        if not self._memory.holds(tensor):
-            if tensor.is_pinned():
-                self._memory.synchronize()  # The stage's non-blocking copy may still be filling it.
-            return super()._reduce_values(tensor)
         from feedline._snapshot import torch_arrays
+        from feedline._trainer import cuda_memory
 
+        if self._memory is None or not self._memory.holds(tensor):
+            cuda_memory.wait_if_pinned(tensor, self._memory.device if self._memory else None)
+            return super()._reduce_values(tensor)
         leaf = self._reserve("torch", tuple(tensor.shape), *torch_arrays.numpy_type(tensor.dtype))
         self._tensors.append((tensor.detach().resolve_conj().resolve_neg().contiguous(), leaf))
         return self._refer_to(leaf)
@@ -80,7 +78,9 @@ class _Shards:
             ): it.data
             for it in array.addressable_shards
         }
-        self._shards = {spans: jax_arrays.duplicate(data) for spans, data in shards.items()}
+        self._shards: dict[tuple[tuple[int, int], ...], Any] = {
+            spans: jax_arrays.duplicate(data) for spans, data in shards.items()
+        }
         self._cuts: list[dict[tuple[int, int], slice]] = []  # For each axis, where each span goes.
         for axis in range(array.ndim):
             spans = sorted({spans[axis] for spans in self._shards})
