@@ -1,12 +1,13 @@
 """A drop-in for torch's DataLoader. Importing this imports torch."""
 
+import inspect as _inspect
 import multiprocessing.context as _context
 import typing as _typing
 from collections import abc as _abc
 
 import torch.utils.data as _data
 
-from feedline import _stage
+from feedline import _floors, _stage
 from feedline._patch import hooks as _hooks
 from feedline._patch.options import Options as _Options
 
@@ -14,7 +15,11 @@ __all__ = ["DataLoader"]
 
 _Sample_co = _typing.TypeVar("_Sample_co", covariant=True)
 
+_floors.require("torch")
 _hooks.install()
+
+# torch has it from 2.6. feedline's iterator serves it under any release.
+_TAKES_IN_ORDER = "in_order" in _inspect.signature(_data.DataLoader.__init__).parameters
 
 
 class _Context(_context.ForkContext):
@@ -78,6 +83,7 @@ class DataLoader(_data.DataLoader[_Sample_co]):
         self.sample_timeout = options.sample_timeout
         self.seeding = options.seeding
         self.native = options.native
+        self.in_order = in_order
         super().__init__(
             dataset,
             batch_size,
@@ -95,7 +101,7 @@ class DataLoader(_data.DataLoader[_Sample_co]):
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
+            **({"in_order": in_order} if _TAKES_IN_ORDER else {}),
         )
 
     @property

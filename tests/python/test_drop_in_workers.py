@@ -153,7 +153,9 @@ def test_the_sampler_is_read_and_raises_at_torchs_moments():
     assert [next(batches)[0] for _ in range(4)] == [4, 5, 6, 8]
 
 
-@pytest.mark.parametrize("surprise", ["a break", "another batch size", "a file", "a long run"])
+@pytest.mark.parametrize(
+    "surprise", ["a break", "another batch size", "that with drop_last", "a file", "a long run"]
+)
 def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, surprise):
     def sample(index):
         keyed_lane._DIGEST_SECONDS = 0 if surprise == "a long run" else 100
@@ -167,13 +169,14 @@ def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, sur
         file.write_text("")
         torch.manual_seed(0)
         dataset = Calls(sample, 200, calls=0)
+        options["drop_last"] = surprise == "that with drop_last"
         loader = DataLoader(dataset, 2, num_workers=2, persistent_workers=True, **options)
         found = lists(loader)
         for step, batch in enumerate(batches := iter(loader)):
             found.append(batch.tolist())
             if step == 50:
                 ahead = len(batches._turns)
-                if surprise != "another batch size":
+                if surprise not in ("another batch size", "that with drop_last"):
                     break
                 loader.batch_sampler.batch_size = 3
         return found + lists(loader), ahead

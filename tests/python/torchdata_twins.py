@@ -23,14 +23,16 @@ import pytest
 import torch
 from torch.utils import data
 from torch.utils.data.datapipes.iter import IterableWrapper
-from torchdata.stateful_dataloader import StatefulDataLoader
-from torchdata.stateful_dataloader.sampler import RandomSampler, StatefulDistributedSampler
+from torchdata.stateful_dataloader import StatefulDataLoader, sampler
 
 import feedline.torch
 from feedline._trainer.python_jobs.lane_feed import LaneFeed
 from toys import is_first_time
 
 ROUTED = {"multiprocessing_context": feedline.torch.DataLoader([]).multiprocessing_context}
+# torchdata 0.8 has neither.
+DISTRIBUTED = getattr(sampler, "StatefulDistributedSampler", data.DistributedSampler)
+HAS_IN_ORDER = hasattr(StatefulDataLoader([]), "in_order")
 MARKER = None  # The file that the executor which kills itself makes.
 
 
@@ -127,8 +129,8 @@ def arguments(seed):
     chosen["drop_last"] = chosen["batch_size"] is not None and draw.random() < 0.3
     if isinstance(dataset, Rows):
         samplers = (
-            RandomSampler(dataset, replacement=True, num_samples=70),
-            StatefulDistributedSampler(dataset, 2, 1),
+            sampler.RandomSampler(dataset, replacement=True, num_samples=70),
+            DISTRIBUTED(dataset, 2, 1),
             data.SubsetRandomSampler(range(9)),
         )
         chosen |= draw.choice([{}, {"shuffle": True}, *({"sampler": it} for it in samplers)])
@@ -233,9 +235,10 @@ def check_promises():
         with pytest.raises(AssertionError, match=f"saved with num_workers={workers}"):
             iter(loader)
 
-    check_resuming_out_of_order()
-    with arriving_between_polls():
+    if HAS_IN_ORDER:
         check_resuming_out_of_order()
+        with arriving_between_polls():
+            check_resuming_out_of_order()
 
     def rewinding(options):
         first, second = (

@@ -85,7 +85,8 @@ class Packer(Sender):
         if (jax := imported("jax")) and issubclass(kind, jax.Array):
             if isinstance(value.dtype, np.dtype):
                 return self._reduce_jax(value)
-            impl = str(jax.random.key_impl(value))
+            spec = jax.random.key_impl(value)
+            impl = spec if isinstance(spec, str) else spec._impl.name
             return _jax_keys, (jax.random.key_data(value), impl)
         return super().reducer_override(value)
 

@@ -5,10 +5,12 @@ Wrappers rebuild a loader as a plain one of the framework's, so the loader's cla
 
 import functools
 import importlib
+import inspect
 import logging
 from collections.abc import Callable
 from typing import Any
 
+from feedline import _floors
 from feedline._imports import when_imported
 from feedline._patch import options, semaphores
 from feedline._patch.options import Options
@@ -17,6 +19,7 @@ _TORCH = "torch.utils.data.dataloader"
 _TORCHDATA = "torchdata.stateful_dataloader.stateful_dataloader"
 _KERAS = "keras.src.trainers.data_adapters.py_dataset_adapter"
 _OLD_KERAS = ("tf_keras.src.utils.data_utils", "keras.src.utils.data_utils")
+_USE_ANOTHER = "use torch's DataLoader or feedline.Loader"
 _told: set[str] = set()
 
 
@@ -37,24 +40,36 @@ def _apply(hook: Callable[[Any], None], module: Any) -> None:
         _tell(f"the loaders of {module.__name__}", f"this release is unknown to it ({error})")
 
 
-def _tell(subject: str, reason: str) -> None:
+def _tell(subject: str, reason: str, remedy: str = _USE_ANOTHER) -> None:
     if subject not in _told:
         _told.add(subject)
         logging.getLogger("feedline").warning(
             "feedline cannot route %s, since %s. Its own workers will be started, and may be "
-            "forked from the trainer; to avoid that, use torch's DataLoader or feedline.Loader",
+            "forked from the trainer; to avoid that, %s",
             subject,
             reason,
+            remedy,
         )
+
+
+def _is_supported(subject: str) -> bool:
+    """A script whose framework is too old runs as it would without feedline."""
+    if (reason := _floors.shortfall()) is not None:
+        _tell(subject, reason, "upgrade it")
+    return reason is None
 
 
 def _options_of(loader: Any) -> Options | None:
     """None if the loader is to be left alone."""
     own = getattr(getattr(loader, "multiprocessing_context", None), "feedline_options", None)
-    if own is None and not loader.num_workers:
+    chosen: Options
+    if own is not None:
+        chosen = own.over(options.patched)
+    elif loader.num_workers and options.patched is not None and _is_supported("a DataLoader"):
+        chosen = options.patched
+    else:
         return None
-    chosen = options.patched if own is None else own.over(options.patched)
-    return chosen and chosen.over(options.DEFAULTS)
+    return chosen.over(options.DEFAULTS)
 
 
 def _divert(kind: Any, module: str) -> None:
@@ -114,10 +129,13 @@ def _hook_torchdata(module: Any) -> None:
 
 def _hook_keras(module: Any) -> None:
     kind = module.OrderedEnqueuer
+    if "workers" in inspect.signature(kind.start).parameters:
+        _watch_pools(module, "a PyDataset", "this release of Keras is too old", "upgrade it")
+        return
 
     def new(cls: type, *given: Any, **named: Any) -> object:
         is_wanted = cls is kind and _starts_processes(module, named.get("use_multiprocessing"))
-        if options.patched is not None and is_wanted:
+        if options.patched is not None and is_wanted and _is_supported("a PyDataset"):
             from feedline._trainer.drop_in.keras_enqueuer import Enqueuer
 
             return Enqueuer(options.patched.over(options.DEFAULTS), *given, **named)
@@ -136,13 +154,13 @@ def _watch_old_keras(module: Any) -> None:
         _watch_pools(module, "a Sequence", "it belongs to Keras 2")
 
 
-def _watch_pools(module: Any, subject: str, reason: str) -> None:
+def _watch_pools(module: Any, subject: str, reason: str, remedy: str = _USE_ANOTHER) -> None:
     choose = module.get_pool_class
 
     @functools.wraps(choose)
     def watch(use_multiprocessing: bool) -> object:
         if options.patched is not None and _starts_processes(module, use_multiprocessing):
-            _tell(subject, reason)
+            _tell(subject, reason, remedy)
         return choose(use_multiprocessing)
 
     module.get_pool_class = watch

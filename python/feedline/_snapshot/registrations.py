@@ -48,12 +48,20 @@ def _pytrees(tree_util: Any) -> Calls:
             yield kind, _register_dataclass, (kind, *fields)
         else:
             keyed = held.get("flatten_with_keys", getattr(kind, "tree_flatten_with_keys", None))
+            if (table := vars(tree_util).get("_registry_with_keypaths")) is not None:  # JAX 0.4.35
+                keyed = table[kind].flatten_with_keys if kind in table else None
             yield kind, _register_node, (kind, flatten, unflatten, keyed)
 
 
-def _register_node(tree_util: Any, kind: type, *functions: object) -> None:
-    if kind not in tree_util._registry:
-        tree_util.register_pytree_node(kind, *functions)
+def _register_node(
+    tree_util: Any, kind: type, flatten: object, unflatten: object, keyed: object
+) -> None:
+    if kind in tree_util._registry:
+        return
+    if keyed is None:
+        tree_util.register_pytree_node(kind, flatten, unflatten)
+    else:
+        tree_util.register_pytree_with_keys(kind, keyed, unflatten, flatten)
 
 
 def _register_dataclass(tree_util: Any, kind: type, data: list[str], meta: list[str]) -> None:

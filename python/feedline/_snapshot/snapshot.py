@@ -18,6 +18,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from feedline import _floors
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
     confidences,
@@ -110,6 +111,7 @@ def take(
     job: Any, roots: Mapping[str, object], fresh: Baseline, most_parts: int, is_remote: bool
 ) -> Snapshot:
     """`roots` names the user's objects in `job`, for error messages."""
+    _floors.require()
     try:
         with sharing.as_if_spawning(), without_collection():
             races, secrets = 0, confidences.Confidences() if is_remote else None

@@ -8,11 +8,13 @@ import optree
 from torch.utils.data import DataLoader, Dataset
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass
 class Pair:
     left: int
     right: int
+
+
+jax.tree_util.register_dataclass(Pair, ["left", "right"], [])
 
 
 class Box:

@@ -5,6 +5,7 @@ then tell if it is not read exactly when torch reads it.
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -36,18 +37,15 @@ class Keys:
         """Their keys are batched again at the new size, and no more are drawn early."""
         self.position, self.early_limit = self.position - len(draws), 0
         if draws:
-            batches = itertools.chain((draw.keys for draw in draws), self._keys)
-            keys, sampler = itertools.chain.from_iterable(batches), self._sampler
-            self._keys = iter(lambda: list(itertools.islice(keys, sampler.batch_size)), [])
+            rest = _one_by_one(self._sampler, self._keys)
+            keys = itertools.chain(*(draw.keys for draw in draws), rest)
+            self._keys = _batched(self._sampler, keys)
 
     def _current_size(self) -> int | None:
-        """One that drops the last batch reads its size only once."""
+        """None if a change would have no effect in this epoch."""
         sampler = self._sampler
-        return (
-            sampler.batch_size
-            if type(sampler) is data.BatchSampler and not sampler.drop_last
-            else None
-        )
+        is_read_anew = type(sampler) is data.BatchSampler and _follows_size(sampler.drop_last)
+        return sampler.batch_size if is_read_anew else None
 
     def draw(self) -> Draw | None:
         """None if the sampler has no more for now."""
@@ -108,6 +106,35 @@ class Reader:
                 drawn = End(None, error)
             self._has_ended = isinstance(drawn, End)
             self._drawn.append(drawn)
+
+
+@functools.cache
+def _follows_size(drop_last: bool) -> bool:
+    """From torch 2.6, a BatchSampler that drops the last batch reads its size only once."""
+    sampler = data.BatchSampler(range(3), 1, drop_last)
+    batches = iter(sampler)
+    next(batches)
+    sampler.batch_size = 2
+    return len(next(batches)) == 2
+
+
+def _one_by_one(sampler: Any, batches: Iterator[Any]) -> Iterator[Any]:
+    """The keys that a BatchSampler has yet to give. At a size of 1, it drops none."""
+    while True:
+        size, sampler.batch_size = sampler.batch_size, 1
+        try:
+            batch = next(batches, None)
+        finally:
+            sampler.batch_size = size
+        if batch is None:
+            return
+        yield from batch
+
+
+def _batched(sampler: Any, keys: Iterator[Any]) -> Iterator[list[Any]]:
+    while batch := list(itertools.islice(keys, sampler.batch_size)):
+        if len(batch) == sampler.batch_size or not sampler.drop_last:
+            yield batch
 
 
 def _is_inert(sampler: Any) -> bool:

@@ -97,7 +97,7 @@ class Iterator(TorchMembers):
         self._is_stream = self._dataset_kind == dataloader._DatasetKind.Iterable
         self._seeds_lanes = self._is_stream or options.seeding == "torch"
         self._in_lanes = bool(self._num_workers) and (
-            self._seeds_lanes or not loader.in_order or self._has_state_in_lanes()
+            self._seeds_lanes or not self._in_order or self._has_state_in_lanes()
         )
         self._session = Session.of(loader, options, self._num_workers, self._in_lanes)
         self._may_be_native = options.native and not self._seeds_lanes
@@ -109,7 +109,7 @@ class Iterator(TorchMembers):
         self._reader: Reader | None = None
         self._pipe_seed = self._shared_seed  # torch's workers start before _reset() draws another.
         self._has_new_executors = False
-        may_go_ahead = self._seeds_lanes and loader.in_order and not self._asks_state
+        may_go_ahead = self._seeds_lanes and self._in_order and not self._asks_state
         self._leeway = Leeway() if may_go_ahead else None
         self._turns: Turns | StreamTurns | None = None
         self._batches: Epoch | None = None
@@ -224,7 +224,7 @@ class Iterator(TorchMembers):
                 replacements,
                 first=first_lane,
                 depth=loader.prefetch_factor,
-                in_order=loader.in_order,
+                in_order=self._in_order,
                 # To take persistent workers back is costly, so an epoch must first have been whole.
                 leeway=None if self._persistent_workers and not self._epoch else self._leeway,
             )
@@ -252,7 +252,7 @@ class Iterator(TorchMembers):
             loader.prefetch_factor,
             # After a `break`, the next epoch would show how far a persistent worker had read.
             None if self._persistent_workers else self._session.shared.diagnosis,
-            in_order=loader.in_order,
+            in_order=self._in_order,
             wants_state=Weak(self._wants_state),
         )
         return self._turns

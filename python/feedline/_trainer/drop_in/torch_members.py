@@ -54,7 +54,8 @@ class TorchMembers(dataloader._BaseDataLoaderIter):
                 )
         elif self._timeout:
             raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
-        self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
+        self._prefetch_factor = loader.prefetch_factor
+        self._in_order = getattr(loader, "in_order", True)  # From torch 2.6 and torchdata 0.11.
         self._worker_init_fn = loader.worker_init_fn
         self._workers = [
             WorkerHandle(number, Weak(self._pid_of), Weak(self._is_open), Weak(self._end))

@@ -74,7 +74,7 @@ class Iterator(torch_iterator.Iterator):
     def __init__(self, loader: Any, options: Options) -> None:
         super().__init__(loader, options)
         # Batches that overtake each other cannot be counted off again from an earlier snapshot.
-        self._state_every = (loader.snapshot_every_n_steps or 0) if loader.in_order else 1
+        self._state_every = (loader.snapshot_every_n_steps or 0) if self._in_order else 1
         self._first_states: tuple[State, ...] = ()
         self._to_drop: list[int] = []  # Of each lane of a stream, as it resumes.
         self._is_resumed_past_end = False
