@@ -43,6 +43,7 @@ class Note(keras.callbacks.Callback):
 
 
 def fit(count, in_processes, **options):
+    keras.utils.set_random_seed(1)  # Keras 3.6 shuffles by the global generator.
     model, note = Echo(), Note()
     model.compile(loss="mae")
     note.seen = []
@@ -56,10 +57,11 @@ for count, options in ((5, {}), (5, {"shuffle": False}), (6, {"steps_per_epoch":
 endless = [value % 100 for value in fit(None, True, steps_per_epoch=3)]
 assert endless == sorted(set(endless)), endless
 
-seen = []
-for shard in range(2):
-    two = types.SimpleNamespace(auto_shard_dataset=True, num_data_shards=2, data_shard_id=shard)
-    distribution_lib.set_distribution(two)
-    seen += [batch["index"] for batch in get_data_adapter(make_loader()).get_numpy_iterator()]
-assert sorted(np.concatenate(seen)) == list(range(SIZE))
+if keras.__version__ != "3.6.0":  # The oldest that is tested does not shard a torch loader.
+    seen = []
+    for shard in range(2):
+        two = types.SimpleNamespace(auto_shard_dataset=True, num_data_shards=2, data_shard_id=shard)
+        distribution_lib.set_distribution(two)
+        seen += [batch["index"] for batch in get_data_adapter(make_loader()).get_numpy_iterator()]
+    assert sorted(np.concatenate(seen)) == list(range(SIZE))
 print("ok")

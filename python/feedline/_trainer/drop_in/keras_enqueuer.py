@@ -51,15 +51,19 @@ class Enqueuer:
         self._may_fork = not options.broker and _would_fork()
         self._delivered = 0  # An endless dataset goes on from there in the next epoch.
         self._epoch: int | None = None  # While it is running.
+        self._is_told_epoch = True
+        self._starts = itertools.count()
         self._runner: Runner | None = None
         self._batches: Epoch | None = None
 
     def is_running(self) -> bool:
         return self._epoch is not None
 
-    def start(self, epoch: int) -> None:
+    def start(self, epoch: int | None = None) -> None:
+        """Older releases of Keras give no epoch, and shuffle by the global generator."""
         if not self.is_running():
-            self._epoch = epoch
+            self._is_told_epoch = epoch is not None
+            self._epoch = next(self._starts) if epoch is None else epoch
 
     def stop(self, drain_queue_and_join: bool = True) -> None:
         if self._runner is not None and drain_queue_and_join:
@@ -118,7 +122,7 @@ class Enqueuer:
             return range(shard + shards * self._delivered, sys.maxsize, shards)
         indices = list(range(count))
         if self._shuffle:
-            random.Random(epoch).shuffle(indices)
+            (random.Random(epoch) if self._is_told_epoch else random).shuffle(indices)
         return indices[shard::shards]
 
 
