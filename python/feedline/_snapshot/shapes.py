@@ -78,6 +78,9 @@ _STATELESS = (type(threading.Lock()), type(threading.RLock()), weakref.ref, *wea
 
 
 def classify(kind: type) -> Shape:
+    # An extension may leave a type unfinished, as f2py does in SciPy 1.14. To test it against an
+    # abstract class would crash Python, which finishes it at the first look at an attribute.
+    type.__getattribute__(kind, "__mro__")
     name = class_label(kind)
     if (shape := _of_code(kind, name)) is not None:
         return shape
