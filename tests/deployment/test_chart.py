@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import tomllib
 
 import pytest
@@ -55,12 +56,43 @@ def test_each_selector_finds_its_own_pods_and_no_other_releases():
         assert not any(selects(selector, other) for other in others)
 
 
-@pytest.mark.parametrize("release", ["true", "a.b", "feedline", "x" * 53])
+def labels_in(value):
+    if isinstance(value, dict):
+        for key in ("labels", "matchLabels"):
+            yield from value.get(key, {}).values()
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from labels_in(part)
+
+
+@pytest.mark.parametrize(
+    "release", ["true", "a.b", "feedline", "7", "x" * 39, "x" * 44, "x" * 53, "7" * 53]
+)
 def test_any_release_name_gives_valid_names_and_labels(release):
-    for name, found in render(EVERYTHING, release).items():
+    objects = render(EVERYTHING, release) | render(BACKLOG, release)
+    for found in objects.values():
         assert found["metadata"]["labels"]["app.kubernetes.io/instance"] == release
-        assert "." not in name
-        assert len(found["metadata"]["name"]) <= (63 if "Service" in name else 253)
+        prefix = "keda-hpa-" if found["kind"] == "ScaledObject" else ""
+        assert re.fullmatch("[a-z][-a-z0-9]{,61}[a-z0-9]", prefix + found["metadata"]["name"])
+        for label in labels_in(found):
+            assert re.fullmatch(r"\w([-.\w]{,61}\w)?", label)
+        if target := found.get("spec", {}).get("scaleTargetRef"):
+            assert f"Deployment/{target['name']}" in objects
+
+
+def test_long_release_names_that_are_alike_share_no_object():
+    stem = "x" * 48
+    releases = [stem, stem + "-feed", stem + "aaaaa", stem + "aaaab", f"7{stem}a", f"7{stem}b"]
+    names = [name for release in releases for name in render({**EVERYTHING, **BACKLOG}, release)]
+    assert len(set(names)) == len(names)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [("a.b", "a-b-feedline"), ("my-feedline", "my-feedline"), ("x" * 48, "x" * 48 + "-feed")],
+)
+def test_an_installed_release_keeps_its_address_and_its_key(release, name):
+    assert {f"Service/{name}-broker", f"Secret/{name}-key"} <= render(release=release).keys()
 
 
 @pytest.mark.parametrize(
@@ -72,11 +104,12 @@ def test_any_release_name_gives_valid_names_and_labels(release):
         ({"worker.resources.limits.cpu": 0.25}, 1),
         ({"worker.resources.requests.cpu": 1}, 4),
         ({"worker.resources.limits.cpu": None, "worker.resources.requests.cpu": 7}, 7),
+        ({"worker.resources.limits": None, "worker.resources.requests.cpu": "1500m"}, 2),
         ({"worker.executors": 40}, 40),
         ({"worker.executors": 2, "worker.resources": None}, 2),
     ],
 )
-def test_executors_follow_the_cpu_limit(values, executors):
+def test_executors_follow_the_cpu_limit_or_else_the_request(values, executors):
     assert f"--executors={executors}" in container(render(values), "worker")["args"]
 
 

@@ -1,7 +1,29 @@
-{{/* It leaves room for the longest suffix, within the 63 characters of a Service's name. */}}
+{{/* Takes a limit and a name. One that is too long ends in a hash, so that it stays distinct. */}}
+{{- define "feedline.shortened" -}}
+{{- $limit := first . -}}
+{{- $name := last . -}}
+{{- if le (len $name) $limit -}}
+{{- $name -}}
+{{- else -}}
+{{- $name | trunc (sub $limit 9 | int) | trimSuffix "-" }}-{{ sha256sum $name | trunc 8 -}}
+{{- end -}}
+{{- end -}}
+
+{{/*
+It leaves room for the longest suffix, within the 63 characters of a Service's name. Helm allows a
+release 53, so cutting takes only from "-feedline". That is ambiguous only for a release whose own
+name ends in what would be left. A Service's name must also begin with a letter.
+*/}}
 {{- define "feedline.name" -}}
-{{- $name := contains "feedline" .Release.Name | ternary .Release.Name (print .Release.Name "-feedline") -}}
-{{- $name | replace "." "-" | trunc 53 | trimSuffix "-" -}}
+{{- $release := .Release.Name | replace "." "-" -}}
+{{- $name := contains "feedline" $release | ternary $release (print $release "-feedline") -}}
+{{- if regexMatch "^[0-9]" $release -}}
+{{- include "feedline.shortened" (list 53 (print "feedline-" $release)) -}}
+{{- else if and (eq (len $release) 53) (regexMatch "-(f|fe|fee|feed|feedl|feedli|feedlin)$" $release) -}}
+{{- include "feedline.shortened" (list 53 (print $release "-feedline")) -}}
+{{- else -}}
+{{- $name | trunc 53 | trimSuffix "-" -}}
+{{- end -}}
 {{- end -}}
 
 {{/* These two take the root and, if there is one, a component. */}}
@@ -18,7 +40,7 @@ app.kubernetes.io/component: {{ . }}
 {{ include "feedline.selector" . }}
 app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ $.Release.Service }}
-helm.sh/chart: {{ print $.Chart.Name "-" $.Chart.Version | replace "+" "_" }}
+helm.sh/chart: {{ print $.Chart.Name "-" $.Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_." }}
 {{- end -}}
 
 {{/* Takes the root, a suffix for the name, and any further labels. */}}
@@ -26,7 +48,7 @@ helm.sh/chart: {{ print $.Chart.Name "-" $.Chart.Version | replace "+" "_" }}
 {{- $ := first . -}}
 {{- $labels := include "feedline.labels" (list $) | fromYaml -}}
 {{- range slice . 2 }}{{ $labels = merge $labels . }}{{ end -}}
-name: {{ print (include "feedline.name" $) (index . 1) }}
+name: {{ include "feedline.shortened" (list 63 (print (include "feedline.name" $) (index . 1))) }}
 namespace: {{ $.Release.Namespace | quote }}
 labels: {{- toYaml $labels | nindent 2 }}
 {{- end -}}

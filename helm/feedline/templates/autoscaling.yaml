@@ -34,7 +34,9 @@ spec:
 {{- $selector := $backlog.selector | default (printf "job=\"%s/%s\"" .Release.Namespace $name) -}}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
-metadata: {{- include "feedline.metadata" (list . "-worker") | nindent 2 }}
+{{- /* KEDA names its autoscaler "keda-hpa-" and this, and refuses more than 63 characters. */}}
+{{- $metadata := include "feedline.metadata" (list . "-worker") | fromYaml }}
+metadata: {{- set $metadata "name" (include "feedline.shortened" (list 54 $metadata.name)) | toYaml | nindent 2 }}
 spec:
   scaleTargetRef: {name: {{ $name }}-worker}
   minReplicaCount: {{ int $scaling.minReplicas }}
