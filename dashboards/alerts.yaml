@@ -28,6 +28,23 @@ groups:
           summary: "Executors keep dying on {{ $labels.instance }}."
           description: If the worker is near its memory limit, raise that. Otherwise a dataset is crashing them.
 
+      - alert: FeedlineFatalSample
+        expr: increase(feedline_broker_fatal_tasks_total[30m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A sample or a dataset has been ending whole workers of the pool {{ $labels.job }}."
+          description: The broker's log names the trainer, and the trainer's the sample. Raise the workers' memory limit, or fix the sample.
+
+      # No sample is given up if only several together run out of memory.
+      - alert: FeedlineWorkersDying
+        expr: increase(feedline_broker_lost_workers_total[15m]) >= 4
+        labels:
+          severity: warning
+        annotations:
+          summary: "The pool {{ $labels.job }} keeps losing workers that have tasks."
+          description: If they are killed for memory, raise their limit or give them fewer executors. Otherwise check their hosts and network.
+
       # A few files that are bad in every epoch do not count.
       - alert: FeedlineSampleErrorsRising
         expr: >-

@@ -1,6 +1,6 @@
 feedline_library(feedline_worker_core
   SOURCES core/ancestry.cpp core/departures.cpp core/job_runner.cpp core/meters.cpp core/slot_pool.cpp
-          core/worker_core.cpp
+          core/trials.cpp core/worker_core.cpp
   LINK feedline_protocol)
 
 feedline_library(feedline_task_loop SOURCES executor/task_loop.cpp LINK feedline_system)

@@ -130,7 +130,9 @@ struct OpenJob {
   Interpreter interpreter = {};
   double sample_timeout_seconds = 0;  // 0 for none.
   std::vector<PartLabel> parts = {};  // In a shared pool, these go in place of the attachments.
-  FEEDLINE_FIELDS(job, executors, definition, interpreter, sample_timeout_seconds, parts)
+  std::uint32_t lost_workers = 0;     // While they were loading it, and none had done so.
+  FEEDLINE_FIELDS(job, executors, definition, interpreter, sample_timeout_seconds, parts,
+                  lost_workers)
 };
 
 // Worker to client: it does not have this one of the job's parts.
@@ -163,7 +165,8 @@ struct Run {
   SlotId fresh_slot = kNoSlot;
   Attachment attachment = {};  // The memory of `slot`, if the receiver has not had it before.
   std::uint32_t seat = 0;      // The executor's number among the job's, from 0.
-  FEEDLINE_FIELDS(task, condemned, slot, fresh_slot, seat)
+  bool is_on_trial = false;    // The executor sends each Step, and waits for Proceed.
+  FEEDLINE_FIELDS(task, condemned, slot, fresh_slot, seat, is_on_trial)
 };
 
 // Executor to worker, and worker to client. A shared pool's client gets a copy of the slot's used
@@ -312,12 +315,58 @@ struct ExecutorStatus {
   FEEDLINE_FIELDS(job, pid, lane, is_alive)
 };
 
+// Shared worker to client.
+struct Loaded {
+  JobId job = 0;
+  FEEDLINE_FIELDS(job)
+};
+
+// Worker to client, for a suspect that it has been leased, or that it is to load.
+struct WantTrial {
+  TaskKey key;
+  FEEDLINE_FIELDS(key)
+};
+
+// The answer, once the outcome of the last trial is known. None comes for an unwanted task.
+struct AllowTrial {
+  TaskKey key;
+  bool is_needed = true;    // If not, it is no longer a suspect.
+  bool is_retrial = false;  // A worker has died in an earlier one.
+  std::vector<Failure> condemned = {};
+  FEEDLINE_FIELDS(key, is_needed, is_retrial, condemned)
+};
+
+// Executor to worker, and worker to client, which answers with Proceed: until the next of these or
+// EndTrial, the worker does nothing but this. The first is the worker's own, and has no step.
+struct Step {
+  TaskKey key;
+  std::optional<std::uint64_t> step = {};  // As the progress cell has it.
+  FEEDLINE_FIELDS(key, step)
+};
+
+// Worker to client, which answers with Proceed: the worker's death would no longer prove anything.
+struct EndTrial {
+  TaskKey key;
+  FEEDLINE_FIELDS(key)
+};
+
+struct Proceed {
+  TaskKey key;
+  FEEDLINE_FIELDS(key)
+};
+
+// Client to broker, for its log and metrics: it has given up something that ends workers.
+struct GaveUp {
+  FEEDLINE_FIELDS()
+};
+
 // A message's place in this list is its tag on the wire, so add new ones at the end.
 using Message =
     std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw, Lease,
                  Revoke, Finished, OpenJob, CloseJob, Run, Result, Release, Retire, AskMetrics,
                  Metrics, Prepare, AskThreads, Threads, Fork, CloseLane, Output, Inspect,
                  Whereabouts, Roster, Drain, Want, Part, AskStatus, Status, WantInput, Input,
-                 Dismiss, SeeOff, Departed, ExecutorStatus>;
+                 Dismiss, SeeOff, Departed, ExecutorStatus, Loaded, WantTrial, AllowTrial, Step,
+                 EndTrial, Proceed, GaveUp>;
 
 }  // namespace feedline::protocol

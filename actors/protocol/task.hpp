@@ -21,6 +21,10 @@ inline constexpr Incarnation kAnyWorker = 0;
 inline constexpr std::uint64_t kMaxFailuresInARow = 100;
 inline constexpr std::size_t kMaxListedFailures = 64;
 
+// A task, or the loading of a job, that has lost this many workers is a suspect. It then runs only
+// in a trial: alone on its worker, which tells the client of each step before it is taken.
+inline constexpr std::uint32_t kLossesBeforeTrial = 2;
+
 // Shared memory, or a socket, that travels beside a message. Cores hold it and pass it on unread.
 class Memory {
  public:
@@ -38,6 +42,9 @@ struct TaskKey {
   auto operator<=>(const TaskKey&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// Stands for the loading of a job, in a trial. Iterators count from 1.
+inline TaskKey loading_of(JobId job) { return {job, 0, 0}; }
+
 // A native job's task is one batch. Its n-th sample has the position `first_position + n *
 // position_stride` in the epoch, and that position, not the batch or the rank, decides the sample's
 // random draws. A Python job's task is all in `payload`, which only its executors read.
@@ -53,9 +60,10 @@ struct Task {
   bool in_lane = false;  // Its iterator has an executor to itself, which runs all of its tasks.
   Incarnation worker = kAnyWorker;  // The one that has that executor, or is to start it.
   std::uint64_t input_bytes = 0;
-  Attachment input = {};  // The client's, and a worker's once it has asked for it.
+  Attachment input = {};           // The client's, and a worker's once it has asked for it.
+  std::uint32_t lost_workers = 0;  // Those that had it when they were lost, whatever the cause.
   FEEDLINE_FIELDS(key, indices, seed, first_position, position_stride, payload, batches, in_lane,
-                  worker, input_bytes)
+                  worker, input_bytes, lost_workers)
 
   std::uint64_t sample_seed(std::uint64_t n) const {
     return derive_seed(seed, first_position + n * position_stride);

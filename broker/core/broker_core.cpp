@@ -43,6 +43,12 @@ Readings BrokerCore::readings() const {
        static_cast<double>(scheduler_.jobs())},
       {"feedline_broker_retried_tasks_total", "Tasks queued again because their worker was lost.",
        static_cast<double>(scheduler_.retried_tasks())},
+      {"feedline_broker_lost_workers_total",
+       "Workers that were lost with tasks in hand, and had not been told to stop.",
+       static_cast<double>(scheduler_.lost_workers())},
+      {"feedline_broker_fatal_tasks_total",
+       "Samples, batches and jobs that were given up because they ended their workers.",
+       static_cast<double>(given_up_)},
       {"feedline_broker_uptime_seconds", "Time since the broker started.", uptime_.count()},
   };
 }
@@ -122,6 +128,13 @@ void BrokerCore::from_client(LinkId link, Message& message) {
                  [&](AskMetrics&) {
                    out_.emplace_back(Send{link, Metrics{readings()}});
                  },
+                 [&](GaveUp&) {
+                   ++given_up_;
+                   out_.emplace_back(Notice{
+                       "the trainer " + clients_.at(link) +
+                           " has given up work that ends its workers; its own log names the work",
+                       false});
+                 },
                  [&](AskStatus&) {
                    out_.emplace_back(Send{link, status()});
                  },
@@ -193,7 +206,7 @@ void BrokerCore::forget(LinkId link, const std::string& reason) {
   const auto node = workers_.extract(link);
   if (!node) return;
   const Worker& worker = node.mapped();
-  scheduler_.remove_worker(link, out_);
+  scheduler_.remove_worker(link, worker.is_draining, out_);
   out_.emplace_back(Notice{"the worker " + worker.announcement.name + " has left: " +
                                (worker.is_draining ? "it was told to stop" : reason),
                            false});

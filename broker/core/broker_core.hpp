@@ -47,6 +47,7 @@ class BrokerCore : public protocol::Core {
   std::optional<protocol::Time> last_event_;
   protocol::Time uptime_{};
   protocol::Time waited_{};
+  std::uint64_t given_up_ = 0;
   protocol::Effects out_;
 };
 

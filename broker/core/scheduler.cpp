@@ -19,8 +19,12 @@ void Scheduler::add_worker(LinkId worker, Incarnation id, std::uint32_t executor
   worker_links_[id] = worker;
 }
 
-void Scheduler::remove_worker(LinkId worker, Effects& out) {
-  for (const JobId job : std::exchange(workers_.at(worker).jobs, {})) take_back(worker, job, out);
+void Scheduler::remove_worker(LinkId worker, bool was_stopped, Effects& out) {
+  const std::uint64_t retried_before = retried_;
+  for (const JobId job : std::exchange(workers_.at(worker).jobs, {})) {
+    take_back(worker, job, !was_stopped, out);
+  }
+  if (!was_stopped && retried_ > retried_before) ++lost_workers_;
   worker_links_.erase(workers_.extract(worker).mapped().id);
 }
 
@@ -34,7 +38,7 @@ void Scheduler::offer(LinkId worker, const Offer& offer, Effects& out) {
 
 void Scheduler::withdraw(LinkId worker, JobId job, Effects& out) {
   if (workers_.at(worker).jobs.erase(job) == 0) return;
-  take_back(worker, job, out);
+  take_back(worker, job, /*is_lost=*/false, out);
   serve_worker(worker, out);
 }
 
@@ -205,11 +209,12 @@ void Scheduler::serve_worker(LinkId link, Effects& out) {
   }
 }
 
-void Scheduler::take_back(LinkId worker, JobId id, Effects& out) {
+void Scheduler::take_back(LinkId worker, JobId id, bool is_lost, Effects& out) {
   for (auto at = tasks_.lower_bound({id, 0, 0}); at != tasks_.end() && at->first.job == id; ++at) {
     Entry& entry = at->second;
     if (entry.worker != worker) continue;
     if (entry.lease != 0) end_lease(entry);
+    if (is_lost) ++entry.task.lost_workers;
     enqueue(entry);
     ++retried_;
   }

@@ -18,7 +18,8 @@ class Scheduler {
 
   void add_worker(protocol::LinkId worker, protocol::Incarnation id, std::uint32_t executors);
   void drain(protocol::LinkId worker) { workers_.at(worker).credit.limit = 0; }
-  void remove_worker(protocol::LinkId worker, protocol::Effects& out);
+  // Unless it was told to stop, its tasks count it as lost.
+  void remove_worker(protocol::LinkId worker, bool was_stopped, protocol::Effects& out);
   void offer(protocol::LinkId worker, const protocol::Offer& offer, protocol::Effects& out);
   void withdraw(protocol::LinkId worker, protocol::JobId job, protocol::Effects& out);
   void finish(protocol::LinkId worker, protocol::LeaseId lease, protocol::Effects& out);
@@ -31,6 +32,7 @@ class Scheduler {
   std::size_t pending_tasks() const { return pending_; }
   std::size_t leased_tasks() const { return leases_.size(); }
   std::uint64_t retried_tasks() const { return retried_; }
+  std::uint64_t lost_workers() const { return lost_workers_; }  // That had a task.
   std::size_t jobs() const { return jobs_.size(); }
   std::size_t known_tasks() const { return tasks_.size(); }
 
@@ -95,7 +97,7 @@ class Scheduler {
   void end_lease(Entry& entry);
   void serve_job(protocol::JobId id, protocol::Effects& out);
   void serve_worker(protocol::LinkId link, protocol::Effects& out);
-  void take_back(protocol::LinkId worker, protocol::JobId id, protocol::Effects& out);
+  void take_back(protocol::LinkId worker, protocol::JobId id, bool is_lost, protocol::Effects& out);
   void forget_if_unused(protocol::JobId id);
 
   std::map<protocol::TaskKey, Entry> tasks_;
@@ -107,6 +109,7 @@ class Scheduler {
   std::size_t pending_ = 0;
   std::uint64_t arrivals_ = 0;
   std::uint64_t retried_ = 0;
+  std::uint64_t lost_workers_ = 0;
   protocol::LeaseId last_lease_ = 0;
 };
 

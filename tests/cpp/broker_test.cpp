@@ -144,5 +144,17 @@ TEST_F(Broker, CountsPendingTasksAndTheirWait) {
       std::ranges::find(readings, "feedline_broker_wait_seconds_total", &Reading::name)->value, 6);
 }
 
+TEST_F(Broker, CountsALostWorkerAgainstItsTasksButNotOneThatWasToldToStop) {
+  submit(kJob, 1);
+  core_.handle(LinkDown{kWorker}, now_);
+  EXPECT_EQ(sent<Lease>(join(kOther), kOther).at(0).task.lost_workers, 1);
+  hear(kOther, Withdraw{kJob});
+  EXPECT_EQ(sent<Lease>(hear(kOther, Offer{kJob, 1}), kOther).at(0).task.lost_workers, 1);
+  hear(kOther, Drain{});
+  core_.handle(LinkDown{kOther}, now_);
+  EXPECT_EQ(sent<Lease>(join(kOther + 1), kOther + 1).at(0).task.lost_workers, 1);
+  EXPECT_EQ(core_.scheduler().lost_workers(), 1);
+}
+
 }  // namespace
 }  // namespace feedline::testing

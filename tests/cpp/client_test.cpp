@@ -186,5 +186,176 @@ TEST_F(SharedClient, GivesUpOnlyAKeyThatHasNeverWorked) {
   EXPECT_FALSE(is_hopeless_after_lockouts());
 }
 
+// One task, which one worker after another tries.
+class ClientWithASuspect : public SharedClient {
+ protected:
+  ClientWithASuspect() {
+    hear("broker", Roster{});
+    Effects out;
+    core_.supply(core_.start_supplied(kJob, 0), {}, out);
+    key_ = submitted(out).at(0).key;
+  }
+
+  std::string endpoint() const { return std::to_string(worker_); }
+  void join(Incarnation worker) {
+    hear("broker", WorkerJoined{worker, std::to_string(worker), 1});
+    hear(std::to_string(worker), Ping{});
+  }
+
+  Effects pass(int ticks) {
+    Effects all;
+    for (; ticks > 0; --ticks) {
+      std::ranges::move(tick(), std::back_inserter(all));
+      hear("broker", Ping{});
+    }
+    return all;
+  }
+
+  // A new worker asks for a trial, and goes as far as the step. Gives what it was told to leave
+  // out.
+  std::vector<Failure> try_to(std::optional<std::uint64_t> step) {
+    join(++worker_);
+    hear(endpoint(), Loaded{kJob});
+    const auto terms = sent<AllowTrial>(hear(endpoint(), WantTrial{key_}), links_.at(endpoint()));
+    EXPECT_EQ(sent<Proceed>(hear(endpoint(), Step{key_, step}), links_.at(endpoint())).size(), 1);
+    return terms.at(0).condemned;
+  }
+
+  void die() {
+    lose(endpoint());
+    hear("broker", WorkerLeft{worker_});
+    pass(client::WorkerDeaths::kAbsenceTicks);
+  }
+
+  void die_at(std::initializer_list<std::uint64_t> steps) {
+    for (const std::uint64_t step : steps) {
+      EXPECT_THAT(try_to(step), IsEmpty());
+      die();
+    }
+  }
+
+  std::string error() {
+    Effects out;
+    const auto delivery = core_.take(key_.iterator, out);
+    return delivery ? delivery->outcome.error.value().message : "";
+  }
+
+  TaskKey key_;
+  Incarnation worker_ = 0;
+};
+
+TEST_F(ClientWithASuspect, CondemnsAStepAfterThreeDeathsInARowThere) {
+  die_at({4, 4, 5, 5, 5});
+  const std::vector<Failure> condemned = try_to(6);
+  EXPECT_EQ(condemned.at(0).index, 5);
+  EXPECT_THAT(condemned.at(0).message, HasSubstr("raise the workers' memory limit"));
+  EXPECT_THAT(condemned, SizeIs(1));
+}
+
+TEST_F(ClientWithASuspect, WantsMoreProofWhileWorkersDieByChance) {
+  for (int deaths = 0; deaths < 5; ++deaths) {
+    join(++worker_);
+    die();
+  }
+  die_at({5, 5, 5, 5, 5});
+  EXPECT_THAT(try_to(6), SizeIs(1));
+}
+
+TEST_F(ClientWithASuspect, BlamesNothingForWorkersThatWereToldToStop) {
+  for (std::size_t tries = 0; tries <= client::Trials::kMaxLosses; ++tries) {
+    EXPECT_THAT(try_to(5), IsEmpty());
+    hear(endpoint(), EndTrial{key_});
+    die();
+  }
+  EXPECT_EQ(error(), "");
+}
+
+TEST_F(ClientWithASuspect, BlamesNothingForWorkersThatComeBack) {
+  for (std::size_t tries = 0; tries <= client::Trials::kMaxLosses; ++tries) {
+    die_at({5});
+    join(worker_);
+  }
+  EXPECT_EQ(error(), "");
+}
+
+TEST_F(ClientWithASuspect, WaitsForWorkersToFindANewBroker) {
+  die_at({5, 5});
+  try_to(5);
+  lose(endpoint());  // As a relayed link is, with its broker.
+  lose("broker");
+  pass(kSilenceLimitTicks - 1);
+  join(worker_);
+  pass(kSilenceLimitTicks);
+  EXPECT_THAT(try_to(5), IsEmpty());
+}
+
+TEST_F(ClientWithASuspect, CondemnsNoSampleForWorkersThatFallSilentButDoesNotTryForEver) {
+  for (std::size_t tries = 0; tries < client::Trials::kMaxLosses; ++tries) {
+    EXPECT_EQ(error(), "");
+    EXPECT_THAT(try_to(5), IsEmpty());
+    pass(kSilenceLimitTicks);
+    die();
+  }
+  EXPECT_THAT(error(), HasSubstr("hosts and network"));
+}
+
+TEST_F(ClientWithASuspect, AllowsNoTrialUntilItKnowsHowTheLastOneEnded) {
+  try_to(5);
+  join(99);
+  const LinkId next = links_.at("99");
+  EXPECT_THAT(sent<AllowTrial>(hear("99", WantTrial{key_}), next), IsEmpty());
+  lose(endpoint());
+  hear("broker", WorkerLeft{worker_});
+  EXPECT_THAT(sent<AllowTrial>(pass(client::WorkerDeaths::kAbsenceTicks - 1), next), IsEmpty());
+  EXPECT_TRUE(sent<AllowTrial>(pass(1), next).at(0).is_retrial);
+}
+
+TEST_F(ClientWithASuspect, GivesUpTheBatchIfEverySampleIsFatal) {
+  for (std::uint64_t step = 0; error().empty(); ++step) {
+    ASSERT_LE(step, client::Trials::kMaxCondemnedInARow);
+    for (int deaths = step == 0 ? 3 : 2; deaths > 0; --deaths) {
+      EXPECT_THAT(try_to(step), SizeIs(step));
+      die();
+    }
+  }
+}
+
+TEST_F(ClientWithASuspect, CountsALossForABrokerThatDiedWithTheWorker) {
+  for (std::uint32_t losses = 1; losses <= kLossesBeforeTrial; ++losses) {
+    join(++worker_);
+    lose(endpoint());
+    lose("broker");
+    tick();
+    lose("broker");
+    EXPECT_EQ(submitted(tick()).at(0).lost_workers, losses);
+    pass(2);
+  }
+}
+
+TEST_F(ClientWithASuspect, FailsAJobWhoseLoadingEndsWorkersUnlessOneHasLoadedIt) {
+  const auto lost_workers_at_opening = [&] {
+    const Effects out = hear("broker", WorkerJoined{++worker_, std::to_string(worker_), 1});
+    hear(endpoint(), Ping{});
+    return sent<OpenJob>(out, links_.at(endpoint())).at(0).lost_workers;
+  };
+  join(99);
+  hear("99", Loaded{kJob});
+  EXPECT_EQ(lost_workers_at_opening(), 0);
+  die();
+  lose("99");
+  hear("broker", WorkerLeft{99});
+  for (std::uint32_t losses = 0; error().empty(); ++losses) {
+    ASSERT_LT(losses, 8);
+    EXPECT_EQ(lost_workers_at_opening(), losses);
+    if (losses >= kLossesBeforeTrial) {
+      hear(endpoint(), WantTrial{loading_of(kJob)});
+      hear(endpoint(), Step{loading_of(kJob)});
+    }
+    die();
+  }
+  const Effects out = hear("broker", WorkerJoined{100, "100", 1});
+  EXPECT_THAT(sent<OpenJob>(out, links_.at("100")), IsEmpty());
+}
+
 }  // namespace
 }  // namespace feedline::testing

@@ -264,5 +264,95 @@ TEST_F(SharedWorker, DoesNotDrainForEver) {
   EXPECT_TRUE(exits_within(1));
 }
 
+// A second job's task is a suspect, and the first job's are its neighbours.
+class WorkerWithASuspect : public SharedWorker {
+ protected:
+  static constexpr TaskKey kSuspect{kJob + 1, 1, 0};
+
+  WorkerWithASuspect() { hear(kClient, OpenJob{kSuspect.job, 2, "another job"}); }
+
+  Effects allow(std::uint32_t lost_workers = kLossesBeforeTrial, bool is_retrial = false) {
+    const Task task{.key = kSuspect, .indices = {8, 9}, .lost_workers = lost_workers};
+    EXPECT_EQ(sent<WantTrial>(hear(kBroker, Lease{100, task}), kClient).size(), 1);
+    return hear(kClient, AllowTrial{kSuspect, true, is_retrial, {{8, "condemned"}}});
+  }
+
+  void begin_trial(std::uint32_t lost_workers = kLossesBeforeTrial) {
+    ASSERT_EQ(sent<Step>(allow(lost_workers), kClient).size(), 1);
+    hear(kClient, Proceed{kSuspect});
+    ASSERT_EQ(run_.task.key, kSuspect);
+  }
+
+  int ticks_until_trial_ends() {
+    int ticks = 1;
+    for (; sent<EndTrial>(handle(Tick{}), kClient).empty() && ticks < 1000; ++ticks) {
+      hear(kBroker, Ping{});
+    }
+    return ticks;
+  }
+};
+
+TEST_F(WorkerWithASuspect, RunsItAloneAndTakesNoStepThatTheClientHasNotNoted) {
+  lease();
+  const LinkId neighbour = executor_;
+  const TaskKey first = run_.task.key;
+  EXPECT_THAT(sent<Step>(allow(), kClient), IsEmpty());
+  lease();
+  EXPECT_EQ(sent<Step>(hear(neighbour, Result{first, {}}), kClient).size(), 1);
+  EXPECT_EQ(run_.task.key, first);
+
+  EXPECT_THAT(sent<protocol::Run>(hear(kClient, Proceed{kSuspect}), neighbour), IsEmpty());
+  EXPECT_TRUE(run_.is_on_trial);
+  EXPECT_EQ(run_.condemned.at(0).index, 8);
+  const Effects announced = hear(executor_, Step{kSuspect, 9});
+  EXPECT_EQ(sent<Step>(announced, kClient).at(0).step, 9);
+  EXPECT_THAT(sent<Proceed>(announced, executor_), IsEmpty());
+  EXPECT_EQ(sent<Proceed>(hear(kClient, Proceed{kSuspect}), executor_).size(), 1);
+
+  const Effects ended = hear(executor_, Result{kSuspect, {}});
+  EXPECT_EQ(sent<EndTrial>(ended, kClient).size(), 1);
+  EXPECT_THAT(sent<protocol::Run>(ended, neighbour), IsEmpty());
+  EXPECT_EQ(sent<protocol::Run>(hear(kClient, Proceed{kSuspect}), neighbour).size(), 1);
+}
+
+TEST_F(WorkerWithASuspect, LoadsNoOtherJobDuringTheTrial) {
+  begin_trial();
+  EXPECT_THAT(sent<Want>(open(kJob + 2), kClient), IsEmpty());
+  hear(executor_, Result{kSuspect, {}});
+  EXPECT_EQ(sent<Want>(hear(kClient, Proceed{kSuspect}), kClient).size(), 1);
+}
+
+TEST_F(WorkerWithASuspect, FreesIdleExecutorsMemoryForARetrial) {
+  make_batch();
+  const LinkId idle = executor_;
+  EXPECT_THAT(links<Close>(allow(kLossesBeforeTrial, /*is_retrial=*/true)), ElementsAre(idle));
+}
+
+TEST_F(WorkerWithASuspect, EndsTheTrialWhenToldToStop) {
+  begin_trial();
+  EXPECT_EQ(sent<EndTrial>(handle(Terminate{}), kClient).size(), 1);
+  hear(kClient, Proceed{kSuspect});
+  const Effects announced = hear(executor_, Step{kSuspect, 9});
+  EXPECT_THAT(sent<Step>(announced, kClient), IsEmpty());
+  EXPECT_EQ(sent<Proceed>(announced, executor_).size(), 1);
+}
+
+TEST_F(WorkerWithASuspect, LetsOthersRunIfItHangsAndWaitsLongerAfterEachLoss) {
+  begin_trial(kLossesBeforeTrial + 1);
+  lease();
+  EXPECT_EQ(ticks_until_trial_ends(), 2 * worker::Trials::kPatienceTicks + 1);
+  hear(kClient, Proceed{kSuspect});
+  EXPECT_EQ(run_.task.key.job, kJob);
+}
+
+TEST_F(WorkerWithASuspect, RunsItWithoutATrialIfANeighbourHangs) {
+  lease();
+  allow();
+  EXPECT_EQ(ticks_until_trial_ends(), worker::Trials::kPatienceTicks + 1);
+  hear(kClient, Proceed{kSuspect});
+  EXPECT_EQ(run_.task.key, kSuspect);
+  EXPECT_FALSE(run_.is_on_trial);
+}
+
 }  // namespace
 }  // namespace feedline::testing

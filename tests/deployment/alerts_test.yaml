@@ -52,6 +52,38 @@ tests:
               description: If the worker is near its memory limit, raise that. Otherwise a dataset is crashing them.
       - {alertname: FeedlineExecutorsCrashing, eval_time: 25m}
 
+  - name: One fatal sample is enough, but not a restarted counter
+    interval: 1m
+    input_series:
+      - {series: 'feedline_broker_fatal_tasks_total{job="poisoned"}', values: 0x4 1x40}
+      - {series: 'feedline_broker_fatal_tasks_total{job="well"}', values: 0x45}
+      - {series: 'feedline_broker_fatal_tasks_total{job="restarted"}', values: 2x4 0x40}
+    alert_rule_test:
+      - {alertname: FeedlineFatalSample, eval_time: 4m}
+      - alertname: FeedlineFatalSample
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: poisoned, severity: warning}
+            exp_annotations:
+              summary: A sample or a dataset has been ending whole workers of the pool poisoned.
+              description: The broker's log names the trainer, and the trainer's the sample. Raise the workers' memory limit, or fix the sample.
+      - {alertname: FeedlineFatalSample, eval_time: 40m}
+
+  - name: Workers that keep dying, but not the loss of a node with two
+    interval: 1m
+    input_series:
+      - {series: 'feedline_broker_lost_workers_total{job="dying"}', values: 0+1x10 10x30}
+      - {series: 'feedline_broker_lost_workers_total{job="preempted"}', values: 0x4 2x36}
+    alert_rule_test:
+      - alertname: FeedlineWorkersDying
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: dying, severity: warning}
+            exp_annotations:
+              summary: The pool dying keeps losing workers that have tasks.
+              description: If they are killed for memory, raise their limit or give them fewer executors. Otherwise check their hosts and network.
+      - {alertname: FeedlineWorkersDying, eval_time: 30m}
+
   - name: Errors that rise, but not a steady rate or a rare one
     interval: 1m
     input_series:

@@ -97,6 +97,7 @@ def test_failures_show_on_the_panels(watched):
     for worker in watched.workers:
         worker.kill()
     rises("retried after a lost worker")
+    rises("lost workers")
     eventually(lambda: watched.panel(CAUSES)["No workers"] == 1)
     eventually(lambda: watched.values('ALERTS{alertname="FeedlineNoWorkers"}'))
 

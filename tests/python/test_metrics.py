@@ -37,6 +37,8 @@ PUBLIC_NAMES = {
     "feedline_broker_leased_tasks",
     "feedline_broker_jobs",
     "feedline_broker_retried_tasks_total",
+    "feedline_broker_lost_workers_total",
+    "feedline_broker_fatal_tasks_total",
     "feedline_broker_uptime_seconds",
     "feedline_broker_pending_tasks",
     "feedline_broker_workers",

@@ -40,6 +40,7 @@ void ClientCore::handle(Event event, Effects& out) {
                  },
                  [&](const LinkDown& loss) {
                    if (broker_.is(loss.link)) broker_.lost(loss);
+                   if (workers_.has(loss.link)) trials_.lose(loss);
                    workers_.lose(loss, out);
                  },
                  [&](Tick) { tick(out); },
@@ -49,13 +50,15 @@ void ClientCore::handle(Event event, Effects& out) {
 }
 
 void ClientCore::open_job(JobRequest request, Effects& out) {
-  workers_.send_to_all(opening(request), out);
   const JobId id = request.open.job;
+  trials_.open_job(id);
+  workers_.send_to_all(opening(request), out);
   jobs_.emplace(id, std::move(request));
 }
 
 void ClientCore::close_job(JobId id, Effects& out) {
   stop_all(id, out);
+  trials_.close_job(id);
   farewells_.erase(id);
   jobs_.erase(id);
   output_.erase(id);
@@ -86,6 +89,7 @@ void ClientCore::supply(IteratorId id, Task task, Effects& out) {
 void ClientCore::stop(IteratorId id, Effects& out) {
   const auto stopped = iterators_.extract(id);
   if (!stopped) return;
+  trials_.stop(stopped.mapped().job, id);
   Settle unwanted;
   for (const Window::Entry& entry : stopped.mapped().window.entries()) {
     if (entry.delivery) {
@@ -188,13 +192,18 @@ Readings ClientCore::pool_readings() const {
 void ClientCore::from_broker(Message& message, Effects& out) {
   broker_.heard();
   if (const auto* roster = std::get_if<Roster>(&message)) {
-    for (const WorkerJoined& worker : roster->workers) workers_.list(worker);
+    for (const WorkerJoined& worker : roster->workers) {
+      workers_.list(worker);
+      trials_.list(worker);
+    }
     dial_workers(out);
   } else if (const auto* joined = std::get_if<WorkerJoined>(&message)) {
     workers_.list(*joined);
+    trials_.list(*joined);
     dial_workers(out);
   } else if (const auto* left = std::get_if<WorkerLeft>(&message)) {
     workers_.unlist(left->worker);
+    trials_.unlist(left->worker);
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
     broker_readings_ = std::move(metrics->readings);
   }
@@ -213,6 +222,16 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     send_part(worker.link, *want, out);
   } else if (const auto* request = std::get_if<WantInput>(&message)) {
     out.emplace_back(Send{worker.link, input_of(request->key)});
+  } else if (std::holds_alternative<Ping>(message)) {
+    trials_.hear_ping(worker);
+  } else if (const auto* loaded = std::get_if<Loaded>(&message)) {
+    trials_.hear(worker.link, *loaded, out);
+  } else if (const auto* suspect = std::get_if<WantTrial>(&message)) {
+    want_trial(worker.link, suspect->key, out);
+  } else if (const auto* step = std::get_if<Step>(&message)) {
+    trials_.hear(worker.link, *step, out);
+  } else if (const auto* end = std::get_if<EndTrial>(&message)) {
+    trials_.hear(worker.link, *end, out);
   } else if (const auto* departed = std::get_if<Departed>(&message)) {
     const auto found = farewells_.find(departed->job);
     if (found != farewells_.end() && found->second.serial == departed->serial) {
@@ -257,6 +276,7 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
   refuse_usurper(found->second, result.key.number, delivery, out);
   std::uint64_t& batch_bytes = jobs_.at(result.key.job).batch_bytes;
   batch_bytes = std::max(batch_bytes, delivery.outcome.bytes);
+  trials_.settle(result.key);
   found->second.window.accept(result.key.number, std::move(delivery));
   broker_.send(Settle{{result.key}}, out);
   refill(result.key.iterator, out);
@@ -302,19 +322,99 @@ void ClientCore::send_part(LinkId link, const Want& want, Effects& out) const {
                                    open.attachments.at(want.number)}});
 }
 
-Input ClientCore::input_of(const TaskKey& key) const {
+Task* ClientCore::awaited(const TaskKey& key) {
   const auto found = iterators_.find(key.iterator);
   if (found == iterators_.end() || found->second.job != key.job ||
       !found->second.window.awaits(key.number)) {
-    return {key};
+    return nullptr;
   }
-  const Task& task = found->second.window.task(key.number);
-  return {key, task.input_bytes, task.input};
+  return &found->second.window.task(key.number);
+}
+
+Input ClientCore::input_of(const TaskKey& key) {
+  const Task* const task = awaited(key);
+  return task != nullptr ? Input{key, task->input_bytes, task->input} : Input{key};
+}
+
+// The task stays a suspect under the next broker.
+void ClientCore::want_trial(LinkId link, const TaskKey& key, Effects& out) {
+  if (Task* const task = awaited(key)) {
+    task->lost_workers = std::max(task->lost_workers, kLossesBeforeTrial);
+    trials_.request(link, *task, out);
+  } else if (key == loading_of(key.job) && jobs_.contains(key.job) && !trials_.error_of(key.job)) {
+    trials_.request(link, {.key = key, .indices = {}}, out);
+  }
+}
+
+void ClientCore::judge(Effects& out) {
+  for (const Trials::Verdict& verdict : trials_.tick(workers_, broker_.is_up(), out)) {
+    broker_.send(GaveUp{}, out);
+    if (verdict.key == loading_of(verdict.key.job)) {
+      workers_.send_to_all(CloseJob{verdict.key.job}, out);
+    } else if (verdict.error) {
+      fail(verdict.key, *verdict.error, out);
+    } else {
+      recall_fatal(verdict.key.job, out);
+    }
+  }
+  for (const auto& [id, job] : jobs_) {
+    if (const std::optional<std::string>& error = trials_.error_of(id)) {
+      for (const TaskKey& key : outstanding(id)) fail(key, *error, out);
+    }
+  }
+}
+
+// Tasks of later epochs may have the sample that has just been condemned.
+void ClientCore::recall_fatal(JobId job, Effects& out) {
+  for (const TaskKey& key : outstanding(job)) {
+    Task& task = *awaited(key);
+    if (task.lost_workers >= kLossesBeforeTrial || !trials_.has_fatal_index(task)) continue;
+    task.lost_workers = kLossesBeforeTrial;
+    broker_.send(Settle{{key}}, out);
+    submit({task}, out);
+  }
+}
+
+void ClientCore::fail(const TaskKey& key, const std::string& error, Effects& out) {
+  Delivery delivery;
+  delivery.outcome.error = Failure{std::nullopt, error};
+  iterators_.at(key.iterator).window.accept(key.number, std::move(delivery));
+  broker_.send(Settle{{key}}, out);
+}
+
+std::vector<TaskKey> ClientCore::outstanding(JobId job) const {
+  std::vector<TaskKey> keys;
+  for (const auto& [id, iterator] : iterators_) {
+    if (iterator.job != job) continue;
+    for (const Window::Entry& entry : iterator.window.entries()) {
+      if (!entry.delivery) keys.push_back(entry.task.key);
+    }
+  }
+  return keys;
+}
+
+// A broker that has gone with a worker, as in one container, could not count the loss against that
+// worker's tasks, and which they were is not known here.
+void ClientCore::resubmit(Effects& out) {
+  const bool counts_loss =
+      trials_.has_just_lost_a_worker() && !std::exchange(has_counted_loss_, true);
+  std::vector<Task> tasks;
+  for (const auto& [id, job] : jobs_) {
+    for (const TaskKey& key : outstanding(id)) {
+      Task& task = *awaited(key);
+      if (counts_loss && !task.in_lane) ++task.lost_workers;
+      tasks.push_back(task);
+    }
+  }
+  submit(std::move(tasks), out);
 }
 
 OpenJob ClientCore::opening(const JobRequest& job) const {
   OpenJob open = job.open;
-  if (is_shared_) open.attachments.clear();
+  if (is_shared_) {
+    open.attachments.clear();
+    open.lost_workers = trials_.lost_workers(open.job);
+  }
   return open;
 }
 
@@ -327,10 +427,11 @@ void ClientCore::place_lane(IteratorId id, Effects& out) {
   for (const auto& [other_id, other] : iterators_) ++homes[other.home];
   const Incarnation home = workers_.least_loaded(homes);
   if (home == kAnyWorker) return;
-  lane.home = home;
+  const bool has_moved = std::exchange(lane.home, home) != kAnyWorker;
   if (Task* const task = lane.window.lane_task()) {
     broker_.send(Settle{{task->key}}, out);
     task->worker = home;
+    if (has_moved) ++task->lost_workers;
     submit({*task}, out);
   }
 }
@@ -339,14 +440,11 @@ void ClientCore::tick(Effects& out) {
   workers_.tick(broker_.is_up());
   if (broker_.tick(last_link_, out)) {
     workers_.unlist_all();
-    std::vector<Task> outstanding;
-    for (const auto& [id, iterator] : iterators_) {
-      for (const Window::Entry& entry : iterator.window.entries()) {
-        if (!entry.delivery) outstanding.push_back(entry.task);
-      }
-    }
-    submit(std::move(outstanding), out);
+    trials_.lose_broker();
+    resubmit(out);
   }
+  if (broker_.is_up()) has_counted_loss_ = false;
+  judge(out);
   const auto is_lane = [](const auto& entry) { return entry.second.lanes > 0; };
   if (std::ranges::none_of(iterators_, is_lane)) workers_.make_way(out);
   dial_workers(out);
@@ -356,7 +454,9 @@ void ClientCore::tick(Effects& out) {
 
 void ClientCore::dial_workers(Effects& out) {
   for (const LinkId link : workers_.dial(last_link_, out)) {
-    for (const auto& [id, job] : jobs_) out.emplace_back(Send{link, opening(job)});
+    for (const auto& [id, job] : jobs_) {
+      if (!trials_.error_of(id)) out.emplace_back(Send{link, opening(job)});
+    }
     if (!is_shared_) out.emplace_back(Send{link, AskMetrics{}});
   }
   for (const auto& [id, iterator] : iterators_) refill(id, out);
@@ -382,7 +482,9 @@ void ClientCore::refill(IteratorId id, Effects& out) {
     task.key = {iterator.job, id};
     task.in_lane = iterator.lanes > 0;
     task.worker = iterator.home;
-    tasks.push_back(iterator.window.issue(std::move(task)));
+    Task& issued = iterator.window.issue(std::move(task));
+    issued.lost_workers = trials_.lost_workers(issued);
+    tasks.push_back(issued);
   }
   submit(std::move(tasks), out);
 }
@@ -390,7 +492,7 @@ void ClientCore::refill(IteratorId id, Effects& out) {
 // As few messages as the size limit allows.
 void ClientCore::submit(std::vector<Task> tasks, Effects& out) const {
   constexpr std::uint64_t kMostBytesPerNumber = 9;
-  constexpr std::uint64_t kOtherNumbersPerTask = 14;
+  constexpr std::uint64_t kOtherNumbersPerTask = 15;
   constexpr std::uint64_t kFullBytes = 2U << 20U;  // Leaves room for the largest task.
   Submit message;
   std::uint64_t bytes = 0;

@@ -10,6 +10,7 @@
 #include "actors/protocol/uplink.hpp"
 #include "trainer_client/core/holdup.hpp"
 #include "trainer_client/core/order.hpp"
+#include "trainer_client/core/trials.hpp"
 #include "trainer_client/core/window.hpp"
 #include "trainer_client/core/worker_links.hpp"
 
@@ -129,7 +130,14 @@ class ClientCore {
   void keep(protocol::Output output);
   void keep(const WorkerLinks::Worker& worker, const protocol::Whereabouts& seen);
   void send_part(protocol::LinkId link, const protocol::Want& want, protocol::Effects& out) const;
-  protocol::Input input_of(const protocol::TaskKey& key) const;
+  protocol::Task* awaited(const protocol::TaskKey& key);  // Or null.
+  protocol::Input input_of(const protocol::TaskKey& key);
+  void want_trial(protocol::LinkId link, const protocol::TaskKey& key, protocol::Effects& out);
+  void judge(protocol::Effects& out);
+  void recall_fatal(protocol::JobId job, protocol::Effects& out);
+  void fail(const protocol::TaskKey& key, const std::string& error, protocol::Effects& out);
+  std::vector<protocol::TaskKey> outstanding(protocol::JobId job) const;
+  void resubmit(protocol::Effects& out);
   protocol::OpenJob opening(const JobRequest& job) const;
   void place_lane(IteratorId id, protocol::Effects& out);
   void tick(protocol::Effects& out);
@@ -141,6 +149,8 @@ class ClientCore {
   protocol::LinkId last_link_ = protocol::kNoLink;
   protocol::Uplink broker_;
   WorkerLinks workers_;
+  Trials trials_;
+  bool has_counted_loss_ = false;  // In the broker's stead, since it was last up.
   std::map<protocol::JobId, JobRequest> jobs_;
   std::map<protocol::JobId, JobOutput> output_;
   std::map<protocol::JobId, Farewell> farewells_;

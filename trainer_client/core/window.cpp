@@ -18,7 +18,7 @@ bool Window::make_room(const Budget& budget) {
   return true;
 }
 
-const protocol::Task& Window::issue(protocol::Task task) {
+protocol::Task& Window::issue(protocol::Task task) {
   task.key.number = oldest_number_ + entries_.size();
   entries_.push_back({std::move(task)});
   return entries_.back().task;

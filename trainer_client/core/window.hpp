@@ -44,16 +44,14 @@ class Window {
   bool make_room(const Budget& budget);
 
   // Numbers the task, whose key is otherwise complete.
-  const protocol::Task& issue(protocol::Task task);
+  protocol::Task& issue(protocol::Task task);
 
   // A lane's one unanswered task, or null.
   protocol::Task* lane_task() { return in_flight() > 0 ? &entries_.back().task : nullptr; }
 
   // False for a duplicate, or a task that was never issued.
   bool awaits(std::uint64_t number) const;
-  const protocol::Task& task(std::uint64_t number) const {
-    return entries_.at(number - oldest_number_).task;
-  }
+  protocol::Task& task(std::uint64_t number) { return entries_.at(number - oldest_number_).task; }
   void accept(std::uint64_t number, Delivery delivery);
 
   // The oldest task's result, if it has come.

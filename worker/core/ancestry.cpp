@@ -1,5 +1,6 @@
 #include "worker/core/ancestry.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace feedline::worker {
@@ -19,6 +20,11 @@ bool Ancestry::is_kin_of(const OpenJob& other) const {
 }
 
 bool Ancestry::has(LinkId link) const { return find(link) != nullptr; }
+
+bool Ancestry::is_starting() const {
+  return std::ranges::any_of(templates_,
+                             [](const auto& each) { return each->state == State::kStarting; });
+}
 
 LinkId Ancestry::starting() const {
   const Template* const next = pending();

@@ -45,6 +45,8 @@ class Ancestry {
   bool has(protocol::LinkId link) const;
   bool is_ready() const { return pending() == nullptr; }
 
+  bool is_starting() const;
+
   // The template that is being waited for, or kNoLink.
   protocol::LinkId starting() const;
 

@@ -22,12 +22,23 @@ JobRunner::JobRunner(Ancestry ancestry, LinkId client, bool is_remote, Departure
       client_(client),
       is_remote_(is_remote),
       departures_(&departures),
+      standing_(is_remote && job().lost_workers >= kLossesBeforeTrial ? Standing::kAwaitsLeave
+                                                                      : Standing::kFree),
       slots_(32 * (std::size_t{job().executors} + 1)) {}
+
+bool JobRunner::start_loading() {
+  return standing_ == Standing::kFree && !std::exchange(has_started_loading_, true);
+}
+
+bool JobRunner::lacks_parts() const {
+  return std::ranges::count(job().attachments, Attachment()) > 0;
+}
 
 // If the templates keep dying it is offered too, so that its tasks fail with their story.
 bool JobRunner::become_ready(Counters& counters, Effects& out) {
-  if (is_offered_ || std::ranges::count(job().attachments, Attachment()) > 0) return false;
+  if (is_offered_ || !has_started_loading_ || lacks_parts()) return false;
   is_offered_ = !is_remote_ || ancestry_.prepare(counters.last_link, out) || ancestry_.is_ready();
+  if (is_offered_ && is_remote_) out.emplace_back(Send{client_, Loaded{job().job}});
   return is_offered_;
 }
 
@@ -42,7 +53,55 @@ void JobRunner::accept(Lease lease, Effects& out) {
   }
   revoke(lease.task.key);
   if (lease.task.input_bytes > 0) out.emplace_back(Send{client_, WantInput{lease.task.key}});
-  queue_.push_back({lease.id, Run{std::move(lease.task), {}}});
+  const bool is_suspect = lease.task.lost_workers >= kLossesBeforeTrial;
+  if (is_suspect) out.emplace_back(Send{client_, WantTrial{lease.task.key}});
+  queue_.push_back({lease.id, Run{std::move(lease.task), {}},
+                    is_suspect ? Standing::kAwaitsLeave : Standing::kFree});
+}
+
+void JobRunner::allow(AllowTrial terms) {
+  Standing allowed = terms.is_retrial ? Standing::kAwaitsRetrial : Standing::kAwaitsTrial;
+  if (!terms.is_needed) allowed = Standing::kFree;
+  if (terms.key == loading_of(job().job) && standing_ == Standing::kAwaitsLeave)
+    standing_ = allowed;
+  for (Attempt& attempt : queue_) {
+    if (attempt.run.task.key != terms.key || attempt.standing != Standing::kAwaitsLeave) continue;
+    attempt.standing = allowed;
+    attempt.run.condemned = std::move(terms.condemned);
+    return;
+  }
+}
+
+std::optional<JobRunner::Suspect> JobRunner::suspect() const {
+  if (standing_ >= Standing::kAwaitsTrial) {
+    return Suspect{loading_of(job().job), 0, job().lost_workers,
+                   standing_ == Standing::kAwaitsRetrial};
+  }
+  if (queue_.empty() || queue_.front().standing < Standing::kAwaitsTrial) return std::nullopt;
+  const Attempt& next = queue_.front();
+  return Suspect{next.run.task.key, next.lease, next.run.task.lost_workers,
+                 next.standing == Standing::kAwaitsRetrial};
+}
+
+void JobRunner::free_suspect(bool is_on_trial) {
+  if (std::exchange(standing_, Standing::kFree) != Standing::kFree) return;
+  queue_.front().standing = Standing::kFree;
+  queue_.front().run.is_on_trial = is_on_trial;
+}
+
+bool JobRunner::has_in_hand(const TaskKey& freed) const {
+  if (freed == loading_of(job().job)) return !is_offered_;
+  const auto is_it = [&](const Attempt& attempt) {
+    return attempt.run.task.key == freed && attempt.standing == Standing::kFree;
+  };
+  return (!queue_.empty() && is_it(queue_.front())) ||
+         std::ranges::any_of(executors_, [&](const auto& entry) {
+           return entry.second.attempt && is_it(*entry.second.attempt);
+         });
+}
+
+bool JobRunner::is_busy() const {
+  return running_ > 0 || ancestry_.is_starting() || (has_started_loading_ && lacks_parts());
 }
 
 void JobRunner::take_input(Input input, Effects& out) {
@@ -253,10 +312,10 @@ void JobRunner::wind_down(std::uint64_t last_iterator, Effects& out) {
   }
 }
 
-void JobRunner::dismiss_idle(Effects& out) {
+void JobRunner::dismiss_idle(bool spares_lanes, Effects& out) {
   for (auto next = executors_.begin(); next != executors_.end();) {
     const auto& [link, executor] = *next++;
-    if (!executor.attempt) dismiss(link, out);
+    if (!executor.attempt && !(spares_lanes && executor.lane)) dismiss(link, out);
   }
 }
 

@@ -25,6 +25,14 @@ class JobRunner {
   // A task's executor may die this many times before a sample, or the whole task, is given up.
   static constexpr int kMaxDeaths = 3;
 
+  // A task, or the job's loading, that has its client's leave for a trial.
+  struct Suspect {
+    protocol::TaskKey key;
+    protocol::LeaseId lease = 0;
+    std::uint32_t lost_workers = 0;
+    bool is_retrial = false;
+  };
+
   // `departures` takes the executors that it dismisses, and must outlive it.
   JobRunner(Ancestry ancestry, protocol::LinkId client, bool is_remote, Departures& departures);
 
@@ -39,6 +47,9 @@ class JobRunner {
   SlotPool& slots() { return slots_; }
   Ancestry& ancestry() { return ancestry_; }
 
+  // True once, when a remote client's job is to fetch its parts.
+  bool start_loading();
+
   // True once, when the job is to be offered. For a remote client that is after its parts have come
   // and its templates have started, so that no task waits here while other workers idle.
   bool become_ready(Counters& counters, protocol::Effects& out);
@@ -47,6 +58,15 @@ class JobRunner {
   void accept(protocol::Lease lease, protocol::Effects& out);
   void take_input(protocol::Input input, protocol::Effects& out);
   void revoke(const protocol::TaskKey& key);
+
+  // A suspect holds up the job's queue until it is freed, with or without a trial.
+  void allow(protocol::AllowTrial terms);
+  std::optional<Suspect> suspect() const;
+  void free_suspect(bool is_on_trial);
+  bool has_in_hand(const protocol::TaskKey& freed) const;
+
+  // Whether it is running a task, or loading.
+  bool is_busy() const;
 
   // The leases' broker has gone. Running tasks go on, since their results do not pass through it.
   void void_leases();
@@ -73,7 +93,7 @@ class JobRunner {
 
   // As SeeOff asks.
   void wind_down(std::uint64_t last_iterator, protocol::Effects& out);
-  void dismiss_idle(protocol::Effects& out);
+  void dismiss_idle(bool spares_lanes, protocol::Effects& out);
 
   // The leases that have finished since the last call.
   std::vector<protocol::LeaseId> take_finished() { return std::exchange(finished_, {}); }
@@ -85,9 +105,12 @@ class JobRunner {
   void close(protocol::Effects& out);
 
  private:
+  enum class Standing : std::uint8_t { kFree, kAwaitsLeave, kAwaitsTrial, kAwaitsRetrial };
+
   struct Attempt {
     protocol::LeaseId lease = 0;
     protocol::Run run;
+    Standing standing = Standing::kFree;
     int deaths = 0;
     std::optional<std::uint64_t> suspect = {};  // The sample at the last death.
   };
@@ -103,7 +126,11 @@ class JobRunner {
 
   const protocol::OpenJob& job() const { return ancestry_.job(); }
   bool is_native() const { return job().interpreter.command.empty(); }
-  bool has_room() const { return !queue_.empty() && running_ < job().executors; }
+  bool has_room() const {
+    return !queue_.empty() && queue_.front().standing == Standing::kFree &&
+           running_ < job().executors;
+  }
+  bool lacks_parts() const;
 
   // The executor that the task must or can go to, or kNoLink if it needs a new one.
   protocol::LinkId executor_for(const protocol::Task& task) const;
@@ -120,6 +147,8 @@ class JobRunner {
   protocol::LinkId client_;
   bool is_remote_;
   Departures* departures_;
+  Standing standing_;  // Of its loading.
+  bool has_started_loading_ = false;
   bool is_offered_ = false;
   std::uint64_t last_stopped_ = 0;        // Iterators up to this one have been wound down.
   std::set<std::uint64_t> closed_lanes_;  // The newest, whose leases may still be on their way.

@@ -31,6 +31,7 @@ Effects WorkerCore::handle(Event event, Time now) {
                  [&](Terminate) { terminate(); },
              },
              event);
+  trials_.advance(draining_ticks_.has_value(), out_);
   offer_jobs();
   start_tasks();
   report_finished();
@@ -94,6 +95,10 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                    if (JobRunner* const job = own_job(input.key.job))
                      job->take_input(std::move(input), out_);
                  },
+                 [&](AllowTrial& terms) {
+                   if (JobRunner* const job = own_job(terms.key.job)) job->allow(std::move(terms));
+                 },
+                 [&](Proceed& answer) { trials_.hear(link, answer, out_); },
                  [&](CloseJob& close) {
                    if (own_job(close.job) != nullptr) close_job(close.job);
                  },
@@ -135,6 +140,8 @@ void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
     job.report(link, std::move(*answer), out_);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     job.note_pid(link, hello->sender, out_);
+  } else if (const auto* step = std::get_if<Step>(&message)) {
+    trials_.hear(link, *step, out_);
   } else {
     expel(link);
   }
@@ -198,6 +205,7 @@ void WorkerCore::tick() {
     if (job.is_offered()) broker_.send(job.offer(), out_);
   }
   departures_.tick(out_);
+  trials_.tick(out_);
   std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
   exit_if_done();
 }
@@ -243,7 +251,7 @@ void WorkerCore::exit_if_done() {
       out_.emplace_back(Notice{"leaving its unfinished tasks to other workers"});
     } else {
       if (idle_ticks_ < 2) return;
-      for (auto& [id, job] : jobs_) job.dismiss_idle(out_);
+      for (auto& [id, job] : jobs_) job.dismiss_idle(/*spares_lanes=*/false, out_);
       if (!departures_.empty()) return;
     }
     out_.emplace_back(Exit{});
@@ -266,11 +274,22 @@ void WorkerCore::open_job(LinkId client, OpenJob job) {
   for (auto& [other_id, other] : jobs_) {
     if (other.client() == client && other.ancestry().is_kin_of(job)) kin = &other.ancestry();
   }
-  for (std::uint32_t number = 0; number < job.parts.size(); ++number) {
-    job.attachments.push_back(parts_[job.parts[number].digest].lock());
-    if (!job.attachments.back()) out_.emplace_back(Send{client, Want{id, number}});
+  if (!job.parts.empty()) job.attachments.resize(job.parts.size());
+  if (config_.is_shared && job.lost_workers >= kLossesBeforeTrial) {
+    out_.emplace_back(Send{client, WantTrial{loading_of(id)}});
   }
   jobs_.try_emplace(id, Ancestry(std::move(job), kin), client, config_.is_shared, departures_);
+}
+
+void WorkerCore::fetch_parts(JobRunner& job) {
+  const OpenJob& open = job.ancestry().job();
+  for (std::uint32_t number = 0; number < open.parts.size(); ++number) {
+    if (Attachment known = parts_[open.parts[number].digest].lock()) {
+      job.ancestry().supply(number, std::move(known));
+    } else {
+      out_.emplace_back(Send{job.client(), Want{open.job, number}});
+    }
+  }
 }
 
 // Several trainers may send the same part at once, and then only the first copy is kept.
@@ -286,6 +305,8 @@ void WorkerCore::take_part(JobRunner& job, const Part& part) {
 
 void WorkerCore::offer_jobs() {
   for (auto& [id, job] : jobs_) {
+    if (!trials_.admits(job)) continue;
+    if (job.start_loading()) fetch_parts(job);
     if (job.become_ready(counters_, out_)) broker_.send(job.offer(), out_);
   }
 }
@@ -305,6 +326,7 @@ void WorkerCore::start_tasks() {
   for (std::size_t running = total(&JobRunner::running); running < config_.executors; ++running) {
     JobRunner* neediest = nullptr;
     for (auto& [id, job] : jobs_) {
+      if (!trials_.admits(job)) continue;
       job.prepare(counters_, out_);
       if (job.can_start() && (neediest == nullptr || job.claim() < neediest->claim()))
         neediest = &job;

@@ -9,6 +9,7 @@
 #include "actors/protocol/uplink.hpp"
 #include "worker/core/job_runner.hpp"
 #include "worker/core/meters.hpp"
+#include "worker/core/trials.hpp"
 
 namespace feedline::worker {
 
@@ -55,6 +56,7 @@ class WorkerCore : public protocol::Core {
   void report_trouble();
   void terminate();
   void exit_if_done();
+  void fetch_parts(JobRunner& job);
   void take_part(JobRunner& job, const protocol::Part& part);
   void offer_jobs();
   void open_job(protocol::LinkId client, protocol::OpenJob job);
@@ -72,6 +74,7 @@ class WorkerCore : public protocol::Core {
   protocol::Sessions clients_;
   Departures departures_;
   std::map<protocol::JobId, JobRunner> jobs_;
+  Trials trials_{jobs_, departures_};
   std::map<std::string, std::weak_ptr<protocol::Memory>> parts_;  // The open jobs', by digest.
   Counters counters_;
   std::optional<int> draining_ticks_;

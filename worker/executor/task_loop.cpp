@@ -48,6 +48,33 @@ void TaskLoop::send(const Message& message) {
   channel_->flush();
 }
 
+// Once dismissed it is sent nothing more, and finishes its task unannounced.
+void TaskLoop::announce(std::uint64_t step) {
+  if (!trial_ || is_over_) return;
+  send(Step{*trial_, step});
+  while (!is_over_) {
+    const std::optional<Message> message = channel_->pop();
+    if (!message) {
+      is_over_ = !channel_->fill();
+    } else if (const auto* retire = std::get_if<Retire>(&*message)) {
+      slots_.erase(retire->slot);
+    } else if (std::holds_alternative<Dismiss>(*message)) {
+      is_over_ = true;
+    } else {
+      return std::holds_alternative<Proceed>(*message) ? void() : refuse();
+    }
+  }
+}
+
+// The wait for the client is no part of any sample's time.
+void TaskLoop::working_on(std::optional<std::uint64_t> index) {
+  if (trial_ && index) {
+    progress_->set(std::nullopt);
+    announce(*index);
+  }
+  progress_->set(index);
+}
+
 void TaskLoop::obey(Message& message, Program& program) {
   std::visit(Overloaded{
                  [&](Prepare& prepare) { program.prepare(prepare.preamble); },
@@ -78,6 +105,7 @@ void TaskLoop::answer(const Run& run, Program& program) {
   }
   const auto offered = run.slot != kNoSlot ? slots_.at(run.slot) : nullptr;
   target_ = offered;
+  trial_ = run.is_on_trial ? std::optional(run.task.key) : std::nullopt;
   Result result{run.task.key, program.make(run, *this)};
   working_on(std::nullopt);
 

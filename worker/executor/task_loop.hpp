@@ -48,6 +48,10 @@ class TaskLoop : private protocol::Workbench {
   const std::shared_ptr<sys::Segment>& slot() const { return target_; }
   const std::shared_ptr<sys::Segment>& replace_slot(std::uint64_t bytes);
 
+  // In a trial, each step must be announced, which waits until the client has noted it.
+  bool is_on_trial() const { return trial_.has_value(); }
+  void announce(std::uint64_t step);
+
   // Any thread may call it.
   void send(const protocol::Message& message);
 
@@ -58,7 +62,7 @@ class TaskLoop : private protocol::Workbench {
   void connect(sys::Descriptor socket, sys::Descriptor progress_cell);
 
   std::span<std::byte> reserve(std::uint64_t bytes) override;
-  void working_on(std::optional<std::uint64_t> index) override { progress_->set(index); }
+  void working_on(std::optional<std::uint64_t> index) override;
 
   std::optional<sys::Channel> channel_;
   std::mutex sending_;
@@ -66,6 +70,7 @@ class TaskLoop : private protocol::Workbench {
   std::map<protocol::SlotId, std::shared_ptr<sys::Segment>> slots_;
   std::shared_ptr<sys::Segment> target_;
   protocol::Attachment input_;  // Of the next task.
+  std::optional<protocol::TaskKey> trial_;
   bool has_job_ = false;
   bool is_over_ = false;
 };

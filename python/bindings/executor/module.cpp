@@ -120,6 +120,8 @@ void bind_task_loop(nb::module_& module) {
            })
       .def("progress",
            [](TaskLoop& self) { return view(self.progress().step(), self.progress().memory()); })
+      .def("is_on_trial", &TaskLoop::is_on_trial)
+      .def("announce", &TaskLoop::announce, nb::call_guard<nb::gil_scoped_release>())
       .def("stack_file", [](TaskLoop& self) { return self.progress().fd(); })
       .def("slot",
            [](const TaskLoop& self) {

@@ -24,6 +24,7 @@ from feedline._batch.lane_task import Checkpoint
 from feedline._batch.maker import Maker
 from feedline._errors import SampleError, SnapshotError
 from feedline._executor.growth import Growth
+from feedline._executor.trial import AnnouncedProgress
 from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
 
@@ -47,6 +48,7 @@ class Tasks:
     def __init__(
         self, loop: _task_loop.TaskLoop, restored: Restored, announce: Callable[[], None]
     ) -> None:
+        self._loop = loop
         self._progress = loop.progress().data
         self._job: Job = restored.job
         if "torch" in sys.modules:
@@ -101,6 +103,7 @@ class Tasks:
                 condemned = {**task[0].condemned, **condemned}
 
         self._maker.effort, self._maker.condemned = effort, condemned
+        self._maker._progress = self._progress_for(task)
         made = []
         with collating_into(arena):
             for make in self._batches(task, given, seat):
@@ -167,6 +170,12 @@ class Tasks:
             failure.add_note(f"While starting executor {seat}.")
             self._setup_error = self._pack_error(failure)
         return True
+
+    def _progress_for(self, task: Any) -> Any:
+        if not self._loop.is_on_trial():
+            return self._progress
+        opening = task[0] if isinstance(self._maker, Lane) else None
+        return AnnouncedProgress(self._loop, opening.start.samples if opening else 0)
 
     def _pack_error(self, error: BaseException) -> exceptions.Packed:
         if not self._job.torch_workers:

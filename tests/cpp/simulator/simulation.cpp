@@ -16,6 +16,8 @@ constexpr int kStormTicks = 150;
 constexpr int kStepsPerTick = 60;
 constexpr int kLongestFaultTicks = 2 * kSilenceLimitTicks;
 constexpr int kHealingTicks = 60;
+constexpr int kFatalHealingTicks = 2000;
+constexpr double kFatalRate = 0.25;
 constexpr std::uint64_t kBatchesAfterHealing = 10;
 
 void inject_fault(World& world) {
@@ -66,6 +68,7 @@ void run_stormy_tick(World& world, double fault_rate) {
     FakeExecutor& executor = *world.executors[random.below(world.executors.size())];
     if (executor.paused_ticks == 0 && random.chance(0.5))
       world.fabric.apply(executor, executor.finish());
+    world.kill_the_doomed();
   }
   world.end_tick();
 }
@@ -75,7 +78,9 @@ void heal(World& world) {
   world.restart_the_dead(1);
   world.fabric.end_delays();
   for (Node* const node : world.nodes()) node->paused_ticks = node->cut_off_ticks = 0;
-  world.feed_all(kBatchesAfterHealing, kHealingTicks);
+  const bool is_fatal = world.fatal_rate > 0;
+  if (is_fatal) world.fabric.apply(*world.trainers.front(), world.trainers.front()->poison());
+  world.feed_all(kBatchesAfterHealing, is_fatal ? kFatalHealingTicks : kHealingTicks);
   for (const auto& trainer : world.trainers) {
     require(trainer->failed_batches * worker::JobRunner::kMaxDeaths <= world.executor_deaths,
             "a batch fails only if its executors keep dying");
@@ -95,19 +100,20 @@ void heal(World& world) {
   }
 }
 
-std::string storm(Random& random, History& history) {
+Verdict storm(Random& random, History& history, double fatal_rate) {
   const bool is_shared = random.chance(0.75);
   const std::size_t workers = is_shared ? 1 + random.below(4) : 1;
   World world(random, history, is_shared, workers, 1 + random.below(3));
+  world.fatal_rate = fatal_rate;
   // Faults a tick. The few let a run get deep into its work, and the many overlap.
   const double fault_rate = random.uniform(0.02, 0.6);
   for (int tick = 0; tick < kStormTicks; ++tick) run_stormy_tick(world, fault_rate);
   heal(world);
   world.shut_down();
-  return "";
+  return {.violation = {}, .doomed_workers = world.doomed_workers, .tally = world.tally};
 }
 
-std::string crowd(Random& random, History& history) {
+Verdict crowd(Random& random, History& history) {
   World world(random, history, /*shared=*/true, 1000, 100);
   world.restart_the_dead(1);
   // Trainers start with the first workers to join, and make way for better ones one a tick.
@@ -135,15 +141,15 @@ std::string crowd(Random& random, History& history) {
       "{} ticks and {} messages.\n",
       used, 2 * kBatchesAfterHealing, ticks, world.fabric.delivered() - events);
   world.shut_down();
-  return summary;
+  return {.violation = {}, .summary = std::move(summary)};
 }
 
-Verdict judge(std::string (*story)(Random&, History&), std::uint64_t seed, bool in_words = false) {
+Verdict judge(Verdict (*story)(Random&, History&), std::uint64_t seed, bool in_words = false) {
   Random random(seed);
   History history(in_words);
   Verdict verdict;
   try {
-    verdict.summary = story(random, history);
+    verdict = story(random, history);
   } catch (const Violation& claim) {
     verdict.violation =
         fmt::format("{}It should hold that {}.", history.last_lines(), claim.what());
@@ -160,7 +166,16 @@ Verdict judge(std::string (*story)(Random&, History&), std::uint64_t seed, bool 
 
 }  // namespace
 
-Verdict simulate_storm(std::uint64_t seed) { return judge(storm, seed); }
+Verdict simulate_storm(std::uint64_t seed) {
+  if (seed % 8 == 0) return simulate_fatal_storm(seed);
+  return judge([](Random& random, History& history) { return storm(random, history, 0); }, seed);
+}
+
+Verdict simulate_fatal_storm(std::uint64_t seed) {
+  return judge([](Random& random, History& history) { return storm(random, history, kFatalRate); },
+               seed);
+}
+
 Verdict simulate_crowd(std::uint64_t seed) { return judge(crowd, seed); }
 
 }  // namespace feedline::simulator

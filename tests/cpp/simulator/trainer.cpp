@@ -19,13 +19,14 @@ std::uint64_t content(const client::Delivery& delivery) {
 
 }  // namespace
 
-Trainer::Trainer(std::string name, Random& random, bool is_shared, Effects& out)
+Trainer::Trainer(std::string name, Random& random, bool is_shared, double fatal_rate, Effects& out)
     : Node(std::move(name)),
       random_(random),
       is_shared_(is_shared),
+      fatal_rate_(fatal_rate),
       core_({random.bits(), "broker", "", is_shared}),
       readers_(1 + random.below(2)) {
-  for (Reader& reader : readers_) open(reader, out);
+  for (Reader& reader : readers_) open(reader, draw_flaw(), out);
 }
 
 Effects Trainer::handle(Event event, Time /*now*/) {
@@ -51,7 +52,7 @@ Effects Trainer::act(bool restless) {
   Reader& reader = readers_[random_.below(readers_.size())];
   if (restless && random_.chance(0.01)) {
     core_.close_job(reader.job, out);
-    open(reader, out);
+    open(reader, draw_flaw(), out);
   } else if (restless && random_.chance(0.03)) {
     core_.stop(reader.iterator, out);
     if (random_.chance(0.5)) core_.see_off(reader.job, random_.chance(0.5), out);
@@ -73,6 +74,15 @@ Effects Trainer::close() {
   return out;
 }
 
+Effects Trainer::poison() {
+  Effects out;
+  if (std::ranges::count(readers_, Flaw::kFatalSample, &Reader::flaw) == 0) {
+    core_.close_job(readers_.front().job, out);
+    open(readers_.front(), Flaw::kFatalSample, out);
+  }
+  return out;
+}
+
 long Trainer::lanes() const { return std::ranges::count(readers_, Kind::kLane, &Reader::kind); }
 
 bool Trainer::awaits_executors() const {
@@ -85,10 +95,18 @@ std::uint64_t Trainer::least_progress() const {
 }
 
 void Trainer::reset_progress() {
-  for (Reader& reader : readers_) reader.run = reader.longest_run = 0;
+  for (Reader& reader : readers_) {
+    reader.run = reader.longest_run = 0;
+    reader.has_met_flaw = false;
+  }
 }
 
-void Trainer::open(Reader& reader, Effects& out) {
+Trainer::Flaw Trainer::draw_flaw() {
+  if (!random_.chance(fatal_rate_)) return Flaw::kNone;
+  return random_.chance(0.8) ? Flaw::kFatalSample : Flaw::kFatalLoading;
+}
+
+void Trainer::open(Reader& reader, Flaw flaw, Effects& out) {
   reader.job = random_.below(1'000'000'000);
   reader.order = {.size = 1 + random_.below(40),
                   .batch_size = 1 + random_.below(6),
@@ -103,6 +121,13 @@ void Trainer::open(Reader& reader, Effects& out) {
   };
   OpenJob job{reader.job, executors, some_code()};
   reader.kind = static_cast<Kind>(random_.below(3));
+  reader.flaw = flaw;
+  reader.fatal_sample.reset();
+  if (flaw == Flaw::kFatalLoading) job.definition += kFatalLoading;
+  if (flaw == Flaw::kFatalSample) {
+    reader.fatal_sample = random_.below(reader.order.size);
+    job.definition.append(kFatalSample).append(std::to_string(*reader.fatal_sample));
+  }
   if (reader.kind != Kind::kNative) job.interpreter = {{"python"}, {}, some_code()};
   for (auto parts = random_.below(3); parts > 0; --parts) {
     const std::uint64_t content = random_.below(4);  // So few that jobs often share one.
@@ -146,14 +171,26 @@ void Trainer::take(Reader& reader, Effects& out) {
   const bool is_lost =
       error ? error->message.ends_with("lost its executor") : delivery->outcome.samples == 0;
   if (reader.kind == Kind::kLane && is_lost) {
-    reader.run = 0;
+    if (fatal_rate_ == 0) reader.run = 0;
     core_.stop(reader.iterator, out);
     return restart(reader, out);
   }
+  if (error && error->message.find("memory limit") != std::string::npos) {
+    require(reader.flaw == Flaw::kFatalLoading,
+            "no batch fails for a worker's end that it did not cause");
+    ++tally.fatal_loadings;
+    core_.close_job(reader.job, out);
+    return open(reader, Flaw::kNone, out);
+  }
   if (reader.kind != Kind::kNative) supply(reader, out);
-  const std::uint64_t expected = content_of(reader.order.task_at(reader.next));
+  const Task task = reader.order.task_at(reader.next);
+  const std::uint64_t expected = content_of(task, reader.fatal_sample);
   reader.next = reader.order.after(reader.next);
-  reader.longest_run = std::max(reader.longest_run, ++reader.run);
+  const std::uint64_t skipped = delivery->outcome.losses.count;
+  reader.has_met_flaw |= skipped > 0;
+  if (reader.flaw == Flaw::kNone || reader.has_met_flaw) {
+    reader.longest_run = std::max(reader.longest_run, ++reader.run);
+  }
   if (error) {
     require(error->message.find("input") == std::string::npos, "a wanted task gets its input");
     // A template that keeps dying fails every task that was waiting for it.
@@ -165,6 +202,8 @@ void Trainer::take(Reader& reader, Effects& out) {
   require(reader.kind != Kind::kLane || earlier == 0 || earlier == executor,
           "a lane's batches all come from one executor");
   require(content(*delivery) == expected, "each batch comes once, in order, and whole");
+  tally.samples += task.indices.size() - skipped;
+  tally.skipped += skipped;
   kept_.push_back({std::move(*delivery), expected});
 }
 
@@ -181,6 +220,7 @@ void Trainer::check() const {
     const std::uint64_t batches = depths.in_flight + depths.ready;
     require(batches >= 1, "the oldest task always runs");
     require(reader.kind != Kind::kLane || depths.in_flight <= 1, "a lane runs one task at a time");
+    if (reader.flaw == Flaw::kFatalLoading) continue;  // Its errors have no bytes.
     const client::Order& order = reader.order;
     std::uint64_t bytes = 0;
     client::Position position = reader.next;

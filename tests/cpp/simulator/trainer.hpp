@@ -8,13 +8,29 @@
 
 namespace feedline::simulator {
 
+// What trainers have been given.
+struct Tally {
+  Tally& operator+=(const Tally& other) {
+    samples += other.samples;
+    skipped += other.skipped;
+    fatal_loadings += other.fatal_loadings;
+    return *this;
+  }
+
+  std::uint64_t samples = 0;
+  std::uint64_t skipped = 0;         // All of them fatal.
+  std::uint64_t fatal_loadings = 0;  // Jobs that failed for that.
+};
+
 // A client core and a user who takes, keeps and abandons batches at random, checking each one.
 class Trainer : public Node {
  public:
   static constexpr std::size_t kMaxKeptBatches = 6;
   static constexpr std::uint32_t kMaxExecutors = 3;
 
-  Trainer(std::string name, protocol::Random& random, bool is_shared, protocol::Effects& out);
+  // `fatal_rate` is the share of its jobs that have a sample, or a loading, which ends workers.
+  Trainer(std::string name, protocol::Random& random, bool is_shared, double fatal_rate,
+          protocol::Effects& out);
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
@@ -25,14 +41,22 @@ class Trainer : public Node {
   long lanes() const;
   bool awaits_executors() const;
 
-  // The fewest batches in a row that any of its iterators has given since reset_progress().
+  // Gives one of its jobs a fatal sample, unless one has.
+  protocol::Effects poison();
+
+  // The fewest batches in a row that any of its iterators has given since reset_progress(). Where
+  // workers keep dying, lanes may be lost between them, and only batches from a fatal sample's on
+  // count.
   std::uint64_t least_progress() const;
   void reset_progress();
 
   std::uint64_t failed_batches = 0;
+  Tally tally;
 
  private:
   enum class Kind : std::uint8_t { kNative, kPython, kLane };
+
+  enum class Flaw : std::uint8_t { kNone, kFatalSample, kFatalLoading };
 
   struct Reader {
     Kind kind = Kind::kNative;
@@ -47,7 +71,10 @@ class Trainer : public Node {
     std::set<std::uint64_t> empty_results = {};  // The numbers of tasks that gave no bytes.
     std::set<double> openers = {};  // The executors that have run a lane from its first task.
     std::uint64_t taken = 0;
-    double executor = 0;  // The one that made a lane's first batch.
+    Flaw flaw = Flaw::kNone;
+    std::optional<std::uint64_t> fatal_sample = {};
+    bool has_met_flaw = false;  // Since reset_progress().
+    double executor = 0;        // The one that made a lane's first batch.
   };
 
   struct Kept {
@@ -55,7 +82,8 @@ class Trainer : public Node {
     std::uint64_t content = 0;
   };
 
-  void open(Reader& reader, protocol::Effects& out);
+  Flaw draw_flaw();
+  void open(Reader& reader, Flaw flaw, protocol::Effects& out);
   void restart(Reader& reader, protocol::Effects& out);
   void supply(Reader& reader, protocol::Effects& out);
   void take(Reader& reader, protocol::Effects& out);
@@ -64,6 +92,7 @@ class Trainer : public Node {
 
   protocol::Random& random_;
   bool is_shared_;
+  double fatal_rate_;
   client::ClientCore core_;
   std::vector<Reader> readers_;
   std::deque<Kept> kept_;

@@ -59,8 +59,8 @@ void World::restart_the_dead(double probability) {
   for (std::size_t i = 0; i < trainers.size(); ++i) {
     if (trainers[i] || !random.chance(probability)) continue;
     Effects effects;
-    trainers[i] =
-        std::make_unique<Trainer>(fmt::format("trainer {}", i), random, is_shared, effects);
+    trainers[i] = std::make_unique<Trainer>(fmt::format("trainer {}", i), random, is_shared,
+                                            fatal_rate, effects);
     trainers[i]->is_outside = is_shared && random.chance(0.2);
     fabric.apply(*trainers[i], std::move(effects));
   }
@@ -78,7 +78,19 @@ void World::kill(Node& victim) {
     if (worker.get() == &victim) worker.reset();
   }
   for (auto& trainer : trainers) {
-    if (trainer.get() == &victim) trainer.reset();
+    if (trainer.get() != &victim) continue;
+    tally += trainer->tally;
+    trainer.reset();
+  }
+}
+
+void World::kill_the_doomed() {
+  for (;;) {
+    const auto culprit = std::ranges::find_if(executors, &FakeExecutor::has_doomed_worker);
+    if (culprit == executors.end()) return;
+    history.note(fmt::format("FAULT: {} ends its whole worker", (*culprit)->name));
+    ++doomed_workers;
+    kill(*(*culprit)->parent);
   }
 }
 
@@ -107,6 +119,7 @@ void World::run_calm_tick() {
   begin_tick();
   for (int turn = 0; turn < kTurns; ++turn) {
     for (const auto& executor : executors) fabric.apply(*executor, executor->finish());
+    kill_the_doomed();
     for (const auto& trainer : trainers) fabric.apply(*trainer, trainer->act(/*restless=*/false));
     while (fabric.step()) {
     }
@@ -129,6 +142,7 @@ int World::feed_all(std::uint64_t batches, int most_ticks) {
 void World::shut_down() {
   for (const auto& trainer : trainers) fabric.apply(*trainer, trainer->close());
   for (int tick = 0; tick < 3; ++tick) run_calm_tick();
+  for (const auto& trainer : trainers) tally += trainer->tally;
   require(broker->core.scheduler().known_tasks() == 0, "the broker forgets closed jobs' tasks");
   require(broker->reading("feedline_broker_pending_tasks") == 0, "no task is left pending");
   require(executors.empty(), "closed jobs' executors end");

@@ -42,6 +42,9 @@ struct World {
   void restart_the_dead(double probability);
   void kill(Node& victim);
 
+  // Kills the workers that an executor or a template has doomed.
+  void kill_the_doomed();
+
   void begin_tick();
   void end_tick();
 
@@ -61,6 +64,9 @@ struct World {
   bool is_shared;
   Fabric fabric;
   std::shared_ptr<int> census = std::make_shared<int>();
+  double fatal_rate = 0;  // As for Trainer.
+  std::uint64_t doomed_workers = 0;
+  Tally tally;  // Of trainers that have gone.
   std::uint64_t executor_deaths = 0;
   std::uint64_t executor_births = 0;
   std::unique_ptr<Broker> broker;
