@@ -221,7 +221,9 @@ void Trainer::check() const {
     require(batches >= 1, "the oldest task always runs");
     require(reader.kind != Kind::kLane || depths.in_flight <= 1, "a lane runs one task at a time");
     if (reader.flaw == Flaw::kFatalLoading) continue;  // Its errors have no bytes.
-    const client::Order& order = reader.order;
+    client::Order order = reader.order;
+    order.shuffle =
+        false;  // Only sizes matter here, and shuffling would be most of the run's time.
     std::uint64_t bytes = 0;
     client::Position position = reader.next;
     for (std::uint64_t n = 0; n < batches; ++n, position = order.after(position)) {
