@@ -10,7 +10,7 @@
 // On the wire a message is the msgpack array [protocol version, tag, [fields...]].
 namespace feedline::protocol {
 
-inline constexpr unsigned kProtocolVersion = 2;
+inline constexpr unsigned kProtocolVersion = 3;
 
 // A peer sent what the protocol does not allow. It costs the peer its link.
 class ProtocolError : public std::runtime_error {
