@@ -6,6 +6,9 @@ feedline_library(feedline_plan
           sources/image_folder.cpp sources/listing.cpp
   LINK feedline_protocol fmt::fmt)
 
+# g++ 12.4 sees an overrun that is not there in fmt 9's formatting of floats.
+set_source_files_properties(ops/arguments.cpp PROPERTIES COMPILE_OPTIONS -Wno-array-bounds)
+
 feedline_library(feedline_render
   SOURCES render/bmp_decoder.cpp render/decoder.cpp render/file_reader.cpp
           render/image_cache.cpp render/image_file.cpp render/image_loader.cpp render/jpeg_decoder.cpp

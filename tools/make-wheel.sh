@@ -1,26 +1,23 @@
 #!/usr/bin/env bash
-# make-wheel.sh SOURCE TARGET: a source archive, and a wheel that needs only the C and C++ runtimes.
+# make-wheel.sh SOURCE TARGET: a source archive, and a wheel for any x86-64 Linux with glibc 2.28.
 set -euo pipefail
-source=$1 target=$2
+source=$(realpath "$1") target=$2
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-command -v nvcc >/dev/null || echo 'nvcc is not on the PATH, so this wheel will lack device="cuda".' >&2
+toolchain=$("$source/tools/wheel-toolchain.sh")
 rm -rf "$source/build/wheel"
-CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache SKBUILD_BUILD_DIR=build/wheel \
+CMAKE_TOOLCHAIN_FILE=$source/cmake/wheel/toolchain.cmake SKBUILD_BUILD_DIR=build/wheel \
+  CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache \
   python -m build --no-isolation --sdist --wheel --outdir "$work" "$source" >&2
-auditwheel repair --wheel-dir "$work/bundled" "$work"/*.whl
 
-# The libraries' licences go with them. auditwheel has put a hash into each one's name.
+# It bundles the libraries, and refuses a binary that needs more than that platform has.
+LD_LIBRARY_PATH='' AUDITWHEEL_LD_LIBRARY_PATH=$toolchain/conda/lib:$toolchain/debian/lib/x86_64-linux-gnu \
+  auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir "$work/bundled" "$work"/*.whl
+
 wheel unpack --dest "$work/open" "$work"/bundled/*.whl >&2
 tree=$(echo "$work"/open/*)
-licences=$(echo "$tree"/*.dist-info)/licenses
-mkdir -p "$licences"
-for library in "$tree"/feedline.libs/*; do
-  package=$(dpkg-query --search "*/$(basename "$library" | sed -E 's/-[0-9a-f]{8}\././')" | cut -d: -f1)
-  cp "/usr/share/doc/$package/copyright" "$licences/$package"
-done
-cp -rL /usr/share/common-licenses "$licences"
+cp -rT "$toolchain/licences" "$(echo "$tree"/*.dist-info)/licenses"
 
 mkdir -p "$target"
 wheel pack --dest-dir "$target" "$tree"

@@ -15,6 +15,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// MADV_POPULATE_WRITE, which the headers of an old system lack. Linux before 5.14 refuses it.
+constexpr int kPopulateWrite = 23;
+
 bool is_ours(const struct stat& status) { return status.st_uid == ::geteuid(); }
 
 // Processes and their descriptors come and go meanwhile, so no failure here is an error.
@@ -76,7 +79,7 @@ HostMemory::HostMemory(const std::string& name, std::size_t bytes) {
 
 void HostMemory::prepare(std::size_t offset, std::size_t bytes) const {
   const std::size_t before = offset % static_cast<std::size_t>(::getpagesize());
-  ::madvise(&bytes_[offset - before], before + bytes, MADV_POPULATE_WRITE);
+  ::madvise(&bytes_[offset - before], before + bytes, kPopulateWrite);
 }
 
 HostMemory::~HostMemory() { ::munmap(bytes_.data(), bytes_.size()); }

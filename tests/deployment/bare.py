@@ -20,7 +20,9 @@ class Root:
         self._flags = [shared_ccache(), *(f"--volume={folder}:{folder}" for folder in volumes)]
 
     def run(self, script):
-        command = "bash", "-euo", "pipefail", "-c", script
+        return self.execute("bash", "-euo", "pipefail", "-c", script)
+
+    def execute(self, *command):
         return buildah("run", "--isolation=chroot", *self._flags, self._name, "--", *command)
 
     def install(self, packages):

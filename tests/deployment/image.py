@@ -47,14 +47,18 @@ def _exists(image):
         return False
 
 
+def share_certificates(root):
+    """Makes pip in that root trust those that this host does."""
+    shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/trusted.crt")
+    (root / "etc/pip.conf").write_text("[global]\ncert = /etc/trusted.crt\n")
+
+
 def _make_base(name):
-    """A bare Debian 12, whose pip trusts the certificates that this host does."""
     work = buildah("from", "scratch")
     root = Path(buildah("mount", work))
     run("debootstrap", "--variant=minbase", "bookworm", root)
     run("chroot", root, "apt-get", "clean")
-    shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/trusted.crt")
-    (root / "etc/pip.conf").write_text("[global]\ncert = /etc/trusted.crt\n")
+    share_certificates(root)
     buildah("commit", "--rm", work, name)
 
 

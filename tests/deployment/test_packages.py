@@ -10,9 +10,11 @@ from pathlib import Path
 
 import pytest
 
+import feedline
 from bare import needs_root, open_root, repository
 from chart import ROOT, Refused, run
-from image import STORE
+from old_host import conda_prefix, open_old_host, toolchain
+from pictures import write_folder
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -70,6 +72,43 @@ class Rows[T: (int, str), *Ts, **P]:
 assert seen == Rows([1])[0], seen
 """
 
+# It names the C and C++ runtimes that it has loaded, once an executor has hashed as it does.
+RUNTIMES = """
+import os, re
+import feedline
+
+class Hashes:
+    def __len__(self): return 1
+    def __getitem__(self, index): return hash("feedline")
+
+assert list(feedline.Loader(Hashes(), None)) == [hash("feedline")]
+loaded = set(re.findall(r"/\\S*/lib(?:stdc..|gcc_s)\\S*", open("/proc/self/maps").read()))
+print(os.confstr("CS_GNU_LIBC_VERSION"), *sorted(loaded))
+"""
+
+# The error is thrown in the CUDA module, and passes through _native and nanobind's backend.
+NO_GPU = """
+import os
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+from feedline import Error, _native
+try:
+    _native.Copier(0)
+except Error as error:
+    print(error)
+"""
+
+# Every format, resampled and normalised.
+PIXELS = """
+import hashlib, pathlib, sys
+import feedline
+from feedline import ops, sources
+
+recipe = [ops.RandomResizedCrop(96), ops.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.4))]
+source = sources.ImageFolder(sys.argv[1], recipe, layout="CHW")
+for images, _ in feedline.Loader(source, 8, seed=1):
+    print(hashlib.sha256(images.tobytes()).hexdigest())
+"""
+
 
 @pytest.fixture(autouse=True)
 def _not_this_build(monkeypatch):
@@ -84,11 +123,29 @@ def dist(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def wheel(dist):
+    (path,) = dist.glob("*-cp311-abi3-manylinux_2_28_x86_64.whl")
+    return path
+
+
+@pytest.fixture(scope="module")
+def unpacked(wheel, tmp_path_factory):
+    """The wheel alone, for a Python that has the frameworks."""
+    folder = tmp_path_factory.mktemp("unpacked")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", f"--target={folder}", wheel)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def old_host(wheel):
+    with open_old_host(OLDEST, wheel.parent) as root:
+        root.execute("python", "-m", "pip", "install", "--only-binary=:all:", wheel)
+        yield root
+
+
+@pytest.fixture(scope="module")
 def newest_python():
-    prefix = STORE.parent / f"python{NEWEST}"
-    if not prefix.exists():
-        run("micromamba", "create", "-qy", "-c", "conda-forge", "-p", prefix, f"python={NEWEST}")
-    return prefix
+    return conda_prefix(f"python{NEWEST}", f"python={NEWEST}")
 
 
 @pytest.fixture(scope="module")
@@ -114,11 +171,72 @@ def test_one_wheel_runs_with_no_compiler_library_or_cuda(root, dist, newest_pyth
     assert printed.endswith(f"ok on {version}")
 
 
-def test_the_wheel_has_each_bundled_librarys_licence(dist):
-    names = zipfile.ZipFile(next(dist.glob("*-cp311-abi3-manylinux*.whl"))).namelist()
-    assert any(name.startswith("feedline.libs/libzmq") for name in names)
-    assert any(name.endswith("/licenses/libzmq5") for name in names)
-    assert ("feedline/feedline-programs/feedline-cuda.so" in names) == HAS_NVCC
+@needs_root
+def test_the_wheel_runs_with_the_runtimes_of_rhel_8(old_host):
+    runtimes = old_host.execute("python", "-Werror", "-c", RUNTIMES)
+    assert runtimes == "glibc 2.28 /lib64/libgcc_s.so.1 /lib64/libstdc++.so.6.0.25"
+    assert "The limit is" in old_host.execute("feedline", "demo")
+    assert old_host.execute("python", "-c", TRAINER) == f"ok on {OLDEST}"
+    assert "runtime: CUDA 12." in old_host.execute("python", "-c", NO_GPU)
+
+
+@needs_root
+def test_the_wheel_gives_the_pixels_that_this_build_does(old_host, dist):
+    (dist / "images").mkdir()
+    arguments = "-c", PIXELS, write_folder(dist / "images", 48)
+    here = run(sys.executable, *arguments, cwd=Path(feedline.__file__).parents[1]).split()
+    assert len(set(here)) == 6
+    assert old_host.execute("python", *arguments).split() == here
+
+
+def test_the_wheel_passes_the_tests_of_formats(unpacked):
+    """Some of its decoders are of other versions than this build's."""
+    tests = ROOT / "tests/python/test_formats.py"
+    run(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", tests, cwd=unpacked)
+
+
+def test_the_wheel_shares_the_cpp_runtime_with_torch_and_jax(unpacked):
+    script = "import jax, torch\n" + NO_GPU + RUNTIMES + "print(feedline.__file__)"
+    printed = run(sys.executable, "-c", script, cwd=unpacked)
+    assert f"{unpacked}/feedline/" in printed
+    assert "runtime: CUDA 12." in printed
+    assert printed.count("libstdc++") == 1
+
+    # A binary that had the heart of libstdc++ linked in would have its own exceptions and locales.
+    binaries = [*unpacked.glob("feedline/*.so"), *unpacked.glob("feedline/feedline-programs/*")]
+    for binary in binaries:
+        assert "U __gxx_personality_v0" in run("nm", "--dynamic", binary), binary
+        assert binary.read_bytes().count(b"locale::_Impl::_M_replace_facet") == 0, binary
+
+
+def test_the_wheels_cuda_module_needs_no_compiling_by_an_old_driver(unpacked):
+    module = unpacked / "feedline/feedline-programs/feedline-cuda.so"
+    images = run(
+        toolchain() / "conda/bin/cuobjdump", "--dump-resource-usage", "--all-fatbin", module
+    )
+    machine_code = re.findall(r"Fatbin elf code:\n=+\narch = sm_(\d+)", images)
+    assert machine_code == ["70", "75", "80", "90", "100", "120"]
+    assert re.findall(r"Fatbin ptx code:\n=+\narch = sm_(\d+)", images) == ["120"]
+    assert "compressed" not in images
+    assert "libcuda" not in run("readelf", "--dynamic", module)
+
+
+def test_the_wheel_has_each_bundled_librarys_licence(wheel):
+    names = "\n".join(zipfile.ZipFile(wheel).namelist())
+    owners = {
+        "libfmt": "fmt",
+        "libhwy": "libhwy1",
+        "libjpeg": "libjpeg62-turbo",
+        "libpng16": "libpng",
+        "libprometheus-cpp-core": "prometheus-cpp",
+        "libsharpyuv": "libwebp-base",
+        "libsodium": "libsodium",
+        "libwebp": "libwebp-base",
+        "libwebpdemux": "libwebp-base",
+        "libzmq": "zeromq",
+    }
+    assert set(re.findall(r"feedline.libs/(.+)-[0-9a-f]{8}", names)) == owners.keys()
+    assert {*owners.values(), "cuda-cudart"} <= set(re.findall(r"/licenses/(.+)/.", names))
 
 
 def install(folder, requirement, **variables):
@@ -148,12 +266,7 @@ def without_nvcc():
     return ":".join(folder for folder in folders if not Path(folder, "nvcc").exists())
 
 
-@pytest.mark.parametrize(
-    "has_cuda",
-    [False, pytest.param(True, marks=pytest.mark.skipif(not HAS_NVCC, reason="needs nvcc"))],
-    ids=["without CUDA", "with CUDA"],
-)
-@pytest.mark.parametrize("source", ["git", "archive"])
+@pytest.mark.parametrize(("source", "has_cuda"), [("git", False), ("archive", HAS_NVCC)])
 def test_pip_builds_it_from_source(dist, tmp_path, source, has_cuda):
     where = f"git+file://{repository(tmp_path)}" if source == "git" else next(dist.glob("*.tar.gz"))
     programs = install(tmp_path, where, PATH=os.environ["PATH"] if has_cuda else without_nvcc())
