@@ -1,7 +1,6 @@
 #include <CLI/CLI.hpp>
 
 #include "actors/runtime/service.hpp"
-#include "actors/runtime/tcp_socket.hpp"
 #include "actors/runtime/wire_link.hpp"
 #include "broker/core/broker_core.hpp"
 #include "broker/relay.hpp"
@@ -33,18 +32,10 @@ void serve_trainer(int trainer_pid) {
   service.run(core);
 }
 
-// Debian's /etc/hosts gives a host's own name a loopback address.
-void warn_of_loopback(const sys::TcpAddress& named, const sys::TcpAddress& bound) {
-  if (!runtime::is_loopback(bound) || runtime::is_numeric(named) || named.host == "localhost")
-    return;
-  runtime::log({named.host + " means " + bound.host +
-                " here, which other hosts cannot reach; to serve them, give --listen " +
-                sys::TcpAddress{"0.0.0.0", bound.port}.text()});
-}
-
 void serve_pool(const Options& options) {
   const auto address = sys::TcpAddress::parse(options.listen, "--listen", 0);
   const auto key = runtime::PoolKey::read(options.key_file);
+  const sys::TcpAddress numeric = runtime::look_up_own(address);
   BrokerCore core;
   runtime::Service service;
   runtime::Network& network = service.network();
@@ -55,7 +46,7 @@ void serve_pool(const Options& options) {
     return readings;
   });
   const auto listener = runtime::accept_tcp_wires(
-      network.loop(), address, key, [&](const std::shared_ptr<Wire>& wire, const Opening& opening) {
+      network.loop(), numeric, key, [&](const std::shared_ptr<Wire>& wire, const Opening& opening) {
         if (opening.relay_to.empty()) {
           accept_wire(network, wire);
         } else if (core.has_worker_at(opening.relay_to)) {
@@ -64,8 +55,8 @@ void serve_pool(const Options& options) {
           wire->say_farewell(protocol::frame::kClose, "the broker knows no such worker");
         }
       });
-  runtime::log({"listening on " + listener.address.text(), false});
-  warn_of_loopback(address, listener.numeric);
+  runtime::log(
+      {"listening on " + sys::TcpAddress{address.host, listener.address.port}.text(), false});
   service.run(core);
 }
 

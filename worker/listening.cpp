@@ -25,8 +25,11 @@ Listening::Listening(const std::string& listen, const std::string& advertise) {
     throw std::invalid_argument("--advertise must be an address that trainers can dial, got " +
                                 advertised_.host);
   }
-  wanted_ =
-      listen.empty() ? TcpAddress{"", advertised_.port} : TcpAddress::parse(listen, "--listen", 0);
+  wanted_.port = advertised_.port;
+  if (listen.empty()) return;
+  const TcpAddress given = TcpAddress::parse(listen, "--listen", 0);
+  wanted_ = runtime::look_up_own(given);
+  if (advertised_.host.empty() && !wanted_.is_wildcard()) advertised_.host = given.host;
 }
 
 void Listening::complete(const TcpAddress& broker) {
@@ -47,7 +50,7 @@ runtime::EventLoop::Registration Listening::open(Listen listen) {
 bool Listening::follow_broker() {
   const std::optional<std::string> host = host_beside_broker();
   if (!host || *host == own().host) return false;
-  const int port = own().port;
+  const int port = wanted_.port != 0 ? wanted_.port : own().port;
   listener_ = {};
   try {
     listener_ = listen_({*host, port});

@@ -18,7 +18,8 @@ class Listening {
  public:
   using Listen = std::function<runtime::TcpListener(const sys::TcpAddress&)>;
 
-  // The flags' values, either of which may be empty. Throws std::invalid_argument.
+  // The flags' values, either of which may be empty. Throws std::invalid_argument, or
+  // std::runtime_error if the name to listen on is unknown.
   Listening(const std::string& listen, const std::string& advertise);
 
   // Fills in what the flags leave open from the route to the broker. Throws std::runtime_error
@@ -38,8 +39,8 @@ class Listening {
   // Where a worker should listen beside the broker on this host. Nothing while that is down.
   std::optional<std::string> host_beside_broker() const;
 
-  sys::TcpAddress wanted_;      // By --listen, or else by default.
-  sys::TcpAddress advertised_;  // By --advertise.
+  sys::TcpAddress wanted_;      // By --listen, or else by default. Numeric.
+  sys::TcpAddress advertised_;  // As far as the flags say.
   sys::TcpAddress broker_;      // Numeric.
   std::string route_host_;      // This host's address on the way there.
   bool follows_broker_ = false;

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "actors/runtime/tcp_socket.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/signals.hpp"
 
@@ -88,6 +89,23 @@ int run_program(const std::string& name, const std::function<int()>& body) {
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s: %s\n", name.c_str(), error.what());
     return 1;
+  }
+}
+
+sys::TcpAddress look_up_own(const sys::TcpAddress& address) {
+  if (is_numeric(address)) return address;
+  try {
+    sys::TcpAddress numeric = address.numeric();
+    // Debian's /etc/hosts gives a host's own name a loopback address.
+    if (is_loopback(numeric) && address.host != "localhost") {
+      log({address.host + " means " + numeric.host +
+           " here, which other hosts cannot reach; to serve them, give --listen " +
+           sys::TcpAddress{"0.0.0.0", address.port}.text()});
+    }
+    return numeric;
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error("cannot listen on " + address.text() + ": " + error.what() +
+                             "; give --listen one of this host's addresses");
   }
 }
 

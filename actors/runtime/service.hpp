@@ -10,6 +10,7 @@
 #include "actors/runtime/metrics_endpoint.hpp"
 #include "actors/runtime/network.hpp"
 #include "actors/system/process.hpp"
+#include "actors/system/tcp_address.hpp"
 
 namespace feedline::runtime {
 
@@ -60,6 +61,10 @@ class Service {
 
 // A program's main(): runs `body`, logging under `name`, and turns an exception into exit status 1.
 int run_program(const std::string& name, const std::function<int()>& body);
+
+// The numeric form of --listen. Call it before making a Service, which would leave Ctrl-C waiting
+// for the name server. Throws std::runtime_error.
+sys::TcpAddress look_up_own(const sys::TcpAddress& address);
 
 void log(const protocol::Notice& notice);
 

@@ -212,15 +212,13 @@ EventLoop::Registration accept_ipc_wires(EventLoop& loop, int listener, WireAcce
   return router;
 }
 
-TcpListener accept_tcp_wires(EventLoop& loop, const sys::TcpAddress& address, const PoolKey& key,
+TcpListener accept_tcp_wires(EventLoop& loop, const sys::TcpAddress& numeric, const PoolKey& key,
                              WireAcceptor accept) {
   const auto router = std::make_shared<Router>(loop, make_tcp_context(), std::move(accept));
   try {
-    const sys::TcpAddress numeric = address.numeric();
-    const int port = router->listen_tcp(numeric, key);
-    return {{address.host, port}, {numeric.host, port}, router};
+    return {{numeric.host, router->listen_tcp(numeric, key)}, router};
   } catch (const std::exception& error) {
-    throw std::runtime_error("cannot listen on " + address.text() + ": " + error.what() +
+    throw std::runtime_error("cannot listen on " + numeric.text() + ": " + error.what() +
                              "; give --listen a free port and one of this host's addresses");
   }
 }

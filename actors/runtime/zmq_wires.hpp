@@ -42,11 +42,10 @@ using WireAcceptor = std::function<void(std::shared_ptr<Wire>, const protocol::f
 
 struct TcpListener {
   sys::TcpAddress address;  // With the port that was chosen, if it was asked for 0.
-  sys::TcpAddress numeric;
   EventLoop::Registration accepting;
 };
 
-[[nodiscard]] TcpListener accept_tcp_wires(EventLoop& loop, const sys::TcpAddress& address,
+[[nodiscard]] TcpListener accept_tcp_wires(EventLoop& loop, const sys::TcpAddress& numeric,
                                            const PoolKey& key, WireAcceptor accept);
 
 }  // namespace feedline::runtime

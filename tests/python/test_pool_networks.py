@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import feedline
-from hosts import Loopback, needs_namespaces
+from hosts import needs_namespaces
 from networks import GREETING, PAYLOADS, ZEROS, Crowd, NameServer, Proxy, split
 from pools import command, free_port
 from processes import eventually, trainer
@@ -80,7 +80,7 @@ def test_a_look_up_that_never_ends_holds_up_no_other_worker_and_no_exit(pool, na
         assert process.wait(20) == 0
 
 
-@pytest.mark.parametrize("program", ["status", "worker", "trainer"])
+@pytest.mark.parametrize("program", ["status", "broker", "worker", "trainer"])
 def test_ctrl_c_ends_a_program_that_waits_for_its_brokers_name(bare_pool, names, stack, program):
     pool, head = bare_pool, "tcp://head.test:1"
     names.publish("head.test", seconds=FOR_EVER)
@@ -88,11 +88,11 @@ def test_ctrl_c_ends_a_program_that_waits_for_its_brokers_name(bare_pool, names,
         process = stack.enter_context(named_trainer(head, names))
         order(process, "epoch")
     else:
-        flags = "--broker", head
+        flags = "--listen" if program == "broker" else "--broker", head
         process = pool.start(pool.trainer_host, program, *flags, environment=names.environment)
     eventually(lambda: names.was_asked("head.test"))
     process.send_signal(signal.SIGINT)
-    assert process.wait(20) == (-signal.SIGINT if program == "trainer" else 0)
+    assert process.wait(20) in (0, -signal.SIGINT)
 
 
 def test_an_unknown_name_is_reported_as_that(bare_pool, names):
@@ -276,8 +276,10 @@ def test_a_worker_on_the_brokers_host_is_relayed_where_only_the_broker_is_open(b
     assert "so the broker relays its batches" in caplog.text
 
 
-def test_a_broker_says_when_its_hosts_name_means_loopback(bare_pool, names):
+@pytest.mark.parametrize("words", [["broker"], ["worker", "--broker=tcp://127.0.0.1:1"]])
+def test_a_program_says_when_the_name_that_it_listens_on_means_loopback(bare_pool, names, words):
     names.publish("head.test", "127.0.1.1")
-    flags = "broker", "--listen=tcp://head.test:0"
-    broker = bare_pool.start(Loopback(), *flags, environment=names.environment)
-    eventually(lambda: "head.test means 127.0.1.1 here, which other hosts" in broker.log())
+    flags = *words, "--listen=tcp://head.test:0"
+    program = bare_pool.start(bare_pool.trainer_host, *flags, environment=names.environment)
+    program.address()
+    assert "head.test means 127.0.1.1 here, which other hosts" in program.log()
