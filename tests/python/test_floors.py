@@ -3,10 +3,12 @@
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import feedline
 from feedline import _floors
+from feedline.torch import DataLoader
 from scripts import PLAIN, ROUTED, run, write
 
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
@@ -120,3 +122,16 @@ def test_files_are_decoded_by_our_libjpeg_though_torchvision_has_loaded_its_own(
     """
     ran = run(*PLAIN, "-c", source)
     assert ran.output == "96\n", ran.errors
+
+
+def test_a_generator_spawns_in_a_worker_as_it_would_in_a_fork():
+    """NumPy 1 pickles neither its seed sequence nor whose bit generator it shares."""
+
+    def draws(_):
+        return [parent.spawn(1)[0].random(), parent.random(), twin.random()]
+
+    parent = np.random.default_rng(0)
+    parent.spawn(2)
+    twin = np.random.Generator(parent.bit_generator)
+    found = list(DataLoader(range(2), None, num_workers=1, collate_fn=draws))
+    assert found == [draws(0), draws(1)]

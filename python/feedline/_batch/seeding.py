@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from feedline._imports import imported
-from feedline._snapshot.generators import KERAS_MODULE, has_state, is_of_keras
+from feedline._snapshot.generators import KERAS_MODULE, has_state, is_of_keras, load_bits, save_bits
 
 _LOW_WORD, _INT32 = 0xFFFFFFFF, 0x7FFFFFFF
 _KERAS_GLOBAL = "global_seed_generator"
@@ -34,8 +34,8 @@ def seed_globals(seed: int, numpy_seed: list[int] | None = None) -> None:
 
 def seed_one(generator: Any, seed: int) -> None:
     if isinstance(generator, np.random.Generator):
-        bits: Any = generator.bit_generator  # Its whole state has the sequence that it spawns from.
-        bits.__setstate__(type(bits)(seed).__reduce__()[2])
+        bits: Any = generator.bit_generator
+        load_bits(bits, save_bits(type(bits)(seed)))
     elif isinstance(generator, random.Random | np.random.RandomState):
         generator.seed(seed & _LOW_WORD)
     elif is_of_keras(generator):
@@ -109,7 +109,9 @@ def _save(generator: Any) -> Any:
         return generator.state.numpy().copy()
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return getattr(generator, "bit_generator", generator).__reduce__()[2]
+    if isinstance(generator, np.random.Generator):
+        return save_bits(generator.bit_generator)
+    return generator.__reduce__()[2]
 
 
 def load_held(generators: Sequence[Any], states: Sequence[Any]) -> None:
@@ -118,8 +120,10 @@ def load_held(generators: Sequence[Any], states: Sequence[Any]) -> None:
             continue
         if is_of_keras(generator):
             generator.state.assign(state)
+        elif isinstance(generator, np.random.Generator):
+            load_bits(generator.bit_generator, state)
         else:
-            getattr(generator, "bit_generator", generator).__setstate__(state)
+            generator.__setstate__(state)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,9 @@ from feedline._imports import imported
 
 KERAS_MODULE = "keras.src.random.seed_generator"
 
+# NumPy 1 pickles a generator without the sequence that it spawns from, and would make up another.
+_LOSES_SEQUENCE = isinstance(np.random.PCG64(0).__reduce__()[2], dict)
+
 
 def kinds() -> tuple[type, ...]:
     """Of the libraries that have been imported."""
@@ -53,9 +56,30 @@ def table(held: list[Any]) -> list[tuple[Any, Callable[[Any], Any]]]:
         if getattr(generator, "device", None) is not None and generator.device.type != "cpu":
             raise TypeError(f"it belongs to the device {generator.device}")
         held.append(generator)
+        if _LOSES_SEQUENCE and isinstance(generator, np.random.Generator):
+            return np.random.Generator, (generator.bit_generator,)
         return generator.__reduce_ex__(5)
 
-    return [(random.SystemRandom, lambda generator: (type(generator), ())), (kinds(), reduce)]
+    reducers: list[tuple[Any, Callable[[Any], Any]]] = [
+        (random.SystemRandom, lambda generator: (type(generator), ())),
+        (kinds(), reduce),
+    ]
+    if _LOSES_SEQUENCE:
+        reducers.append((np.random.BitGenerator, lambda it: (type(it), (it.seed_seq,), it.state)))
+    return reducers
+
+
+def save_bits(bits: Any) -> Any:
+    """The whole state of one of NumPy's bit generators, with the sequence that it spawns from."""
+    return (bits.state, bits.seed_seq) if _LOSES_SEQUENCE else bits.__reduce__()[2]
+
+
+def load_bits(bits: Any, saved: Any) -> None:
+    if _LOSES_SEQUENCE and isinstance(saved, tuple):
+        saved, sequence = saved
+        if sequence is not bits.seed_seq:
+            bits.__init__(sequence)  # Nothing else sets it.
+    bits.__setstate__(saved)
 
 
 def _pythons() -> Any:

@@ -26,6 +26,8 @@ class Group(NamedTuple):
     ranks: tuple[tuple[int, int], ...] | None  # The global rank and the group's, of each member.
     backend: str | None
     backend_config: str | None
+    tag: str | None
+    found_by: tuple[str, ...]  # The tags under which it is listed.
 
 
 _stand_ins: dict[Group, Any] = {}  # In an executor.
@@ -56,6 +58,8 @@ def _describe(c10d: Any, group: Any) -> Group:
         tuple(world.pg_group_ranks[group].items()) if group in world.pg_group_ranks else None,
         str(world.pg_map[group][0]) if is_listed else None,
         world.pg_backend_config.get(group),
+        world.pg_to_tag.get(group),
+        tuple(tag for tag, groups in world.tags_to_pg.items() if group in groups),
     )
 
 
@@ -75,6 +79,10 @@ def stand_in(group: Group) -> Any:
         world.pg_map[made], world.pg_names[made] = (group.backend, store), group.name
         world.pg_backend_config[made] = group.backend_config
         c10d._register_process_group(group.name, made)  # Device meshes look groups up by name.
+    if group.tag is not None:  # Those of torch 2.4 look them up by tag.
+        world.pg_to_tag[made] = group.tag
+    for tag in group.found_by:
+        world.tags_to_pg.setdefault(tag, []).append(made)
     if group.is_default:
         world.default_pg = made
     return made

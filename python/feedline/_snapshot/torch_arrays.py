@@ -128,8 +128,13 @@ class _Storage:
         storage = self._storage
         if storage.nbytes() < (_MOST_COPIED_BYTES if storage.resizable() else 1):
             return _copied_storage, (ctypes.string_at(storage.data_ptr(), storage.nbytes()),)
-        whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
-        return _viewing_storage, (np.from_dlpack(whole),)
+        return _viewing_storage, (np.asarray(self),)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """numpy() would stop the storage from growing, and older DLPack gives read-only arrays."""
+        address, size = self._storage.data_ptr(), self._storage.nbytes()
+        return {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
 
 
 def _copied_storage(data: bytes) -> Any:
