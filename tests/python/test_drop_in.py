@@ -223,14 +223,13 @@ def test_pin_memory_pins_each_batch_on_another_thread(monkeypatch):
         def pin_memory(self):
             return 1 // (self.keys != [2]) * self.keys[0], threading.current_thread().name
 
-    stand_ins = {"is_available": lambda: True}
+    cudas = {"is_available": lambda: True, "current_device": int, "set_device": int}
+    stand_ins = {"is_available": lambda: True, "current_device_index": int, "set_device_index": int}
+    for name, function in cudas.items():  # Older releases ask these.
+        monkeypatch.setattr(torch.cuda, name, function)
     if hasattr(torch, "accelerator"):
-        stand_ins |= {"current_device_index": int, "set_device_index": int}
-        stand_ins["current_accelerator"] = lambda: None
-    else:
-        stand_ins |= {"current_device": int, "set_device": int}
-    for name, function in stand_ins.items():
-        monkeypatch.setattr(getattr(torch, "accelerator", torch.cuda), name, function)
+        for name, function in (stand_ins | {"current_accelerator": lambda: None}).items():
+            monkeypatch.setattr(torch.accelerator, name, function)
     batches = iter(DataLoader(range(4), num_workers=2, collate_fn=Batch, pin_memory=True))
     assert [next(batches), next(batches)] == [(0, "feedline-pin_0"), (1, "feedline-pin_0")]
     with pytest.raises(ZeroDivisionError, match="in pin memory thread for device 0"):
