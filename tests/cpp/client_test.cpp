@@ -320,6 +320,20 @@ TEST_F(ClientWithASuspect, GivesUpTheBatchIfEverySampleIsFatal) {
   }
 }
 
+TEST_F(ClientWithASuspect, SpendsOneWorkerOnEachLaterTaskOfAJobWhoseExecutorsCannotStart) {
+  for (const int deaths : {3, 1}) {
+    for (int death = 0; death < deaths; ++death) {
+      try_to(std::nullopt);
+      die();
+    }
+    EXPECT_THAT(error(), HasSubstr("started an executor"));
+    Effects out;
+    core_.supply(key_.iterator, {}, out);
+    EXPECT_EQ(submitted(out).at(0).lost_workers, kLossesBeforeTrial);
+    ++key_.number;
+  }
+}
+
 TEST_F(ClientWithASuspect, CountsALossForABrokerThatDiedWithTheWorker) {
   for (std::uint32_t losses = 1; losses <= kLossesBeforeTrial; ++losses) {
     join(++worker_);

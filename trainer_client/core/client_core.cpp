@@ -376,6 +376,7 @@ void ClientCore::recall_fatal(JobId job, Effects& out) {
 }
 
 void ClientCore::fail(const TaskKey& key, const std::string& error, Effects& out) {
+  if (awaited(key) == nullptr) return;
   Delivery delivery;
   delivery.outcome.error = Failure{std::nullopt, error};
   iterators_.at(key.iterator).window.accept(key.number, std::move(delivery));

@@ -47,7 +47,9 @@ class Trials {
   // another key, so the first task of a lane bears a recent loss.
   std::uint32_t lost_workers(protocol::JobId job) const { return jobs_.at(job).lost_workers; }
   std::uint32_t lost_workers(const protocol::Task& task) const {
-    if (has_fatal_index(task)) return protocol::kLossesBeforeTrial;
+    if (has_fatal_index(task) || jobs_.at(task.key.job).has_fatal_start) {
+      return protocol::kLossesBeforeTrial;
+    }
     const bool has_losses = deaths_.has_doubts() || deaths_.unexplained() > 0;
     return task.in_lane && task.key.number == 0 && has_losses ? 1 : 0;
   }
@@ -78,7 +80,9 @@ class Trials {
 
   // The task must be awaited, or be a loading of an open job.
   void request(protocol::LinkId link, const protocol::Task& task, protocol::Effects& out) {
+    const bool is_new = !cases_.contains(task.key);
     Case& suspect = cases_[task.key];
+    suspect.is_explained = is_new && has_fatal_index(task);
     suspect.task = {.key = task.key, .indices = task.indices};
     suspect.waiting.insert(link);
     allow(suspect, out);
@@ -110,7 +114,9 @@ class Trials {
   // The task's result has come.
   void settle(const protocol::TaskKey& key) {
     const auto closed = cases_.extract(key);
-    if (!closed || closed.mapped().condemned.empty()) jobs_.at(key.job).condemned_in_a_row = 0;
+    Job& job = jobs_.at(key.job);
+    job.has_fatal_start = false;
+    if (!closed || closed.mapped().condemned.empty()) job.condemned_in_a_row = 0;
   }
 
   void lose(const protocol::LinkDown& loss) {
@@ -168,6 +174,7 @@ class Trials {
     std::set<protocol::LinkId> loaded_on;
     std::uint32_t lost_workers = 0;  // Since one last loaded it.
     std::optional<std::string> error;
+    bool has_fatal_start = false;  // Of an executor, and no result has come since.
     int condemned_in_a_row = 0;
     // By iterator. A native one runs on into later epochs, which have the same samples.
     std::map<std::uint64_t, std::vector<protocol::Failure>> fatal_indices;
@@ -187,6 +194,7 @@ class Trials {
     protocol::Task task;                     // Its key and indices.
     std::vector<WorkerDeaths::Loss> losses;  // Since its last verdict.
     std::vector<protocol::Failure> condemned;
+    bool is_explained = false;  // By a fatal index, so it may run once with no trial.
     std::set<protocol::LinkId> waiting;
     protocol::LinkId loader = protocol::kNoLink;  // Workers try a job's loading one at a time.
   };
@@ -215,8 +223,8 @@ class Trials {
   // A trial waits for the outcome of the one before.
   void allow(Case& suspect, protocol::Effects& out) {
     const protocol::TaskKey& key = suspect.task.key;
-    const bool is_needed =
-        !is_loading(key) || lost_workers(key.job) >= protocol::kLossesBeforeTrial;
+    const bool is_needed = is_loading(key) ? lost_workers(key.job) >= protocol::kLossesBeforeTrial
+                                           : !suspect.is_explained;
     const auto is_trying = [&](const auto& entry) {
       return entry.second.trial && entry.second.trial->key == key;
     };
@@ -235,6 +243,8 @@ class Trials {
   }
 
   std::size_t deaths_needed(const Case& suspect) const {
+    if (jobs_.at(suspect.task.key.job).has_fatal_start && !suspect.losses.back().trial->step)
+      return 1;
     std::size_t explained = kDeathsBeforeTrial;
     for (const auto& [key, other] : cases_) explained += other.run();
     const std::size_t by_chance =
@@ -258,7 +268,8 @@ class Trials {
 
     const std::size_t count = is_proven ? run : suspect.losses.size();
     const std::string& name = suspect.losses.back().worker.name;
-    const std::string tries = " (" + std::to_string(count) + " tries with nothing else running" +
+    const std::string tries = " (" + std::to_string(count) + (count == 1 ? " try" : " tries") +
+                              " with nothing else running" +
                               (name.empty() ? "" : ", the last on " + protocol::as_label(name)) +
                               "); the likely cause is that it needs more memory than a worker may "
                               "use, so raise the workers' memory limit";
@@ -277,6 +288,7 @@ class Trials {
                               "and network"};
     }
     if (!step) {
+      job.has_fatal_start = true;
       return Verdict{key, "the whole worker died as it loaded the dataset or started an executor" +
                               tries + ", or have the dataset and worker_init_fn take less"};
     }
