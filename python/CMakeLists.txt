@@ -9,6 +9,7 @@ nanobind_add_module(_native ${stable_abi}
   bindings/bridge.cpp bindings/copier.cpp bindings/launch.cpp bindings/loader.cpp
   bindings/module.cpp bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
+include(jpeg_by_path.cmake)
 
 nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)
 target_link_libraries(_task_loop PRIVATE feedline_task_loop)

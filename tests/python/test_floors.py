@@ -45,6 +45,7 @@ def test_a_python_job_names_a_framework_that_is_too_old(monkeypatch, package, ve
     for start in (
         lambda: list(feedline.Loader(range(4), 2, num_workers=1)),
         lambda: feedline.CpuPool(1).submit(abs, -1).result(),
+        lambda: feedline.Loader(range(4), 2, framework=package),
     ):
         with pytest.raises(feedline.Error) as raised:
             start()

@@ -36,6 +36,7 @@ class Host:
         self._tasks: Tasks | None = None
         self._mirror_worker_info: Callable[[], None] = lambda: None
         self._last_bytes = 0
+        self._name = ""
         self._loading = Loading()
         self._report_stacks()
         isolation.pin_hidden_devices()
@@ -43,12 +44,12 @@ class Host:
         when_imported("mpi4py.MPI", mpi.stand_in)
 
     def prepare(self, pickled: bytes) -> None:
-        _task_loop.name_process("feedline-libs")
+        self._take_name("feedline-libs")
         self._loading.prepare(pickled)
         self._settle()
 
     def open(self, parts: list[int], executors: int) -> None:
-        _task_loop.name_process("feedline-job")
+        self._take_name("feedline-job")
         self._loaded_by = os.getpid()
         try:
             self._restored = self._loading.load(parts, executors)
@@ -119,7 +120,7 @@ class Host:
         self._pid = os.getpid()
         ending.disown_inheritance()
         signals.survive()
-        _task_loop.name_process("feedline-exec")
+        self._take_name("feedline-exec")
         _task_loop.keep_freed_memory()
         arena.stream_copy = _task_loop.stream_copy
         self._output.start(self._restored.job.loggers if self._restored else ())
@@ -133,9 +134,15 @@ class Host:
                 fork_notice.install(self._output.send)
             self._tasks = Tasks(self._loop, self._restored, lambda: self._mirror_worker_info())
 
+    def _take_name(self, name: str) -> None:
+        self._name = name
+        _task_loop.name_process(name)
+
     def _adopt_torch(self) -> None:
         from feedline._executor import torch_worker
 
+        if self._name:  # torch 2.4 renames the thread that imports it.
+            _task_loop.name_process(self._name)
         torch_worker.adopt()
         self._mirror_worker_info = torch_worker.mirror_worker_info
 

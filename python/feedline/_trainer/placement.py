@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
-from feedline import _arguments
+from feedline import _arguments, _floors
 from feedline._batch.host_arrays import HostArrays, as_numpy, require
 
 if TYPE_CHECKING:
@@ -53,6 +53,8 @@ def choose(device: object, framework: str | None) -> Placement:
         return NumpyOnHost()
 
     require(framework, "output to a device or as tensors", "leave `device` and `framework` out")
+    importlib.import_module(framework)
+    _floors.require(framework)
     placement: Placement = importlib.import_module(
         f"feedline._trainer.{framework}_placement"
     ).choose(device)
