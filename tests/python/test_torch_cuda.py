@@ -252,6 +252,26 @@ def test_a_drop_in_that_is_dropped_leaves_nothing_pinned(gpu):
     assert labels.tolist() == list(range(8))
 
 
+def test_a_drop_in_leaves_nothing_pinned_once_its_workers_have_ended(gpu):
+    loader = feedline.torch.DataLoader(Calls(pair, 32), 8, num_workers=2, device="cuda")
+    assert all(gpu.pinned_slots() for _ in loader)
+    assert not gpu.pinned_slots()
+    for _ in loader:
+        assert gpu.pinned_slots()
+        break
+    assert not gpu.pinned_slots()
+
+
+def test_a_drop_in_follows_the_current_gpu_from_epoch_to_epoch(simulated, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: asked.append(device) or tensor)
+    loader = feedline.torch.DataLoader(range(1), device="cuda")
+    for index in (0, 1):
+        monkeypatch.setattr(torch.cuda, "current_device", lambda index=index: index)
+        list(loader)
+    assert [device.index for device in asked] == [0, 1]
+
+
 @pytest.mark.parametrize("way", ["native", "python"])
 def test_a_pass_keeps_to_its_gpu_when_another_becomes_current(
     simulated, loader_of, way, monkeypatch

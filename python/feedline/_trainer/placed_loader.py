@@ -51,7 +51,6 @@ class PlacedLoader:
             seed=request.seed,
             drop_last=request.drop_last,
             shard=_native.Shard(*(request.shard or (0, 1))),
-            device=place.device_name,
             on_error=_native.OnError[request.on_error],
             **{**arguments.options, **({"num_workers": 1} if has_one_lane else {})},
         )

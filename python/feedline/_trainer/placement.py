@@ -18,7 +18,6 @@ class Placement(HostArrays):
     which belong in a pass. A native engine is made for the host, and learns of the device then.
     """
 
-    device_name = "cpu"  # For an engine's options, whatever the device.
     is_sent = False  # Whether a batch takes time to get there, and so is to start early.
 
     def target(self) -> Hashable:

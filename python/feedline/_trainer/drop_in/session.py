@@ -28,7 +28,8 @@ _sessions: dict[int, "Session"] = {}
 class Session:
     def __init__(self, options: Options, workers: int, in_lanes: bool) -> None:
         self.shape = options, workers, in_lanes
-        last_place = placement.choose(options.device, None)
+        self.last_place = last_place = placement.choose(options.device, None)
+        self._device = last_place.target()
         self.place = first_place(options.stages or (), last_place)
         self._on_error = str(options.on_error)
         settings = _native.Options(
@@ -49,7 +50,7 @@ class Session:
         known = _sessions.get(id(loader))
         if known is None:
             weakref.finalize(loader, _sessions.pop, id(loader), None).atexit = False
-        if known is None or known.shape != (options, workers, in_lanes):
+        if known is None or known.shape != (options, workers, in_lanes) or known._has_moved():
             known = _sessions[id(loader)] = Session(options, workers, in_lanes)
         return known
 
@@ -62,6 +63,10 @@ class Session:
         if not self.shared.desk.executors:
             return InlineRunner(job, self.place)
         return relayed(self._open_workers(job, timeout), job)
+
+    def _has_moved(self) -> bool:
+        """Whether the `device` argument means another than it did."""
+        return self._device != self.last_place.target()
 
     def _open_workers(self, job: Job, timeout: float) -> Runner:
         if not (job.may_fork and self._needs_fork):

@@ -156,6 +156,7 @@ class Iterator(TorchMembers):
     def _shutdown_workers(self) -> None:
         super()._shutdown_workers()
         self._batches = self._turns = self._reader = None
+        self._session.last_place.release()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self._runner is not None and not is_finalizing():
