@@ -258,10 +258,13 @@ def test_executors_have_every_core_though_openmp_binds_and_they_use_it(tmp_path)
         torch.ones(500, 500) @ torch.ones(500, 500)
         return len(os.sched_getaffinity(0)), feedline.worker_info().num_workers
 
-    print(*set(feedline.Loader(range(8), collate_fn=cores)), len(os.sched_getaffinity(0)))
+    before = set(os.listdir("/proc/self/task"))
+    print(*set(loader := feedline.Loader(range(8), collate_fn=cores)))
+    threads = set(os.listdir("/proc/self/task")) - before
+    print(*{len(os.sched_getaffinity(int(it))) for it in threads}, len(os.sched_getaffinity(0)))
     """
     bound = {"OMP_PROC_BIND": "spread", "OMP_PLACES": "threads"}
-    assert output_of(*PLAIN, write(tmp_path, script), **bound) == f"({CORES}, {CORES}) 1"
+    assert output_of(*PLAIN, write(tmp_path, script), **bound) == f"({CORES}, {CORES})\n{CORES} 1"
 
 
 def test_executors_keep_within_the_cores_that_a_launcher_gave(tmp_path):

@@ -346,9 +346,9 @@ def test_the_pinning_thread_alone_is_held_to_one_of_torchs_threads(photos):
         def in_a_new_thread(function):
             return concurrent.futures.ThreadPoolExecutor(1).submit(function).result()
         vars(torch).pop("accelerator", None)  # As before torch 2.6.
-        torch.cuda.current_device = torch.cuda.set_device = int
+        torch.xpu.current_device = torch.xpu.set_device = int
         in_a_new_thread(lambda: torch.set_num_threads(3))
-        pinned = Pinner().start(Started(Batch), None).unpack(None)
+        pinned = Pinner("xpu").start(Started(Batch), None).unpack(None)
         print(pinned, torch.get_num_threads(), in_a_new_thread(torch.get_num_threads))
     """
     assert run_trainer(source, photos) == "1 3 3"

@@ -6,6 +6,7 @@
 
 #include "actors/protocol/codec.hpp"
 #include "actors/runtime/channel_link.hpp"
+#include "actors/system/affinity.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/segment.hpp"
 #include "feedline/error.hpp"
@@ -66,6 +67,7 @@ Client::Client(const PoolChoice& pool)
                            })),
       core_({sys::random_id(), pool ? pool->broker : pool_->broker_endpoint(), sys::process_name(),
              pool.has_value()}) {
+  const sys::OnAllCpus unbound;  // Its threads must not share the trainer's one core.
   if (pool) {
     add_wire_transport(network_, pool->key, std::bind_front(&Client::land, this), pool->broker);
   } else {

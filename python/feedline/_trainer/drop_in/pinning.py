@@ -12,19 +12,22 @@ from feedline._batch.packing import Packed, Started, Unpacks
 
 
 class Pinner:
-    def __init__(self) -> None:
+    def __init__(self, kind: str | None) -> None:
+        """`kind` is the loader's `pin_memory_device`, which only older releases of torch need."""
+        self._kind = None
         set_device: Callable[[int], None]
         if hasattr(torch, "accelerator"):  # From torch 2.6.
             self._device = torch.accelerator.current_device_index()
             set_device = torch.accelerator.set_device_index
         else:
-            self._device, set_device = torch.cuda.current_device(), torch.cuda.set_device
+            self._kind, module = kind, getattr(torch, torch.device(kind or "cuda").type)
+            self._device, set_device = module.current_device(), module.set_device
         self._thread = concurrent.futures.ThreadPoolExecutor(
             1, "feedline-pin", _prepare_thread, (set_device, self._device)
         )
 
     def start(self, unpacker: Unpacks, packed: Packed) -> Started:
-        return Started(self._thread.submit(_pin, unpacker, packed, self._device).result)
+        return Started(self._thread.submit(_pin, unpacker, packed, self._kind, self._device).result)
 
 
 def _prepare_thread(set_device: Callable[[int], None], device: int) -> None:
@@ -44,10 +47,10 @@ def _use_one_thread() -> None:
             return
 
 
-def _pin(unpacker: Unpacks, packed: Packed, device: int) -> Any:
+def _pin(unpacker: Unpacks, packed: Packed, kind: str | None, device: int) -> Any:
     batch = unpacker.unpack(packed)
     try:
-        return pin_memory.pin_memory(batch)  # type: ignore[no-untyped-call]
+        return pin_memory.pin_memory(batch, kind)  # type: ignore[no-untyped-call]
     except Exception:
         where = f"in pin memory thread for device {device}"
         wrapper = torch._utils.ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]

@@ -198,7 +198,7 @@ class Iterator(TorchMembers):
         else:
             batches = self._ask_executors(loader, first_lane, position, replacements)
         if self._pins:
-            batches = Ahead(batches, shared.desk, Pinner().start)
+            batches = Ahead(batches, shared.desk, Pinner(self._pin_memory_device).start)
         elif self._session.place.is_sent:
             batches = Ahead(batches, shared.desk)
         self._batches = Epoch(batches, shared, self._stopwatch)
