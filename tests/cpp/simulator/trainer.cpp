@@ -48,7 +48,7 @@ Effects Trainer::handle(Event event, Time /*now*/) {
 
 Effects Trainer::act(bool restless) {
   Effects out;
-  if (readers_.empty()) return out;
+  if (readers_.empty() || is_resting) return out;
   Reader& reader = readers_[random_.below(readers_.size())];
   if (restless && random_.chance(0.01)) {
     core_.close_job(reader.job, out);

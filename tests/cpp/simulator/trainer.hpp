@@ -50,6 +50,7 @@ class Trainer : public Node {
   std::uint64_t least_progress() const;
   void reset_progress();
 
+  bool is_resting = false;  // It takes no batches.
   std::uint64_t failed_batches = 0;
   Tally tally;
 

@@ -134,8 +134,12 @@ int World::feed_all(std::uint64_t batches, int most_ticks) {
   for (; !std::ranges::all_of(trainers, is_fed); ++ticks) {
     require(ticks < most_ticks, "every iterator moves on once the faults end");
     restart_the_dead(1);
+    // One that read on for ever would meet its fatal sample in each of its tiny epochs, and no
+    // worker would live long enough for another trainer to reach it by relay.
+    for (const auto& trainer : trainers) trainer->is_resting = fatal_rate > 0 && is_fed(trainer);
     run_calm_tick();
   }
+  for (const auto& trainer : trainers) trainer->is_resting = false;
   return ticks;
 }
 
