@@ -4,10 +4,6 @@ set -euo pipefail
 build=$1 target=$2
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
-if [[ ! -e $build/out/real_gpu ]]; then
-  echo "This build has no CUDA module: put nvcc on the PATH, delete $build and run this again." >&2
-  exit 1
-fi
 rm -rf "$target"
 mkdir -p "$target"/{lib,out,python,tests}
 
