@@ -1,6 +1,6 @@
 feedline_library(feedline_client_core
-  SOURCES core/client_core.cpp core/order.cpp core/permutation.cpp core/window.cpp
-          core/worker_links.cpp
+  SOURCES core/client_core.cpp core/order.cpp core/permutation.cpp core/trials.cpp
+          core/window.cpp core/worker_deaths.cpp core/worker_links.cpp
   LINK feedline_protocol)
 
 feedline_library(feedline_engine

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <algorithm>
 #include <deque>
 #include <optional>
 #include <set>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -28,57 +26,23 @@ class WorkerDeaths {
   };
 
   // A silent worker in whose place another has started was not merely cut off.
-  void list(const protocol::WorkerJoined& worker) {
-    listed_.insert(worker.worker);
-    note_alive(worker.worker);
-    for (Loss& loss : doubts_) loss.was_silent &= loss.worker.endpoint != worker.endpoint;
-  }
+  void list(const protocol::WorkerJoined& worker);
   void unlist(protocol::Incarnation worker) { listed_.erase(worker); }
 
-  void note_alive(protocol::Incarnation worker) {
-    std::erase_if(doubts_, [&](const Loss& loss) { return loss.worker.worker == worker; });
-  }
+  void note_alive(protocol::Incarnation worker);
 
   // Workers may take until their own silence limit to find a new broker.
-  void lose_broker() {
-    listed_.clear();
-    if (has_had_broker_) regrouping_ticks_ = protocol::kSilenceLimitTicks;
-  }
-
+  void lose_broker();
   void lose(Loss loss) { doubts_.push_back(std::move(loss)); }
 
   // Gives the losses that have just proved to be deaths.
-  std::vector<Loss> tick(bool broker_is_up) {
-    ++now_;
-    while (!recent_.empty() && now_ - recent_.front() > kRecentTicks) recent_.pop_front();
-    if (!broker_is_up) return {};
-    has_had_broker_ = true;
-    regrouping_ticks_ = std::max(regrouping_ticks_ - 1, 0);
-    std::vector<Loss> deaths;
-    for (Loss& loss : std::exchange(doubts_, {})) {
-      if (listed_.contains(loss.worker.worker)) {
-        if (++loss.ticks > protocol::kSilenceLimitTicks + kAbsenceTicks) continue;
-      } else if (++loss.absent_ticks >= kAbsenceTicks && regrouping_ticks_ == 0) {
-        recent_.push_back(now_);
-        deaths.push_back(std::move(loss));
-        continue;
-      }
-      doubts_.push_back(std::move(loss));
-    }
-    return deaths;
-  }
-
+  std::vector<Loss> tick(bool broker_is_up);
   bool has_doubts() const { return !doubts_.empty(); }
-  bool has_doubts_about(const protocol::TaskKey& key) const {
-    return std::ranges::any_of(
-        doubts_, [&](const Loss& loss) { return loss.trial && loss.trial->key == key; });
-  }
+  bool has_doubts_about(const protocol::TaskKey& key) const;
 
   // The deaths within kRecentTicks for which no cause has been found.
   std::size_t unexplained() const { return recent_.size(); }
-  void explain(std::size_t deaths) {
-    recent_.resize(recent_.size() - std::min(deaths, recent_.size()));
-  }
+  void explain(std::size_t deaths);
 
  private:
   std::set<protocol::Incarnation> listed_;

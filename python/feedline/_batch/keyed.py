@@ -123,7 +123,7 @@ class KeyedMaker(Maker):
         except BaseException as failure:
             return Made(None, None, failure, losses.close(0))
         finally:
-            self._progress[0] = NO_STEP
+            self.progress[0] = NO_STEP
         return self._collate(
             samples, step + COLLATE_STEP, losses, lambda: f"samples {brief(keys)}", len(keys)
         )
@@ -168,7 +168,7 @@ class KeyedMaker(Maker):
             with contextlib.suppress(Exception):  # A wrong key fails in its own turn.
                 announce(order[1])
         progress, condemned, effort, clock = (
-            self._progress,
+            self.progress,
             self.condemned,
             self.effort,
             time.perf_counter,

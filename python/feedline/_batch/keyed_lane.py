@@ -187,7 +187,7 @@ class KeyedLane(KeyedMaker):
         if not self._opening.recap:
             yield
             return
-        progress, self._progress = self._progress, [0, 0]
+        progress, self.progress = self.progress, [0, 0]
         level = logging.root.manager.disable
         logging.disable()
         try:
@@ -195,7 +195,7 @@ class KeyedLane(KeyedMaker):
                 yield
         finally:
             logging.disable(level)
-            self._progress = progress
+            self.progress = progress
 
 
 def _nowhere() -> io.TextIOWrapper:

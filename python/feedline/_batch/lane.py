@@ -233,7 +233,7 @@ class Lane(Maker):
         self, wanted: int, losses: Losses, note: Callable[[Any], None] | None = None
     ) -> list[Any]:
         samples: list[Any] = []
-        stream, progress, condemned = self._samples, self._progress, self._condemned
+        stream, progress, condemned = self._samples, self.progress, self._condemned
         effort, clock = self.effort, time.perf_counter
         number, before, durations = self._drawn, clock(), effort.sample_seconds
         progress[1] = 1

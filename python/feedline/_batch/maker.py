@@ -48,7 +48,7 @@ class Maker:
         self.effort = Effort()
         self.condemned: Mapping[int, str] = {}
         self._job = job
-        self._progress = progress
+        self.progress = progress
         self._announce = announce
         # An executor's third word says that it is to go. torch's workers finish their batch.
         self._may_be_dismissed = len(progress) > 2 and not job.is_routed
@@ -72,23 +72,23 @@ class Maker:
         self._announce()
 
     def _stop_if_dismissed(self) -> None:
-        if self._may_be_dismissed and self._progress[2]:
+        if self._may_be_dismissed and self.progress[2]:
             raise JobError("the executor has been dismissed")
 
     def _run_step(self, step: int, samples: int, work: Callable[[Any], Any], argument: Any) -> Any:
         if step in self.condemned:
             raise Crash(self.condemned[step])
         self._stop_if_dismissed()
-        self._progress[1] = samples
-        self._progress[0] = step
+        self.progress[1] = samples
+        self.progress[0] = step
         try:
             return work(argument)
         except Exception as error:
             placeholder.check(error)
             raise
         finally:
-            self._progress[0] = NO_STEP
-            self._progress[1] = 1
+            self.progress[0] = NO_STEP
+            self.progress[1] = 1
 
     def _absorb(self, failure: BaseException, key: object, losses: Losses, good: int) -> None:
         """Counts a sample as lost, or raises the error that takes its batch's place."""

@@ -103,7 +103,7 @@ class Tasks:
                 condemned = {**task[0].condemned, **condemned}
 
         self._maker.effort, self._maker.condemned = effort, condemned
-        self._maker._progress = self._progress_for(task)
+        self._maker.progress = self._progress_for(task)
         made = []
         with collating_into(arena):
             for make in self._batches(task, given, seat):
