@@ -37,6 +37,18 @@ std::optional<unsigned> requested_cpus(const fs::path& group, bool is_in_kubepod
   return static_cast<unsigned>(std::ceil(shares / 1024));
 }
 
+// A container sees its own group at the top, or below its pod's. It may have made more within it.
+fs::path containers_group(const fs::path& top, const fs::path& path) {
+  fs::path group = top;
+  bool is_pods = false;
+  for (const fs::path& part : path.relative_path()) {
+    group /= part;
+    if (std::error_code ignored; is_pods) return fs::exists(group, ignored) ? group : top;
+    is_pods = part.native().starts_with("pod") || part.native().find("-pod") != std::string::npos;
+  }
+  return top;
+}
+
 void keep_least(std::optional<unsigned>& least, unsigned value) {
   least = std::min(least.value_or(value), value);
 }
@@ -89,12 +101,11 @@ Resources available_resources(const fs::path& root) {
                                           std::getline(memberships, controllers, ':') &&
                                           std::getline(memberships, path);) {
     fs::path group = root / "sys/fs/cgroup" / controllers;
-    fs::path own = group;  // A container may see its own group at the top.
+    const fs::path own = containers_group(group, path);
     apply_quotas(group, quota, memory_bytes);
     for (const fs::path& part : fs::path(path).relative_path()) {
       apply_quotas(group /= part, quota, memory_bytes);
     }
-    if (std::error_code ignored; fs::exists(group, ignored)) own = group;
     if (const auto cpus = requested_cpus(own, path.find("kubepods") != std::string::npos)) {
       keep_least(request, *cpus);
     }

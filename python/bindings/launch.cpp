@@ -13,10 +13,8 @@ void bind_launch(nb::module_& module) {
     return nb::cast<std::int64_t>(shard.attr("frameworks_world_size")());
   });
   nb::class_<Launch>(module, "Launch")
-      .def("__init__",
-           [](Launch* self, std::int64_t least_world_size) {
-             new (self) Launch(Launch::detect(least_world_size));
-           })
+      .def_static("detect", &Launch::detect)
+      .def_static("from_variables", &Launch::from_variables)
       .def_ro("rank", &Launch::rank)
       .def_ro("world_size", &Launch::world_size)
       .def_ro("source", &Launch::source)

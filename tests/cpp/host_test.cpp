@@ -46,14 +46,16 @@ TEST(Resources, FollowAContainersCpuRequestOnlyInAPodWithNoLimit) {
   EXPECT_EQ(cpus("1:cpu:/kubepods/burstable/pod1/c", "cpu/", {{"cpu.shares", "1024"}}), 1);
   EXPECT_EQ(cpus("1:cpu:/kubepods/besteffort/pod1/c", "cpu/", {{"cpu.shares", "2"}}), all);
   EXPECT_EQ(cpus("1:cpu:/docker/c", "cpu/", {{"cpu.shares", "1024"}}), all);
-  EXPECT_EQ(cpus("0::/kubepods/c", "kubepods/", {{"cpu.weight", "20"}, {"c/cpu.weight", "79"}}),
-            two);
+  EXPECT_EQ(
+      cpus("0::/kubepods.slice/kubepods-pod1.slice/c/job", "kubepods.slice/kubepods-pod1.slice/",
+           {{"cpu.weight", "20"}, {"c/cpu.weight", "79"}, {"c/job/cpu.weight", "20"}}),
+      two);
   EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "39"}}), all);
 
   ::setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1", 1);
   EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "39"}, {"cpu.max", "max 100000"}}), 1);
   EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "39"}, {"cpu.max", "200000 100000"}}), two);
-  EXPECT_EQ(cpus("0::/", "", {{"cpu.weight", "1"}}), all);
+  EXPECT_EQ(cpus("0::/job", "", {{"cpu.weight", "1"}, {"job/cpu.weight", "20"}}), all);
   ::unsetenv("KUBERNETES_SERVICE_HOST");
 }
 

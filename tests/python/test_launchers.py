@@ -114,6 +114,60 @@ def test_a_streams_state_is_refused_once_it_proves_to_be_another_ranks(monkeypat
     assert [batch.tolist() for batch in loader] == [[1, 3], [5, 7]]
 
 
+def test_a_streams_state_is_saved_and_loaded_whether_or_not_the_ranks_have_started(monkeypatch):
+    first, second, alone = (
+        feedline.Loader(Strided(8), 2, shard="auto", num_workers=0) for _ in range(3)
+    )
+    with monkeypatch.context() as launched:
+        launch(launched)
+        first.load_state_dict(first.state_dict())
+        assert next(batches := iter(first)).tolist() == [1, 3]
+        state = first.state_dict()
+    for loader in (second, alone):
+        loader.load_state_dict(state)
+        loader.set_epoch(0)
+    with pytest.raises(ValueError, match="rank"):
+        iter(alone)
+    launch(monkeypatch)
+    assert [batch.tolist() for batch in second] == [next(batches).tolist()] == [[5, 7]]
+
+
+class Counting:
+    epoch = 3
+
+    def __iter__(self):
+        return iter([10 * self.epoch])
+
+    def state_dict(self):
+        return {"epoch": self.epoch}
+
+    def load_state_dict(self, state):
+        self.epoch = state["epoch"]
+
+
+def test_a_sampler_is_not_put_back_when_the_ranks_start(monkeypatch):
+    loader = feedline.Loader(range(50), None, sampler=Counting(), num_workers=0)
+    loader.load_state_dict(loader.state_dict())
+    loader.sampler.epoch = 4
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert list(loader) == [40]
+
+
+def test_a_forked_rank_goes_without_the_metrics_port_that_its_parent_has(tmp_path):
+    script = """
+    import os, socket, feedline
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    loader = feedline.Loader(range(4), None, shard="auto", num_workers=0, metrics_port=port)
+    if os.fork() == 0:
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="2")
+        print(list(loader), flush=True)
+        os._exit(0)
+    os.wait()
+    """
+    assert output_of(*PLAIN, write(tmp_path, script)) == "[0, 2]"
+
+
 @pytest.mark.parametrize(
     ("rows", "world_size", "is_told"), [(1, 2, True), (2, 2, False), (0, 1, False)]
 )

@@ -15,7 +15,7 @@ struct Loader::State {
 };
 
 Shard Shard::detect() {
-  const client::Launch launch = client::Launch::detect();
+  const client::Launch launch = client::Launch::from_variables();
   return {launch.rank, launch.world_size};
 }
 

@@ -100,16 +100,15 @@ void count_local_ranks(std::int64_t world_size, Launch& launch) {
   if (launch.local_rank == 0 && !read_number("LOCAL_RANK")) launch.local_rank = older;
 }
 
-}  // namespace
-
-void Launch::ask_framework(std::function<std::int64_t()> world_size) {
-  frameworks_world_size = std::move(world_size);
-}
-
-Launch Launch::detect(std::int64_t least_world_size) {
+struct Told {
   Launch launch;
-  std::int64_t largest_world = std::max(least_world_size, frameworks_world_size());
+  std::int64_t largest_world = 1;
   std::int64_t described_world = 1;  // That of the launcher which gave the local size.
+};
+
+Told read_launchers(std::int64_t largest_world) {
+  Launch launch;
+  std::int64_t described_world = 1;
   // Scripts often copy only the rank and world size into torch's variables, so the local ones are
   // taken separately.
   const auto take = [&](const Variables& names) {
@@ -130,9 +129,22 @@ Launch Launch::detect(std::int64_t least_world_size) {
   };
   if (!is_typed_at_slurms_shell()) take(kSlurm);
   std::ranges::for_each(kLaunchers, take);
+  return {launch, largest_world, described_world};
+}
+
+}  // namespace
+
+void Launch::ask_framework(std::function<std::int64_t()> world_size) {
+  frameworks_world_size = std::move(world_size);
+}
+
+Launch Launch::from_variables() { return read_launchers(1).launch; }
+
+Launch Launch::detect(std::int64_t least_world_size) {
+  Told told = read_launchers(std::max(least_world_size, frameworks_world_size()));
   // One of srun's tasks may itself have started ranks.
-  if (largest_world > described_world) count_local_ranks(largest_world, launch);
-  return launch;
+  if (told.largest_world > told.described_world) count_local_ranks(told.largest_world, told.launch);
+  return told.launch;
 }
 
 }  // namespace feedline::client

@@ -14,6 +14,9 @@ struct Launch {
   // Throws std::invalid_argument for a variable that is not a number.
   static Launch detect(std::int64_t least_world_size = 1);
 
+  // It counts nothing, and so is quick. The rank and the world size are those of detect().
+  static Launch from_variables();
+
   // Gives detect() a way to learn the size of a job that has left no trace in the environment, such
   // as one that torch's mp.spawn has started. Call it before any loader is made.
   static void ask_framework(std::function<std::int64_t()> world_size);

@@ -1,5 +1,7 @@
 #include "trainer_client/loader/metrics_registration.hpp"
 
+#include <unistd.h>
+
 #include <map>
 #include <mutex>
 
@@ -18,6 +20,16 @@ struct Registry {
   std::weak_ptr<runtime::MetricsEndpoint> endpoint;
   std::string address;
 };
+
+// Unlike the registry, a fork inherits this, as it does the listening socket.
+struct {
+  std::string address;
+  pid_t process = 0;
+} last_served;
+
+bool is_served_by_parent(const runtime::MetricsAddress& address) {
+  return last_served.process != ::getpid() && last_served.address == address.text();
+}
 
 Readings read_all() {
   Readings all;
@@ -46,9 +58,10 @@ MetricsRegistration::MetricsRegistration(std::function<Readings()> read,
         registry.endpoint = endpoint_ =
             std::make_shared<runtime::MetricsEndpoint>(*address, read_all);
       } catch (const std::runtime_error& error) {
-        throw Error(error.what());
+        if (!is_served_by_parent(*address)) throw Error(error.what());
       }
       registry.address = address->text();
+      if (endpoint_) last_served = {registry.address, ::getpid()};
     } else if (registry.address != address->text()) {
       throw Error("this process already serves every loader's metrics on " + registry.address +
                   ", so it cannot use " + address->text() +

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
-from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks
+from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks, assumed_ranks
 from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.shard import resolve as resolve_shard
 
@@ -101,7 +101,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        placed = self._last_used = self._placed(checks_device=True)
+        placed = self._last_used = self._placed(is_for_a_pass=True)
         batches, epoch = placed.start_pass()
         self._calls = [lambda other: other.engine.set_epoch(epoch + 1)]
         self._iterators[batches] = placed
@@ -121,7 +121,7 @@ class Loader:
 
         It is plain JSON values, apart from a sampler's or a stream's own state.
         """
-        placed = self._last_used
+        placed = self._last_used if self._last_used.has_begun else self._placed()
         state: dict[str, Any] = placed.stages.state(placed.engine.state)
         return state
 
@@ -129,9 +129,11 @@ class Loader:
         """Makes the next pass go on from `state`."""
         if not isinstance(state, Mapping):
             raise TypeError(f"state must be what state_dict() returned, got {type(state).__name__}")
+        if not self._is_closed and (assumed := assumed_ranks(self._arguments, state)):
+            self._assume(assumed, state)
         self._move(lambda placed: placed.engine.load_state(state))
         kept = self.state_dict()  # The caller may change its own.
-        self._calls = [lambda other: other.engine.load_state(kept)]
+        self._calls = [lambda other: other.engine.load_state(kept, is_repeated=True)]
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""
@@ -147,21 +149,32 @@ class Loader:
         for placed in {self._upcoming, self._last_used, *self._iterators.values()}:
             placed.close()
 
-    def _placed(self, checks_device: bool = False) -> PlacedLoader:
-        """For the ranks as they are now. Only a pass asks for the device, which is a thread's."""
+    def _placed(self, is_for_a_pass: bool = False) -> PlacedLoader:
+        """For the ranks as they are now."""
         with self._lock:
             last, ranks = self._upcoming, Ranks.now(self._arguments)
-            if self._is_closed or (
-                ranks.are_like(last.ranks) and not (checks_device and last.has_lost_its_device())
+            if not self._is_closed and not (last.suits_a_pass if is_for_a_pass else last.suits)(
+                ranks
             ):
-                return last
-            last.engine.desk.close()  # The new one takes its place among the metrics.
-            placed = self._upcoming = PlacedLoader(self._arguments, ranks)
-            calls, self._calls = self._calls, []  # A state that these ranks refuse is dropped.
-            for call in calls:
-                call(placed)
-            self._calls = calls
-            return placed
+                self._replace(ranks, self._calls)
+            return self._upcoming
+
+    def _replace(self, ranks: Ranks, calls: list[Callable[[PlacedLoader], None]]) -> None:
+        self._upcoming.engine.desk.close()  # The new one takes its place among the metrics.
+        self._upcoming = PlacedLoader(self._arguments, ranks)
+        self._calls = []  # A state that these ranks refuse is dropped.
+        for call in calls:
+            call(self._upcoming)
+        self._calls = calls
+
+    def _assume(self, ranks: Ranks, state: Mapping[str, Any]) -> None:
+        """A state that even its own ranks refuse leaves the loader at its place."""
+        calls = self._calls
+        try:
+            self._replace(ranks, [lambda placed: placed.engine.load_state(state)])
+        except ValueError:
+            self._replace(Ranks.now(self._arguments), calls)
+            raise
 
     def _move(self, call: Callable[[PlacedLoader], None]) -> None:
         call(placed := self._placed())

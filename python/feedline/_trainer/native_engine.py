@@ -64,7 +64,7 @@ class NativeEngine:
         state: dict[str, Any] = json.loads(self._engine.state())
         return state
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
+    def load_state(self, state: Mapping[str, Any], is_repeated: bool = False) -> None:
         self._engine.load_state(as_json(state))
 
     def stats(self) -> dict[str, float]:

@@ -24,21 +24,32 @@ class Arguments(NamedTuple):
 
 class Ranks(NamedTuple):
     shard: tuple[int, int] | None
-    on_this_host: int
     source: str
+    on_this_host: int | None = None  # Counting them may be slow, so only a pass does.
+    is_assumed: bool = False
 
     @classmethod
     def now(cls, arguments: Arguments) -> "Ranks":
-        own, source = shard.find() if arguments.is_shard_auto else (arguments.request.shard, "")
-        return cls(own, _native.Launch(own[1] if own else 1).local_ranks, source)
+        return cls(*shard.find()) if arguments.is_shard_auto else cls(arguments.request.shard, "")
 
-    def are_like(self, others: "Ranks") -> bool:
-        return (self.shard, self.on_this_host) == (others.shard, others.on_this_host)
+    def counted(self) -> "Ranks":
+        launch = _native.Launch.detect(self.shard[1] if self.shard else 1)
+        return self._replace(on_this_host=launch.local_ranks)
+
+
+def assumed_ranks(arguments: Arguments, state: Mapping[str, Any]) -> Ranks | None:
+    """A stream's state is one rank's own, and may be loaded before the ranks have started."""
+    if not (arguments.is_shard_auto and arguments.request.is_stream) or shard.find().source:
+        return None
+    match state:
+        case {"rank": int(rank), "world_size": int(size)} if size > 1 and 0 <= rank < size:
+            return Ranks((rank, size), "", is_assumed=True)
+    return None
 
 
 class PlacedLoader:
     def __init__(self, arguments: Arguments, ranks: Ranks) -> None:
-        self.ranks = ranks
+        self.ranks = ranks.counted()
         self._arguments = arguments
         self._request = request = dataclasses.replace(arguments.request, shard=ranks.shard)
         self._last_place = placement.choose(arguments.device, arguments.framework)
@@ -67,13 +78,26 @@ class PlacedLoader:
             self._last_place,
         )
 
-    def has_lost_its_device(self) -> bool:
-        """Whether the `device` argument means another than in its first pass."""
-        return self._device is not None and self._device != self._last_place.target()
+    @property
+    def has_begun(self) -> bool:
+        return self._device is not None
+
+    def suits(self, ranks: Ranks) -> bool:
+        """Until a pass begins, ranks that were assumed may yet start."""
+        return ranks.shard == self.ranks.shard or (self.ranks.is_assumed and not ranks.source)
+
+    def suits_a_pass(self, ranks: Ranks) -> bool:
+        """Only a pass may ask for the current device, which is a thread's own."""
+        return (
+            (ranks.shard, ranks.counted().on_this_host)
+            == (self.ranks.shard, self.ranks.on_this_host)
+            and not self.ranks.is_assumed
+            and (not self.has_begun or self._device == self._last_place.target())
+        )
 
     def start_pass(self) -> tuple[Iterator[Any], int]:
         """The batches, and the number of their epoch."""
-        if self._device is None:
+        if not self.has_begun:
             self._device = self._last_place.target()
             self._log_shard()
         request, begun = self._request, self.engine.start_pass()
@@ -88,7 +112,7 @@ class PlacedLoader:
         self.engine.close()
 
     def _log_shard(self) -> None:
-        own, on_this_host, source = self.ranks
+        own, source, on_this_host, _ = self.ranks
         if own is None or not self._arguments.is_shard_auto:
             return
         log.inform(

@@ -31,7 +31,7 @@ def find() -> Found:
         return Found((distributed.get_rank(), distributed.get_world_size()), "torch.distributed")
     if jax := _distributed_jax():
         return Found((jax.process_index(), jax.process_count()), "JAX")
-    launch = _native.Launch(1)
+    launch = _native.Launch.from_variables()
     return Found((launch.rank, launch.world_size), launch.source)
 
 

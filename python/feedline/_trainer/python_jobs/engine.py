@@ -71,9 +71,13 @@ class PythonEngine:
         self._reached.refresh()
         return self._plan.write(self._reached)
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
+    def load_state(self, state: Mapping[str, Any], is_repeated: bool = False) -> None:
+        """If another engine has loaded it, a sampler has its part, and may have moved on since."""
         with self._lock:
-            self._reached = self._plan.read(state)
+            reached = self._plan.read(state)
+            if isinstance(self._plan, SamplerPlan) and not is_repeated:
+                self._plan.restore_sampler(state)
+            self._reached = reached
             self._next_epoch = self._reached.epoch
             place = self._reached.place
             self._may_be_spent = place is not None and self._plan.position(place) > 0

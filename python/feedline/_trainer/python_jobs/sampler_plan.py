@@ -80,18 +80,21 @@ class SamplerPlan:
         )
         batches = saved_state.field(state, "batches", int)
         own = None if state.get("state") is None else saved_state.field(state, "state", dict)
-        if own is not None and "sampler" in own:
-            if not is_stateful(self._sampler):
-                saved_state.refuse(
-                    "it has a sampler's state, and this sampler has no load_state_dict()"
-                )
-            self._sampler.load_state_dict(own["sampler"])
+        if own is not None and "sampler" in own and not is_stateful(self._sampler):
+            saved_state.refuse(
+                "it has a sampler's state, and this sampler has no load_state_dict()"
+            )
         # One rank's state may serve all, and the others draw other keys.
         expected = state.get("next") if state.get("rank") == resolve_shard("auto")[0] else None
         skip = saved_state.field(state, "skip", int)
         return Cursor(
             epoch, _Place(batches, own and cloudpickle.dumps(own), skip, None, True, expected)
         )
+
+    def restore_sampler(self, state: Mapping[str, Any]) -> None:
+        """From a state that read() has accepted."""
+        if "sampler" in (own := state.get("state") or {}):
+            self._sampler.load_state_dict(own["sampler"])
 
     def _draw(self, start: _Place) -> Iterator[Draw | End]:
         first = _Place(
