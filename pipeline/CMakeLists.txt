@@ -7,8 +7,10 @@ feedline_library(feedline_plan
   LINK feedline_protocol fmt::fmt)
 
 # g++ 12.4 sees an overrun that is not there in fmt 9's formatting of floats.
-set_source_files_properties(ops/arguments.cpp
-  PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12.3)
+  set_source_files_properties(ops/arguments.cpp
+    PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
+endif()
 
 feedline_library(feedline_render
   SOURCES render/bmp_decoder.cpp render/decoder.cpp render/file_reader.cpp

@@ -320,6 +320,32 @@ TEST_F(ClientWithASuspect, GivesUpTheBatchIfEverySampleIsFatal) {
   }
 }
 
+TEST_F(ClientWithASuspect, SkipsAnyNumberOfFatalSamplesThatHaveGoodOnesBetweenThem) {
+  for (std::uint64_t fatal = 0; fatal < client::Trials::kMaxCondemnedInARow + 3; ++fatal) {
+    for (int deaths = fatal == 0 ? 3 : 2; deaths > 0; --deaths) {
+      ASSERT_THAT(try_to(2 * fatal), SizeIs(fatal));
+      hear(endpoint(), Step{key_, 2 * fatal + 1});
+      die();
+    }
+    ASSERT_EQ(error(), "");
+  }
+}
+
+// The count is what makes the next worker's trial longer.
+TEST_F(ClientWithASuspect, CountsAWorkerThatDiesLoadingAfterItsTrialHasRunOut) {
+  for (std::uint32_t losses = 0; losses < kLossesBeforeTrial + 3; ++losses) {
+    const Effects out = hear("broker", WorkerJoined{++worker_, std::to_string(worker_), 1});
+    hear(endpoint(), Ping{});
+    EXPECT_EQ(sent<OpenJob>(out, links_.at(endpoint())).at(0).lost_workers, losses);
+    if (losses >= kLossesBeforeTrial) {
+      hear(endpoint(), WantTrial{loading_of(kJob)});
+      hear(endpoint(), Step{loading_of(kJob)});
+      hear(endpoint(), EndTrial{loading_of(kJob)});
+    }
+    die();
+  }
+}
+
 TEST_F(ClientWithASuspect, SpendsOneWorkerOnEachLaterTaskOfAJobWhoseExecutorsCannotStart) {
   for (const int deaths : {3, 1}) {
     for (int death = 0; death < deaths; ++death) {

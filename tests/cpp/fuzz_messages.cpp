@@ -77,6 +77,17 @@ class Pool {
     check(out);
   }
 
+  // The client then takes it for dead, and judges the trial that it was running.
+  void lose_worker() {
+    Effects out;
+    client_.handle(LinkDown{.link = kWorkerLink, .reason = "broke"}, out);
+    client_.handle(Received{kBrokerLink, WorkerLeft{kWorker}}, out);
+    for (int ticks = 0; ticks <= client::WorkerDeaths::kAbsenceTicks; ++ticks) {
+      client_.handle(Tick{}, out);
+    }
+    check(out);
+  }
+
  private:
   broker::BrokerCore broker_;
   worker::WorkerCore worker_{{kWorker, "broker", "worker", 2, "", true}};
@@ -109,6 +120,7 @@ void run(std::string_view input) {
     pool.hear(message);
   }
   pool.tick();
+  pool.lose_worker();
 }
 
 // One of each kind with its defaults, and some that go deeper.
@@ -118,23 +130,36 @@ std::vector<Message> examples(std::index_sequence<Tags...> /*tags*/) {
   Result result{task.key, {}, 1};
   result.outcome = {
       Failure{1, "error"}, {{DType::kUint8, {2, 3}, 0}}, 2, 6, {1, 1, 1, {{2, "lost"}}}};
-  return {std::variant_alternative_t<Tags, Message>{}...,
-          Hello{3, 1, kWorker, "worker", 2, "name"},
-          Submit{{task, {{kJob, 1, 1}, {3}}}},
-          Settle{{task.key}},
-          Roster{{{3, "other", 1}}},
-          Offer{kJob, 2},
-          Lease{1, task},
-          OpenJob{kJob, 2, "", {}, {{"python"}, {"A=b"}, "preamble"}, 1.5, {{"digest", 1}}},
-          OpenJob{kJob, 2, "native"},
-          Part{kJob, 0, 1},
-          Want{kJob, 0},
-          Lease{2, {.key = {kJob, 1, 1}, .indices = {}, .input_bytes = 1}},
-          WantInput{task.key},
-          SeeOff{kJob, 1, 1},
-          Input{{kJob, 1, 1}, 1},
-          Metrics{{{"name", "help", 1.5, {{"label", "value"}}}}},
-          result};
+  return {
+      std::variant_alternative_t<Tags, Message>{}...,
+      Hello{3, 1, kWorker, "worker", 2, "name"},
+      Submit{{task, {{kJob, 1, 1}, {3}}}},
+      Settle{{task.key}},
+      Roster{{{3, "other", 1}}},
+      Offer{kJob, 2},
+      Lease{1, task},
+      OpenJob{kJob, 2, "", {}, {{"python"}, {"A=b"}, "preamble"}, 1.5, {{"digest", 1}}},
+      OpenJob{kJob, 2, "native"},
+      Part{kJob, 0, 1},
+      Want{kJob, 0},
+      Lease{2, {.key = {kJob, 1, 1}, .indices = {}, .input_bytes = 1}},
+      Lease{3, {.key = task.key, .indices = {1, 2}, .lost_workers = kLossesBeforeTrial}},
+      OpenJob{
+          .job = kJob, .executors = 2, .definition = "native", .lost_workers = kLossesBeforeTrial},
+      Loaded{kJob},
+      WantTrial{task.key},
+      WantTrial{loading_of(kJob)},
+      AllowTrial{task.key},
+      AllowTrial{loading_of(kJob)},
+      Step{task.key, 1},
+      Step{loading_of(kJob)},
+      EndTrial{task.key},
+      Proceed{task.key},
+      WantInput{task.key},
+      SeeOff{kJob, 1, 1},
+      Input{{kJob, 1, 1}, 1},
+      Metrics{{{"name", "help", 1.5, {{"label", "value"}}}}},
+      result};
 }
 
 }  // namespace

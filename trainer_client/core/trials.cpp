@@ -49,7 +49,7 @@ void Trials::request(LinkId link, const Task& task, Effects& out) {
 }
 
 void Trials::hear(LinkId link, const Step& step, Effects& out) {
-  links_[link].trial = step;
+  if (const auto last = std::exchange(links_[link].trial, step)) note_passed(*last);
   links_[link].silent_ticks = 0;
   out.emplace_back(Send{link, Proceed{step.key}});
 }
@@ -87,7 +87,7 @@ void Trials::lose(const LinkDown& loss) {
     if (job.loaded_on.erase(loss.link) > 0 || !job.loaded_on.empty()) continue;
     const auto loading = cases_.find(loading_of(id));
     if (job.lost_workers < kLossesBeforeTrial ||
-        (loading != cases_.end() && loading->second.loader == loss.link)) {
+        (loading != cases_.end() && loading->second.loaders.erase(loss.link) > 0)) {
       ++job.lost_workers;
     }
   }
@@ -119,6 +119,16 @@ std::vector<Trials::Verdict> Trials::tick(const WorkerLinks& workers, bool broke
 }
 
 bool Trials::is_loading(const TaskKey& key) { return key == loading_of(key.job); }
+
+void Trials::note_passed(const Step& step) {
+  const auto found = cases_.find(step.key);
+  if (!step.step || found == cases_.end()) return;
+  Case& suspect = found->second;
+  const bool is_good = std::ranges::count(suspect.condemned, step.step, &Failure::index) == 0;
+  if (suspect.passed.insert(*step.step).second && is_good && !suspect.condemned.empty()) {
+    jobs_.at(step.key.job).condemned_in_a_row = 0;
+  }
+}
 
 void Trials::note_alive(Incarnation worker) {
   for (auto& [key, suspect] : cases_) {
@@ -152,7 +162,7 @@ void Trials::allow(Case& suspect, Effects& out) {
     terms.condemned.insert(terms.condemned.end(), suspect.condemned.begin(),
                            suspect.condemned.end());
     const LinkId link = suspect.waiting.extract(suspect.waiting.begin()).value();
-    if (is_loading(key)) suspect.loader = link;
+    if (is_loading(key)) suspect.loaders.insert(suspect.loader = link);
     out.emplace_back(Send{link, std::move(terms)});
   }
 }

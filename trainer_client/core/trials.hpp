@@ -100,12 +100,15 @@ class Trials {
     protocol::Task task;                     // Its key and indices.
     std::vector<WorkerDeaths::Loss> losses;  // Since its last verdict.
     std::vector<protocol::Failure> condemned;
-    bool is_explained = false;  // By a fatal index, so it may run once with no trial.
+    std::set<std::uint64_t> passed;  // Steps that a worker has survived.
+    bool is_explained = false;       // By a fatal index, so it may run once with no trial.
     std::set<protocol::LinkId> waiting;
     protocol::LinkId loader = protocol::kNoLink;  // Workers try a job's loading one at a time.
+    std::set<protocol::LinkId> loaders;           // Also those that have outlasted their trial.
   };
 
   static bool is_loading(const protocol::TaskKey& key);
+  void note_passed(const protocol::Step& step);
   void note_alive(protocol::Incarnation worker);
   std::vector<protocol::Failure> condemned_indices(const protocol::Task& task) const;
 
