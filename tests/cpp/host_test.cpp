@@ -37,7 +37,8 @@ TEST(Resources, FollowAContainersCpuRequestOnlyInAPodWithNoLimit) {
                        const std::map<std::string, std::string>& files) {
     const TemporaryFolder root;
     root.write("proc/self/cgroup", membership + "\n");
-    for (const auto& [name, text] : files) root.write("sys/fs/cgroup/" + folder + name, text);
+    const std::string group = "sys/fs/cgroup/" + folder;
+    for (const auto& [name, text] : files) root.write(group + name, text);
     return sys::available_resources(root.path()).cpus;
   };
   ::unsetenv("KUBERNETES_SERVICE_HOST");
