@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedline import _task_loop
 from feedline._batch import exceptions, images, packing
 from feedline._batch.arena import Arena, collating_into
 from feedline._batch.calls import CallMaker, read_input
@@ -24,7 +23,7 @@ from feedline._batch.lane_task import Checkpoint
 from feedline._batch.maker import Maker
 from feedline._errors import SampleError, SnapshotError
 from feedline._executor.growth import Growth
-from feedline._executor.trial import AnnouncedProgress
+from feedline._executor.trial import AnnouncedProgress, Loop
 from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
 
@@ -45,9 +44,7 @@ def _pose_as_process(name: str, identity: tuple[int, ...], trainer: int) -> None
 
 
 class Tasks:
-    def __init__(
-        self, loop: _task_loop.TaskLoop, restored: Restored, announce: Callable[[], None]
-    ) -> None:
+    def __init__(self, loop: Loop, restored: Restored, announce: Callable[[], None]) -> None:
         self._loop = loop
         self._progress = loop.progress().data
         self._job: Job = restored.job
