@@ -81,7 +81,7 @@ def test_troubleshooting_quotes_the_products_messages():
         path.read_text()
         for top in ("actors", "python", "trainer_client")
         for path in (ROOT / top).rglob("*")
-        if path.suffix in (".py", ".cpp", ".cu")
+        if path.suffix in (".py", ".cpp", ".hpp", ".cu")
     ]
     joined = re.sub(r'"\s+f?"', "", "".join(sources))
     quotes = re.findall(r'^\| "(.*?)" \|', (ROOT / "docs/troubleshooting.md").read_text(), re.M)
