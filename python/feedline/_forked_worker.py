@@ -43,13 +43,6 @@ class Cell:
         """The maker's step, and its count of samples."""
         return self._words[:2]
 
-    def is_on_trial(self) -> bool:
-        """It has no worker that it could end."""
-        return False
-
-    def announce(self, step: int, /) -> None:
-        self._words[0] = step
-
     def dismiss(self) -> None:
         self._words[2] = 1
 
@@ -97,7 +90,9 @@ def serve(link: socket.socket, cell: Cell, work: Work, seat: int, trainer: int) 
         signal.signal(signal.SIGINT, lambda *_: None)
     work.rewind()
     job = dataclasses.replace(work.job, may_fork=False)
-    tasks = Tasks(cell, Restored(job, work.generators, work.namesakes), _adopt_torch())
+    tasks = Tasks(
+        cell.progress().data, Restored(job, work.generators, work.namesakes), _adopt_torch()
+    )
     readable = select.poll()
     readable.register(link, select.POLLIN)
     done = 0

@@ -132,7 +132,12 @@ class Host:
         if self._restored is not None:
             if self._restored.job.may_fork:
                 fork_notice.install(self._output.send)
-            self._tasks = Tasks(self._loop, self._restored, lambda: self._mirror_worker_info())
+            self._tasks = Tasks(
+                self._loop.progress().data,
+                self._restored,
+                lambda: self._mirror_worker_info(),
+                self._loop,
+            )
 
     def _take_name(self, name: str) -> None:
         self._name = name

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline import _task_loop
 from feedline._batch import exceptions, images, packing
 from feedline._batch.arena import Arena, collating_into
 from feedline._batch.calls import CallMaker, read_input
@@ -23,7 +24,7 @@ from feedline._batch.lane_task import Checkpoint
 from feedline._batch.maker import Maker
 from feedline._errors import SampleError, SnapshotError
 from feedline._executor.growth import Growth
-from feedline._executor.trial import AnnouncedProgress, Loop
+from feedline._executor.trial import AnnouncedProgress
 from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
 
@@ -44,9 +45,16 @@ def _pose_as_process(name: str, identity: tuple[int, ...], trainer: int) -> None
 
 
 class Tasks:
-    def __init__(self, loop: Loop, restored: Restored, announce: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        progress: memoryview,
+        restored: Restored,
+        announce: Callable[[], None],
+        loop: _task_loop.TaskLoop | None = None,
+    ) -> None:
+        """A fork of the trainer has no `loop`, and so no trials."""
         self._loop = loop
-        self._progress = loop.progress().data
+        self._progress = progress
         self._job: Job = restored.job
         if "torch" in sys.modules:
             from feedline._batch.torch_collate import quickened
@@ -169,7 +177,7 @@ class Tasks:
         return True
 
     def _progress_for(self, task: Any) -> Any:
-        if not self._loop.is_on_trial():
+        if self._loop is None or not self._loop.is_on_trial():
             return self._progress
         opening = task[0] if isinstance(self._maker, Lane) else None
         return AnnouncedProgress(self._loop, opening.start.samples if opening else 0)

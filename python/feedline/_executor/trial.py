@@ -1,24 +1,13 @@
 """The progress cell of a task that is suspected of ending its workers."""
 
-from typing import Any, Protocol
-
+from feedline import _task_loop
 from feedline._batch.maker import BATCH_STEP, NO_STEP
-
-
-class Loop(Protocol):
-    """The task loop, or what stands for it in a fork of the trainer."""
-
-    def progress(self) -> Any: ...
-
-    def is_on_trial(self) -> bool: ...
-
-    def announce(self, step: int, /) -> None: ...
 
 
 class AnnouncedProgress:
     """The cell dies with the worker, so the trainer is told of each step before it is taken."""
 
-    def __init__(self, loop: Loop, replayed: int) -> None:
+    def __init__(self, loop: _task_loop.TaskLoop, replayed: int) -> None:
         """A stream's first `replayed` samples have been made before, and may be millions."""
         self._loop = loop
         self._cell = loop.progress().data

@@ -101,7 +101,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        placed = self._last_used = self._placed(is_for_a_pass=True)
+        placed = self._last_used = self._placed(PlacedLoader.suits_a_pass)
         batches, epoch = placed.start_pass()
         self._calls = [lambda other: other.engine.set_epoch(epoch + 1)]
         self._iterators[batches] = placed
@@ -149,13 +149,13 @@ class Loader:
         for placed in {self._upcoming, self._last_used, *self._iterators.values()}:
             placed.close()
 
-    def _placed(self, is_for_a_pass: bool = False) -> PlacedLoader:
+    def _placed(
+        self, suits: Callable[[PlacedLoader, Ranks], bool] = PlacedLoader.suits
+    ) -> PlacedLoader:
         """For the ranks as they are now."""
         with self._lock:
-            last, ranks = self._upcoming, Ranks.now(self._arguments)
-            if not self._is_closed and not (last.suits_a_pass if is_for_a_pass else last.suits)(
-                ranks
-            ):
+            ranks = Ranks.now(self._arguments)
+            if not self._is_closed and not suits(self._upcoming, ranks):
                 self._replace(ranks, self._calls)
             return self._upcoming
 
