@@ -25,7 +25,7 @@ from feedline._trainer.python_jobs import lane_history
 from feedline.torch import DataLoader
 from pictures import picture
 from processes import eventually
-from scripts import PLAIN, run
+from scripts import PLAIN, ROUTED, output_of, run, write
 from toys import Calls, lists, note, outcomes
 
 pytestmark = [
@@ -185,6 +185,23 @@ def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, sur
     found, ahead = three_epochs()
     assert (ahead > 4) == (surprise not in ("a file", "a long run"))
     assert (found, 4) == three_epochs(sampler=range(200))
+
+
+def test_a_progress_bar_in_the_trainer_does_not_keep_lanes_from_going_ahead(tmp_path):
+    source = """
+        from torch.utils.data import DataLoader
+        from tqdm import tqdm
+
+        class Bar(tqdm): ...  # As in Hugging Face's libraries and Lightning.
+
+        def count(batch):
+            return len(list(Bar(batch)))
+
+        count([])
+        batches = iter(DataLoader(range(3), 2, num_workers=1, collate_fn=count))
+        print(batches._lanes[0]._sees_trainer(), list(batches))
+    """
+    assert output_of(*ROUTED, write(tmp_path, source)) == "False [2, 1]"
 
 
 def test_only_code_that_is_seen_to_do_nothing_but_compute_may_go_ahead(tmp_path):

@@ -102,6 +102,9 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         reducers.append((fonts.FreeTypeFont, reduce_font))
     if threads := imported("concurrent.futures.thread"):
         reducers.append((threads.ThreadPoolExecutor, _reduce_thread_pool))
+    if bars := imported("tqdm.std"):
+        # It only guards the terminal. Were it shared, no lane could go ahead once a bar was shown.
+        reducers.append((bars.TqdmDefaultWriteLock, lambda _: (threading.RLock, ())))
     if c10d := imported(ranks.C10D):
         reducers.append((c10d.ProcessGroup, ranks.reduce_group))
     if jax := imported("jax"):
