@@ -72,13 +72,12 @@ void Plan::crop(int left, int top, Size size) {
   keep(passes_.back().y, top, size.height);
 }
 
-void Plan::resize(Size size, Filter filter) {
+void Plan::resize(Size size, Filter filter, bool may_start_along_y) {
   const Size before = this->size();
   if (size == before) return;
-  // A pass goes along x first. Pillow 13 goes along y first when that shrinks the image much more,
-  // and the order shows where a cubic's overshoot is clipped in between.
+  // A pass goes along x first, and the order shows in the rounding between the two.
   const int narrower = before.width - size.width;
-  if (filter == Filter::kBicubic && narrower != 0 &&
+  if (may_start_along_y && narrower != 0 &&
       before.height - size.height > std::max(2 * narrower, 0)) {
     resize({before.width, size.height}, filter);
     resize(size, filter);

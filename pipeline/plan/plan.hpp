@@ -7,7 +7,7 @@
 
 namespace feedline::pipeline {
 
-enum class Filter : std::uint8_t { kBilinear, kBicubic };
+enum class Filter : std::uint8_t { kBilinear, kBicubic, kLanczos, kBox };
 enum class Border : std::uint8_t { kConstant, kEdge, kReflect, kSymmetric };
 
 // What a pass does along x or along y: it resamples `window` of its input to `resampled` pixels,
@@ -36,7 +36,7 @@ struct Padding {
 
 // How one sample's pixels will be made. Ops edit it and touch no pixel. The usual recipes are one
 // pass. Another is added to resize what has been resized, flipped or padded, to pad in a second
-// colour, and for some bicubic resizes.
+// colour, and for a resize that starts along y.
 class Plan {
  public:
   explicit Plan(Size source);
@@ -46,7 +46,8 @@ class Plan {
 
   // The crop lies inside size(). Sides past kMaxSide throw std::runtime_error.
   void crop(int left, int top, Size size);
-  void resize(Size size, Filter filter);
+  // Pillow 13 starts along y where that shrinks the image much more, and older releases never do.
+  void resize(Size size, Filter filter, bool may_start_along_y = true);
   void pad(Padding padding, Border border, Rgb fill);
   void flip_left_right();
   void flip_top_bottom();

@@ -22,6 +22,8 @@ HuffmanTable::HuffmanTable(const JHUFF_TBL& table, bool is_ac) : table_(table), 
   const std::uint8_t* meaning = std::begin(table.huffval);
   unsigned code = 0;
   for (int length = 1; length <= kIndexBits; ++length, code <<= 1U) {
+    first_long_code_ = code;
+    first_long_place_ = meaning - std::begin(table.huffval);
     for (int n = 0; n < table.bits[length]; ++n, ++code, ++meaning) {
       const unsigned sign_bits = magnitude_bits(*meaning) > 0 ? 1 : 0;
       const int spare = kIndexBits - length - static_cast<int>(sign_bits);
@@ -64,9 +66,9 @@ HuffmanTable::Symbol HuffmanTable::make_symbol(unsigned code, int code_length, s
 }
 
 HuffmanTable::Symbol HuffmanTable::long_symbol(std::uint64_t bits) const {
-  unsigned first_code = 0;
-  unsigned first_place = 0;
-  for (int length = 1; length <= kMaxCodeLength; ++length) {
+  unsigned first_code = first_long_code_;
+  unsigned first_place = first_long_place_;
+  for (int length = kIndexBits; length <= kMaxCodeLength; ++length) {
     const auto code = static_cast<unsigned>(bits >> (64 - length));
     const unsigned count = table_.bits[length];
     if (code - first_code < count) {

@@ -68,6 +68,9 @@ class HuffmanTable {
 
   const JHUFF_TBL& table_;
   bool is_ac_;
+  // Of the codes of kIndexBits, which are the shortest that may leave no room for a sign.
+  unsigned first_long_code_ = 0;
+  unsigned first_long_place_ = 0;
   std::array<Symbol, kEntries> symbols_{};
   std::array<Pair, kEntries> pairs_;
 };

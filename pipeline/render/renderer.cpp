@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 #include <stdexcept>
 
@@ -29,6 +30,12 @@ struct Step {
   Taps y;
   Rgb fill;
 };
+
+bool is_plain_crop(const Taps& taps) {
+  const auto breaks_run = [](int left, int right) { return right != left + 1; };
+  return !taps.is_resampled && taps.filled.empty() &&
+         std::ranges::adjacent_find(taps.starts, breaks_run) == taps.starts.end();
+}
 
 std::deque<Step> trace_back(const Plan& plan) {
   std::deque<Step> steps;
@@ -57,8 +64,12 @@ void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& for
     // One more row, for the weight of zero that pads a run.
     std::uint8_t* const narrowed = narrowed_.reserve(stride * (step.y.input.size() + 1));
     std::uint8_t* next_row = narrowed;
+    const bool only_crops = is_plain_crop(step.x);
     const StripSink narrow = [&](Strip strip) {
-      resample_x(strip, step.x, next_row, stride);
+      if (!only_crops) resample_x(strip, step.x, next_row, stride);
+      for (int y = 0; only_crops && y < strip.rows; ++y) {
+        std::memcpy(next_row + y * stride, strip.pixels + y * strip.stride, bytes);
+      }
       next_row += strip.rows * stride;
     };
     if (&step == &steps.front()) {
@@ -71,8 +82,12 @@ void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& for
     std::uint8_t* const rows = last ? row_.reserve(bytes) : between_.reserve(bytes * size.height);
     for (int y = 0; y < size.height; ++y) {
       std::uint8_t* const row = last ? rows : rows + y * bytes;
-      resample_y({narrowed + step.y.starts[y] * stride, stride, step.y.length},
-                 step.y.weights_of(y), bytes, row);
+      const Strip run{narrowed + step.y.starts[y] * stride, stride, step.y.length};
+      if (step.y.is_resampled) {
+        resample_y(run, step.y.weights_of(y), bytes, row);
+      } else {
+        std::memcpy(row, run.pixels, bytes);
+      }
       step.paint_fill(y, row);
       if (last) format.write_row(row, y, size, image);
     }

@@ -19,10 +19,10 @@ constexpr std::int32_t kHalf = 1 << (kWeightBits - 1);
 #if HWY_TARGET == HWY_SCALAR
 
 // The definition that the vector code must match.
-std::uint8_t weighted_sum(const std::uint8_t* first, std::size_t step, const std::int16_t* weights,
+std::uint8_t weighted_sum(const std::uint8_t* first, std::size_t step, const WeightPair* weights,
                           int count) {
   std::int32_t sum = kHalf;
-  for (int i = 0; i < count; ++i) sum += first[i * step] * weights[i];
+  for (int i = 0; i < count; ++i) sum += first[i * step] * weights[i / 2].weight(i % 2);
   return static_cast<std::uint8_t>(std::clamp(sum >> kWeightBits, 0, 255));
 }
 
@@ -38,7 +38,7 @@ void along_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t out_s
   }
 }
 
-void along_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out) {
+void along_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out) {
   for (std::size_t i = 0; i < bytes; ++i) {
     out[i] = weighted_sum(input.pixels + i, input.stride, weights, input.rows);
   }
@@ -56,19 +56,33 @@ using V8 = hn::Vec<D8>;
 using V16 = hn::Vec<D16>;
 using V32 = hn::Vec<D32>;
 
-// Adds, to each lane of `sum`, its pair of values times the two weights.
-HWY_INLINE V32 add_pair(V32 sum, V16 pairs, const std::int16_t* weights) {
+// Each lane's pair of values times the two weights.
+HWY_INLINE V32 products(V16 pairs, const std::array<std::int16_t, 2>& weights) {
   std::int32_t both = 0;
-  std::memcpy(&both, weights, sizeof both);
+  std::memcpy(&both, weights.data(), sizeof both);
   V32 rest = hn::Zero(D32());
-  const V32 products = hn::ReorderWidenMulAccumulate(
+  const V32 some = hn::ReorderWidenMulAccumulate(
       D32(), pairs, hn::BitCast(D16(), hn::Set(D32(), both)), hn::Zero(D32()), rest);
-  return hn::Add(sum, hn::RearrangeToOddPlusEven(products, rest));
+  return hn::RearrangeToOddPlusEven(some, rest);
 }
+
+// Weighted sums, kept apart for the two parts of the weights.
+struct Sums {
+  HWY_INLINE void add(V16 pairs, const WeightPair& weights) {
+    low = hn::Add(low, products(pairs, weights.low));
+    high = hn::Add(high, products(pairs, weights.high));
+  }
+  HWY_INLINE V32 total() const { return hn::Add(low, hn::ShiftLeft<WeightPair::kLowBits>(high)); }
+
+  V32 low;
+  V32 high;
+};
+
+HWY_INLINE Sums start_sums() { return {hn::Set(D32(), kHalf), hn::Zero(D32())}; }
 
 // The whole parts of two vectors of sums, in alternate lanes.
 HWY_INLINE V16 whole_parts(V32 even, V32 odd) {
-  return hn::OddEven(hn::BitCast(D16(), hn::ShiftLeft<16 - kWeightBits>(odd)),
+  return hn::OddEven(hn::BitCast(D16(), hn::ShiftRight<kWeightBits - 16>(odd)),
                      hn::BitCast(D16(), hn::ShiftRight<kWeightBits>(even)));
 }
 
@@ -103,15 +117,15 @@ HWY_INLINE V16 widen(V8 pixels, const std::uint8_t* shuffle) {
 }
 
 // R, G and B of one output pixel, in the first three lanes of each block.
-HWY_INLINE V32 pixel_sum(const std::uint8_t* at, std::size_t gap, const std::int16_t* weights,
+HWY_INLINE V32 pixel_sum(const std::uint8_t* at, std::size_t gap, const WeightPair* weights,
                          int length) {
-  V32 sum = hn::Set(D32(), kHalf);
+  Sums sums = start_sums();
   for (int i = 0; i < length; i += 4) {
     const V8 pixels = load_rows(at + row_bytes(i), gap);
-    sum = add_pair(sum, widen(pixels, kFirstPair), weights + i);
-    if (i + 2 < length) sum = add_pair(sum, widen(pixels, kSecondPair), weights + i + 2);
+    sums.add(widen(pixels, kFirstPair), weights[i / 2]);
+    if (i + 2 < length) sums.add(widen(pixels, kSecondPair), weights[i / 2 + 1]);
   }
-  return sum;
+  return sums.total();
 }
 
 HWY_INLINE V16 clamp_to_byte(V16 values) {
@@ -124,7 +138,7 @@ void rows_along_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t 
   const std::ptrdiff_t length = kLength != 0 ? kLength : taps.length;
   const std::ptrdiff_t last = taps.size() - 1;
   const std::int32_t* const starts = taps.starts.data();
-  const std::int16_t* const weights = taps.weights.data();
+  const WeightPair* const weights = taps.weights.data();
   for (std::ptrdiff_t y = 0; y < input.rows; y += kBlocks) {
     const std::uint8_t* const row = input.pixels + y * input.stride;
     std::uint8_t* const out_row = out + y * out_stride;
@@ -132,7 +146,7 @@ void rows_along_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t 
     const std::size_t gap = paired ? input.stride : 0;
     const std::size_t out_gap = paired ? out_stride : 0;
     const auto sum = [&](std::ptrdiff_t x) HWY_ATTR {
-      return pixel_sum(row + row_bytes(starts[x]), gap, weights + x * length,
+      return pixel_sum(row + row_bytes(starts[x]), gap, weights + x * (length / 2),
                        static_cast<int>(length));
     };
     const auto store = [&](std::ptrdiff_t x, V32 a, V32 b, V32 c, V32 d) HWY_ATTR {
@@ -159,28 +173,28 @@ void along_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t out_s
 }
 
 template <int kLength>
-void row_along_y(Strip input, const std::int16_t* HWY_RESTRICT weights, std::size_t bytes,
+void row_along_y(Strip input, const WeightPair* HWY_RESTRICT weights, std::size_t bytes,
                  std::uint8_t* HWY_RESTRICT out) {
   const hn::Rebind<std::uint8_t, D16> narrow;
   const hn::RebindToUnsigned<D32> words;
   const int length = kLength != 0 ? kLength : input.rows;
   for (std::size_t i = 0; i < bytes; i += hn::Lanes(narrow)) {
-    V32 even = hn::Set(D32(), kHalf);
-    V32 odd = even;
+    Sums even = start_sums();
+    Sums odd = even;
     for (int row = 0; row < length; row += 2) {
       const std::uint8_t* const at = input.pixels + row * input.stride + i;
       const V16 upper = hn::PromoteTo(D16(), hn::LoadU(narrow, at));
       const V16 lower = hn::PromoteTo(D16(), hn::LoadU(narrow, at + input.stride));
       const V16 upper_odds = hn::BitCast(D16(), hn::ShiftRight<16>(hn::BitCast(words, upper)));
       const V16 lower_evens = hn::BitCast(D16(), hn::ShiftLeft<16>(hn::BitCast(words, lower)));
-      even = add_pair(even, hn::OddEven(lower_evens, upper), weights + row);
-      odd = add_pair(odd, hn::OddEven(lower, upper_odds), weights + row);
+      even.add(hn::OddEven(lower_evens, upper), weights[row / 2]);
+      odd.add(hn::OddEven(lower, upper_odds), weights[row / 2]);
     }
-    hn::StoreU(hn::DemoteTo(narrow, whole_parts(even, odd)), narrow, out + i);
+    hn::StoreU(hn::DemoteTo(narrow, whole_parts(even.total(), odd.total())), narrow, out + i);
   }
 }
 
-void along_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out) {
+void along_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out) {
   auto* const kernel = input.rows == 2   ? row_along_y<2>
                        : input.rows == 4 ? row_along_y<4>
                                          : row_along_y<0>;
@@ -220,7 +234,7 @@ void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t ou
   HWY_DYNAMIC_DISPATCH(along_x)(input, taps, out, out_stride);
 }
 
-void resample_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out) {
+void resample_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out) {
   HWY_DYNAMIC_DISPATCH(along_y)(input, weights, bytes, out);
 }
 

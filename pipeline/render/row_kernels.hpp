@@ -17,7 +17,7 @@ void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t ou
 
 // One output row, `bytes` long, as the weighted sum of `input`'s rows, of which there are an even
 // number.
-void resample_y(Strip input, const std::int16_t* weights, std::size_t bytes, std::uint8_t* out);
+void resample_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out);
 
 // Writes a row's reds at `out`, its greens one `plane` on and its blues two, and nothing else.
 void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out,

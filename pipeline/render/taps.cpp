@@ -3,52 +3,79 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
+// The bytes must equal Pillow's, so the order of each floating-point operation here matters.
 namespace feedline::pipeline {
 namespace {
 
-double triangle(double distance) { return std::max(1 - distance, 0.0); }
+double sinc(double at) {
+  const double angle = at * std::numbers::pi;
+  return at == 0 ? 1 : std::sin(angle) / angle;
+}
 
-// Keys's cubic with a = -0.5.
-double cubic(double distance) {
-  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
-  return distance < 2 ? ((-0.5 * distance + 2.5) * distance - 4) * distance + 2 : 0;
+double radius_of(Filter filter) {
+  switch (filter) {
+    case Filter::kBilinear:
+      return 1;
+    case Filter::kBicubic:
+      return 2;
+    case Filter::kLanczos:
+      return 3;
+    case Filter::kBox:
+      break;
+  }
+  return 0.5;
+}
+
+double height_of(Filter filter, double at) {
+  const double distance = std::abs(at);
+  switch (filter) {
+    case Filter::kBilinear:
+      return std::max(1 - distance, 0.0);
+    case Filter::kBicubic:  // Keys's, with a = -0.5.
+      if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+      return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * -0.5 : 0;
+    case Filter::kLanczos:
+      return at >= -3 && at < 3 ? sinc(at) * sinc(at / 3) : 0;
+    case Filter::kBox:
+      break;
+  }
+  return at > -0.5 && at <= 0.5 ? 1 : 0;
 }
 
 // Coordinates here are relative to the axis's window.
 class Kernel {
  public:
   Kernel(const Axis& axis, Filter filter)
-      : filter_(filter),
+      : filter_(axis.window.size() == axis.resampled ? Filter::kBox : filter),
         extent_(axis.window.size()),
         scale_(static_cast<double>(extent_) / axis.resampled),
-        stretch_(std::max(scale_, 1.0)),
-        radius_(extent_ == axis.resampled ? 0.5 : stretch_ * (filter == Filter::kBicubic ? 2 : 1)) {
-  }
+        inverse_stretch_(1 / std::max(scale_, 1.0)),
+        radius_(std::max(scale_, 1.0) * radius_of(filter_)) {}
 
   Span reach(int pixel) const {
-    const double middle = centre(pixel) + 0.5;
-    return {std::max(static_cast<int>(middle - radius_), 0),
-            std::min(static_cast<int>(middle + radius_), extent_)};
+    const double first = centre(pixel) - radius_ + 0.5;
+    const double past_last = centre(pixel) + radius_ + 0.5;
+    return {std::max(static_cast<int>(first), 0), std::min(static_cast<int>(past_last), extent_)};
   }
 
-  // Rounds running totals, not single weights, so that the rounding errors do not add up.
-  void write_weights(int pixel, std::int16_t* out) {
+  // They take the places from `place` on.
+  void write_weights(int pixel, WeightPair* pairs, int place) {
     const Span run = reach(pixel);
-    const double inverse_stretch = 1 / stretch_;
-    totals_.clear();
+    heights_.resize(run.size());
     double total = 0;
     for (int at = run.begin; at < run.end; ++at) {
-      const double distance = std::abs(at + 0.5 - centre(pixel)) * inverse_stretch;
-      totals_.push_back(total +=
-                        filter_ == Filter::kBicubic ? cubic(distance) : triangle(distance));
+      const double offset = (at - centre(pixel) + 0.5) * inverse_stretch_;
+      total += heights_[at - run.begin] = height_of(filter_, offset);
     }
-    const double unit = (1 << kWeightBits) / total;
-    long before = 0;
-    for (const double partial : totals_) {
-      const long rounded = std::lrint(partial * unit);
-      *out++ = static_cast<std::int16_t>(rounded - before);
-      before = rounded;
+    for (const double height : heights_) {
+      const double scaled = (total != 0 ? height / total : 0) * (1 << kWeightBits);
+      const int weight = static_cast<int>(scaled + std::copysign(0.5, scaled));
+      WeightPair& pair = pairs[place / 2];
+      pair.high[place % 2] = static_cast<std::int16_t>(weight >> WeightPair::kLowBits);
+      pair.low[place % 2] = static_cast<std::int16_t>(weight & ((1 << WeightPair::kLowBits) - 1));
+      ++place;
     }
   }
 
@@ -58,14 +85,15 @@ class Kernel {
   Filter filter_;
   int extent_;
   double scale_;
-  double stretch_;
+  double inverse_stretch_;
   double radius_;
-  std::vector<double> totals_;
+  std::vector<double> heights_;
 };
 
 }  // namespace
 
-Taps::Taps(const Axis& axis, Filter filter, Span wanted) : starts(wanted.size()) {
+Taps::Taps(const Axis& axis, Filter filter, Span wanted)
+    : is_resampled(axis.window.size() != axis.resampled), starts(wanted.size()) {
   Kernel kernel(axis, filter);
   Span used{std::numeric_limits<int>::max(), 0};
   int longest = 1;
@@ -81,9 +109,9 @@ Taps::Taps(const Axis& axis, Filter filter, Span wanted) : starts(wanted.size())
   }
   if (filled.size() == starts.size()) used = {0, 1};
   input = {axis.window.begin + used.begin, axis.window.begin + used.end};
-  length = (longest + kGroup - 1) / kGroup * kGroup;
+  length = longest + longest % 2;
 
-  weights.resize(starts.size() * length);
+  weights.resize(starts.size() * length / 2);
   for (int output = 0; output < size(); ++output) {
     const int pick = axis.picks[wanted.begin + output];
     if (pick == Axis::kFill) continue;
@@ -91,8 +119,8 @@ Taps::Taps(const Axis& axis, Filter filter, Span wanted) : starts(wanted.size())
     const int begin = kernel.reach(pick).begin;
     const int start = std::min(begin, used.end - longest);
     starts[output] = start - used.begin;
-    kernel.write_weights(pick,
-                         &weights[static_cast<std::size_t>(output) * length + (begin - start)]);
+    kernel.write_weights(pick, &weights[static_cast<std::size_t>(output) * length / 2],
+                         begin - start);
   }
 }
 

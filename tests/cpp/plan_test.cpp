@@ -28,15 +28,17 @@ Window window_decoded_for(const Plan& plan) {
   return decoder.asked;
 }
 
-TEST(Plan, ACropAResizeAndAFlipAreOnePassOverTheCropAlone) {
-  Plan plan({1000, 800});
-  plan.crop(100, 200, {300, 400});
-  plan.resize({224, 224}, Filter::kBilinear);
-  plan.flip_left_right();
-  EXPECT_EQ(plan.passes().size(), 1);
-  const Window window = window_decoded_for(plan);
-  EXPECT_THAT((std::array{window.x.begin, window.x.end, window.y.begin, window.y.end}),
-              ::testing::ElementsAre(100, 400, 200, 600));
+TEST(Plan, ACropAResizeAndAFlipReadTheCropAloneAndAreOnePassUnlessTheyStartAlongY) {
+  for (const bool may_start_along_y : {false, true}) {
+    Plan plan({1000, 800});
+    plan.crop(100, 200, {300, 400});
+    plan.resize({224, 224}, Filter::kBilinear, may_start_along_y);
+    plan.flip_left_right();
+    EXPECT_EQ(plan.passes().size(), may_start_along_y ? 2 : 1);
+    const Window window = window_decoded_for(plan);
+    EXPECT_THAT((std::array{window.x.begin, window.x.end, window.y.begin, window.y.end}),
+                ::testing::ElementsAre(100, 400, 200, 600));
+  }
 }
 
 TEST(Plan, ACropAfterTwoResizesStillDecodesOnlyWhatItNeeds) {
@@ -68,7 +70,7 @@ Plan any_plan(Size source, Random& random) {
         plan.flip_left_right();
         break;
       default:
-        plan.resize({up_to(120), up_to(120)}, static_cast<Filter>(random.below(2)));
+        plan.resize({up_to(120), up_to(120)}, static_cast<Filter>(random.below(4)));
     }
   }
   return plan;

@@ -36,10 +36,10 @@ def both(steps):
     "size", [(500, 375), (333, 500), (224, 224), (1, 1), (31, 700), (3000, 2000)]
 )
 @pytest.mark.parametrize("interpolation", [InterpolationMode.BILINEAR, BICUBIC])
-def test_the_validation_recipe_is_within_2_levels_of_pillow(save, size, interpolation):
+def test_the_validation_recipe_gives_pillows_bytes(save, size, interpolation):
     ours, theirs = both([("Resize", [256, interpolation], {}), ("CenterCrop", [224], {})])
     image = picture(*size)
-    assert farthest(load(save(image), ours), theirs(image)) <= 2
+    assert farthest(load(save(image), ours), theirs(image)) == 0
 
 
 def any_step(draw, resizes):
@@ -64,15 +64,15 @@ def any_step(draw, resizes):
 
 
 @pytest.mark.filterwarnings("ignore:Scale and ratio")
-@pytest.mark.parametrize(("resizes", "levels"), [(0, 0), (1, 2), (2, 3)])
-def test_any_chain_of_ops_matches_torchvision(save, resizes, levels):
+@pytest.mark.parametrize("resizes", [0, 1, 2])
+def test_any_chain_of_ops_matches_torchvision(save, resizes):
     for seed in range(150):
         draw = random.Random(seed)
         kinds = [True] * resizes + [False] * draw.randint(1, 3)
         steps = [any_step(draw, kind) for kind in draw.sample(kinds, len(kinds))]
         ours, theirs = both(steps)
         image = picture(draw.randint(20, 150), draw.randint(20, 150), seed)
-        assert farthest(load(save(image), ours), theirs(image)) <= levels, steps
+        assert farthest(load(save(image), ours), theirs(image)) == 0, steps
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
