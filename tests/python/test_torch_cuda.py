@@ -1,5 +1,6 @@
 """device="cuda" for torch: on the simulated runtime, and on a real GPU where there is one."""
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -459,6 +460,24 @@ def test_real_gpu_stages_are_right_behind_a_busy_stream_and_no_helper_has_a_cont
     assert torch.equal(values, -2 * torch.arange(24).cuda()[:, None].expand(24, 299_999) - 1)
     assert len(draws.unique()) == 36
     assert torch.equal(torch.cuda.get_rng_state(), before)
+
+
+@real_gpu
+@pytest.mark.parametrize("way", ["native", "python", "stages"])
+def test_real_gpu_captures_a_graph_while_one_loader_runs_and_another_is_dropped(loader_of, way):
+    expected, graph, doubled = list(loader_of(way)), torch.cuda.CUDAGraph(), []
+    dropped = iter(loader_of(way, device="cuda"))
+    given = next(dropped)[0].clone()
+    for images, _ in loader_of(way, device="cuda"):
+        if not doubled:
+            with torch.cuda.graph(graph):
+                result = 2 * given
+                del dropped
+                gc.collect()
+        given.copy_(images)
+        graph.replay()
+        doubled.append([result.clone()])
+    assert_same(doubled, [[2 * images] for images, _ in expected])
 
 
 @real_gpu

@@ -150,15 +150,23 @@ class CudaDevice : public DeviceApi {
  private:
   // Restores the thread's context through the driver. Doing so with cudaSetDevice would create a
   // context on device 0 for every thread that had none.
+  //
+  // While the trainer captures a CUDA graph, CUDA by default lets any call that waits spoil it,
+  // such as those of a loader that is collected just then. None of ours waits for that graph.
   struct Current {
     explicit Current(const CudaDevice& owner) : device(owner) {
       device.get_context_(&previous);
       status = cudaSetDevice(device.ordinal_);
+      cudaThreadExchangeStreamCaptureMode(&capture_mode);
     }
-    ~Current() { device.set_context_(previous); }
+    ~Current() {
+      cudaThreadExchangeStreamCaptureMode(&capture_mode);
+      device.set_context_(previous);
+    }
 
     const CudaDevice& device;
     void* previous = nullptr;
+    cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeRelaxed;
     cudaError_t status;
   };
 
