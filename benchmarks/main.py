@@ -29,7 +29,7 @@ _UNPLUGGED = "unshare", "-rn", "sh", "-ec", 'ip link set lo up; exec "$@"', "sh"
 _CONDA_PACKAGES = {"dali": "nvidia-dali-python", "tf_data": "tensorflow-cpu"}
 _PYTHON_PEERS = "drop_in", "drop_in_not_persistent", "torch", "torch_no_workers", "grain", "spdl"
 _TOO_SLOW_ALONE = *PHOTO_WORKLOADS, "stragglers"
-_GAIN_BY_BATCH = ("photos",)
+_GAIN_BY_BATCH = ("tiny",)
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
 
@@ -87,6 +87,15 @@ def tabulate(title: str, results: Mapping[str, Figures]) -> None:
         print(f"| {name} |", *cells, flush=True)
 
 
+def compare_scripts(scripts: Mapping[str, Command], rounds: int) -> None:
+    for title, script in scripts.items():
+        commands: dict[str, Command] = {
+            "feedline run": [*_RUN, *script],
+            "python": [sys.executable, *script],
+        }
+        tabulate(f"photos, by a script with {title}", compare(commands, rounds))
+
+
 def native(folder: Path, options: argparse.Namespace) -> None:
     names = [name for name in CONTESTANTS if name not in options.without]
     pythons = {name: interpreter(name, options.environments) for name in names}
@@ -100,14 +109,20 @@ def native(folder: Path, options: argparse.Namespace) -> None:
 
 
 def unedited(folder: Path, options: argparse.Namespace) -> None:
-    for recipe in ("torch_usual", "torch_augmented"):
-        script: Command = [_HERE / "recipes.py", recipe, folder, "--normalize"]
-        commands: dict[str, Command] = {
-            "feedline run --seeding batch": [*_RUN, "--seeding=batch", *script],
-            "feedline run": [*_RUN, *script],
-            "python": [sys.executable, *script],
-        }
-        tabulate(f"photos, by the script {recipe}", compare(commands, options.rounds))
+    scripts: dict[str, Command] = {
+        "the usual recipe": [_HERE / "recipes.py", "torch_usual", folder, "--normalize"],
+        "RandAugment": [_HERE / "recipes.py", "torch_augmented", folder, "--normalize"],
+        "timm's loader": [_HERE / "timm_training.py", folder, "--timed"],
+    }
+    compare_scripts(scripts, options.rounds)
+
+
+def training(folder: Path, options: argparse.Namespace) -> None:
+    scripts: dict[str, Command] = {
+        "ResNet-50 on a GPU": [_HERE / "resnet_training.py", folder],
+        "timm's loader on a GPU": [_HERE / "timm_training.py", folder, "--timed", "--device=cuda"],
+    }
+    compare_scripts(scripts, options.rounds)
 
 
 def storage(folder: Path, options: argparse.Namespace) -> None:
@@ -252,14 +267,15 @@ def main() -> None:
         routing,
         network,
         recovery,
-        device,
+        device,  # These two need a GPU.
+        training,
     )
     suites = {suite.__name__: suite for suite in every}
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS, "drop_in_by_batch"]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")
     parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--suites", nargs="+", default=list(suites)[:-1], choices=suites)
+    parser.add_argument("--suites", nargs="+", default=list(suites)[:-2], choices=suites)
     parser.add_argument(
         "--workloads", nargs="+", default=_LIGHT_WORKLOADS, choices=_LIGHT_WORKLOADS
     )
