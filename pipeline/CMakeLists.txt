@@ -16,10 +16,16 @@ feedline_library(feedline_render
   SOURCES render/bmp_decoder.cpp render/decoder.cpp render/file_reader.cpp
           render/image_cache.cpp render/image_file.cpp render/image_loader.cpp render/jpeg_decoder.cpp
           render/jpeg_huffman_table.cpp render/jpeg_scan_reader.cpp
-          render/native_batch_maker.cpp render/pixel_format.cpp render/png_decoder.cpp
-          render/reading_threads.cpp
+          render/native_batch_maker.cpp render/pixel_format.cpp render/pixels_decoder.cpp
+          render/png_decoder.cpp render/reading_threads.cpp
           render/renderer.cpp render/row_kernels.cpp render/taps.cpp render/webp_decoder.cpp
   LINK feedline_plan feedline_system JPEG::JPEG PNG::PNG PkgConfig::webp PkgConfig::hwy)
 
 # The kernels use at most 256 bits, so AVX-512 processors run the AVX2 code.
 target_compile_definitions(feedline_render PUBLIC "HWY_DISABLED_TARGETS=(HWY_AVX3|HWY_AVX3_DL)")
+
+feedline_library(feedline_pillow
+  SOURCES pillow/colour.cpp pillow/layouts.cpp pillow/neighbours.cpp pillow/tensors.cpp
+  LINK feedline_render)
+# Without it, a loop that chooses between floats is not vectorised. No result changes.
+target_compile_options(feedline_pillow PRIVATE -fno-trapping-math)

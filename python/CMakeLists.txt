@@ -9,6 +9,9 @@ nanobind_add_module(_native ${stable_abi}
   bindings/bridge.cpp bindings/copier.cpp bindings/launch.cpp bindings/loader.cpp
   bindings/module.cpp bindings/python_jobs.cpp bindings/sources.cpp)
 target_link_libraries(_native PRIVATE feedline_engine)
+
+nanobind_add_module(_pixels ${stable_abi} bindings/pixels/module.cpp)
+target_link_libraries(_pixels PRIVATE feedline_pillow)
 include(jpeg_by_path.cmake)
 
 nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)
@@ -25,11 +28,11 @@ add_library(hash_secret MODULE bindings/copies/hash_secret.cpp)
 set_target_properties(hash_secret PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS LINKER:--as-needed)
 target_link_libraries(hash_secret PRIVATE ${CMAKE_DL_LIBS})
 
-add_dependencies(_native _graph _set_tables _task_loop hash_secret)
+add_dependencies(_native _graph _pixels _set_tables _task_loop hash_secret)
 
 # An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-set_target_properties(_native _graph _set_tables _task_loop hash_secret
+set_target_properties(_native _graph _pixels _set_tables _task_loop hash_secret
   PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS feedline/*)

@@ -26,7 +26,9 @@ feedline_test(cores
   SOURCES cpp/ancestry_test.cpp cpp/broker_test.cpp cpp/client_test.cpp cpp/codec_test.cpp
           cpp/order_test.cpp cpp/window_test.cpp cpp/worker_test.cpp
   LINK feedline_broker_core feedline_client_core feedline_worker_core)
-feedline_test(images SOURCES cpp/decoder_test.cpp cpp/plan_test.cpp)
+feedline_test(images
+  SOURCES cpp/decoder_test.cpp cpp/pillow_test.cpp cpp/plan_test.cpp
+  LINK feedline_pillow)
 feedline_test(runtime THREADED
   SOURCES cpp/host_test.cpp cpp/links_test.cpp cpp/wires_test.cpp
   LINK feedline_runtime)

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <stdexcept>
 #include <string_view>
 
 #include "pipeline/render/decoder.hpp"
@@ -126,8 +127,49 @@ class JpegDecoder : public Decoder {
   Decompressor jpeg_;
 };
 
+// Releases of libjpeg-turbo differ in how they upsample the rarer kinds of chroma.
+bool has_usual_sampling(const jpeg_decompress_struct& jpeg) {
+  const std::span components(jpeg.comp_info, jpeg.num_components);
+  const auto is_single = [](const jpeg_component_info& component) {
+    return component.h_samp_factor == 1 && component.v_samp_factor == 1;
+  };
+  return components[0].h_samp_factor <= 2 &&
+         components[0].v_samp_factor <= components[0].h_samp_factor &&
+         std::ranges::all_of(components.subspan(1), is_single);
+}
+
+// Whether only restart markers, in their order, come before the end marker.
+bool runs_to_the_end(std::string_view scan) {
+  int restarts = 0;
+  for (std::size_t at = 0; (at = scan.find('\xff', at)) != std::string_view::npos; at += 2) {
+    if (at + 1 == scan.size()) break;
+    const auto marker = static_cast<std::uint8_t>(scan[at + 1]);
+    if (marker != 0 && marker != JPEG_RST0 + restarts++ % 8) return marker == JPEG_EOI;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::unique_ptr<Decoder> open_jpeg(Bytes file) { return std::make_unique<JpegDecoder>(file); }
+
+bool is_plain_jpeg(Bytes file, Size size, int channels) try {
+  Decompressor jpeg;
+  jpeg.errors.emit_message = [](j_common_ptr state, int level) {
+    if (level < 0) fail(state);
+  };
+  jpeg_mem_src(&jpeg, file.data(), file.size());
+  jpeg_read_header(&jpeg, TRUE);
+  if (Size{static_cast<int>(jpeg.image_width), static_cast<int>(jpeg.image_height)} != size ||
+      jpeg.jpeg_color_space != (channels == 1 ? JCS_GRAYSCALE : JCS_YCbCr) ||
+      !ScanReader::can_read(jpeg) || !has_usual_sampling(jpeg)) {
+    return false;
+  }
+  jpeg_start_decompress(&jpeg);  // It checks the tables.
+  return runs_to_the_end(
+      {reinterpret_cast<const char*>(jpeg.src->next_input_byte), jpeg.src->bytes_in_buffer});
+} catch (const std::runtime_error&) {
+  return false;
+}
 
 }  // namespace feedline::pipeline

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline import _pillow
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.arena import Array
 from feedline._batch.job import Effort, Job, Reply
@@ -90,6 +91,8 @@ def serve(link: socket.socket, cell: Cell, work: Work, seat: int, trainer: int) 
         signal.signal(signal.SIGINT, lambda *_: None)
     work.rewind()
     job = dataclasses.replace(work.job, may_fork=False)
+    if job.native:
+        _pillow.install()
     tasks = Tasks(
         cell.progress().data, Restored(job, work.generators, work.namesakes), _adopt_torch()
     )

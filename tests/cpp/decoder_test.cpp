@@ -53,10 +53,6 @@ Pixels decode_plainly(const std::string& file) {
   return pixels;
 }
 
-int between(Random& random, int low, int high) {
-  return low + static_cast<int>(random.below(high - low + 1));
-}
-
 JpegOptions any_jpeg(Random& random) {
   constexpr auto kSamplings = std::to_array<std::pair<int, int>>(
       {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 3}, {4, 2}, {3, 2}});
@@ -203,6 +199,32 @@ TEST(Decoders, DamagedFilesGivePixelsOrAnError) {
       }
     }
     EXPECT_GT(refused, 0) << name;
+  }
+}
+
+TEST(Decoders, AJpegThatIsCutOrHasAStrayMarkerIsNotPlain) {
+  Random random(1);
+  for (const unsigned interval : {0U, 2U}) {
+    const std::string file = encode_jpeg(Picture(33, 27, 1), {.restart_interval = interval});
+    const auto is_plain = [](const std::string& content) {
+      const Pixels exact(content.begin(), content.end());  // So that ASan sees its end.
+      return is_plain_jpeg(exact, {33, 27}, kChannels);
+    };
+    EXPECT_TRUE(is_plain(file));
+    for (std::size_t kept = 0; kept < file.size(); ++kept) {
+      EXPECT_FALSE(is_plain(file.substr(0, kept))) << kept;
+    }
+    EXPECT_FALSE(is_plain(std::string(file).insert(file.size() - 2, "\xff\xd7")));
+
+    int plain = 0;
+    for (int round = 0; round < 3000; ++round) {
+      std::string damaged = file;
+      damaged[random.below(file.size())] = static_cast<char>(round % 2 == 0 ? 255 : random.bits());
+      if (!is_plain(damaged)) continue;
+      ++plain;
+      EXPECT_EQ(open_image(bytes_of(damaged))->size(), (Size{33, 27}));
+    }
+    EXPECT_THAT(plain, ::testing::AllOf(::testing::Gt(300), ::testing::Lt(2700)));
   }
 }
 

@@ -35,14 +35,13 @@ class Job:
     drop_last: bool = False
     on_error: str = "raise"
     seed: int = 0
+    native: bool = False  # Whether its executors do Pillow's heavier work natively.
     function: Callable[[Any], Any] | None = None  # In place of a dataset; each task has an input.
     # The trainer's loggers that are not as new: whether each has handlers, and propagates.
     loggers: tuple[tuple[str, bool, bool], ...] = ()
     # The rest is for the drop-in.
     is_routed: bool = False
     may_fork: bool = False  # The framework would have forked its workers, on this host.
-    # Given the dataset, it may give a quicker one to fetch samples from.
-    recognise: Callable[[Any], Any] | None = None
     has_keyed_lanes: bool = False  # A map-style dataset's batches are made in lanes too.
     # For each lane, the seed of `random` and torch and that of NumPy. They are set only once.
     lane_seeds: tuple[tuple[int, list[int]], ...] | None = None

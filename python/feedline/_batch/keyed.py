@@ -147,12 +147,6 @@ class KeyedMaker(Maker):
             raise self._blame(whole_failure, keys)
         return samples
 
-    @functools.cached_property
-    def _fetched_from(self) -> Any:
-        job = self._job
-        quicker = job.recognise(job.dataset) if job.recognise else None
-        return job.dataset if quicker is None else quicker
-
     def _fetch_one(self, key: object) -> Any:
         return self._job.dataset.__getitems__([key])[0]
 
@@ -160,11 +154,11 @@ class KeyedMaker(Maker):
         fetch: Callable[[Any], Any] = (
             self._fetch_one
             if self._in_bulk
-            else functools.partial(operator.getitem, self._fetched_from)
+            else functools.partial(operator.getitem, self._job.dataset)
         )
         if self._drawn_once is not None:
             fetch = self._drawn_once.observing(fetch)
-        if (announce := images.announcer(self._fetched_from)) and not self.condemned:
+        if (announce := images.announcer(self._job.dataset)) and not self.condemned:
             with contextlib.suppress(Exception):  # A wrong key fails in its own turn.
                 announce(order[1])
         progress, condemned, effort, clock = (

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         dest="native",
         action="store_const",
         const=False,
-        help="with --seeding batch, leave torchvision's ImageFolder and transforms to torchvision",
+        help="leave all work on images to Pillow and torchvision; the batches are the same",
     )
     parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)

@@ -9,7 +9,7 @@ import socket
 import sys
 from collections.abc import Callable
 
-from feedline import _task_loop
+from feedline import _pillow, _task_loop
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.job import Effort, Reply
 from feedline._errors import SnapshotError
@@ -54,6 +54,8 @@ class Host:
         try:
             self._restored = self._loading.load(parts, executors)
             self._namesakes = self._restored.namesakes
+            if self._restored.job.native:
+                _pillow.install()
         except SnapshotError as error:
             self._load_error = exceptions.pack(error, self._namesakes)
         self._settle()

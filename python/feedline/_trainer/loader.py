@@ -42,6 +42,7 @@ class Loader:
         on_error: str = "raise",
         sample_timeout: float | None = None,
         metrics_port: int | str | None = None,
+        native: bool = True,
     ) -> None:
         self._request = Request(
             dataset=dataset,
@@ -55,6 +56,7 @@ class Loader:
             worker_init_fn=_arguments.function_or_none("worker_init_fn", worker_init_fn),
             shard=None if shard is None else resolve_shard(shard),
             on_error=_arguments.choice("on_error", on_error, _native.OnError.__members__),
+            native=_arguments.flag("native", native),
         )
         options = {
             "num_workers": _arguments.whole_or_none("num_workers", num_workers),

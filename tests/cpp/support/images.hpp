@@ -5,8 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "actors/protocol/random.hpp"
+
 // The tests' own images.
 namespace feedline::testing {
+
+inline int between(protocol::Random& random, int low, int high) {
+  return low + static_cast<int>(random.below(high - low + 1));
+}
 
 struct Picture {
   // Gradients with noise of up to `grain` levels.

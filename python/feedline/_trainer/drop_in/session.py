@@ -32,6 +32,7 @@ class Session:
         self._device = last_place.target()
         self.place = first_place(options.stages or (), last_place)
         self._on_error = str(options.on_error)
+        self._native = bool(options.native)
         settings = _native.Options(
             num_workers=workers,
             on_error=_native.OnError[self._on_error],
@@ -56,7 +57,9 @@ class Session:
 
     def describe(self, **fields: Any) -> Job:
         """A job with these fields, and the rest filled in."""
-        return jobs.describe(self.shared.desk, on_error=self._on_error, is_routed=True, **fields)
+        return jobs.describe(
+            self.shared.desk, on_error=self._on_error, native=self._native, is_routed=True, **fields
+        )
 
     def open(self, job: Job, timeout: float = 0) -> Runner:
         """Snapshots the job, for new executors. One that they cannot serve is forked, if it may."""

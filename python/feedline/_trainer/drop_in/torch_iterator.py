@@ -51,8 +51,6 @@ _OUTRUN = (
     "https://pytorch.org/docs/stable/data.html#torch.utils.data.IterableDataset for examples."
 )
 
-_told: set[str] = set()
-
 
 def open_iterator(loader: Any, options: Options) -> "Iterator | None":
     """None leaves the loader to torch, on the training thread."""
@@ -100,7 +98,6 @@ class Iterator(TorchMembers):
             self._seeds_lanes or not self._in_order or self._has_state_in_lanes()
         )
         self._session = Session.of(loader, options, self._num_workers, self._in_lanes)
-        self._may_be_native = options.native and not self._seeds_lanes
         self._may_fork = bool(self._num_workers) and not options.broker and _would_fork(loader)
         self._has_stages = bool(options.stages)
         self._pins = self._pin_memory and options.device is None and not self._has_stages
@@ -314,7 +311,6 @@ class Iterator(TorchMembers):
             batch_size=(loader.batch_size or 1) if self._auto_collation else None,
             drop_last=self._drop_last,
             seed=seed,
-            recognise=self._recogniser(),
             has_keyed_lanes=self._in_lanes and not self._is_stream,
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
@@ -324,21 +320,6 @@ class Iterator(TorchMembers):
             framework=worker.WorkerInfo,
             may_fork=self._may_fork,
         )
-
-    def _recogniser(self) -> Any:
-        if not self._may_be_native or "torchvision.datasets" not in sys.modules:
-            return None
-        from feedline._recognition import folder
-
-        if (found := folder.recognise(self._dataset)) is None:
-            return None
-        if (names := ", ".join(found.names)) not in _told:
-            _told.add(names)
-            log.warn(
-                f"feedline decodes an ImageFolder's files and runs {names} natively; native=False "
-                "or --no-native leaves them to torchvision"
-            )
-        return folder.recognise
 
 
 class _Paced:

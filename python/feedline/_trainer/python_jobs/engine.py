@@ -112,6 +112,7 @@ class PythonEngine:
             drop_last=request.drop_last and request.batch_size is not None,
             on_error=request.on_error,
             seed=request.seed,
+            native=request.native,
         )
 
 

@@ -23,6 +23,7 @@ class Request:
     worker_init_fn: Callable[[int], object] | None
     shard: tuple[int, int] | None
     on_error: str
+    native: bool
 
     def __post_init__(self) -> None:
         given = {

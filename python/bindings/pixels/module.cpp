@@ -1,0 +1,169 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+
+#include <bit>
+#include <stdexcept>
+#include <string_view>
+
+#include "pipeline/pillow/colour.hpp"
+#include "pipeline/pillow/layouts.hpp"
+#include "pipeline/pillow/neighbours.hpp"
+#include "pipeline/pillow/tensors.hpp"
+#include "pipeline/render/renderer.hpp"
+
+// The pixel work that executors do for Pillow. It links neither ZeroMQ nor CUDA.
+namespace feedline::python {
+namespace {
+
+namespace nb = nanobind;
+namespace pillow = pipeline::pillow;
+using pipeline::Plan;
+using pipeline::Size;
+
+template <int kBytes>
+using Pixels = nb::ndarray<std::uint8_t, nb::shape<-1, -1, kBytes>, nb::c_contig, nb::device::cpu>;
+using Packed = Pixels<pipeline::kChannels>;
+using Wide = Pixels<pillow::kPixelBytes>;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+template <class Array>
+Size size_of(const Array& pixels) {
+  return {static_cast<int>(pixels.shape(1)), static_cast<int>(pixels.shape(0))};
+}
+
+pillow::Canvas canvas(const Wide& pixels) { return {pixels.data(), size_of(pixels)}; }
+
+pipeline::Bytes bytes_of(const nb::bytes& file) {
+  return {static_cast<const std::uint8_t*>(file.data()), file.size()};
+}
+
+void require_equal(Size one, Size other) {
+  if (one != other) throw std::invalid_argument("the images differ in size");
+}
+
+void render(pipeline::Decoder& decoder, const Plan& plan, const Packed& out) {
+  thread_local pipeline::Renderer renderer;
+  require_equal(plan.size(), size_of(out));
+  renderer.render(decoder, plan, {}, reinterpret_cast<std::byte*>(out.data()));
+}
+
+// A plan may serve several images, so each step gives a new one.
+void bind_plan(nb::module_& module) {
+  nb::enum_<pipeline::Filter>(module, "Filter")
+      .value("bilinear", pipeline::Filter::kBilinear)
+      .value("bicubic", pipeline::Filter::kBicubic)
+      .value("lanczos", pipeline::Filter::kLanczos)
+      .value("box", pipeline::Filter::kBox);
+  nb::class_<Plan>(module, "Plan")
+      .def("__init__",
+           [](Plan* plan, int width, int height) {
+             new (plan) Plan({width, height});
+           })
+      .def("crop",
+           [](Plan plan, int left, int top, int width, int height) {
+             plan.crop(left, top, {width, height});
+             return plan;
+           })
+      .def("resize",
+           [](Plan plan, int width, int height, pipeline::Filter filter, bool may_start_along_y) {
+             plan.resize({width, height}, filter, may_start_along_y);
+             return plan;
+           })
+      .def("flip", [](Plan plan, bool left_right, bool top_bottom) {
+        if (left_right) plan.flip_left_right();
+        if (top_bottom) plan.flip_top_bottom();
+        return plan;
+      });
+}
+
+void bind_rendering(nb::module_& module) {
+  // Python's own search takes ten times as long.
+  module.def("has_end_marker", [](const nb::bytes& block, std::size_t start) {
+    return std::string_view(block.c_str(), block.size()).find("\xff\xd9", start) !=
+           std::string_view::npos;
+  });
+  module.def("is_plain_jpeg", [](const nb::bytes& file, int width, int height, int channels) {
+    return pipeline::is_plain_jpeg(bytes_of(file), {width, height}, channels);
+  });
+  module.def("render_jpeg", [](const nb::bytes& file, const Plan& plan, const Packed& out) {
+    const pipeline::Bytes bytes = bytes_of(file);
+    const nb::gil_scoped_release unlocked;
+    render(*pipeline::open_jpeg(bytes), plan, out);
+  });
+  module.def(
+      "render",
+      [](const Packed& image, const Plan& plan, const Packed& out) {
+        render(*pipeline::open_pixels(image.data(), size_of(image)), plan, out);
+      },
+      Unlocked());
+}
+
+void bind_layouts(nb::module_& module) {
+  module.def("pack", [](const Wide& image, const Packed& out) {
+    require_equal(size_of(image), size_of(out));
+    pillow::pack(canvas(image), out.data());
+  });
+  module.def("unpack", [](const Packed& image, std::uint8_t fourth, const Wide& out) {
+    require_equal(size_of(image), size_of(out));
+    pillow::unpack(image.data(), fourth, canvas(out));
+  });
+}
+
+// Tensors come as addresses, since one that has lent its memory to an array cannot be resized.
+void bind_tensors(nb::module_& module) {
+  using Channels = std::array<float, pipeline::kChannels>;
+  using Shape = std::array<int, 2>;  // The height comes first.
+  module.attr("LEAST_CONVOLVED") =
+      Shape{pillow::kLeastConvolved.height, pillow::kLeastConvolved.width};
+  module.def(
+      "convolve",
+      [](std::uintptr_t plane, std::uintptr_t weights, Shape taps, std::uintptr_t out,
+         Shape shape) {
+        pillow::convolve(std::bit_cast<const float*>(plane), std::bit_cast<const float*>(weights),
+                         {taps[1], taps[0]}, std::bit_cast<float*>(out), {shape[1], shape[0]});
+      },
+      Unlocked());
+  module.def("to_planes", [](const Packed& image, std::uintptr_t out) {
+    pillow::to_planes(image.data(), size_of(image).pixels(), std::bit_cast<float*>(out));
+  });
+  module.def("normalize", [](std::uintptr_t image, std::size_t pixels, bool is_planar,
+                             Channels mean, Channels deviation, std::uintptr_t out) {
+    pillow::normalize(std::bit_cast<const float*>(image), pixels, is_planar, {mean, deviation},
+                      std::bit_cast<float*>(out));
+  });
+}
+
+void bind_operations(nb::module_& module) {
+  module.def(
+      "rgb_to_hsv", [](const Wide& image) { pillow::rgb_to_hsv(canvas(image)); }, Unlocked());
+  module.def(
+      "hsv_to_rgb", [](const Wide& image) { pillow::hsv_to_rgb(canvas(image)); }, Unlocked());
+  module.def("blend", [](const Wide& image, const Wide& other, float alpha) {
+    require_equal(size_of(image), size_of(other));
+    pillow::blend(canvas(image), canvas(other), alpha);
+  });
+  module.def(
+      "filter_3x3",
+      [](const Wide& image, const std::array<float, 9>& weights, float offset, const Wide& out) {
+        require_equal(size_of(image), size_of(out));
+        pillow::filter_3x3(canvas(image), weights, offset, canvas(out));
+      },
+      Unlocked());
+  module.def(
+      "warp",
+      [](const Wide& image, const std::array<double, 6>& matrix, bool is_cubic, bool clears,
+         const Wide& out) { pillow::warp(canvas(image), matrix, is_cubic, clears, canvas(out)); },
+      Unlocked());
+}
+
+}  // namespace
+}  // namespace feedline::python
+
+NB_MODULE(_pixels, module) {
+  feedline::python::bind_plan(module);
+  feedline::python::bind_rendering(module);
+  feedline::python::bind_layouts(module);
+  feedline::python::bind_tensors(module);
+  feedline::python::bind_operations(module);
+}

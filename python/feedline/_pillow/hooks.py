@@ -1,0 +1,140 @@
+"""The few places at which Pillow is changed."""
+
+import functools
+import inspect
+import sys
+from typing import Any
+
+import PIL
+from PIL import Image
+
+from feedline import _pixels
+from feedline._pillow import checks, cores, operations
+from feedline._pillow.cores import Core, Pixels
+from feedline._pillow.plans import Planned
+from feedline._pillow.stand_ins import Deferred, StandIn
+
+# Methods of Pillow's that only call their core's methods, and never hand it to C. The first have
+# quicker forms for any core, and the others only for one that is deferred.
+_QUICKER = frozenset({"Image.convert", "Image.resize", "Image.__transformer"})
+_DEFERRING = _QUICKER | {"Image.copy", "Image.crop", "Image.load", "Image.transpose"}
+_PILLOWS = vars(Image)
+_SLOT = "_im" if hasattr(Image.Image, "im") else "im"  # It is a property from Pillow 11.
+_MOST_FILE_BYTES = 64 << 20
+
+
+def packed_if_deferred(image: Image.Image) -> Pixels | None:
+    held = vars(image).get(_SLOT)
+    return held.packed() if type(held) is Deferred else None
+
+
+def hook_images(_: object) -> None:
+    original = inspect.getattr_static(Image.Image, "im", None)
+    read = original.fget if original else _read_attribute
+    write = original.fset if original else _write_attribute
+
+    def read_for_caller(image: Image.Image) -> Any:
+        core, caller = read(image), sys._getframe(1)
+        name = caller.f_code.co_qualname if caller.f_globals is _PILLOWS else ""
+        if type(core) is Deferred:
+            if name in _DEFERRING and not core.is_made:
+                return core
+            write(image, core := core.core)
+        return StandIn(core) if name in _QUICKER and type(core) is cores.CORE else core
+
+    Image.Image.im = property(read_for_caller, write)  # type: ignore[assignment]
+    if int(PIL.__version__.partition(".")[0]) < 13:  # From then on its own is as quick.
+        cores.IMAGING.blend = functools.partial(_blend, cores.IMAGING.blend)
+
+
+def _read_attribute(image: Image.Image) -> Any:
+    try:
+        return vars(image)["im"]
+    except KeyError:
+        raise AttributeError("im") from None
+
+
+def _write_attribute(image: Image.Image, core: Any) -> None:
+    vars(image)["im"] = core
+
+
+def _blend(pillows: Any, *arguments: Any) -> Core:
+    made = len(arguments) == 3 and checks.blends(pillows) and operations.blend(*arguments)
+    return made or pillows(*arguments)
+
+
+def hook_filters(module: Any) -> None:
+    original = module.BuiltinFilter.filter
+
+    @functools.wraps(original)
+    def apply(kernel: Any, image: Core) -> Core:
+        return original(kernel, StandIn(image) if cores.is_rgb(image) else image)
+
+    if original.__globals__ is vars(module):
+        module.BuiltinFilter.filter = apply
+
+
+def hook_jpegs(module: Any) -> None:
+    kind = module.JpegImageFile
+
+    def load(image: Any) -> Any:
+        is_usual = image.tile and type(image) is kind and _is_as_opened(image)
+        if is_usual and _loads_as_released(image) and checks.decodes():
+            _defer(image)
+        return super(kind, image).load()
+
+    if "load" not in vars(kind):
+        kind.load = load
+
+
+def _loads_as_released(image: Any) -> bool:
+    """A patch of any step that deferring would skip must keep its effect."""
+    kind = type(image)
+    steps = super(kind, kind).load, kind.load_prepare, kind.load_read, kind.load_end
+    return (
+        _are_pillows(*steps)
+        and vars(image).keys().isdisjoint(("load_prepare", "load_read", "load_end"))
+        and not hasattr(image, "load_seek")
+        and "jpeg" not in Image.DECODERS
+    )
+
+
+@functools.lru_cache(1)
+def _are_pillows(*steps: object) -> bool:
+    homes = (getattr(step, "__globals__", {}).get("__name__") for step in steps)
+    return all(home in ("PIL.ImageFile", "PIL.JpegImagePlugin") for home in homes)
+
+
+def _is_as_opened(image: Any) -> bool:
+    """It is not after draft(), for one."""
+    return (
+        image.mode in ("RGB", "L")
+        and image.tile == [("jpeg", (0, 0, *image.size), 0, (image.mode, ""))]
+        and not (image.decoderconfig or image.info.get("progressive"))
+        and image.fp is not None
+        and not getattr(image.fp, "closed", False)
+        and vars(image).get(_SLOT) is None
+        and cores.fits(image.size)
+    )
+
+
+def _defer(image: Any) -> None:
+    """Unless the file is in doubt, it leaves the image and its file as Pillow's load() would."""
+    file = image.fp
+    scan = file.tell()  # A thumbnail before it has an end marker too.
+    file.seek(0)
+    blocks, length, last = [], 0, b""
+    while length < _MOST_FILE_BYTES and (block := bytes(file.read(image.decodermaxblock))):
+        blocks.append(block)
+        is_split = length > scan and last + block[:1] == b"\xff\xd9"
+        if is_split or _pixels.has_end_marker(block, max(scan - length, 0)):
+            break
+        length, last = length + len(block), block[-1:]
+    content = b"".join(blocks)
+    width, height = image.size
+    if not _pixels.is_plain_jpeg(content, width, height, len(image.mode)):
+        return
+    if image._exclusive_fp and image._close_exclusive_fp_after_loading:
+        file.close()
+    image.im = Deferred(Planned.of(content, image.size, image.mode))
+    image.tile, image.readonly, image.map, image.fp = [], 0, None, None

@@ -1,1 +1,0 @@
-"""Runs the start of an unedited torchvision recipe natively."""
