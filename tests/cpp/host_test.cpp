@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "actors/system/stream_copy.hpp"
 #include "tests/cpp/support/images.hpp"
 
 namespace feedline::testing {
@@ -76,6 +77,20 @@ TEST(Resources, IgnoreLimitsThatAreNone) {
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
   EXPECT_EQ(sys::available_resources(root.path()).cpus, unlimited.cpus);
   EXPECT_EQ(sys::available_resources(root.path()).memory_bytes, unlimited.memory_bytes);
+}
+
+TEST(StreamCopy, CopiesAnyLengthToAnyAddressAndNothingElse) {
+  std::vector<std::byte> source(1400);
+  for (std::size_t i = 0; i < source.size(); ++i) source[i] = static_cast<std::byte>(1 + i % 251);
+  for (std::size_t length = 0; length <= source.size(); length += 7) {
+    for (std::size_t offset = 0; offset < 64; offset += 5) {
+      std::vector<std::byte> target(offset + length + 64);
+      std::vector<std::byte> expected = target;
+      std::copy_n(source.data(), length, expected.data() + offset);
+      sys::stream_copy(target.data() + offset, {source.data(), length});
+      ASSERT_TRUE(target == expected) << length << " bytes at " << offset;
+    }
+  }
 }
 
 }  // namespace
