@@ -87,13 +87,13 @@ def tabulate(title: str, results: Mapping[str, Figures]) -> None:
         print(f"| {name} |", *cells, flush=True)
 
 
+def both_ways(script: Command) -> dict[str, Command]:
+    return {"feedline run": [*_RUN, *script], "python": [sys.executable, *script]}
+
+
 def compare_scripts(scripts: Mapping[str, Command], rounds: int) -> None:
     for title, script in scripts.items():
-        commands: dict[str, Command] = {
-            "feedline run": [*_RUN, *script],
-            "python": [sys.executable, *script],
-        }
-        tabulate(f"photos, by a script with {title}", compare(commands, rounds))
+        tabulate(f"photos, by a script with {title}", compare(both_ways(script), rounds))
 
 
 def native(folder: Path, options: argparse.Namespace) -> None:
@@ -110,7 +110,6 @@ def native(folder: Path, options: argparse.Namespace) -> None:
 
 def unedited(folder: Path, options: argparse.Namespace) -> None:
     scripts: dict[str, Command] = {
-        "the usual recipe": [_HERE / "recipes.py", "torch_usual", folder, "--normalize"],
         "RandAugment": [_HERE / "recipes.py", "torch_augmented", folder, "--normalize"],
         "timm's loader": [_HERE / "timm_training.py", folder, "--timed"],
     }
@@ -150,12 +149,9 @@ def python(folder: Path, options: argparse.Namespace) -> None:
 
 def drop_in(folder: Path, options: argparse.Namespace) -> None:
     for workload in options.workloads:
-        names = ["drop_in", "torch", *["drop_in_by_batch"] * (workload in _GAIN_BY_BATCH)]
-        commands: dict[str, Command] = {
-            name: [*_TRIAL, "rate", name, workload, folder]
-            for name in names
-            if name not in options.without
-        }
+        commands = both_ways([_HERE / "trial.py", "rate", "torch", workload, folder])
+        if workload in _GAIN_BY_BATCH and "drop_in_by_batch" not in options.without:
+            commands["drop_in_by_batch"] = [*_TRIAL, "rate", "drop_in_by_batch", workload, folder]
         tabulate(f"{workload}, by the drop-in", compare(commands, options.rounds))
 
 

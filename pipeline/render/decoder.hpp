@@ -48,9 +48,10 @@ std::unique_ptr<Decoder> open_webp(Bytes file);
 // Packed RGB, which outlives the decoder.
 std::unique_ptr<Decoder> open_pixels(const std::uint8_t* rgb, Size size);
 
-// Whether it is a whole, ordinary baseline JPEG of this size. Every libjpeg-turbo decodes such a
-// file to the same pixels, and with no error: damage that only decoding shows is a warning to it.
-bool is_plain_jpeg(Bytes file, Size size, int channels);
+// The length of the whole, ordinary baseline JPEG of this size that the file begins with, or 0.
+// Every libjpeg-turbo decodes such a JPEG to the same pixels, and with no error: damage that only
+// decoding shows is a warning to it.
+std::size_t plain_jpeg_length(Bytes file, Size size, int channels);
 
 [[noreturn]] void throw_truncated();
 [[noreturn]] void throw_corrupt(const char* format, const char* detail);

@@ -138,22 +138,22 @@ bool has_usual_sampling(const jpeg_decompress_struct& jpeg) {
          std::ranges::all_of(components.subspan(1), is_single);
 }
 
-// Whether only restart markers, in their order, come before the end marker.
-bool runs_to_the_end(std::string_view scan) {
+// To the end of its end marker, or 0 unless only restart markers, in their order, come before that.
+std::size_t scan_length(std::string_view scan) {
   int restarts = 0;
   for (std::size_t at = 0; (at = scan.find('\xff', at)) != std::string_view::npos; at += 2) {
     if (at + 1 == scan.size()) break;
     const auto marker = static_cast<std::uint8_t>(scan[at + 1]);
-    if (marker != 0 && marker != JPEG_RST0 + restarts++ % 8) return marker == JPEG_EOI;
+    if (marker != 0 && marker != JPEG_RST0 + restarts++ % 8) return marker == JPEG_EOI ? at + 2 : 0;
   }
-  return false;
+  return 0;
 }
 
 }  // namespace
 
 std::unique_ptr<Decoder> open_jpeg(Bytes file) { return std::make_unique<JpegDecoder>(file); }
 
-bool is_plain_jpeg(Bytes file, Size size, int channels) try {
+std::size_t plain_jpeg_length(Bytes file, Size size, int channels) try {
   Decompressor jpeg;
   jpeg.errors.emit_message = [](j_common_ptr state, int level) {
     if (level < 0) fail(state);
@@ -163,13 +163,15 @@ bool is_plain_jpeg(Bytes file, Size size, int channels) try {
   if (Size{static_cast<int>(jpeg.image_width), static_cast<int>(jpeg.image_height)} != size ||
       jpeg.jpeg_color_space != (channels == 1 ? JCS_GRAYSCALE : JCS_YCbCr) ||
       !ScanReader::can_read(jpeg) || !has_usual_sampling(jpeg)) {
-    return false;
+    return 0;
   }
   jpeg_start_decompress(&jpeg);  // It checks the tables.
-  return runs_to_the_end(
-      {reinterpret_cast<const char*>(jpeg.src->next_input_byte), jpeg.src->bytes_in_buffer});
+  const std::size_t rest = jpeg.src->bytes_in_buffer;
+  const std::size_t scan =
+      scan_length({reinterpret_cast<const char*>(jpeg.src->next_input_byte), rest});
+  return scan == 0 ? 0 : file.size() - rest + scan;
 } catch (const std::runtime_error&) {
-  return false;
+  return 0;
 }
 
 }  // namespace feedline::pipeline

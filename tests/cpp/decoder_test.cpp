@@ -206,21 +206,21 @@ TEST(Decoders, AJpegThatIsCutOrHasAStrayMarkerIsNotPlain) {
   Random random(1);
   for (const unsigned interval : {0U, 2U}) {
     const std::string file = encode_jpeg(Picture(33, 27, 1), {.restart_interval = interval});
-    const auto is_plain = [](const std::string& content) {
+    const auto length_of = [](const std::string& content) {
       const Pixels exact(content.begin(), content.end());  // So that ASan sees its end.
-      return is_plain_jpeg(exact, {33, 27}, kChannels);
+      return plain_jpeg_length(exact, {33, 27}, kChannels);
     };
-    EXPECT_TRUE(is_plain(file));
+    EXPECT_EQ(length_of(file + "a trailer"), file.size());
     for (std::size_t kept = 0; kept < file.size(); ++kept) {
-      EXPECT_FALSE(is_plain(file.substr(0, kept))) << kept;
+      EXPECT_EQ(length_of(file.substr(0, kept)), 0) << kept;
     }
-    EXPECT_FALSE(is_plain(std::string(file).insert(file.size() - 2, "\xff\xd7")));
+    EXPECT_EQ(length_of(std::string(file).insert(file.size() - 2, "\xff\xd7")), 0);
 
     int plain = 0;
     for (int round = 0; round < 3000; ++round) {
       std::string damaged = file;
       damaged[random.below(file.size())] = static_cast<char>(round % 2 == 0 ? 255 : random.bits());
-      if (!is_plain(damaged)) continue;
+      if (length_of(damaged) == 0) continue;
       ++plain;
       EXPECT_EQ(open_image(bytes_of(damaged))->size(), (Size{33, 27}));
     }

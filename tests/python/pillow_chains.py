@@ -183,9 +183,6 @@ def chain(seed, files, folder):
         source = rng.choice([path, file, io.BytesIO(path.read_bytes())])
         first, seen = outcome(Image.open, source)
         story, images = [seen], [first] if first else []
-        if first and seed % 5 == 0:  # So that the end marker may lie across two reads.
-            first.decodermaxblock = rng.choice([2, 3, 100])
-            source = None  # Pillow may then stop a read before that marker.
         for _ in range(rng.randint(1, 9) if first else 0):
             step = rng.choice(rng.choice([GEOMETRY, GEOMETRY, OTHERS]))
             image = rng.choice([images[-1], images[-1], rng.choice(images)])

@@ -52,14 +52,14 @@ def test_a_file_that_passes_for_plain_never_fails_in_pillow_and_has_its_pixels()
         image = Image.open(io.BytesIO(whole))
         for _ in range(40 if image.format == "JPEG" and image.mode != "CMYK" else 0):
             content = damaged(whole, rng)
-            if _pixels.is_plain_jpeg(content, *image.size, len(image.mode)):
+            if _pixels.plain_jpeg_length(content, *image.size, len(image.mode)):
                 try:
                     opened = Image.open(io.BytesIO(content))
                 except OSError:  # Its header has already refused it.
                     continue
                 passed += 1
-                ours = plans.Planned.of(content, image.size, image.mode).render()
-                assert np.array_equal(ours, opened.convert("RGB"))
+                ours = plans.Planned.of(plans.Source(content, image.size, True)).render()
+                assert ours == opened.convert("RGB").tobytes()
     assert passed > 500
 
 
@@ -94,6 +94,20 @@ def test_it_serves_a_script_whose_dataset_imports_pillow_itself(photo, tmp_path,
         print(*DataLoader(sys.argv[1:], None, num_workers=1, collate_fn=is_deferred))
     """
     assert output_of(*ROUTED, *flags, write(tmp_path, source), photo) == str(not flags)
+
+
+@pytest.mark.parametrize("trailer", [0, 3 << 20])
+def test_a_large_file_is_deferred_and_left_where_pillow_leaves_it(trailer):
+    noise = np.random.default_rng(0).integers(0, 256, (900, 1200, 3), np.uint8)
+    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=100)
+    content = file.getvalue() + bytes(trailer)
+
+    def sample(_):
+        image = Image.open(file := io.BytesIO(content)).convert("RGB")
+        return "Deferred" in repr(vars(image)), file.tell(), image.crop((9, 9, 20, 900)).tobytes()
+
+    ((was_deferred, *seen),) = feedline.Loader(Calls(sample, 1), None)
+    assert (was_deferred, *seen) == (True, *sample(0)[1:])
 
 
 def test_a_datasets_own_try_catches_a_damaged_file_and_pillows_settings_hold(photo, monkeypatch):

@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <stdexcept>
-#include <string_view>
 
 #include "pipeline/pillow/colour.hpp"
 #include "pipeline/pillow/layouts.hpp"
@@ -21,14 +20,11 @@ namespace pillow = pipeline::pillow;
 using pipeline::Plan;
 using pipeline::Size;
 
-template <int kBytes>
-using Pixels = nb::ndarray<std::uint8_t, nb::shape<-1, -1, kBytes>, nb::c_contig, nb::device::cpu>;
-using Packed = Pixels<pipeline::kChannels>;
-using Wide = Pixels<pillow::kPixelBytes>;
+using Wide = nb::ndarray<std::uint8_t, nb::shape<-1, -1, pillow::kPixelBytes>, nb::c_contig,
+                         nb::device::cpu>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
-template <class Array>
-Size size_of(const Array& pixels) {
+Size size_of(const Wide& pixels) {
   return {static_cast<int>(pixels.shape(1)), static_cast<int>(pixels.shape(0))};
 }
 
@@ -42,10 +38,30 @@ void require_equal(Size one, Size other) {
   if (one != other) throw std::invalid_argument("the images differ in size");
 }
 
-void render(pipeline::Decoder& decoder, const Plan& plan, const Packed& out) {
-  thread_local pipeline::Renderer renderer;
-  require_equal(plan.size(), size_of(out));
-  renderer.render(decoder, plan, {}, reinterpret_cast<std::byte*>(out.data()));
+// Packed images are bytes, which cost much less than arrays to make and to pass.
+const std::uint8_t* packed_pixels(const nb::bytes& image, Size size) {
+  if (image.size() != pipeline::row_bytes(size.width) * size.height) {
+    throw std::invalid_argument("the image is not of that size");
+  }
+  return bytes_of(image).data();
+}
+
+template <class Fill>
+nb::bytes make_packed(Size size, Fill fill) {
+  nb::bytes image(nullptr, pipeline::row_bytes(size.width) * size.height);
+  auto* const pixels = static_cast<std::uint8_t*>(const_cast<void*>(image.data()));
+  {
+    const nb::gil_scoped_release unlocked;
+    fill(pixels);
+  }
+  return image;
+}
+
+nb::bytes render(pipeline::Decoder& decoder, const Plan& plan) {
+  return make_packed(plan.size(), [&](std::uint8_t* pixels) {
+    thread_local pipeline::Renderer renderer;
+    renderer.render(decoder, plan, {}, reinterpret_cast<std::byte*>(pixels));
+  });
 }
 
 // A plan may serve several images, so each step gives a new one.
@@ -78,35 +94,25 @@ void bind_plan(nb::module_& module) {
 }
 
 void bind_rendering(nb::module_& module) {
-  // Python's own search takes ten times as long.
-  module.def("has_end_marker", [](const nb::bytes& block, std::size_t start) {
-    return std::string_view(block.c_str(), block.size()).find("\xff\xd9", start) !=
-           std::string_view::npos;
+  module.def("plain_jpeg_length", [](const nb::bytes& file, int width, int height, int channels) {
+    return pipeline::plain_jpeg_length(bytes_of(file), {width, height}, channels);
   });
-  module.def("is_plain_jpeg", [](const nb::bytes& file, int width, int height, int channels) {
-    return pipeline::is_plain_jpeg(bytes_of(file), {width, height}, channels);
+  module.def("render_jpeg", [](const nb::bytes& file, const Plan& plan) {
+    return render(*pipeline::open_jpeg(bytes_of(file)), plan);
   });
-  module.def("render_jpeg", [](const nb::bytes& file, const Plan& plan, const Packed& out) {
-    const pipeline::Bytes bytes = bytes_of(file);
-    const nb::gil_scoped_release unlocked;
-    render(*pipeline::open_jpeg(bytes), plan, out);
+  module.def("render", [](const nb::bytes& image, int width, int height, const Plan& plan) {
+    const Size size{width, height};
+    return render(*pipeline::open_pixels(packed_pixels(image, size), size), plan);
   });
-  module.def(
-      "render",
-      [](const Packed& image, const Plan& plan, const Packed& out) {
-        render(*pipeline::open_pixels(image.data(), size_of(image)), plan, out);
-      },
-      Unlocked());
 }
 
 void bind_layouts(nb::module_& module) {
-  module.def("pack", [](const Wide& image, const Packed& out) {
-    require_equal(size_of(image), size_of(out));
-    pillow::pack(canvas(image), out.data());
+  module.def("pack", [](const Wide& image) {
+    return make_packed(size_of(image),
+                       [&](std::uint8_t* out) { pillow::pack(canvas(image), out); });
   });
-  module.def("unpack", [](const Packed& image, std::uint8_t fourth, const Wide& out) {
-    require_equal(size_of(image), size_of(out));
-    pillow::unpack(image.data(), fourth, canvas(out));
+  module.def("unpack", [](const nb::bytes& image, std::uint8_t fourth, const Wide& out) {
+    pillow::unpack(packed_pixels(image, size_of(out)), fourth, canvas(out));
   });
 }
 
@@ -124,8 +130,9 @@ void bind_tensors(nb::module_& module) {
                          {taps[1], taps[0]}, std::bit_cast<float*>(out), {shape[1], shape[0]});
       },
       Unlocked());
-  module.def("to_planes", [](const Packed& image, std::uintptr_t out) {
-    pillow::to_planes(image.data(), size_of(image).pixels(), std::bit_cast<float*>(out));
+  module.def("to_planes", [](const nb::bytes& image, int width, int height, std::uintptr_t out) {
+    const Size size{width, height};
+    pillow::to_planes(packed_pixels(image, size), size.pixels(), std::bit_cast<float*>(out));
   });
   module.def("normalize", [](std::uintptr_t image, std::size_t pixels, bool is_planar,
                              Channels mean, Channels deviation, std::uintptr_t out) {

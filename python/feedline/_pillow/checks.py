@@ -15,7 +15,7 @@ from PIL import Image
 
 from feedline._pillow import cores, operations, plans
 from feedline._pillow.cores import Core, Size
-from feedline._pillow.plans import Planned
+from feedline._pillow.plans import Planned, Source
 
 # Before and after. The last three lie on both sides of the rule for starting along y.
 _RESIZES = [((37, 23), (16, 31)), ((30, 41), (21, 22)), ((30, 40), (21, 22)), ((9, 40), (14, 13))]
@@ -46,7 +46,7 @@ def _are_equal(one: Core, other: Core) -> bool:
 
 
 def _gives(planned: Planned, expected: Core) -> bool:
-    return _are_equal(planned.to_core(planned.render()), expected)
+    return _are_equal(planned.to_core(), expected)
 
 
 @once
@@ -57,7 +57,7 @@ def decodes() -> bool:
     for image, subsampling in ((picture, 0), (picture, 1), (picture, 2), (grey, 0)):
         image.save(file := io.BytesIO(), "JPEG", subsampling=subsampling)
         expected = plans.decode_with_pillow(file.getvalue(), size, image.mode)
-        if not _gives(Planned.of(file.getvalue(), size, image.mode), expected):
+        if not _gives(Planned.of(Source(file.getvalue(), size, True), image.mode), expected):
             return False
     return True
 
@@ -66,8 +66,7 @@ def decodes() -> bool:
 def resizes(by: int, may_start_along_y: bool) -> bool:
     for before, after in _RESIZES:
         core = noise(before)
-        planned = Planned.of(cores.read_packed(core), before, "RGB")
-        resized = planned.resize(after, plans.FILTERS[by], may_start_along_y)
+        resized = plans.of_core(core).resize(after, plans.FILTERS[by], may_start_along_y)
         if not _gives(resized, core.resize(after, by, (0, 0, *before))):
             return False
     return True

@@ -12,7 +12,7 @@ from PIL import Image
 from feedline import _pixels
 
 Core = Any
-Pixels = NDArray[np.uint8]  # Rows of four bytes a pixel, or of three if they are called packed.
+Pixels = NDArray[np.uint8]  # Rows of four bytes a pixel.
 Size = tuple[int, int]
 
 IMAGING: Any = vars(Image)["core"]  # Pillow's C module.
@@ -31,8 +31,8 @@ def is_rgb(core: Core) -> bool:
     return type(core) is CORE and core.mode == "RGB" and fits(core.size)
 
 
-def empty(size: Size, channels: int = 4) -> Pixels:
-    return np.empty((size[1], size[0], channels), np.uint8)
+def empty(size: Size) -> Pixels:
+    return np.empty((size[1], size[0], 4), np.uint8)
 
 
 def size_of(pixels: Pixels) -> Size:
@@ -45,9 +45,9 @@ def read(core: Core) -> Pixels:
     return pixels
 
 
-def read_packed(core: Core) -> Pixels:
-    _pixels.pack(read(core), packed := empty(core.size, 3))
-    return packed
+def read_packed(core: Core) -> bytes:
+    """Three bytes a pixel."""
+    return _pixels.pack(read(core))
 
 
 def make(pixels: Pixels, mode: str = "RGB") -> Core:

@@ -10,8 +10,8 @@ from PIL import Image
 
 from feedline import _pixels
 from feedline._pillow import checks, cores, operations
-from feedline._pillow.cores import Core, Pixels
-from feedline._pillow.plans import Planned
+from feedline._pillow.cores import Core
+from feedline._pillow.plans import Planned, Source
 from feedline._pillow.stand_ins import Deferred, StandIn
 
 # Methods of Pillow's that only call their core's methods, and never hand it to C. The first have
@@ -20,12 +20,13 @@ _QUICKER = frozenset({"Image.convert", "Image.resize", "Image.__transformer"})
 _DEFERRING = _QUICKER | {"Image.copy", "Image.crop", "Image.load", "Image.transpose"}
 _PILLOWS = vars(Image)
 _SLOT = "_im" if hasattr(Image.Image, "im") else "im"  # It is a property from Pillow 11.
-_MOST_FILE_BYTES = 64 << 20
+# A file is read in steps, since it may go on long after its image, as with a phone's video.
+_BYTES_READ = 1 << 18, 1 << 20, 1 << 22, 1 << 24, 1 << 26
 
 
-def packed_if_deferred(image: Image.Image) -> Pixels | None:
+def packed_if_deferred(image: Image.Image) -> bytes | None:
     held = vars(image).get(_SLOT)
-    return held.packed() if type(held) is Deferred else None
+    return held.packed() if type(held) is Deferred and held.size == image.size else None
 
 
 def hook_images(_: object) -> None:
@@ -120,21 +121,19 @@ def _is_as_opened(image: Any) -> bool:
 
 def _defer(image: Any) -> None:
     """Unless the file is in doubt, it leaves the image and its file as Pillow's load() would."""
-    file = image.fp
-    scan = file.tell()  # A thumbnail before it has an end marker too.
+    file, (width, height), content = image.fp, image.size, b""
     file.seek(0)
-    blocks, length, last = [], 0, b""
-    while length < _MOST_FILE_BYTES and (block := bytes(file.read(image.decodermaxblock))):
-        blocks.append(block)
-        is_split = length > scan and last + block[:1] == b"\xff\xd9"
-        if is_split or _pixels.has_end_marker(block, max(scan - length, 0)):
+    for most in _BYTES_READ:
+        content += file.read(most - len(content))
+        if length := _pixels.plain_jpeg_length(content, width, height, len(image.mode)):
             break
-        length, last = length + len(block), block[-1:]
-    content = b"".join(blocks)
-    width, height = image.size
-    if not _pixels.is_plain_jpeg(content, width, height, len(image.mode)):
+        if len(content) < most:
+            return
+    else:
         return
     if image._exclusive_fp and image._close_exclusive_fp_after_loading:
         file.close()
-    image.im = Deferred(Planned.of(content, image.size, image.mode))
+    elif (whole_blocks := length + -length % image.decodermaxblock) < len(content):
+        file.seek(whole_blocks)
+    image.im = Deferred(Planned.of(Source(content[:length], image.size, True), image.mode))
     image.tile, image.readonly, image.map, image.fp = [], 0, None, None

@@ -12,8 +12,8 @@ from typing import Any
 from PIL import Image
 
 from feedline._pillow import checks, cores, operations, plans
-from feedline._pillow.cores import Core, Pixels, Size
-from feedline._pillow.plans import Planned
+from feedline._pillow.cores import Core, Size
+from feedline._pillow.plans import Planned, Source
 
 _FLIPS: dict[int, tuple[bool, bool]] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (True, False),
@@ -70,7 +70,7 @@ class StandIn:
         core = self.core
         if not cores.is_rgb(core) or len(core) < _LEAST_PIXELS:
             return None
-        return Planned.of(cores.read_packed(core), core.size, "RGB")
+        return plans.of_core(core)
 
 
 # The rest are the core's own. With __getattr__, Python would be slower to find every attribute.
@@ -100,16 +100,16 @@ class Deferred(StandIn):
     def core(self) -> Core:
         if (planned := self._planned) is not None:
             # Of two threads that come here at once, both get the same core.
-            vars(self).setdefault("core", planned.to_core(planned.render()))
+            vars(self).setdefault("core", planned.to_core())
             self.is_made, self._planned = True, None
         return vars(self)["core"]
 
-    def packed(self) -> Pixels | None:
+    def packed(self) -> bytes | None:
         """None once its core is made."""
         if (planned := self._planned) is None or self.is_made:
             return None
         packed = planned.render()
-        self._planned = Planned.of(packed, planned.size, planned.mode, planned.fourth)
+        self._planned = Planned.of(Source(packed, planned.size), planned.mode, planned.fourth)
         return packed
 
     def pixel_access(self, *arguments: Any) -> "PixelAccess":

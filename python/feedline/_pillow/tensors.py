@@ -33,8 +33,9 @@ def _to_tensor(image: Image.Image) -> torch.Tensor | None:
         if not cores.is_rgb(image.im) or image.im.size != image.size:
             return None
         packed = cores.read_packed(image.im)
-    planes = torch.empty((3, *packed.shape[:2]), dtype=torch.float32, device="cpu")
-    _pixels.to_planes(packed, planes.data_ptr())
+    width, height = image.size
+    planes = torch.empty(3, height, width, dtype=torch.float32, device="cpu")
+    _pixels.to_planes(packed, width, height, planes.data_ptr())
     return planes
 
 
@@ -113,7 +114,7 @@ def _convolve(image: torch.Tensor, weights: torch.Tensor) -> torch.Tensor | None
 
 def _noise(height: int, width: int) -> torch.Tensor:
     """With each pixel's channels together."""
-    packed = cores.read_packed(checks.noise((width, height)))
+    packed = cores.read(checks.noise((width, height)))[..., :3].copy()
     return torch.from_numpy(packed).permute(2, 0, 1).float() / 255
 
 
