@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "pipeline/render/row_kernels.hpp"
+
 // Highway compiles this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "pipeline/pillow/tensors.cpp"
@@ -14,13 +16,20 @@ namespace feedline::pipeline::pillow::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-void scale(const std::uint8_t* HWY_RESTRICT rgb, std::size_t pixels, float* HWY_RESTRICT red,
-           float* HWY_RESTRICT green, float* HWY_RESTRICT blue) {
-  for (std::size_t i = 0; i < pixels; ++i) {
-    red[i] = static_cast<float>(rgb[i * kChannels]) / 255;
-    green[i] = static_cast<float>(rgb[i * kChannels + 1]) / 255;
-    blue[i] = static_cast<float>(rgb[i * kChannels + 2]) / 255;
-  }
+void scale(const std::uint8_t* levels, std::size_t count, float* out) {
+  // With these two parts of 1/255, each of the 256 levels is rounded as by a division.
+  const auto scale_at = [&](auto floats, std::size_t at) HWY_ATTR {
+    const hn::Rebind<std::int32_t, decltype(floats)> words;
+    const hn::Rebind<std::uint8_t, decltype(floats)> narrow;
+    const auto level = hn::ConvertTo(floats, hn::PromoteTo(words, hn::LoadU(narrow, levels + at)));
+    const auto high = hn::Mul(level, hn::Set(floats, 0x1.01p-8F));
+    const auto low = hn::Mul(level, hn::Set(floats, 0x1.010102p-24F));
+    hn::StoreU(hn::Add(high, low), floats, out + at);
+  };
+  const hn::ScalableTag<float> floats;
+  std::size_t at = 0;
+  for (; at + hn::Lanes(floats) <= count; at += hn::Lanes(floats)) scale_at(floats, at);
+  for (; at < count; ++at) scale_at(hn::CappedTag<float, 1>(), at);
 }
 
 // It writes past the cache. A batch of such images outgrows that, and is next read to be stacked.
@@ -111,7 +120,15 @@ HWY_EXPORT(scale);
 HWY_EXPORT(standardize);
 
 void to_planes(const std::uint8_t* rgb, std::size_t pixels, float* planes) {
-  HWY_DYNAMIC_DISPATCH(scale)(rgb, pixels, planes, planes + pixels, planes + 2 * pixels);
+  constexpr std::size_t kRun = 1024;
+  std::array<std::uint8_t, kChannels * kRun> levels{};
+  for (std::size_t at = 0; at < pixels; at += kRun) {
+    const std::size_t count = std::min(kRun, pixels - at);
+    split_channels(rgb + at * kChannels, count, levels.data(), kRun);
+    for (std::size_t c = 0; c < kChannels; ++c) {
+      HWY_DYNAMIC_DISPATCH(scale)(&levels[c * kRun], count, planes + c * pixels + at);
+    }
+  }
 }
 
 void normalize(const float* image, std::size_t pixels, bool is_planar, Normalization by,
