@@ -18,7 +18,7 @@ ALLOWED = {
     "actors/runtime": ["actors"],
     "pipeline/plan": ["actors/protocol"],
     "pipeline/ops": ["actors/protocol", "pipeline/plan"],
-    "pipeline/pillow": ["pipeline/plan"],
+    "pipeline/pillow": ["pipeline/plan", "pipeline/render"],
     "pipeline/sources": [],
     "pipeline/render": ["actors/protocol", "actors/system", "pipeline"],
     "broker/core": ["actors/protocol"],
