@@ -31,10 +31,9 @@ struct NativeJob {
   OnError on_error = OnError::kRaise;
   bool keep_uint8 = false;  // The client applies the value table, after the copy to its device.
   std::uint64_t cache_bytes = 0;
-  std::string cache_name = {};     // The same wherever the files are the same.
-  bool is_only_as_pillow = false;  // A file whose pixels would not be Pillow's is to fail.
-  FEEDLINE_FIELDS(ops, layout, directory, on_error, keep_uint8, cache_bytes, cache_name,
-                  is_only_as_pillow)
+  std::string cache_name = {};  // The same wherever the files are the same.
+  bool unused = false;          // Sources that users have pickled hold this field.
+  FEEDLINE_FIELDS(ops, layout, directory, on_error, keep_uint8, cache_bytes, cache_name, unused)
 };
 
 }  // namespace feedline::pipeline

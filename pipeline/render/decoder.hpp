@@ -29,7 +29,6 @@ class Decoder {
   virtual ~Decoder() = default;
 
   virtual Size size() const = 0;
-  virtual bool is_as_pillow() const { return true; }
 
   // Gives `sink` the window's rows, top first, equal to the same pixels of the whole image. Once
   // only.

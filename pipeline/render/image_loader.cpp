@@ -32,7 +32,6 @@ std::shared_ptr<ImageCache> open_cache(const NativeJob& job, std::uint64_t sampl
 
 ImageLoader::ImageLoader(const NativeJob& job, std::shared_ptr<ImageCache> cache)
     : directory_(job.directory),
-      is_only_as_pillow_(job.is_only_as_pillow),
       cache_bytes_(job.cache_bytes),
       recipe_(job.ops),
       format_{job.layout, job.keep_uint8 ? nullptr : recipe_.values()},
@@ -81,9 +80,6 @@ std::unique_ptr<Decoder> ImageLoader::open(const Sample& sample) {
 
   const Bytes content = file.content.value();
   std::unique_ptr<Decoder> decoder = open_image(content);
-  if (is_only_as_pillow_ && !decoder->is_as_pillow()) {
-    throw std::runtime_error("Pillow gives it other pixels");
-  }
   if (!cache_) return decoder;
   ++work_.cache_misses;
   if (!cache_->wants(file.stamp, decoder->size())) return decoder;

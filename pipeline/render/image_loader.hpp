@@ -51,7 +51,6 @@ class ImageLoader {
   std::unique_ptr<Decoder> open(const Sample& sample);
 
   std::filesystem::path directory_;
-  bool is_only_as_pillow_;
   std::uint64_t cache_bytes_;
   Recipe recipe_;
   PixelFormat format_;

@@ -65,11 +65,6 @@ class PngDecoder : public Decoder, private Reader {
             static_cast<int>(png_get_image_height(png, info))};
   }
 
-  bool is_as_pillow() const override {
-    return png_get_color_type(png, info) != PNG_COLOR_TYPE_GRAY ||
-           png_get_bit_depth(png, info) < 16;
-  }
-
   void decode(Window window, Scratch& scratch, const StripSink& sink) override {
     verify_chunks(file_);
     png_set_expand(png);

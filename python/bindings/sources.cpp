@@ -53,11 +53,6 @@ pipeline::Layout layout_of(bool channels_first) {
   return channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc;
 }
 
-// Relative paths start from the directory of the moment.
-pipeline::NativeJob in_pillows_place(const std::vector<OpTuple>& ops, bool channels_first) {
-  return {.ops = to_specs(ops), .layout = layout_of(channels_first), .is_only_as_pillow = true};
-}
-
 void expect(ImageLoader& loader, const std::vector<std::pair<std::uint64_t, nb::bytes>>& files) {
   std::vector<ImageLoader::Sample> samples;
   samples.reserve(files.size());
@@ -91,10 +86,6 @@ void bind_image_loader(nb::module_& module) {
       .def("__init__",
            [](ImageLoader* self, const Source& source) {
              new (self) ImageLoader(source.job, source.cache);
-           })
-      .def("__init__",
-           [](ImageLoader* self, const std::vector<OpTuple>& ops, bool channels_first) {
-             new (self) ImageLoader(in_pillows_place(ops, channels_first), nullptr);
            })
       .def("expect", expect)
       .def("load", load)
