@@ -1,6 +1,6 @@
 feedline_library(feedline_protocol
-  SOURCES protocol/codec.cpp protocol/framing.cpp protocol/sessions.cpp protocol/tensor.cpp
-          protocol/uplink.cpp
+  SOURCES protocol/codec.cpp protocol/failed_samples.cpp protocol/framing.cpp
+          protocol/sessions.cpp protocol/tensor.cpp protocol/uplink.cpp
   LINK Boost::headers)
 
 feedline_library(feedline_system
@@ -13,7 +13,7 @@ feedline_library(feedline_system
 feedline_library(feedline_runtime
   SOURCES runtime/channel_link.cpp runtime/event_loop.cpp runtime/key_probe.cpp
           runtime/metrics_endpoint.cpp runtime/network.cpp runtime/page_server.cpp
-          runtime/pool_key.cpp runtime/resolver.cpp runtime/service.cpp runtime/strangers.cpp
+          runtime/pool_key.cpp runtime/resolver.cpp runtime/service.cpp runtime/unverified_peers.cpp
           runtime/tcp_socket.cpp runtime/wire.cpp runtime/wire_link.cpp runtime/zmq_curve.cpp
           runtime/zmq_dialler.cpp runtime/zmq_listener.cpp runtime/zmq_socket.cpp
   LINK feedline_system PkgConfig::sodium PkgConfig::zmq ${PROMETHEUS_CORE} spdlog::spdlog fmt::fmt

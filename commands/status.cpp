@@ -23,9 +23,9 @@ struct Options {
 };
 
 // Asks the broker every second, and prints each answer but the first.
-class Asker : public Core {
+class StatusClient : public Core {
  public:
-  explicit Asker(const Options& options)
+  explicit StatusClient(const Options& options)
       : options_(options),
         broker_(options.broker, Hello{.sender = sys::random_id(), .name = sys::process_name()}) {}
 
@@ -109,7 +109,7 @@ int main(int argc, char** argv) {
     CLI11_PARSE(app, argc, argv);
 
     sys::TcpAddress::parse(options.broker, "--broker");
-    commands::Asker asker(options);
+    commands::StatusClient asker(options);
     runtime::Service service;
     add_wire_transport(service.network(), runtime::PoolKey::read(options.key_file));
     service.run(asker);

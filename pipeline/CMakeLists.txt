@@ -1,9 +1,6 @@
+file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp)
 feedline_library(feedline_plan
-  SOURCES plan/native_job.cpp plan/plan.cpp plan/value_table.cpp
-          ops/arguments.cpp ops/center_crop.cpp ops/normalize.cpp ops/random_crop.cpp
-          ops/random_horizontal_flip.cpp ops/random_resized_crop.cpp ops/random_vertical_flip.cpp
-          ops/recipe.cpp ops/resize.cpp
-          sources/image_folder.cpp sources/listing.cpp
+  SOURCES plan/native_job.cpp plan/plan.cpp plan/value_table.cpp ${ops}
   LINK feedline_protocol fmt::fmt)
 
 # g++ 12.4 sees an overrun that is not there in fmt 9's formatting of floats.
@@ -12,14 +9,15 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
     PROPERTIES COMPILE_OPTIONS "-Wno-array-bounds;-Wno-stringop-overflow")
 endif()
 
+file(GLOB pixel_sources CONFIGURE_DEPENDS codecs/*.cpp render/*.cpp)
 feedline_library(feedline_render
-  SOURCES render/bmp_decoder.cpp render/decoder.cpp render/file_reader.cpp
-          render/image_cache.cpp render/image_file.cpp render/image_loader.cpp render/jpeg_decoder.cpp
-          render/jpeg_huffman_table.cpp render/jpeg_scan_reader.cpp
-          render/native_batch_maker.cpp render/pixel_format.cpp render/pixels_decoder.cpp
-          render/png_decoder.cpp render/reading_threads.cpp
-          render/renderer.cpp render/row_kernels.cpp render/taps.cpp render/webp_decoder.cpp
-  LINK feedline_plan feedline_system JPEG::JPEG PNG::PNG PkgConfig::webp PkgConfig::hwy)
+  SOURCES ${pixel_sources}
+  LINK feedline_plan JPEG::JPEG PNG::PNG PkgConfig::webp PkgConfig::hwy)
+
+file(GLOB batch_sources CONFIGURE_DEPENDS batch/*.cpp files/*.cpp)
+feedline_library(feedline_batch
+  SOURCES ${batch_sources}
+  LINK feedline_render feedline_system PkgConfig::sodium)
 
 # The kernels use at most 256 bits, so AVX-512 processors run the AVX2 code.
 target_compile_definitions(feedline_render PUBLIC "HWY_DISABLED_TARGETS=(HWY_AVX3|HWY_AVX3_DL)")

@@ -5,10 +5,12 @@ find_package(nanobind CONFIG REQUIRED)
 # With nanobind's backend in a package of its own, one build serves every Python from 3.11 on.
 set(stable_abi BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS)
 
-nanobind_add_module(_native ${stable_abi}
-  bindings/bridge.cpp bindings/copier.cpp bindings/launch.cpp bindings/loader.cpp
-  bindings/module.cpp bindings/python_jobs.cpp bindings/sources.cpp)
-target_link_libraries(_native PRIVATE feedline_engine)
+file(GLOB trainer_sources CONFIGURE_DEPENDS bindings/trainer/*.cpp)
+nanobind_add_module(_native ${stable_abi} ${trainer_sources})
+target_link_libraries(_native PRIVATE feedline_client)
+
+nanobind_add_module(_failures ${stable_abi} bindings/failures/module.cpp)
+target_link_libraries(_failures PRIVATE feedline_protocol)
 
 nanobind_add_module(_pixels ${stable_abi} bindings/pixels/module.cpp)
 target_link_libraries(_pixels PRIVATE feedline_pillow)
@@ -28,11 +30,11 @@ add_library(hash_secret MODULE bindings/copies/hash_secret.cpp)
 set_target_properties(hash_secret PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS LINKER:--as-needed)
 target_link_libraries(hash_secret PRIVATE ${CMAKE_DL_LIBS})
 
-add_dependencies(_native _graph _pixels _set_tables _task_loop hash_secret)
+add_dependencies(_native _failures _graph _pixels _set_tables _task_loop hash_secret)
 
 # An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-set_target_properties(_native _graph _pixels _set_tables _task_loop hash_secret
+set_target_properties(_native _failures _graph _pixels _set_tables _task_loop hash_secret
   PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS feedline/*)

@@ -3,7 +3,7 @@ include(GoogleTest)
 
 feedline_library(feedline_test_support
   SOURCES cpp/support/images.cpp
-  LINK feedline_render GTest::gmock_main)
+  LINK feedline_render feedline_system GTest::gmock_main)
 
 # The suites that start threads, for TSan.
 add_custom_target(threaded_tests)
@@ -23,16 +23,18 @@ function(feedline_test name)
 endfunction()
 
 feedline_test(cores
-  SOURCES cpp/ancestry_test.cpp cpp/broker_test.cpp cpp/client_test.cpp cpp/codec_test.cpp
-          cpp/order_test.cpp cpp/window_test.cpp cpp/worker_test.cpp
+  SOURCES cpp/job_templates_test.cpp cpp/broker_test.cpp cpp/client_test.cpp cpp/codec_test.cpp
+          cpp/index_sequence_test.cpp cpp/task_queue_test.cpp cpp/worker_test.cpp
   LINK feedline_broker_core feedline_client_core feedline_worker_core)
 feedline_test(images
-  SOURCES cpp/decoder_test.cpp cpp/pillow_test.cpp cpp/plan_test.cpp
+  SOURCES cpp/decoder_test.cpp cpp/levels_test.cpp cpp/pillow_test.cpp cpp/plan_test.cpp
   LINK feedline_pillow)
 feedline_test(runtime THREADED
   SOURCES cpp/host_test.cpp cpp/links_test.cpp cpp/wires_test.cpp
   LINK feedline_runtime)
-feedline_test(loader THREADED SOURCES cpp/loader_test.cpp LINK feedline feedline_engine dlpack::dlpack)
+feedline_test(loader THREADED
+  SOURCES cpp/loader_test.cpp cpp/report_test.cpp
+  LINK feedline feedline_client dlpack::dlpack)
 
 add_library(simulated_cuda SHARED
   gpu/race_detector.cpp gpu/simulated_cuda.cpp gpu/simulated_framework.cpp)
@@ -41,7 +43,7 @@ add_library(old_driver MODULE gpu/old_driver.cpp)
 set_target_properties(old_driver PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/out/old_driver)
 add_library(staging_checks OBJECT gpu/staging_test.cpp)
-target_link_libraries(staging_checks PUBLIC feedline feedline_engine dlpack::dlpack)
+target_link_libraries(staging_checks PUBLIC feedline feedline_client dlpack::dlpack)
 feedline_test(simulated_gpu THREADED
   SOURCES gpu/simulated_rig.cpp gpu/staging_faults_test.cpp
   LINK staging_checks simulated_cuda)

@@ -28,10 +28,10 @@ constexpr int kReadsToEmptyASocket = 8;
 class ExecutorLink : public runtime::ChannelLink {
  public:
   ExecutorLink(runtime::Network& network, LinkId id, sys::Descriptor socket,
-               std::set<pid_t>& watched, Leftovers& leftovers, bool can_adopt)
+               std::set<pid_t>& watched, OrphanGroups& orphans, bool can_adopt)
       : ChannelLink(network, id, std::move(socket)),
         watched_(watched),
-        leftovers_(leftovers),
+        orphans_(orphans),
         can_adopt_(can_adopt) {}
   ExecutorLink(const ExecutorLink&) = delete;
   ExecutorLink& operator=(const ExecutorLink&) = delete;
@@ -119,7 +119,7 @@ class ExecutorLink : public runtime::ChannelLink {
     if (!is_leaving_) process_->kill_group();
     watched_.erase(pid);
     LinkDown death{.link = id(), .reason = process_->reap(), .sample = progress_.get().sample};
-    if (is_leaving_) leftovers_.add(pid);
+    if (is_leaving_) orphans_.add(pid);
     if (overrun_) {
       death.reason =
           fmt::format("was killed after the sample_timeout of {:g} s", overrun_->count());
@@ -145,7 +145,7 @@ class ExecutorLink : public runtime::ChannelLink {
     inspecting_ = network().loop().every(kGlancePeriod, [this, key] {
       inspecting_.reset();
       network().guard(id(), [&](Link& /*self*/) {
-        network().deliver(id(), Whereabouts{key, progress_.get().sample, progress_.take_stack()});
+        network().deliver(id(), Activity{key, progress_.get().sample, progress_.take_stack()});
       });
     });
   }
@@ -156,7 +156,7 @@ class ExecutorLink : public runtime::ChannelLink {
   }
 
   std::set<pid_t>& watched_;
-  Leftovers& leftovers_;
+  OrphanGroups& orphans_;
   bool can_adopt_;
   bool is_leaving_ = false;
   sys::ProgressCell progress_;
@@ -175,7 +175,7 @@ class ExecutorLink : public runtime::ChannelLink {
 ExecutorTransport::ExecutorTransport(std::filesystem::path native_program, OwnPython python)
     : native_program_(std::move(native_program)),
       python_(std::move(python)),
-      leftovers_(python_ ? std::optional<Time>(kGraceTicks * kTickPeriod) : std::nullopt),
+      orphans_(python_ ? std::optional<Time>(kGraceTicks * kTickPeriod) : std::nullopt),
       can_adopt_(sys::adopt_orphans()) {
   // Executors would each bind themselves to the first core.
   for (const std::string_view name : sys::kBindingVariables) ::unsetenv(name.data());
@@ -183,7 +183,7 @@ ExecutorTransport::ExecutorTransport(std::filesystem::path native_program, OwnPy
 
 // A container's init may reap nothing.
 ExecutorTransport::~ExecutorTransport() {
-  leftovers_.kill_all();
+  orphans_.kill_all();
   for (int tries = 0; tries < 400 && sys::reap_strays({}); ++tries)
     std::this_thread::sleep_for(2ms);
 }
@@ -221,7 +221,7 @@ EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
   network.add_transport(kExecutorEndpoint, [this, &network](const Dial& dial) {
     auto [ours, theirs] = sys::socket_pair();
     auto link = std::make_shared<ExecutorLink>(network, dial.link, std::move(ours), watched_,
-                                               leftovers_, can_adopt_);
+                                               orphans_, can_adopt_);
     if (dial.fork_from != kNoLink) {
       link->fork_from(dial.fork_from, std::move(theirs));
     } else {
@@ -234,7 +234,7 @@ EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
   });
   return network.loop().every(kGlancePeriod, [this, tell = std::move(tell_memory)] {
     sys::reap_strays(watched_);
-    leftovers_.check();
+    orphans_.check();
     tell(memory_.bytes(watched_));
   });
 }

@@ -9,8 +9,8 @@
 #include <set>
 
 #include "actors/runtime/network.hpp"
-#include "worker/leftovers.hpp"
 #include "worker/memory_gauge.hpp"
+#include "worker/orphan_groups.hpp"
 
 namespace feedline::worker {
 
@@ -41,7 +41,7 @@ class ExecutorTransport {
   std::filesystem::path native_program_;
   OwnPython python_;
   std::set<pid_t> watched_;  // Children that a link will reap.
-  Leftovers leftovers_;
+  OrphanGroups orphans_;
   bool can_adopt_;
   MemoryGauge memory_;
 };

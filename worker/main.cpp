@@ -80,7 +80,7 @@ void serve_pool(Options options) {
     return runtime::accept_tcp_wires(
         network.loop(), address, key,
         [&](std::shared_ptr<runtime::Wire> wire, const protocol::frame::Opening&) {
-          accept_wire(network, std::move(wire), runtime::land_part);
+          accept_wire(network, std::move(wire), runtime::receive_part);
         });
   });
   config.own_endpoint = listening.advertised().text();

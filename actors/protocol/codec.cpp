@@ -118,4 +118,8 @@ void attach(Message& message, Attachment attachment) {
   }
 }
 
+std::string encode_losses(const Losses& losses) { return pack(losses); }
+
+Losses decode_losses(std::string_view bytes) { return unpack<Losses>(bytes); }
+
 }  // namespace feedline::protocol

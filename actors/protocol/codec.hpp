@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -10,13 +9,7 @@
 // On the wire a message is the msgpack array [protocol version, tag, [fields...]].
 namespace feedline::protocol {
 
-inline constexpr unsigned kProtocolVersion = 3;
-
-// A peer sent what the protocol does not allow. It costs the peer its link.
-class ProtocolError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+inline constexpr unsigned kProtocolVersion = 4;
 
 // Both throw ProtocolError, and leave attachments to the transport.
 std::string encode(const Message& message);
@@ -27,5 +20,9 @@ std::span<const Attachment> attachments_of(const Message& message);
 
 // Throws ProtocolError if the message has no room for another.
 void attach(Message& message, Attachment attachment);
+
+// As a Python job's reply carries them.
+std::string encode_losses(const Losses& losses);
+Losses decode_losses(std::string_view bytes);
 
 }  // namespace feedline::protocol

@@ -58,7 +58,7 @@ Message take_message(std::string_view& body) {
   return decode(take(body, bytes));
 }
 
-std::optional<std::uint64_t> cargo_bytes(const Message& message) {
+std::optional<std::uint64_t> bulk_bytes(const Message& message) {
   if (const auto* part = std::get_if<Part>(&message)) return part->bytes;
   if (const auto* input = std::get_if<Input>(&message); input != nullptr && input->bytes > 0) {
     return input->bytes;

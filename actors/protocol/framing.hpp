@@ -17,7 +17,7 @@ inline constexpr char kClose = 'C';     // With a reason, or none.
 inline constexpr char kRefusal = 'R';   // With what the receiver did wrong.
 inline constexpr char kBeat = 'B';      // Says only that the sender is alive.
 inline constexpr char kMessages = 'M';  // Each after its 32-bit length.
-inline constexpr char kChunk = 'K';     // The next bytes of the last message's cargo.
+inline constexpr char kChunk = 'K';     // The next bytes of the last message's bulk.
 inline constexpr char kGrant = 'G';     // A 32-bit count of bytes taken, which may be sent again.
 
 inline constexpr std::size_t kMaxBytes = kMaxMessageBytes + (128U << 10U);
@@ -38,6 +38,6 @@ std::uint32_t take_number(std::string_view& body);
 Message take_message(std::string_view& body);
 
 // The size of the attachment that follows this message in chunks, if it has one.
-std::optional<std::uint64_t> cargo_bytes(const Message& message);
+std::optional<std::uint64_t> bulk_bytes(const Message& message);
 
 }  // namespace feedline::protocol::frame

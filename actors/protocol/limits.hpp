@@ -2,12 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
 // What one peer may ask of another. Going past a limit costs the peer its link. docs/pools.md lists
 // them for users.
 namespace feedline::protocol {
+
+// A peer sent what the protocol does not allow. It costs the peer its link.
+class ProtocolError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 inline constexpr std::size_t kMaxMessageBytes = 8U << 20U;
 inline constexpr std::size_t kMaxNesting = 12;

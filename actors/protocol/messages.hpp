@@ -160,13 +160,13 @@ struct CloseJob {
 // otherwise into new memory, which becomes `fresh_slot`.
 struct Run {
   Task task;
-  std::vector<Failure> condemned;  // Samples that kill executors; they fail without being run.
+  std::vector<Failure> fatal_steps;  // Samples that kill executors; they fail without being run.
   SlotId slot = kNoSlot;
   SlotId fresh_slot = kNoSlot;
   Attachment attachment = {};  // The memory of `slot`, if the receiver has not had it before.
-  std::uint32_t seat = 0;      // The executor's number among the job's, from 0.
-  bool is_on_trial = false;    // The executor sends each Step, and waits for Proceed.
-  FEEDLINE_FIELDS(task, condemned, slot, fresh_slot, seat, is_on_trial)
+  std::uint32_t executor_number = 0;  // The executor's number among the job's, from 0.
+  bool is_on_trial = false;           // The executor sends each Step, and waits for Proceed.
+  FEEDLINE_FIELDS(task, fatal_steps, slot, fresh_slot, executor_number, is_on_trial)
 };
 
 // Executor to worker, and worker to client. A shared pool's client gets a copy of the slot's used
@@ -249,7 +249,7 @@ struct Inspect {
 };
 
 // The answer, from the link to the worker and on to the client.
-struct Whereabouts {
+struct Activity {
   // What the process that was inspected is busy with.
   enum class Doing : std::uint8_t { kThisTask, kAnotherTask, kStarting, kLast = kStarting };
 
@@ -290,17 +290,17 @@ struct Dismiss {
   FEEDLINE_FIELDS()
 };
 
-// Client to worker, which answers with Departed once none of the job's dismissed executors is left.
+// Client to worker, which answers with Exited once none of the job's dismissed executors is left.
 // It first dismisses those that are idle or work for iterators up to `last_iterator`, unless that
 // is 0, and starts no more of those iterators' tasks.
-struct SeeOff {
+struct WatchExits {
   JobId job = 0;
   std::uint64_t serial = 0;  // An answer is also one to all earlier requests.
   std::uint64_t last_iterator = 0;
   FEEDLINE_FIELDS(job, serial, last_iterator)
 };
 
-struct Departed {
+struct Exited {
   JobId job = 0;
   std::uint64_t serial = 0;
   FEEDLINE_FIELDS(job, serial)
@@ -332,8 +332,8 @@ struct AllowTrial {
   TaskKey key;
   bool is_needed = true;    // If not, it is no longer a suspect.
   bool is_retrial = false;  // A worker has died in an earlier one.
-  std::vector<Failure> condemned = {};
-  FEEDLINE_FIELDS(key, is_needed, is_retrial, condemned)
+  std::vector<Failure> fatal_steps = {};
+  FEEDLINE_FIELDS(key, is_needed, is_retrial, fatal_steps)
 };
 
 // Executor to worker, and worker to client, which answers with Proceed: until the next of these or
@@ -364,9 +364,9 @@ struct GaveUp {
 using Message =
     std::variant<Hello, Ping, Submit, Settle, WorkerJoined, WorkerLeft, Offer, Withdraw, Lease,
                  Revoke, Finished, OpenJob, CloseJob, Run, Result, Release, Retire, AskMetrics,
-                 Metrics, Prepare, AskThreads, Threads, Fork, CloseLane, Output, Inspect,
-                 Whereabouts, Roster, Drain, Want, Part, AskStatus, Status, WantInput, Input,
-                 Dismiss, SeeOff, Departed, ExecutorStatus, Loaded, WantTrial, AllowTrial, Step,
-                 EndTrial, Proceed, GaveUp>;
+                 Metrics, Prepare, AskThreads, Threads, Fork, CloseLane, Output, Inspect, Activity,
+                 Roster, Drain, Want, Part, AskStatus, Status, WantInput, Input, Dismiss,
+                 WatchExits, Exited, ExecutorStatus, Loaded, WantTrial, AllowTrial, Step, EndTrial,
+                 Proceed, GaveUp>;
 
 }  // namespace feedline::protocol

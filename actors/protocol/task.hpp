@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/protocol/fields.hpp"
+#include "actors/protocol/failed_samples.hpp"
 #include "actors/protocol/limits.hpp"
 #include "actors/protocol/random.hpp"
 #include "actors/protocol/tensor.hpp"
@@ -18,8 +18,6 @@ using JobId = std::uint64_t;        // Random, so that clients need no agreement
 using Incarnation = std::uint64_t;  // Random; one life of a client or worker.
 
 inline constexpr Incarnation kAnyWorker = 0;
-inline constexpr std::uint64_t kMaxFailuresInARow = 100;
-inline constexpr std::size_t kMaxListedFailures = 64;
 
 // A task, or the loading of a job, that has lost this many workers is a suspect. It then runs only
 // in a trial: alone on its worker, which tells the client of each step before it is taken.
@@ -70,31 +68,6 @@ struct Task {
   }
 };
 
-struct Failure {
-  std::optional<std::uint64_t> index;  // Empty when no single sample is to blame.
-  std::string message;
-  std::string missing_path = {};  // The file that was not found, if that was the cause.
-  FEEDLINE_FIELDS(index, message, missing_path)
-};
-
-// The error that ends a run of kMaxFailuresInARow skipped or replaced samples.
-inline Failure too_many_failures(const Failure& example) {
-  return {example.index,
-          std::to_string(kMaxFailuresInARow) +
-              " samples failed in a row, so check the data and its storage; one was " +
-              example.message,
-          example.missing_path};
-}
-
-// The samples that a task skipped or replaced.
-struct Losses {
-  std::uint64_t count = 0;
-  std::uint64_t leading = 0;    // How many came before the first good sample,
-  std::uint64_t trailing = 0;   // and after the last: the client joins runs across batches.
-  std::vector<Failure> listed;  // The first kMaxListedFailures.
-  FEEDLINE_FIELDS(count, leading, trailing, listed)
-};
-
 // What it took to get decoded images.
 struct FileWork {
   double read_seconds = 0;  // Waiting for files.
@@ -108,6 +81,8 @@ struct FileWork {
 // What came of a task, apart from the tensors' bytes.
 struct Outcome {
   std::optional<Failure> error;  // When set, there is no batch.
+  // A native batch's images and labels. A Python task's are all that it wrote, as bytes, and then
+  // those of its arrays that have a lookup.
   std::vector<TensorInfo> tensors;
   std::uint64_t samples = 0;
   std::uint64_t bytes = 0;
@@ -118,8 +93,9 @@ struct Outcome {
   std::vector<float> sample_seconds = {};
   // The worker's number for the executor, if that began with a lane's first task, and else 0.
   std::uint64_t lane_opener = 0;
+  std::uint64_t slowest_index = 0;  // Of a native task's samples.
   FEEDLINE_FIELDS(error, tensors, samples, bytes, losses, busy_seconds, files, executor_spent,
-                  sample_seconds, lane_opener)
+                  sample_seconds, lane_opener, slowest_index)
 };
 
 }  // namespace feedline::protocol

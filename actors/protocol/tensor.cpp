@@ -27,6 +27,11 @@ std::uint64_t TensorInfo::bytes() const {
 }
 
 bool TensorInfo::fits_in(std::uint64_t buffer_bytes) const {
+  if (lookup && (dtype != DType::kUint8 || lookup->dtype < DType::kFloat32 ||
+                 lookup->table.size() != TableLookup::kBytes || lookup->channel_stride == 0 ||
+                 lookup->channel_stride > bytes())) {
+    return false;
+  }
   return offset <= buffer_bytes && bytes() <= buffer_bytes - offset;
 }
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "actors/protocol/codec.hpp"
+#include "actors/protocol/limits.hpp"
 
 // msgpack for any struct that has FEEDLINE_FIELDS and any enum that has a kLast. This header is
 // slow to compile: include it from .cpp files only.

@@ -14,7 +14,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 
-#include "actors/runtime/strangers.hpp"
+#include "actors/runtime/unverified_peers.hpp"
 
 namespace feedline::runtime {
 namespace {
@@ -110,7 +110,7 @@ class PageServer::Impl {
   Pages pages_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_;
-  Strangers callers_;
+  UnverifiedPeers callers_;
   std::thread thread_;
 };
 

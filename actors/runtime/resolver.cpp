@@ -20,7 +20,7 @@ constexpr std::chrono::milliseconds kPollPeriod{5};
 class Resolver::Name : public std::enable_shared_from_this<Name> {
  public:
   // Starts a look-up unless one is running.
-  void refresh(const LookUp& look_up, const std::string& name, const Patience& patience) {
+  void refresh(const LookUp& look_up, const std::string& name, const Timeouts& patience) {
     const std::scoped_lock lock(mutex_);
     if (is_running_) return;
     std::thread([self = shared_from_this(), look_up, name] { self->run(look_up, name); }).detach();

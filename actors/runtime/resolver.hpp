@@ -27,7 +27,7 @@ class Resolver {
   };
 
   // How long a look-up is waited for, from its start.
-  struct Patience {
+  struct Timeouts {
     // If another ended within `recent`, so that a slow name server does not slow each retry.
     Clock::duration after_recent_one = std::chrono::milliseconds(100);
     Clock::duration recent = std::chrono::seconds(10);
@@ -40,7 +40,7 @@ class Resolver {
   using LookUp = std::function<sys::TcpAddress(const sys::TcpAddress&)>;
 
   explicit Resolver(EventLoop& loop) : Resolver(loop, &sys::TcpAddress::numeric, {}) {}
-  Resolver(EventLoop& loop, LookUp look_up, const Patience& patience)
+  Resolver(EventLoop& loop, LookUp look_up, const Timeouts& patience)
       : loop_(loop), look_up_(std::move(look_up)), patience_(patience) {}
 
   // Calls `handler` once, later, on the loop. The result may outlive the resolver.
@@ -52,7 +52,7 @@ class Resolver {
 
   EventLoop& loop_;
   LookUp look_up_;
-  Patience patience_;
+  Timeouts patience_;
   std::map<std::string, std::shared_ptr<Name>> names_;
 };
 

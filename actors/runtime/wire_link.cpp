@@ -22,8 +22,11 @@ static_assert(kFullFrameBytes + kMaxMessageBytes + sizeof(std::uint32_t) <= fram
 
 class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
  public:
-  WireLink(Network& network, LinkId id, std::shared_ptr<Wire> wire, Harbour harbour)
-      : network_(network), id_(id), wire_(std::move(wire)), harbour_(std::move(harbour)) {
+  WireLink(Network& network, LinkId id, std::shared_ptr<Wire> wire, ReceiverFactory make_receiver)
+      : network_(network),
+        id_(id),
+        wire_(std::move(wire)),
+        make_receiver_(std::move(make_receiver)) {
     wire_->on_frame = [&network, id](std::string_view frame) {
       network.guard(id, [&](Link& self) { static_cast<WireLink&>(self).read(frame); });
     };
@@ -34,21 +37,21 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
   }
 
   void send(Message message) override {
-    if (outgoing_.empty() || outgoing_.back().cargo ||
+    if (outgoing_.empty() || outgoing_.back().bulk ||
         outgoing_.back().frame.size() >= kFullFrameBytes) {
       outgoing_.push_back({std::string(1, frame::kMessages)});
       ++queued_bytes_;
     }
-    Parcel& last = outgoing_.back();
+    TaskResult& last = outgoing_.back();
     const std::size_t before = last.frame.size();
     frame::append_message(last.frame, message);
     queued_bytes_ += last.frame.size() - before;
     if (queued_bytes_ > kMaxQueuedBytes) throw ProtocolError("the peer has stopped reading");
-    if (const auto bytes = frame::cargo_bytes(message)) {
+    if (const auto bytes = frame::bulk_bytes(message)) {
       const auto attachments = attachments_of(message);
       if (attachments.empty()) throw ProtocolError("a message lacks its attachment");
-      last.cargo = attachments.front();
-      last.cargo_bytes = *bytes;
+      last.bulk = attachments.front();
+      last.bulk_bytes = *bytes;
     }
     write_soon();
   }
@@ -56,17 +59,17 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
   void refuse(std::string_view reason) override { wire_->say_farewell(frame::kRefusal, reason); }
 
  private:
-  // A frame of messages, and the cargo of its last one.
-  struct Parcel {
+  // A frame of messages, and the bulk of its last one.
+  struct TaskResult {
     std::string frame;  // Empty once sent.
-    Attachment cargo = {};
-    std::uint64_t cargo_bytes = 0;
-    std::uint64_t cargo_sent = 0;
+    Attachment bulk = {};
+    std::uint64_t bulk_bytes = 0;
+    std::uint64_t bulk_sent = 0;
   };
 
   struct Arrival {
     Message message;
-    std::unique_ptr<Landing> landing;
+    std::unique_ptr<AttachmentReceiver> receiver;
     std::uint64_t missing_bytes = 0;
   };
 
@@ -82,29 +85,29 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
 
   void write() {
     while (!outgoing_.empty() && ungranted_bytes_ < kWindowBytes) {
-      Parcel& parcel = outgoing_.front();
-      if (const std::string messages = std::exchange(parcel.frame, {}); !messages.empty()) {
+      TaskResult& result = outgoing_.front();
+      if (const std::string messages = std::exchange(result.frame, {}); !messages.empty()) {
         wire_->send(messages);
         queued_bytes_ -= messages.size();
         ungranted_bytes_ += messages.size();
       } else {
-        write_chunk(parcel);
+        write_chunk(result);
       }
-      if (parcel.cargo_sent == parcel.cargo_bytes) outgoing_.pop_front();
+      if (result.bulk_sent == result.bulk_bytes) outgoing_.pop_front();
     }
   }
 
-  void write_chunk(Parcel& parcel) {
-    const std::uint64_t bytes = std::min(kChunkBytes, parcel.cargo_bytes - parcel.cargo_sent);
+  void write_chunk(TaskResult& result) {
+    const std::uint64_t bytes = std::min(kChunkBytes, result.bulk_bytes - result.bulk_sent);
     wire_->send(1 + bytes, [&](char* chunk) {
       *chunk = frame::kChunk;
-      const ssize_t got = TEMP_FAILURE_RETRY(::pread(sys::as_file(parcel.cargo).fd(), chunk + 1,
-                                                     bytes, static_cast<off_t>(parcel.cargo_sent)));
+      const ssize_t got = TEMP_FAILURE_RETRY(::pread(sys::as_file(result.bulk).fd(), chunk + 1,
+                                                     bytes, static_cast<off_t>(result.bulk_sent)));
       if (sys::checked(got, "reading shared memory") != static_cast<ssize_t>(bytes)) {
         throw ProtocolError("an attachment is smaller than its message says");
       }
     });
-    parcel.cargo_sent += bytes;
+    result.bulk_sent += bytes;
     ungranted_bytes_ += 1 + bytes;
   }
 
@@ -130,11 +133,12 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
 
   void read_message(Message message) {
     if (arrival_) throw ProtocolError("an attachment is cut short");
-    const std::optional<std::uint64_t> bytes = frame::cargo_bytes(message);
+    const std::optional<std::uint64_t> bytes = frame::bulk_bytes(message);
     if (!bytes) return network_.deliver(id_, std::move(message));
-    std::unique_ptr<Landing> landing = harbour_ ? harbour_(message, *bytes) : nullptr;
-    if (!landing) throw ProtocolError("a message has an attachment that is not wanted here");
-    arrival_ = {std::move(message), std::move(landing), *bytes};
+    std::unique_ptr<AttachmentReceiver> receiver =
+        make_receiver_ ? make_receiver_(message, *bytes) : nullptr;
+    if (!receiver) throw ProtocolError("a message has an attachment that is not wanted here");
+    arrival_ = {std::move(message), std::move(receiver), *bytes};
     if (*bytes == 0) read_chunk({});
   }
 
@@ -142,19 +146,19 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
     if (!arrival_ || chunk.size() > arrival_->missing_bytes) {
       throw ProtocolError("a chunk belongs to no attachment");
     }
-    arrival_->landing->add(std::as_bytes(std::span(chunk)));
+    arrival_->receiver->add(std::as_bytes(std::span(chunk)));
     if ((arrival_->missing_bytes -= chunk.size()) > 0) return;
     Arrival whole = *std::exchange(arrival_, std::nullopt);
-    whole.landing->finish(whole.message);
+    whole.receiver->finish(whole.message);
     network_.deliver(id_, std::move(whole.message));
   }
 
   Network& network_;
   LinkId id_;
   std::shared_ptr<Wire> wire_;
-  Harbour harbour_;
+  ReceiverFactory make_receiver_;
 
-  std::deque<Parcel> outgoing_;
+  std::deque<TaskResult> outgoing_;
   std::uint64_t queued_bytes_ = 0;     // Of their frames.
   std::uint64_t ungranted_bytes_ = 0;  // Sent, and not yet granted again.
   bool write_posted_ = false;
@@ -163,7 +167,7 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
   std::uint32_t taken_bytes_ = 0;  // Since the last grant.
 };
 
-class PartLanding : public Landing {
+class PartReceiver : public AttachmentReceiver {
  public:
   void add(std::span<const std::byte> chunk) override { sys::Segment::append(draft_, chunk); }
   void finish(Message& message) override { attach(message, sys::Segment::seal(std::move(draft_))); }
@@ -174,7 +178,7 @@ class PartLanding : public Landing {
 
 }  // namespace
 
-std::unique_ptr<Landing> land_part(const Message& message, std::uint64_t bytes) {
+std::unique_ptr<AttachmentReceiver> receive_part(const Message& message, std::uint64_t bytes) {
   const bool is_input = std::holds_alternative<Input>(message);
   if (!is_input && !std::holds_alternative<Part>(message)) return nullptr;
   if (const std::uint64_t memory = sys::available_resources().memory_bytes; bytes > memory) {
@@ -182,7 +186,7 @@ std::unique_ptr<Landing> land_part(const Message& message, std::uint64_t bytes) 
                         std::to_string(bytes) + " bytes in one piece, and the worker has " +
                         std::to_string(memory) + " bytes of memory; keep the data in files");
   }
-  return std::make_unique<PartLanding>();
+  return std::make_unique<PartReceiver>();
 }
 
 std::string locate_worker(const std::string& endpoint, const std::string& broker) {
@@ -196,24 +200,25 @@ std::string locate_worker(const std::string& endpoint, const std::string& broker
   return endpoint;
 }
 
-void add_wire_transport(Network& network, const std::optional<PoolKey>& key, const Harbour& harbour,
-                        const std::string& broker) {
-  const Network::Dialer dialer = [&network, harbour, broker,
+void add_wire_transport(Network& network, const std::optional<PoolKey>& key,
+                        const ReceiverFactory& make_receiver, const std::string& broker) {
+  const Network::Dialer dialer = [&network, make_receiver, broker,
                                   dial =
                                       make_wire_dialler(network.loop(), key)](const Dial& request) {
     const std::string& endpoint = request.endpoint;
     auto wire = endpoint.starts_with(kRelayScheme)
                     ? dial(broker, {endpoint.substr(kRelayScheme.size())})
                     : dial(broker.empty() ? endpoint : locate_worker(endpoint, broker), {});
-    return std::make_shared<WireLink>(network, request.link, std::move(wire), harbour);
+    return std::make_shared<WireLink>(network, request.link, std::move(wire), make_receiver);
   };
   network.add_transport(key ? sys::kTcpScheme : kIpcScheme, dialer);
   if (!broker.empty()) network.add_transport(kRelayScheme, dialer);
 }
 
-void accept_wire(Network& network, std::shared_ptr<Wire> wire, Harbour harbour) {
+void accept_wire(Network& network, std::shared_ptr<Wire> wire, ReceiverFactory make_receiver) {
   const LinkId id = network.next_accepted_id();
-  network.add(id, std::make_shared<WireLink>(network, id, std::move(wire), std::move(harbour)));
+  network.add(id,
+              std::make_shared<WireLink>(network, id, std::move(wire), std::move(make_receiver)));
 }
 
 }  // namespace feedline::runtime

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "actors/protocol/codec.hpp"
-#include "actors/runtime/strangers.hpp"
+#include "actors/runtime/unverified_peers.hpp"
 #include "actors/runtime/zmq_curve.hpp"
 #include "actors/runtime/zmq_wires.hpp"
 #include "actors/system/unix_socket.hpp"
@@ -82,7 +82,7 @@ class Router : public std::enable_shared_from_this<Router> {
     socket_.bind(numeric.text());
     const std::string bound = raw.get(zmq::sockopt::last_endpoint);
     const int port = std::stoi(bound.substr(bound.rfind(':') + 1));
-    strangers_.emplace(port, most_strangers());
+    unverified_.emplace(port, most_strangers());
     return port;
   }
 
@@ -118,12 +118,12 @@ class Router : public std::enable_shared_from_this<Router> {
   void note(int event, int fd) {
     const bool has_route = route_fds_.contains(fd);
     if (event == ZMQ_EVENT_ACCEPTED) {
-      if (strangers_ && !has_route) strangers_->add(fd);
+      if (unverified_ && !has_route) unverified_->add(fd);
       return;
     }
-    if (strangers_) strangers_->forget(fd);
+    if (unverified_) unverified_->forget(fd);
     // A stranger's end concerns no one. On TCP, the pulse finds a route that comes after its end.
-    if (has_route || !strangers_) start_probing();
+    if (has_route || !unverified_) start_probing();
   }
 
   void forget(const std::string& peer, int fd) {
@@ -171,7 +171,7 @@ class Router : public std::enable_shared_from_this<Router> {
     }
     routes_[peer] = wire;
     route_fds_.insert(fd);
-    if (strangers_) strangers_->forget(fd);
+    if (unverified_) unverified_->forget(fd);
     if (authenticator_) wire->watch_pulse(loop_);
     wire->receive({&frame::kBeat, 1});
     send(peer, zmq::message_t(&frame::kBeat, 1));
@@ -199,7 +199,7 @@ class Router : public std::enable_shared_from_this<Router> {
   std::map<std::string, std::weak_ptr<Wire>> routes_;  // By routing id.
   std::multiset<int>
       route_fds_;  // Their descriptors, which ZeroMQ may since have closed and reused.
-  std::optional<Strangers> strangers_;  // On TCP.
+  std::optional<UnverifiedPeers> unverified_;  // On TCP.
   unsigned probe_turn_ = 0;
   EventLoop::Registration probing_;
 };

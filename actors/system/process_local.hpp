@@ -10,9 +10,9 @@
 namespace feedline::sys {
 
 // Remembers which process made it.
-class Birthplace {
+class OwnerProcess {
  public:
-  bool is_here() const { return pid_ == ::getpid(); }
+  bool is_current() const { return pid_ == ::getpid(); }
 
  private:
   pid_t pid_ = ::getpid();
@@ -21,8 +21,9 @@ class Birthplace {
 // Like make_shared, but the object is destroyed only in the process that made it.
 template <class T, class... Arguments>
 std::shared_ptr<T> make_process_local(Arguments&&... arguments) {
-  return {new T(std::forward<Arguments>(arguments)...), [birthplace = Birthplace()](T* object) {
-            if (birthplace.is_here()) delete object;
+  return {new T(std::forward<Arguments>(arguments)...),
+          [owner_process = OwnerProcess()](T* object) {
+            if (owner_process.is_current()) delete object;
           }};
 }
 
@@ -30,12 +31,12 @@ std::shared_ptr<T> make_process_local(Arguments&&... arguments) {
 template <class T>
 T& per_process() {
   struct Holder {
-    Birthplace birthplace;
+    OwnerProcess owner_process;
     T value;
   };
   static std::atomic<Holder*> current = nullptr;
   Holder* holder = current;
-  if (holder == nullptr || !holder->birthplace.is_here()) {
+  if (holder == nullptr || !holder->owner_process.is_current()) {
     auto fresh = std::make_unique<Holder>();
     if (current.compare_exchange_strong(holder, fresh.get())) holder = fresh.release();
   }

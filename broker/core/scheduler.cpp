@@ -56,7 +56,7 @@ void Scheduler::submit(LinkId client, Task task, Effects& out) {
   const auto [place, is_new] = tasks_.try_emplace(key, Entry{std::move(task), client, ++arrivals_});
   if (!is_new) return;
   Entry& entry = place->second;
-  Holding& holding = holdings_[client];
+  ClientTasks& holding = holdings_[client];
   ++holding.tasks;
   holding.bytes += size_of(entry.task);
   enqueue(entry);
@@ -82,7 +82,7 @@ void Scheduler::settle(LinkId client, const std::vector<TaskKey>& keys, Effects&
       dequeue(jobs_.at(key.job), entry);
       forget_if_unused(key.job);
     }
-    Holding& holding = holdings_.at(client);
+    ClientTasks& holding = holdings_.at(client);
     --holding.tasks;
     holding.bytes -= size_of(entry.task);
     tasks_.erase(found);

@@ -85,7 +85,7 @@ class Scheduler {
   };
 
   // A client's unsettled tasks.
-  struct Holding {
+  struct ClientTasks {
     std::size_t tasks = 0;
     std::uint64_t bytes = 0;
   };
@@ -105,7 +105,7 @@ class Scheduler {
   std::map<protocol::JobId, Job> jobs_;  // Those with an offer or a pending task.
   std::map<protocol::LinkId, Worker> workers_;
   std::map<protocol::Incarnation, protocol::LinkId> worker_links_;
-  std::map<protocol::LinkId, Holding> holdings_;
+  std::map<protocol::LinkId, ClientTasks> holdings_;
   std::size_t pending_ = 0;
   std::uint64_t arrivals_ = 0;
   std::uint64_t retried_ = 0;

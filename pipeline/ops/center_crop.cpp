@@ -5,7 +5,7 @@
 
 namespace feedline::pipeline {
 
-Op center_crop(const Arguments& arguments) {
+Op make_CenterCrop(const Arguments& arguments) {
   const Size size = arguments.size();
   const auto edit = [size](Plan& plan, Random& /*random*/) {
     const int lack_x = std::max(size.width - plan.size().width, 0);

@@ -2,7 +2,7 @@
 
 namespace feedline::pipeline {
 
-Op normalize(const Arguments& arguments) {
+Op make_Normalize(const Arguments& arguments) {
   using protocol::DType;
   const std::vector<double> means = arguments.reals("mean", {1, 3});
   const std::vector<double> deviations = arguments.reals("std", {1, 3});

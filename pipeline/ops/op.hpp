@@ -21,13 +21,4 @@ struct Op {
   std::shared_ptr<const ValueTable> values = {};
 };
 
-// Each is in the file of its name, and has a line in recipe.cpp.
-Op center_crop(const Arguments& arguments);
-Op normalize(const Arguments& arguments);
-Op random_crop(const Arguments& arguments);
-Op random_horizontal_flip(const Arguments& arguments);
-Op random_resized_crop(const Arguments& arguments);
-Op random_vertical_flip(const Arguments& arguments);
-Op resize(const Arguments& arguments);
-
 }  // namespace feedline::pipeline

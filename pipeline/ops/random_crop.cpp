@@ -7,7 +7,7 @@
 
 namespace feedline::pipeline {
 
-Op random_crop(const Arguments& arguments) {
+Op make_RandomCrop(const Arguments& arguments) {
   const Size size = arguments.size();
   const std::vector<int> sides = arguments.integers("padding", {0, 1, 2, 4}, 0);
   const bool pad_if_needed = arguments.integers("pad_if_needed", {1}, 0, 1).front() != 0;

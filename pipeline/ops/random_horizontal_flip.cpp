@@ -2,7 +2,7 @@
 
 namespace feedline::pipeline {
 
-Op random_horizontal_flip(const Arguments& arguments) {
+Op make_RandomHorizontalFlip(const Arguments& arguments) {
   const auto edit = [p = arguments.probability()](Plan& plan, Random& random) {
     if (random.chance(p)) plan.flip_left_right();
   };

@@ -49,7 +49,7 @@ void crop_at_random(Plan& plan, Random& random, Range scale, Range ratio) {
 
 }  // namespace
 
-Op random_resized_crop(const Arguments& arguments) {
+Op make_RandomResizedCrop(const Arguments& arguments) {
   const Size size = arguments.size();
   const Filter filter = arguments.filter();
   const Range scale = read_range(arguments, "scale");

@@ -2,7 +2,7 @@
 
 namespace feedline::pipeline {
 
-Op random_vertical_flip(const Arguments& arguments) {
+Op make_RandomVerticalFlip(const Arguments& arguments) {
   const auto edit = [p = arguments.probability()](Plan& plan, Random& random) {
     if (random.chance(p)) plan.flip_top_bottom();
   };

@@ -5,24 +5,18 @@
 #include <stdexcept>
 
 namespace feedline::pipeline {
+
+#define FEEDLINE_OP(NAME) Op make_##NAME(const Arguments& arguments);
+#include "pipeline/ops/registry.def"
+#undef FEEDLINE_OP
+
 namespace {
 
-using Factory = Op (*)(const Arguments&);
-
-constexpr auto kRegistry = std::to_array<std::pair<std::string_view, Factory>>({
-    {"CenterCrop", center_crop},
-    {"Normalize", normalize},
-    {"RandomCrop", random_crop},
-    {"RandomHorizontalFlip", random_horizontal_flip},
-    {"RandomResizedCrop", random_resized_crop},
-    {"RandomVerticalFlip", random_vertical_flip},
-    {"Resize", resize},
-});
-
 Op build(const OpSpec& spec) {
-  for (const auto& [name, factory] : kRegistry) {
-    if (name == spec.name) return factory(Arguments(spec));
-  }
+#define FEEDLINE_OP(NAME) \
+  if (spec.name == #NAME) return make_##NAME(Arguments(spec));
+#include "pipeline/ops/registry.def"
+#undef FEEDLINE_OP
   throw std::invalid_argument(fmt::format("there is no op named {:?}", spec.name));
 }
 

@@ -27,7 +27,7 @@ Size keep_aspect(Size input, int short_side, int max_side) {
 
 }  // namespace
 
-Op resize(const Arguments& arguments) {
+Op make_Resize(const Arguments& arguments) {
   const Filter filter = arguments.filter();
   const std::vector<int> sides = arguments.integers("size", {0, 1, 2}, 1);
   const std::vector<int> limit = arguments.integers("max_size", {0, 1}, 1);

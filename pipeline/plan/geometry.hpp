@@ -29,7 +29,7 @@ struct Span {
   int size() const { return end - begin; }
 };
 
-struct Window {
+struct Rect {
   Span x;
   Span y;
 };

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "actors/protocol/fields.hpp"
+#include "actors/protocol/failed_samples.hpp"
 
 namespace feedline::pipeline {
 
@@ -18,7 +18,6 @@ struct OpSpec {
 };
 
 enum class Layout : std::uint8_t { kHwc, kChw, kLast = kChw };
-enum class OnError : std::uint8_t { kRaise, kSkip, kReplace, kLast = kReplace };
 
 // All that an executor needs, beside the listing, to run a job with no interpreter.
 struct NativeJob {
@@ -28,8 +27,8 @@ struct NativeJob {
   std::vector<OpSpec> ops;
   Layout layout = Layout::kHwc;
   std::string directory = {};  // Relative paths start here, wherever the trainer goes afterwards.
-  OnError on_error = OnError::kRaise;
-  bool keep_uint8 = false;  // The client applies the value table, after the copy to its device.
+  protocol::OnError on_error = protocol::OnError::kRaise;
+  bool keep_uint8 = false;  // The images travel as levels, with the lookup of their values.
   std::uint64_t cache_bytes = 0;
   std::string cache_name = {};  // The same wherever the files are the same.
   bool unused = false;          // Sources that users have pickled hold this field.

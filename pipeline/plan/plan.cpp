@@ -60,22 +60,22 @@ void extend(Axis& axis, int before, int after, Border border) {
 
 }  // namespace
 
-Plan::Plan(Size source) { begin_pass(source); }
+Plan::Plan(Size source) { begin_step(source); }
 
 Size Plan::size() const {
-  const Pass& pass = passes_.back();
-  return {static_cast<int>(pass.x.picks.size()), static_cast<int>(pass.y.picks.size())};
+  const Resample& step = steps_.back();
+  return {static_cast<int>(step.x.picks.size()), static_cast<int>(step.y.picks.size())};
 }
 
 void Plan::crop(int left, int top, Size size) {
-  keep(passes_.back().x, left, size.width);
-  keep(passes_.back().y, top, size.height);
+  keep(steps_.back().x, left, size.width);
+  keep(steps_.back().y, top, size.height);
 }
 
 void Plan::resize(Size size, Filter filter, bool may_start_along_y) {
   const Size before = this->size();
   if (size == before) return;
-  // A pass goes along x first, and the order shows in the rounding between the two.
+  // A step goes along x first, and the order shows in the rounding between the two.
   const int narrower = before.width - size.width;
   if (may_start_along_y && narrower != 0 &&
       before.height - size.height > std::max(2 * narrower, 0)) {
@@ -83,30 +83,30 @@ void Plan::resize(Size size, Filter filter, bool may_start_along_y) {
     resize(size, filter);
     return;
   }
-  Window window{{0, before.width}, {0, before.height}};
-  const auto x = as_plain_crop(passes_.back().x);
-  const auto y = as_plain_crop(passes_.back().y);
+  Rect window{{0, before.width}, {0, before.height}};
+  const auto x = as_plain_crop(steps_.back().x);
+  const auto y = as_plain_crop(steps_.back().y);
   if (x && y) {
     window = {*x, *y};
-    passes_.pop_back();
+    steps_.pop_back();
   }
-  passes_.push_back({resampling(window.x, size.width), resampling(window.y, size.height), filter});
+  steps_.push_back({resampling(window.x, size.width), resampling(window.y, size.height), filter});
 }
 
 void Plan::pad(Padding padding, Border border, Rgb fill) {
   if (border == Border::kConstant) {
-    if (passes_.back().fill.value_or(fill) != fill) begin_pass(size());
-    passes_.back().fill = fill;
+    if (steps_.back().fill.value_or(fill) != fill) begin_step(size());
+    steps_.back().fill = fill;
   }
-  extend(passes_.back().x, padding.left, padding.right, border);
-  extend(passes_.back().y, padding.top, padding.bottom, border);
+  extend(steps_.back().x, padding.left, padding.right, border);
+  extend(steps_.back().y, padding.top, padding.bottom, border);
 }
 
-void Plan::flip_left_right() { std::ranges::reverse(passes_.back().x.picks); }
-void Plan::flip_top_bottom() { std::ranges::reverse(passes_.back().y.picks); }
+void Plan::flip_left_right() { std::ranges::reverse(steps_.back().x.picks); }
+void Plan::flip_top_bottom() { std::ranges::reverse(steps_.back().y.picks); }
 
-void Plan::begin_pass(Size input) {
-  passes_.push_back(
+void Plan::begin_step(Size input) {
+  steps_.push_back(
       {resampling({0, input.width}, input.width), resampling({0, input.height}, input.height)});
 }
 

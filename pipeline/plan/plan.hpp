@@ -10,7 +10,7 @@ namespace feedline::pipeline {
 enum class Filter : std::uint8_t { kBilinear, kBicubic, kLanczos, kBox };
 enum class Border : std::uint8_t { kConstant, kEdge, kReflect, kSymmetric };
 
-// What a pass does along x or along y: it resamples `window` of its input to `resampled` pixels,
+// What a step does along x or along y: it resamples `window` of its input to `resampled` pixels,
 // and output pixel i is then resampled pixel picks[i]. Crops, flips and padding only edit `picks`.
 struct Axis {
   static constexpr int kFill = -1;
@@ -20,7 +20,7 @@ struct Axis {
   std::vector<int> picks;
 };
 
-struct Pass {
+struct Resample {
   Axis x;
   Axis y;
   Filter filter = Filter::kBilinear;
@@ -35,14 +35,14 @@ struct Padding {
 };
 
 // How one sample's pixels will be made. Ops edit it and touch no pixel. The usual recipes are one
-// pass. Another is added to resize what has been resized, flipped or padded, to pad in a second
+// step. Another is added to resize what has been resized, flipped or padded, to pad in a second
 // colour, and for a resize that starts along y.
 class Plan {
  public:
   explicit Plan(Size source);
 
   Size size() const;
-  const std::vector<Pass>& passes() const { return passes_; }
+  const std::vector<Resample>& steps() const { return steps_; }
 
   // The crop lies inside size(). Sides past kMaxSide throw std::runtime_error.
   void crop(int left, int top, Size size);
@@ -53,9 +53,9 @@ class Plan {
   void flip_top_bottom();
 
  private:
-  void begin_pass(Size input);
+  void begin_step(Size input);
 
-  std::vector<Pass> passes_;
+  std::vector<Resample> steps_;
 };
 
 }  // namespace feedline::pipeline

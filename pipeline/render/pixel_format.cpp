@@ -32,46 +32,11 @@ void write_row_values(const PixelFormat& format, const std::uint8_t* rgb, Size s
   }
 }
 
-template <class Element>
-void look_up_plane(const std::uint8_t* __restrict levels, std::size_t count,
-                   const std::uint32_t* __restrict bits, Element* __restrict out) {
-#pragma GCC unroll 8
-  for (std::size_t i = 0; i < count; ++i) out[i] = bits[levels[i]];
-}
-
-template <class Element>
-void write_run(const PixelFormat& format, std::span<const std::uint8_t> levels, std::uint64_t at,
-               std::uint64_t pixels, std::byte* images) {
-  constexpr std::uint64_t kMostPixels = 1U << 20U;
-  const std::uint32_t* const bits = format.values->bits.data();
-  const std::uint64_t plane = format.layout == Layout::kChw ? pixels : 1;
-  while (!levels.empty()) {
-    Element* const out = reinterpret_cast<Element*>(images) + at;
-    std::uint64_t count = std::min<std::uint64_t>(levels.size(), plane - at % plane);
-    if (plane == 1 && at % kChannels == 0 && levels.size() >= kChannels) {
-      const std::uint64_t whole = std::min(levels.size() / kChannels, kMostPixels);
-      look_up<kChannels>(levels.data(), static_cast<int>(whole), bits, out, 1);
-      count = whole * kChannels;
-    } else {
-      look_up_plane(levels.data(), count, bits + at / plane % kChannels * ValueTable::kLevels, out);
-    }
-    levels = levels.subspan(count);
-    at += count;
-  }
-}
-
 }  // namespace
 
-void PixelFormat::write_values(std::span<const std::uint8_t> levels, std::uint64_t first,
-                               std::uint64_t pixels, std::byte* images) const {
-  (dtype() == protocol::DType::kFloat32
-       ? write_run<std::uint32_t>
-       : write_run<std::uint16_t>)(*this, levels, first, pixels, images);
-}
-
-std::vector<std::int64_t> PixelFormat::batch_shape(std::int64_t images, Size size) const {
-  if (layout == Layout::kChw) return {images, kChannels, size.height, size.width};
-  return {images, size.height, size.width, kChannels};
+protocol::TensorInfo PixelFormat::batch(std::int64_t images, Size size) const {
+  if (layout == Layout::kChw) return {dtype(), {images, kChannels, size.height, size.width}};
+  return {dtype(), {images, size.height, size.width, kChannels}};
 }
 
 void PixelFormat::write_row(const std::uint8_t* rgb, int y, Size size, std::byte* image) const {

@@ -3,8 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
-#include <vector>
 
 #include "pipeline/plan/native_job.hpp"
 #include "pipeline/plan/value_table.hpp"
@@ -17,15 +15,10 @@ struct PixelFormat {
   std::uint64_t bytes(Size size) const {
     return size.pixels() * kChannels * element_bytes(dtype());
   }
-  std::vector<std::int64_t> batch_shape(std::int64_t images, Size size) const;
+  protocol::TensorInfo batch(std::int64_t images, Size size) const;
 
   // Writes nothing outside row `y` of `image`.
   void write_row(const std::uint8_t* rgb, int y, Size size, std::byte* image) const;
-
-  // Gives their values to a run of a batch's levels that are in this layout already. The run
-  // begins at element `first` of `images`, each of which has `pixels`. There must be values.
-  void write_values(std::span<const std::uint8_t> levels, std::uint64_t first, std::uint64_t pixels,
-                    std::byte* images) const;
 
   Layout layout = Layout::kHwc;
   std::shared_ptr<const ValueTable> values = {};  // Null for uint8.

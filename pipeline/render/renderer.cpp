@@ -13,7 +13,7 @@
 namespace feedline::pipeline {
 namespace {
 
-// A pass, cut down to the part of its output that is used.
+// A step, cut down to the part of its output that is used.
 struct Step {
   Size size() const { return {x.size(), y.size()}; }
 
@@ -39,12 +39,12 @@ bool is_plain_crop(const Taps& taps) {
 
 std::deque<Step> trace_back(const Plan& plan) {
   std::deque<Step> steps;
-  Window wanted{{0, plan.size().width}, {0, plan.size().height}};
-  for (std::size_t left = plan.passes().size(); left > 0; --left) {
-    const Pass& pass = plan.passes()[left - 1];
+  Rect wanted{{0, plan.size().width}, {0, plan.size().height}};
+  for (std::size_t left = plan.steps().size(); left > 0; --left) {
+    const Resample& step = plan.steps()[left - 1];
     check_output_size({wanted.x.size(), wanted.y.size()});
-    steps.push_front({Taps(pass.x, pass.filter, wanted.x), Taps(pass.y, pass.filter, wanted.y),
-                      pass.fill.value_or(Rgb{})});
+    steps.push_front({Taps(step.x, step.filter, wanted.x), Taps(step.y, step.filter, wanted.y),
+                      step.fill.value_or(Rgb{})});
     check_output_size({wanted.x.size(), steps.front().y.input.size()});
     wanted = {steps.front().x.input, steps.front().y.input};
   }

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
+#include "pipeline/codecs/decoder.hpp"
 #include "pipeline/plan/plan.hpp"
-#include "pipeline/render/decoder.hpp"
 #include "pipeline/render/pixel_format.hpp"
 
 namespace feedline::pipeline {
@@ -17,8 +17,8 @@ class Renderer {
 
  private:
   Scratch strips_;
-  Scratch narrowed_;  // A pass's input after resampling along x.
-  Scratch between_;   // The output of a pass that is not the last.
+  Scratch narrowed_;  // A step's input after resampling along x.
+  Scratch between_;   // The output of a step that is not the last.
   Scratch row_;
 };
 

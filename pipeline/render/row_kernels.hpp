@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "pipeline/render/decoder.hpp"
+#include "pipeline/codecs/decoder.hpp"
 #include "pipeline/render/taps.hpp"
 
 // The SIMD kernels, dispatched at run time. The resamplers' buffers are Scratch memory. Like

@@ -8,7 +8,6 @@ import ctypes
 import dataclasses
 import mmap
 import os
-import pickle
 import select
 import signal
 import socket
@@ -20,11 +19,12 @@ import numpy as np
 from feedline import _pillow
 from feedline._batch import arena, exceptions, packing
 from feedline._batch.arena import Array
-from feedline._batch.job import Effort, Job, Reply
+from feedline._batch.job import DatasetJob
 from feedline._batch.maker import NO_STEP
+from feedline._batch.results import Reply
 from feedline._executor.tasks import Tasks
 from feedline._imports import imported
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 from feedline._snapshot.snapshot import Restored
 
 _WATCH_MILLISECONDS = 1000  # Between looks at whether the trainer lives.
@@ -52,9 +52,9 @@ class Cell:
 
 
 class Work(NamedTuple):
-    job: Job
+    job: DatasetJob
     generators: list[Any]
-    namesakes: Namesakes
+    class_table: ClassTable
     rewind: Callable[[], None]  # Undoes what the trainer has changed since the job was opened.
 
 
@@ -85,7 +85,7 @@ def receive(link: socket.socket) -> Array | None:
         return memory
 
 
-def serve(link: socket.socket, cell: Cell, work: Work, seat: int, trainer: int) -> None:
+def serve(link: socket.socket, cell: Cell, work: Work, executor_number: int, trainer: int) -> None:
     # Ctrl-C reaches the whole group, and the trainer decides what becomes of it.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, lambda *_: None)
@@ -94,7 +94,7 @@ def serve(link: socket.socket, cell: Cell, work: Work, seat: int, trainer: int) 
     if job.native:
         _pillow.install()
     tasks = Tasks(
-        cell.progress().data, Restored(job, work.generators, work.namesakes), _adopt_torch()
+        cell.progress().data, Restored(job, work.generators, work.class_table), _adopt_torch()
     )
     readable = select.poll()
     readable.register(link, select.POLLIN)
@@ -104,7 +104,7 @@ def serve(link: socket.socket, cell: Cell, work: Work, seat: int, trainer: int) 
             # The first task is always run, since torch's workers always call worker_init_fn.
             if (task := receive(link)) is None or (done and cell.is_dismissed()):
                 return
-            answer = _answer(tasks, work.namesakes, task.tobytes(), done, seat)
+            answer = _answer(tasks, work.class_table, task.tobytes(), done, executor_number)
             done += 1
             with contextlib.suppress(ConnectionError):
                 send(link, answer.memory.data[: answer.used])
@@ -123,12 +123,14 @@ def _adopt_torch() -> Callable[[], None]:
     return torch_worker.mirror_worker_info
 
 
-def _answer(tasks: Tasks, namesakes: Namesakes, task: bytes, number: int, seat: int) -> arena.Arena:
+def _answer(
+    tasks: Tasks, class_table: ClassTable, task: bytes, number: int, executor_number: int
+) -> arena.Arena:
     pid, memory = os.getpid(), arena.Arena(None, arena.heap, 0)
     try:
-        trailer = namesakes.dumps(tasks.run(task, None, number, seat, {}, memory))
+        trailer = tasks.run(task, None, number, executor_number, {}, memory).dumps(class_table)
     except Exception as failure:
-        trailer = pickle.dumps(Reply([], Effort(), exceptions.pack(failure, namesakes)))
+        trailer = Reply([], setup_error=exceptions.pack(failure, class_table)).dumps(class_table)
     if os.getpid() != pid:
         os._exit(1)  # A fork by the dataset's code has returned into ours.
     packing.write_trailer(memory, trailer)

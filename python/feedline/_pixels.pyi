@@ -1,5 +1,6 @@
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,3 +49,6 @@ def filter_3x3(
 def warp(
     image: _Pixels, matrix: Sequence[float], is_cubic: bool, clears: bool, out: _Pixels, /
 ) -> None: ...
+def find_levels(
+    values: NDArray[Any], channel_stride: int, levels: NDArray[Any], /
+) -> bytes | None: ...

@@ -1,7 +1,7 @@
-"""Native sources: lists of image files that executors load with no interpreter."""
+"""Sources: datasets that feedline reads and decodes itself, a batch at a time."""
 
+import errno as _errno
 import functools as _functools
-import json as _json
 import os as _os
 import random as _random
 import threading as _threading
@@ -12,8 +12,8 @@ import numpy as _np
 
 from feedline import _arguments, _errors, _native
 from feedline import ops as _ops
+from feedline._batch import batch_source as _batch_source
 from feedline._batch import host_arrays as _host_arrays
-from feedline._batch import images as _images
 
 __all__ = ["ImageFolder", "ImageList"]
 
@@ -54,6 +54,13 @@ def _split(transform: _Transform) -> "tuple[list[_native.OpTuple], list[_Step]]"
     return specs, callables
 
 
+def _refusal(index: int, message: str, missing_path: str) -> _errors.SampleError:
+    error = _errors.SampleError(message, index)
+    if missing_path:  # By which the trainer tells a worker that lacks the data.
+        error.__cause__ = FileNotFoundError(_errno.ENOENT, "No such file", missing_path)
+    return error
+
+
 class _Loaders(_threading.local):
     """Each thread and process has its own."""
 
@@ -63,7 +70,7 @@ class _Loaders(_threading.local):
         return type(self), ()
 
 
-class _ImageSource:
+class _ImageSource(_batch_source.BatchSource):
     def __init__(
         self,
         list_files: _abc.Callable[[], _native.Listing],
@@ -96,32 +103,51 @@ class _ImageSource:
         number = _arguments.whole("index", index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
-        number %= len(self)
-        loader, (path, label) = self._loader(), self._source.sample(number)
-        try:
-            pixels = loader.load(number, path, _random.getrandbits(64))
-        except _errors.Error as fault:
-            raise _errors.JobError(*fault.args) from None
-        _images.count(loader.take_work())
-        if isinstance(pixels, str):
-            self._refuse(number, _os.fsdecode(path), pixels)
-        image = _host_arrays.as_numpy(pixels, self._type_name())
+        (sample,) = self._read([number % len(self)], self._seeds(1, None), lambda _: None)
+        if isinstance(sample, Exception):
+            raise sample
+        image, label = sample
         for step in self._callables:
             image = step(image)
-        return image, _np.int64(label)
+        return image, label
 
-    def _refuse(self, index: int, path: str, cause: str) -> _typing.NoReturn:
-        error = _errors.SampleError(
-            f"sample {index}, {_json.dumps(path, ensure_ascii=False)}: {cause}", index
+    def _read(
+        self,
+        indices: _abc.Sequence[int],
+        seeds: _abc.Sequence[int],
+        begin_row: _abc.Callable[[int], None],
+    ) -> list[_typing.Any]:
+        loader, type_name = self._loader(), self._type_name()
+        rows = loader.load(indices, seeds, begin_row)
+        _batch_source.count(_batch_source.FileWork(*loader.take_work()))
+        return [
+            _refusal(index, *row)
+            if isinstance(row, tuple)
+            else (_host_arrays.as_numpy(row, type_name), _np.int64(self._source.label(index)))
+            for index, row in zip(indices, rows, strict=True)
+        ]
+
+    def _is_plain(self) -> bool:
+        kind = type(self)
+        is_own = (kind.__getitem__, kind.__len__) == (
+            _ImageSource.__getitem__,
+            _ImageSource.__len__,
         )
-        try:
-            _os.stat(_os.path.join(self._source.directory(), path))
-        except OSError as absence:  # By which the trainer tells a worker that lacks the data.
-            raise error from absence
-        raise error
+        return is_own and not self._callables and not getattr(self, "__getitems__", None)
 
-    def _feedline_expect(self, keys: _abc.Sequence[int]) -> None:
-        self._loader().expect([(key, self._source.sample(key)[0]) for key in keys])
+    def _seeds(self, count: int, places: tuple[int, int, int] | None) -> list[int]:
+        if places is not None:
+            return _native.sample_seeds(count, *places)
+        return [_random.getrandbits(64) for _ in range(count)]
+
+    def _stamp_check(self) -> _batch_source.StampCheck:
+        return _functools.partial(_native.StampCheck().is_unchanged, self._source)
+
+    def _expect(self, indices: _abc.Sequence[int]) -> None:
+        self._loader().expect(indices)
+
+    def _native_source(self) -> _native.Source:
+        return self._source
 
     def _loader(self) -> _native.ImageLoader:
         self._loaders.own = self._loaders.own or _native.ImageLoader(self._source)

@@ -9,7 +9,7 @@ import torch.utils.data as _data
 
 from feedline import _floors, _stage
 from feedline._patch import hooks as _hooks
-from feedline._patch.options import Options as _Options
+from feedline._routing_options import Options as _Options
 
 __all__ = ["DataLoader"]
 

@@ -218,7 +218,7 @@ class ClientWithASuspect : public SharedClient {
     hear(endpoint(), Loaded{kJob});
     const auto terms = sent<AllowTrial>(hear(endpoint(), WantTrial{key_}), links_.at(endpoint()));
     EXPECT_EQ(sent<Proceed>(hear(endpoint(), Step{key_, step}), links_.at(endpoint())).size(), 1);
-    return terms.at(0).condemned;
+    return terms.at(0).fatal_steps;
   }
 
   void die() {
@@ -246,10 +246,10 @@ class ClientWithASuspect : public SharedClient {
 
 TEST_F(ClientWithASuspect, CondemnsAStepAfterThreeDeathsInARowThere) {
   die_at({4, 4, 5, 5, 5});
-  const std::vector<Failure> condemned = try_to(6);
-  EXPECT_EQ(condemned.at(0).index, 5);
-  EXPECT_THAT(condemned.at(0).message, HasSubstr("raise the workers' memory limit"));
-  EXPECT_THAT(condemned, SizeIs(1));
+  const std::vector<Failure> fatal_steps = try_to(6);
+  EXPECT_EQ(fatal_steps.at(0).index, 5);
+  EXPECT_THAT(fatal_steps.at(0).message, HasSubstr("raise the workers' memory limit"));
+  EXPECT_THAT(fatal_steps, SizeIs(1));
 }
 
 TEST_F(ClientWithASuspect, WantsMoreProofWhileWorkersDieByChance) {

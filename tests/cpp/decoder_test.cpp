@@ -1,11 +1,11 @@
-#include "pipeline/render/decoder.hpp"
+#include "pipeline/codecs/decoder.hpp"
 
 #include <gmock/gmock.h>
 
 #include <map>
 
 #include "actors/protocol/random.hpp"
-#include "pipeline/render/libjpeg.hpp"
+#include "pipeline/codecs/libjpeg.hpp"
 #include "tests/cpp/support/images.hpp"
 
 namespace feedline::testing {
@@ -19,7 +19,7 @@ Bytes bytes_of(const std::string& file) {
   return {reinterpret_cast<const std::uint8_t*>(file.data()), file.size()};
 }
 
-Pixels decode(const std::string& file, Window window) {
+Pixels decode(const std::string& file, Rect window) {
   Pixels pixels;
   Scratch scratch;
   open_image(bytes_of(file))->decode(window, scratch, [&](Strip strip) {
@@ -31,7 +31,7 @@ Pixels decode(const std::string& file, Window window) {
   return pixels;
 }
 
-Window whole(const Picture& picture) { return {{0, picture.width}, {0, picture.height}}; }
+Rect whole(const Picture& picture) { return {{0, picture.width}, {0, picture.height}}; }
 
 // With libjpeg's own Huffman decoder.
 Pixels decode_plainly(const std::string& file) {
@@ -86,7 +86,7 @@ void expect_windows_match(const std::string& file, const Picture& picture, const
     return Span{begin, std::min(begin + between(random, 1, random.chance(0.3) ? 3 : size), size)};
   };
   for (int round = 0; round < 12; ++round) {
-    const Window window{any_span(picture.width), any_span(picture.height)};
+    const Rect window{any_span(picture.width), any_span(picture.height)};
     Pixels expected;
     for (int y = window.y.begin; y < window.y.end; ++y) {
       const std::uint8_t* const row = &all[row_bytes(y * picture.width + window.x.begin)];

@@ -116,7 +116,7 @@ void run(std::string_view input) {
   for (Message& message : messages) {
     const std::string bytes = encode(message);
     if (encode(decode(bytes)) != bytes) std::abort();
-    if (frame::cargo_bytes(message)) attach(message, std::make_shared<Memory>());
+    if (frame::bulk_bytes(message)) attach(message, std::make_shared<Memory>());
     pool.hear(message);
   }
   pool.tick();
@@ -156,7 +156,7 @@ std::vector<Message> examples(std::index_sequence<Tags...> /*tags*/) {
       EndTrial{task.key},
       Proceed{task.key},
       WantInput{task.key},
-      SeeOff{kJob, 1, 1},
+      WatchExits{kJob, 1, 1},
       Input{{kJob, 1, 1}, 1},
       Metrics{{{"name", "help", 1.5, {{"label", "value"}}}}},
       result};

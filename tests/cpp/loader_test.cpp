@@ -10,7 +10,7 @@
 
 #include "tests/cpp/support/images.hpp"
 #include "tests/cpp/support/loading.hpp"
-#include "trainer_client/loader/pass.hpp"
+#include "trainer_client/loader/native_loader.hpp"
 
 namespace feedline::testing {
 namespace {
@@ -116,20 +116,21 @@ TEST_F(CppLoader, CloseFromAnotherThreadEndsAWait) {
 }
 
 TEST_F(CppLoader, AStallIsLoggedWithItsFile) {
-  std::vector<std::string> warnings;
-  client::Pass pass(std::make_shared<client::Engine>(
-      client::Source({paths_, count_up(paths_.size())}, {}, pipeline::Layout::kHwc),
-      LoaderOptions{.num_workers = 1},
-      client::Hooks{.warn = [&](const std::string& text) { warnings.push_back(text); },
-                    .stall_warning_period = std::chrono::milliseconds(500)}));
+  std::optional<int> stopped;
   std::size_t delivered = 0;
-  while (!pass.poll(nullptr)) {
-  }
-  ++delivered;
-  warnings.clear();
-  ASSERT_EQ(::kill(descendants_running("feedline-executor").at(0), SIGSTOP), 0);
-  while (warnings.empty()) delivered += pass.poll(nullptr) ? 1 : 0;
-  EXPECT_THAT(warnings.front(), HasSubstr(paths_.at(delivered)));
+  client::NativeLoader loader(
+      pipeline::ImageSource({paths_, count_up(paths_.size())}, {}, pipeline::Layout::kHwc),
+      {.num_workers = 1},
+      [&](const std::string& text) {
+        if (!stopped) return;
+        EXPECT_THAT(text, HasSubstr(paths_.at(delivered)));
+        ::kill(*std::exchange(stopped, std::nullopt), SIGCONT);
+      },
+      std::chrono::milliseconds(500));
+  ASSERT_TRUE(loader.next(nullptr));
+  stopped = descendants_running("feedline-executor").at(0);
+  ASSERT_EQ(::kill(*stopped, SIGSTOP), 0);
+  for (delivered = 1; stopped; ++delivered) ASSERT_TRUE(loader.next(nullptr));
 }
 
 TEST_F(CppLoader, StateResumesAndSetEpochRestarts) {

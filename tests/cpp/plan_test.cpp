@@ -13,15 +13,15 @@ using namespace pipeline;
 // Remembers the window that it was asked for.
 struct SpyDecoder : Decoder {
   Size size() const override { return {1000, 800}; }
-  void decode(Window window, Scratch& scratch, const StripSink& sink) override {
+  void decode(Rect window, Scratch& scratch, const StripSink& sink) override {
     asked = window;
     sink({scratch.reserve(row_bytes(window.x.size())), 0, window.y.size()});
   }
 
-  Window asked;
+  Rect asked;
 };
 
-Window window_decoded_for(const Plan& plan) {
+Rect window_decoded_for(const Plan& plan) {
   SpyDecoder decoder;
   std::vector<std::byte> image(PixelFormat().bytes(plan.size()));
   Renderer().render(decoder, plan, {}, image.data());
@@ -34,8 +34,8 @@ TEST(Plan, ACropAResizeAndAFlipReadTheCropAloneAndAreOnePassUnlessTheyStartAlong
     plan.crop(100, 200, {300, 400});
     plan.resize({224, 224}, Filter::kBilinear, may_start_along_y);
     plan.flip_left_right();
-    EXPECT_EQ(plan.passes().size(), may_start_along_y ? 2 : 1);
-    const Window window = window_decoded_for(plan);
+    EXPECT_EQ(plan.steps().size(), may_start_along_y ? 2 : 1);
+    const Rect window = window_decoded_for(plan);
     EXPECT_THAT((std::array{window.x.begin, window.x.end, window.y.begin, window.y.end}),
                 ::testing::ElementsAre(100, 400, 200, 600));
   }
@@ -46,7 +46,7 @@ TEST(Plan, ACropAfterTwoResizesStillDecodesOnlyWhatItNeeds) {
   plan.resize({500, 400}, Filter::kBilinear);
   plan.resize({250, 200}, Filter::kBilinear);
   plan.crop(0, 0, {10, 10});
-  const Window window = window_decoded_for(plan);
+  const Rect window = window_decoded_for(plan);
   EXPECT_LT(window.x.end, 50);
   EXPECT_LT(window.y.end, 50);
 }

@@ -11,7 +11,7 @@
 #include "actors/protocol/codec.hpp"
 #include "actors/runtime/key_probe.hpp"
 #include "actors/runtime/resolver.hpp"
-#include "actors/runtime/strangers.hpp"
+#include "actors/runtime/unverified_peers.hpp"
 #include "actors/runtime/zmq_curve.hpp"
 #include "actors/system/segment.hpp"
 #include "tests/cpp/support/loopback.hpp"
@@ -64,7 +64,7 @@ class Tcp : public Loopback {
   LinkId bystander_ = kNoLink;
 };
 
-TEST_F(Tcp, CargoLargerThanTheWindowArrivesWholeAndInItsPlace) {
+TEST_F(Tcp, BulkLargerThanTheWindowArrivesWholeAndInItsPlace) {
   for (const std::size_t size : {0, 1, 20'000'003}) {
     std::vector<std::byte> content(size);
     Random random(size);
@@ -283,9 +283,9 @@ TEST_F(Probes, EndOnAnyDamageToAWelcome) {
   }
 }
 
-TEST(Strangers, TheHostWithTheMostLosesItsOldestAndNoOtherSocketIsTouched) {
+TEST(UnverifiedPeers, TheHostWithTheMostLosesItsOldestAndNoOtherSocketIsTouched) {
   const Port port;
-  Strangers strangers(port.number, 3);
+  UnverifiedPeers strangers(port.number, 3);
   std::vector<sys::Descriptor> callers;
   std::vector<sys::Descriptor> accepted;
   const auto call_from = [&](const char* host) {
@@ -323,7 +323,7 @@ class Names : public Loopback {
     int asked = 0;
   };
 
-  Resolver make_resolver(const Resolver::Patience& patience) {
+  Resolver make_resolver(const Resolver::Timeouts& patience) {
     const auto look_up = [server = server_](const sys::TcpAddress& address) {
       std::unique_lock lock(server->mutex);
       ++server->asked;
@@ -371,8 +371,8 @@ TEST_F(Names, ANewAddressIsFollowedAndTheLastStandsInForAFailure) {
 }
 
 TEST_F(Names, ASlowLookUpIsSharedAndTheLastAddressStandsInUntilItEnds) {
-  for (const Resolver::Patience& patience :
-       {Resolver::Patience{{}, kLong, kLong, kLong}, Resolver::Patience{kLong, {}, {}, kLong}}) {
+  for (const Resolver::Timeouts& patience :
+       {Resolver::Timeouts{{}, kLong, kLong, kLong}, Resolver::Timeouts{kLong, {}, {}, kLong}}) {
     Resolver resolver = make_resolver(patience);
     answer("10.0.0.1");
     find(resolver);

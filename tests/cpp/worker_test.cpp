@@ -95,16 +95,16 @@ TEST_F(Worker, CondemnsASampleOnlyAfterItHasKilledExecutorsRepeatedly) {
   lease();
   crash(6);
   crash(6);
-  EXPECT_THAT(run_.condemned, IsEmpty());
+  EXPECT_THAT(run_.fatal_steps, IsEmpty());
   crash(6);
-  EXPECT_EQ(run_.condemned.at(0).index, 6);
-  EXPECT_THAT(run_.condemned.at(0).message, HasSubstr("SIGSEGV"));
+  EXPECT_EQ(run_.fatal_steps.at(0).index, 6);
+  EXPECT_THAT(run_.fatal_steps.at(0).message, HasSubstr("SIGSEGV"));
 }
 
 TEST_F(Worker, DoesNotRetryASampleThatTimedOut) {
   lease();
   handle(LinkDown{.link = executor_, .reason = "overran", .sample = 5, .timed_out = true});
-  EXPECT_EQ(run_.condemned.at(0).index, 5);
+  EXPECT_EQ(run_.fatal_steps.at(0).index, 5);
 }
 
 TEST_F(Worker, DeliversASpentExecutorsLastBatchAndReplacesIt) {
@@ -169,39 +169,39 @@ class PythonWorker : public Worker {
 
 TEST_F(PythonWorker, AnswersOnceADismissedExecutorHasExitedAndPassesOnItsLastWords) {
   EXPECT_EQ(sent<ExecutorStatus>(started_, kClient).at(0).pid, kPid);
-  const Effects asked = hear(kClient, SeeOff{kPythonJob, 5, 1});
+  const Effects asked = hear(kClient, WatchExits{kPythonJob, 5, 1});
   EXPECT_EQ(sent<Dismiss>(asked, executor_).size(), 1);
   EXPECT_THAT(links<Close>(asked), IsEmpty());
-  EXPECT_THAT(sent<Departed>(asked, kClient), IsEmpty());
+  EXPECT_THAT(sent<Exited>(asked, kClient), IsEmpty());
   EXPECT_THAT(hear(executor_, Result{run_.task.key, {}}), IsEmpty());
   EXPECT_EQ(sent<Output>(hear(executor_, Output{0, "bye"}), kClient).at(0).job, kPythonJob);
 
   const Effects gone = handle(LinkDown{executor_});
   EXPECT_FALSE(sent<ExecutorStatus>(gone, kClient).at(0).is_alive);
-  EXPECT_EQ(sent<Departed>(gone, kClient).at(0).serial, 5);
+  EXPECT_EQ(sent<Exited>(gone, kClient).at(0).serial, 5);
 }
 
 TEST_F(PythonWorker, KillsADismissedExecutorOnlyAfterItsGrace) {
-  const LinkId leaver = executor_;
+  const LinkId executor = executor_;
   hear(kClient, CloseJob{kPythonJob});
   const auto tick = [&] {
     hear(kBroker, Ping{});
     return links<Close>(handle(Tick{}));
   };
   for (int ticks = 0; ticks < kGraceTicks; ++ticks) EXPECT_THAT(tick(), IsEmpty());
-  EXPECT_THAT(tick(), ElementsAre(leaver));
+  EXPECT_THAT(tick(), ElementsAre(executor));
 }
 
 TEST_F(PythonWorker, StartsNoLateTaskOfAnIteratorThatWasWoundDown) {
   lease_for(1);
-  EXPECT_THAT(links<Dial>(hear(kClient, SeeOff{kPythonJob, 1, 1})), IsEmpty());
+  EXPECT_THAT(links<Dial>(hear(kClient, WatchExits{kPythonJob, 1, 1})), IsEmpty());
   EXPECT_THAT(links<Dial>(lease_for(1)), IsEmpty());
   EXPECT_EQ(links<Dial>(lease_for(2)).size(), 1);
-  EXPECT_THAT(sent<Dismiss>(hear(kClient, SeeOff{kPythonJob, 2, 1}), executor_), IsEmpty());
+  EXPECT_THAT(sent<Dismiss>(hear(kClient, WatchExits{kPythonJob, 2, 1}), executor_), IsEmpty());
 }
 
 TEST_F(PythonWorker, StartsNoExecutorForALaneThatWasClosedBeforeItsLeaseCame) {
-  hear(kClient, SeeOff{kPythonJob, 1, 1});
+  hear(kClient, WatchExits{kPythonJob, 1, 1});
   hear(kClient, CloseLane{kPythonJob, 2});
   const Effects late = lease_for(2);
   EXPECT_THAT(links<Dial>(late), IsEmpty());
@@ -274,7 +274,7 @@ class WorkerWithASuspect : public SharedWorker {
   Effects allow(std::uint32_t lost_workers = kLossesBeforeTrial, bool is_retrial = false) {
     const Task task{.key = kSuspect, .indices = {8, 9}, .lost_workers = lost_workers};
     EXPECT_EQ(sent<WantTrial>(hear(kBroker, Lease{100, task}), kClient).size(), 1);
-    return hear(kClient, AllowTrial{kSuspect, true, is_retrial, {{8, "condemned"}}});
+    return hear(kClient, AllowTrial{kSuspect, true, is_retrial, {{8, "fatal_steps"}}});
   }
 
   void begin_trial(std::uint32_t lost_workers = kLossesBeforeTrial) {
@@ -303,7 +303,7 @@ TEST_F(WorkerWithASuspect, RunsItAloneAndTakesNoStepThatTheClientHasNotNoted) {
 
   EXPECT_THAT(sent<protocol::Run>(hear(kClient, Proceed{kSuspect}), neighbour), IsEmpty());
   EXPECT_TRUE(run_.is_on_trial);
-  EXPECT_EQ(run_.condemned.at(0).index, 8);
+  EXPECT_EQ(run_.fatal_steps.at(0).index, 8);
   const Effects announced = hear(executor_, Step{kSuspect, 9});
   EXPECT_EQ(sent<Step>(announced, kClient).at(0).step, 9);
   EXPECT_THAT(sent<Proceed>(announced, executor_), IsEmpty());

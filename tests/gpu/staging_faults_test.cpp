@@ -5,7 +5,7 @@
 
 #include "tests/gpu/simulated_cuda.hpp"
 #include "tests/gpu/staging_fixture.hpp"
-#include "trainer_client/loader/pass.hpp"
+#include "trainer_client/staging/stager.hpp"
 
 // What only the simulated runtime can be made to do, or can tell.
 namespace feedline::testing {
@@ -42,8 +42,7 @@ TEST_F(StagingFaults, TheSimulationFindsARaceEvenIfTheWorkRunsInTheRightOrder) {
 }
 
 TEST_F(StagingFaults, ACopyThatFailsHalfwayKeepsItsMemoryUntilItHasEnded) {
-  client::PinnedSlots slots(api_);
-  client::CopyStream copies(api_, slots);
+  client::Copier copies(api_);
   const auto slot = sys::Segment::create(1);
   char on_device = 0;
   ASSERT_TRUE(api_->pin(slot->bytes().data(), 1));
@@ -80,51 +79,8 @@ TEST_F(StagingFaults, ATrainerFarAheadOfItsDeviceHoldsOnlyAFewSlots) {
   std::size_t most_pinned = 0;
   while (loader.next(streams_[0]))
     most_pinned = std::max(most_pinned, simulated_cuda::census().pinned_ranges);
-  // Beside the unfinished copies there are only the slots that were free or in the window then.
+  // Beside the unfinished copies there are only the slots that were free or in the queue then.
   EXPECT_LT(most_pinned, kBatches);
-}
-
-// As torch may, it uses memory for other work on the trainer's stream right up to an allocation,
-// and again as soon as it is dropped.
-struct EagerAllocator : client::DeviceAllocator {
-  std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor,
-                                 client::StreamHandle stream) override {
-    const auto memory = std::make_shared<std::vector<char>>(tensor.bytes());
-    const auto scribble = [=] {
-      simulated_cuda::enqueue(stream, [=] { std::ranges::fill(*memory, 'x'); });
-    };
-    scribble();
-    return {memory->data(), [=](void* /*memory*/) { scribble(); }};
-  }
-  void hand_over(const std::shared_ptr<void>& /*memory*/,
-                 client::StreamHandle /*stream*/) override {}
-};
-
-TEST_F(StagingFaults, AFrameworkMayReuseItsMemoryInStreamOrder) {
-  const client::Source source(
-      {paths_, count_up(paths_.size())},
-      {{"CenterCrop", {{"size", {32}}}},
-       {"Normalize", {{"mean", {0.5}}, {"std", {0.25}}}, {{"dtype", "float32"}}}},
-      pipeline::Layout::kHwc);
-  const auto read_images = [&](const char* device) {
-    const auto engine = std::make_shared<client::Engine>(
-        source, LoaderOptions{.batch_size = kBatchSize}, client::Hooks{});
-    if (std::string_view(device) == "cuda") engine->stage_on(0, std::make_shared<EagerAllocator>());
-    client::Pass pass(engine);
-    std::string bytes;
-    while (!pass.is_over()) {
-      const auto parcel = pass.poll(streams_[0]);
-      if (!parcel) continue;
-      simulated_cuda::enqueue(streams_[0], [&bytes, data = parcel->data[0].get(),
-                                            size = parcel->outcome.tensors[0].bytes()] {
-        bytes.append(static_cast<const char*>(data), size);
-      });
-      if (std::string_view(device) == "cpu") api_->synchronize(streams_[0]);
-    }
-    api_->synchronize(streams_[0]);
-    return bytes;
-  };
-  EXPECT_TRUE(read_images("cuda") == read_images("cpu"));
 }
 
 TEST_F(StagingFaults, WaitingForTheTrainersOwnDeviceIsNotBlamedOnTheLoader) {

@@ -60,7 +60,7 @@ TEST_F(Staging, TheNextBatchesAreCopiedWhileTheTrainerComputes) {
   read_device_epoch(loader);
   ASSERT_TRUE(wait_until_ready(loader));
   const auto first = loader.next(streams_[0]);
-  EXPECT_EQ(queue_depth(loader, "staged"), client::Stager::kBatchesAhead);
+  EXPECT_EQ(queue_depth(loader, "staged"), client::kBatchesAhead);
 
   const auto computed = client::make_event(api_);
   rig::keep_busy(streams_[0], 3s);
@@ -83,12 +83,12 @@ TEST_F(Staging, ABatchOutlivesItsLoaderAndExportsToDlpack) {
 struct ReadyFeed : client::Feed {
   static constexpr std::int64_t kBytes = std::int64_t{256} * 3 * 224 * 224;
 
-  std::optional<client::Parcel> take(std::chrono::milliseconds /*timeout*/,
-                                     client::StreamHandle /*stream*/) override {
-    client::Parcel parcel{{}, {{slot, slot->bytes().data()}}, slot};
-    parcel.outcome.tensors = {{protocol::DType::kUint8, {kBytes}}};
-    parcel.outcome.bytes = kBytes;
-    return parcel;
+  void supply(protocol::Task /*task*/) override {}
+  std::optional<client::TaskResult> take(std::chrono::milliseconds /*timeout*/) override {
+    client::TaskResult result{{}, {{slot, slot->bytes().data()}}, slot};
+    result.outcome.tensors = {{protocol::DType::kUint8, {kBytes}}};
+    result.outcome.bytes = kBytes;
+    return result;
   }
 
   std::shared_ptr<sys::Segment> slot = sys::Segment::create(kBytes);
@@ -116,18 +116,14 @@ TEST_F(Staging, CopyRateBesideAPlainPinnedCopy) {
 
   const auto feed = std::make_shared<ReadyFeed>();
   std::memset(feed->slot->bytes().data(), 7, kBytes);
-  client::Stager stager(std::make_shared<client::Staging>(
-                            api_, client::make_block_allocator(api_), pipeline::PixelFormat{},
-                            [](const std::string& warning) { std::cout << warning << '\n'; },
-                            std::make_shared<client::Staging::Gauge>()),
-                        feed);
-  std::optional<client::Parcel> parcel;
-  const double staged = gigabytes_a_second([&] { parcel = stager.take(1ms, stream); });
+  client::Stager stager(api_);
+  std::optional<client::TaskResult> result;
+  const double staged = gigabytes_a_second([&] { result = stager.take(*feed, 1ms, stream); });
   std::cout << "On " << device_name_ << ": the stager copies " << staged
             << " GB/s and a plain pinned copy " << plain << " GB/s, a ratio of " << staged / plain
             << '\n';
 
-  rig::copy_to_host(pinned, parcel->data[0].get(), kBytes, stream);
+  rig::copy_to_host(pinned, result->data[0].get(), kBytes, stream);
   api_->synchronize(stream);
   EXPECT_EQ(std::memcmp(pinned, feed->slot->bytes().data(), kBytes), 0);
   api_->free(target);

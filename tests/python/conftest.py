@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from feedline._trainer.python_jobs import opening
-from feedline._trainer.python_jobs.libraries import Libraries
+from feedline._trainer.runners import snapshot_jobs
+from feedline._trainer.runners.libraries import Libraries
 from pictures import write_folder
 from processes import helpers
 
@@ -40,7 +40,7 @@ def _shares(test):
 def _shared_libraries(request):
     """Importing them for executors is most of a small test's time."""
     if _shares(request.node):
-        opening._shared.lasting = opening._shared.lasting or Libraries()
+        snapshot_jobs._shared.lasting = snapshot_jobs._shared.lasting or Libraries()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,7 +53,7 @@ def pytest_runtest_teardown(item, nextitem):
             nextitem and nextitem.module is item.module and _shares(item) and _shares(nextitem)
         )
         if not is_kept:
-            opening.forget()  # The drop-in keeps its libraries loaded until the process ends.
+            snapshot_jobs.forget()  # The drop-in keeps its libraries loaded until the process ends.
         if helpers():
             gc.collect()
 

@@ -13,7 +13,7 @@ import torch
 
 import feedline
 from feedline._snapshot import torch_arrays
-from feedline._trainer import cuda_memory
+from feedline._trainer.devices import cuda_memory
 
 SIMULATED_MODULE = Path(feedline.__file__).parents[2] / "out/libsimulated_cuda.so"
 _DEVICE = torch.device("cuda:0")

@@ -20,7 +20,7 @@ from torch.utils import data
 from feedline.torch import DataLoader
 from processes import eventually, helpers
 from scripts import PLAIN, run
-from toys import Calls, OnArrival, hold, is_first_time, lists, noisy, outcomes
+from toys import AMPLE_SECONDS, Calls, OnArrival, hold, is_first_time, lists, noisy, outcomes
 
 pytestmark = [
     pytest.mark.shares_libraries,
@@ -137,12 +137,13 @@ def test_a_timeout_names_the_sample_and_the_batch_may_still_come(tmp_path, optio
     with pytest.raises(RuntimeError, match=r"(?s)timed out after 0\.5 s.* sample 0.* in hold"):
         next(batches)
     marker.unlink()
+    eventually(batches._data_queue.qsize)
     assert list(batches) == [0]
 
 
 def test_a_timeout_leaves_out_the_executors_start():
-    dataset = Calls(int, 2, part=OnArrival(time.sleep, 3))
-    assert list(DataLoader(dataset, None, num_workers=1, timeout=2)) == [0, 1]
+    dataset = Calls(int, 2, part=OnArrival(time.sleep, AMPLE_SECONDS + 1))
+    assert list(DataLoader(dataset, None, num_workers=1, timeout=AMPLE_SECONDS)) == [0, 1]
 
 
 @pytest.mark.parametrize("kind", [Calls, Lines])

@@ -20,8 +20,8 @@ from torch.utils import data
 from torch.utils.data import dataloader
 
 from feedline._batch import call_watch, keyed_lane, worker_draws
+from feedline._trainer.delivery import lane_history
 from feedline._trainer.drop_in import repeats
-from feedline._trainer.python_jobs import lane_history
 from feedline.torch import DataLoader
 from pictures import picture
 from processes import eventually

@@ -25,7 +25,7 @@ def test_batches_land_where_they_were_told_and_start_early(photos):
         batches = iter(loader)
         wait_until_idle(loader)
         batch = next(batches)
-        assert depth(loader, "staged") == 1
+        assert depth(loader, "staged") == 3
         assert shards(batch["index"]) == {1: [0, 1, 2, 3]} and batch["name"] == list("0123")
         assert [each["row"].devices() for each in batches] == [{target}] * 3
 
@@ -36,15 +36,45 @@ def test_batches_land_where_they_were_told_and_start_early(photos):
         batches = iter(loader)
         wait_until_idle(loader)
         found = [next(batches)]
-        assert (len(puts), loader.state_dict()["offset"]) == (4, 4)
+        assert (len(puts), loader.state_dict()["offset"]) == (8, 4)
         for ours, hosts in zip([*found, *batches], expected, strict=True):
             assert ours[0].devices() == {target} and np.array_equal(ours[0], hosts[0])
-        assert len(puts) == 2 * len(expected)
+        assert len(puts) <= 2 * (len(expected) + 3)  # With the first of the next epoch.
 
         (made,) = load(Calls(lambda i: jax.numpy.ones(2), 1))
         print(made.devices() == {first})
     """
     assert run_trainer(SETUP + source, photos) == "True"
+
+
+def test_images_reach_an_accelerator_as_uint8_and_get_the_hosts_bits(photos):
+    """The CPU's devices play accelerators."""
+    source = """
+        from feedline._trainer.devices.jax_placement import JaxOnDevice
+        JaxOnDevice.looks_up = True
+        mesh = jax.sharding.Mesh(np.array(jax.devices()[:3]), "a")
+        by_row = jax.NamedSharding(mesh, PartitionSpec("a"))
+        by_channel = jax.NamedSharding(mesh, PartitionSpec(None, "a"))
+        def recipe(dtype, layout):
+            normalize = feedline.ops.Normalize(0.4, (0.2, 0.3, 0.4), dtype)
+            return numbered(photos, [feedline.ops.CenterCrop(60), normalize], 6, layout=layout)
+        planar = recipe("float32", "CHW")
+        for dataset, size, device in [
+            (planar, 3, by_channel),
+            (recipe("bfloat16", "HWC"), 3, by_row),
+            (recipe("float16", "HWC"), None, jax.devices()[1]),
+            (Calls(lambda i: planar[i], 6), 3, by_row),
+        ]:
+            with feedline.Loader(dataset, size, device=device) as loader:
+                images = [batch[0] for batch in loader]
+                sent = loader.stats()["feedline_client_bytes_total"]
+            assert sent < 1.1 * sum(each.size for each in images)
+            assert size is None or images[0].sharding == device
+            for ours, (hosts, _) in zip(images, load(dataset, size), strict=True):
+                assert (ours.dtype, ours.tobytes()) == (hosts.dtype, hosts.tobytes())
+        print("ok")
+    """
+    assert run_trainer(SETUP + source, photos) == "ok"
 
 
 def test_a_sharding_spreads_each_array_before_and_after_stages(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import feedline
 from feedline import _native
-from feedline._trainer import placement
+from feedline._trainer.devices import placement
 from pictures import numbered
 from scripts import PLAIN, ROUTED, environment, output_of, run, with_mpi, write
 
@@ -209,14 +209,14 @@ import json, os, sys
 from feedline import _native
 
 def share():
-    desk = _native.Desk(_native.Options(), False)
-    return [desk.cpus, desk.memory_bytes]
+    context = _native.LoaderContext(_native.Options(), False)
+    return [context.cpus, context.memory_bytes]
 """
 
 
 def share_of(ranks):
-    desk = _native.Desk(_native.Options(), False)
-    return [max(desk.cpus // ranks, 1), desk.memory_bytes // ranks]
+    context = _native.LoaderContext(_native.Options(), False)
+    return [max(context.cpus // ranks, 1), context.memory_bytes // ranks]
 
 
 SRUN = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1", "SLURM_STEP_TASKS_PER_NODE": "1"}

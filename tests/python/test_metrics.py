@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import time
 import urllib.request
@@ -13,7 +14,7 @@ from feedline import ops
 from pictures import numbered
 from pools import free_port
 from processes import depth, eventually, helpers, wait_until_idle
-from toys import Calls, Stream, is_first_time
+from toys import Calls, MadeUpClock, Stream, is_first_time
 
 PUBLIC_NAMES = {
     'feedline_client_queue_depth{queue="in_flight"}',
@@ -154,17 +155,23 @@ class InBulk(Calls):
 
 @pytest.mark.parametrize("num_workers", [0, 1])
 @pytest.mark.parametrize("kind", ["map", "stream", "bulk"])
-def test_histograms_have_each_samples_and_each_batchs_own_time(port, kind, num_workers):
+def test_histograms_have_each_samples_and_each_batchs_own_time(
+    port, monkeypatch, kind, num_workers
+):
     def sample(index):
-        time.sleep(0.26 if index == 3 else 0)
+        clock.now += 0.375 if index == 3 else 0
         return np.zeros(1000, np.uint8)
 
+    clock = MadeUpClock()
+    if not num_workers:
+        monkeypatch.setattr(time, "perf_counter", clock)
     dataset = {
         "map": Calls(sample, 30),
         "stream": Stream(lambda: map(sample, range(30))),
         "bulk": InBulk(sample, 30),
     }[kind]
-    with feedline.Loader(dataset, 4, num_workers=num_workers, metrics_port=port) as loader:
+    options = {"num_workers": num_workers, "metrics_port": port, "worker_init_fn": clock.install}
+    with feedline.Loader(dataset, 4, **options) as loader:
         list(loader)
         series = scrape(port)
 
@@ -175,9 +182,9 @@ def test_histograms_have_each_samples_and_each_batchs_own_time(port, kind, num_w
     samples, batches = "feedline_client_sample_seconds", "feedline_client_batch_seconds"
     assert (over(samples, 0), over(batches, 0)) == (30, 8)
     # A bulk call's time is shared among its samples.
-    assert over(samples, 0.05) >= 4 if kind == "bulk" else 1 <= over(samples, 0.25) < 4
-    assert over(batches, 0.25) >= 1
-    assert series[f"{batches}_sum", "0", None] > series[f"{samples}_sum", "0", None] > 0.26
+    assert (over(samples, 0.05), over(samples, 0.25)) == ((4, 0) if kind == "bulk" else (1, 1))
+    assert (over(batches, 1e-5), over(batches, 0.25), over(batches, 0.5)) == (1, 1, 0)
+    assert series[f"{batches}_sum", "0", None] == series[f"{samples}_sum", "0", None] == 0.375
     assert 30_000 <= series["feedline_client_bytes_total", "0", None] < 60_000
 
 
@@ -242,27 +249,9 @@ def test_the_default_executors_are_this_ranks_share_of_the_cores(photos, monkeyp
     assert len(helpers("executor")) == 1
 
 
-def test_the_report_blames_a_slow_trainer(photos):
+def test_a_native_sources_report_has_its_counts(photos):
+    """tests/cpp/report_test.cpp has each verdict."""
     loader = feedline.Loader(numbered(photos), 8)
     assert "Too few batches" in loader.report()
-    for _ in loader:
-        wait_until_idle(loader)
-        time.sleep(0.1)  # The training step.
-    assert "The limit is the trainer" in loader.report()
-
-
-@pytest.mark.parametrize(
-    ("options", "verdict"),
-    [
-        ({"num_workers": 1}, "The limit is decoding"),
-        ({"num_workers": 0}, "The limit is num_workers=0"),
-        ({"num_workers": 2, "prefetch_bytes": 1}, "The limit is prefetch_bytes"),
-    ],
-)
-def test_the_report_says_what_keeps_a_fast_trainer_waiting(photos, options, verdict):
-    loader = feedline.Loader(
-        numbered(photos, [ops.Resize((900, 900)), ops.Resize(64)]), 8, **options
-    )
-    for _ in loader:
-        pass
-    assert verdict in loader.report()
+    list(loader)
+    assert re.match(r"(?s)Delivered 96 samples in 12 batches.*\nThe limit is ", loader.report())

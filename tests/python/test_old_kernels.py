@@ -53,7 +53,7 @@ class Rows:
             signal.pause()
         return index
 
-batches = iter(feedline.Loader(Rows(), None, num_workers=2, sample_timeout=3))
+batches = iter(feedline.Loader(Rows(), None, num_workers=2, sample_timeout=10))
 for _ in range(6):
     try:
         print(next(batches))

@@ -206,7 +206,7 @@ def test_a_variable_that_stayed_behind_is_an_error_however_it_is_read(pool, monk
 
 SECRETS = """
 import os, sys, feedline, tracker, settings
-from feedline._trainer.python_jobs import opening
+from feedline._trainer.runners import snapshot_jobs
 TOKEN = "secret-of-the-script"
 tracker.KEY, tracker.RETRIES = "secret-of-a-library", 3
 
@@ -221,11 +221,11 @@ class Rows:
             return sys.modules["track" + "ER".lower()].KEY == "none"
         return [self.config.ROOT, globals().get("token".upper()) is None]
 
-write = opening._write
+write = snapshot_jobs._write
 def spy(part, file):
     assert not any(b"SECRET-OF".lower() in bytes(piece) for piece in part)
     write(part, file)
-opening._write = spy
+snapshot_jobs._write = spy
 
 batches = iter(feedline.Loader(Rows(), None, broker=sys.argv[1]))
 for _ in range(3):
@@ -254,7 +254,7 @@ def test_a_pool_knows_what_the_job_does_not_name_only_by_name(pool, tmp_path):
 
 CLASS_SECRETS = """
 import os, sys, feedline
-from feedline._trainer.python_jobs import opening
+from feedline._trainer.runners import snapshot_jobs
 HUB_TOKEN = "secret-of-the-constructor"
 UPLOAD_PASSWORD = "secret-of-another-method"
 STORE_TOKEN = "needed by the job"
@@ -273,11 +273,11 @@ class Rows:
     def __getitem__(self, index):
         return Config.SIZE, Config.ACCESS_KEY, STORE_TOKEN
 
-write = opening._write
+write = snapshot_jobs._write
 def spy(part, file):
     assert not any(b"SECRET-OF".lower() in bytes(piece) for piece in part)
     write(part, file)
-opening._write = spy
+snapshot_jobs._write = spy
 print(*feedline.Loader(Rows(), None, broker=sys.argv[1]))
 """
 

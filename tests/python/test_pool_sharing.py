@@ -11,7 +11,7 @@ import pytest
 
 import feedline
 from feedline import ops
-from feedline._trainer.python_jobs import engine
+from feedline._trainer.runners import runner
 from hosts import needs_namespaces
 from pictures import AUGMENT, as_bytes, epoch, numbered
 from processes import eventually, helpers, trainer
@@ -155,7 +155,7 @@ def test_a_stall_names_the_worker_and_shows_its_stack(pool, tmp_path, caplog, mo
             (tmp_path / "told").touch()
         return True
 
-    monkeypatch.setattr(engine, "STALL_WARNING_SECONDS", 0.5)
+    monkeypatch.setattr(runner, "STALL_WARNING_SECONDS", 0.5)
     caplog.handler.addFilter(tell)
     workers = pool.add_worker(), pool.add_worker()
     try:

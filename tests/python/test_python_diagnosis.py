@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import itertools
 import logging
 import os
 import re
@@ -15,9 +14,21 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline._trainer.python_jobs import engine
+from feedline._trainer.runners import runner
 from processes import eventually
-from toys import Calls, OnArrival, Stream, hold, is_first_time, lists, load, note, outcomes
+from toys import (
+    AMPLE_SECONDS,
+    Calls,
+    MadeUpClock,
+    OnArrival,
+    Stream,
+    hold,
+    is_first_time,
+    lists,
+    load,
+    note,
+    outcomes,
+)
 
 pytestmark = pytest.mark.shares_libraries
 
@@ -109,9 +120,12 @@ def test_a_crash_among_quick_batches_fails_its_own_batch_alone():
 @pytest.mark.parametrize("failure", [lambda: 1 / 0, lambda: os._exit(3), lambda: time.sleep(100)])
 def test_a_failed_sample_may_be_skipped_or_replaced(caplog, failure):
     dataset = Calls(failing_at({2}, failure), 8)
-    assert lists(load(dataset, on_error="skip", sample_timeout=1)) == [[0, 1, 3], [4, 5, 6, 7]]
+    assert lists(load(dataset, on_error="skip", sample_timeout=AMPLE_SECONDS)) == [
+        [0, 1, 3],
+        [4, 5, 6, 7],
+    ]
     assert "skipped sample 2: " in caplog.text
-    replaced = lists(load(dataset, on_error="replace", sample_timeout=1))
+    replaced = lists(load(dataset, on_error="replace", sample_timeout=AMPLE_SECONDS))
     plain = Calls(failing_at({2}, lambda: 1 / 0), 8)
     assert replaced == lists(load(plain, on_error="replace", num_workers=0))
     assert replaced[0].pop(2) != 2
@@ -138,18 +152,18 @@ def test_a_sample_past_its_timeout_is_killed_and_shown():
         time.sleep(100)
 
     dataset = Calls(failing_at({1}, wait_for_storage), 3)
-    first, error, last = outcomes(feedline.Loader(dataset, sample_timeout=1))
+    first, error, last = outcomes(feedline.Loader(dataset, sample_timeout=AMPLE_SECONDS))
     assert (first, error.index, last) == ([0], 1, [2])
-    assert re.search(r"(?s)sample_timeout of 1 s.*in wait_for_storage", str(error))
+    assert re.search(r"(?s)sample_timeout of 10 s.*in wait_for_storage", str(error))
 
 
 def test_the_stall_warning_comes_after_30_seconds():
-    assert engine.STALL_WARNING_SECONDS == 30
+    assert runner.STALL_WARNING_SECONDS == 30
 
 
 @pytest.mark.parametrize("is_starting", [False, True])
 def test_a_stall_names_the_sample_and_shows_the_stack(tmp_path, monkeypatch, caplog, is_starting):
-    monkeypatch.setattr(engine, "STALL_WARNING_SECONDS", 0.5)
+    monkeypatch.setattr(runner, "STALL_WARNING_SECONDS", 0.5)
 
     def wait_for_storage():
         hold(tmp_path / "held")
@@ -172,13 +186,33 @@ def test_a_stall_names_the_sample_and_shows_the_stack(tmp_path, monkeypatch, cap
     assert re.search(warning, caplog.text)
 
 
-def test_a_trainer_that_is_busy_elsewhere_sees_no_stall(monkeypatch, caplog):
-    batches = iter(loader := feedline.Loader(Calls(int)))
-    list(batches)
-    monkeypatch.setattr(engine, "STALL_WARNING_SECONDS", 1)
-    for _ in itertools.islice(loader, 2):
-        time.sleep(1.2)
-    assert not caplog.text
+def test_time_that_the_trainer_spends_elsewhere_is_no_wait_and_no_stall(
+    tmp_path, monkeypatch, caplog
+):
+    def waited():
+        return loader.stats()["feedline_client_wait_seconds_total"]
+
+    def release():
+        try:
+            eventually(lambda: waited() > before)
+        finally:
+            (tmp_path / "held").unlink()
+
+    loader = feedline.Loader(
+        Calls(failing_at({1}, lambda: hold(tmp_path / "held")), 2), num_workers=1
+    )
+    monkeypatch.setattr(runner, "STALL_WARNING_SECONDS", 3)
+    batches = iter(loader)
+    next(batches)
+    eventually((tmp_path / "held").exists)
+    time.sleep(3.5)
+    caplog.clear()
+    before, start = waited(), time.monotonic()
+    threading.Thread(target=release).start()
+    next(batches)
+    spent = time.monotonic() - start
+    assert 0 < waited() - before <= spent
+    assert caplog.text.count("still waiting") <= spent // 3
 
 
 def test_prints_and_logs_reach_the_trainer_before_their_batch(capsys, caplog):
@@ -200,22 +234,23 @@ def test_prints_and_logs_reach_the_trainer_before_their_batch(capsys, caplog):
     assert (complaints, len(caplog.records)) == ("careful\n" * 3, 3)
 
 
-BIG = np.zeros(4_000_000, np.uint8)
-
-
 @pytest.mark.parametrize(
-    ("sample", "size", "step_seconds", "verdict"),
+    ("seconds", "verdict"),
     [
-        (int, 12, 0.2, "the trainer"),
-        (lambda i: time.sleep(0.02), 60, 0, r"the dataset's code, on 1 .*num_workers"),
-        (lambda i: time.sleep(i == 37), 60, 0, "a few slow samples: .* sample 37, took 1"),
-        (lambda i: BIG, 200, 0, "the transfer: .* batches of 16 MB"),
+        ({}, r"the dataset's code, on 1 .*num_workers"),
+        ({37: 9}, "a few slow samples: 1 of .* sample 37, took 9.00 s, and the usual is 20.00 ms"),
     ],
 )
-def test_the_report_names_the_limit(sample, size, step_seconds, verdict):
-    loader = feedline.Loader(Calls(sample, size), 4, num_workers=1)
-    for _ in loader:
-        time.sleep(step_seconds)
+def test_the_report_has_the_executors_timings(seconds, verdict):
+    """tests/cpp/report_test.cpp has each verdict."""
+
+    def sample(index):
+        time.sleep(0.02)  # So that the trainer waits.
+        clock.now += seconds.get(index, 0.02)
+
+    clock = MadeUpClock()
+    loader = feedline.Loader(Calls(sample, 60), 4, num_workers=1, worker_init_fn=clock.install)
+    list(loader)
     assert re.search(f"The limit is {verdict}", loader.report())
 
 

@@ -83,7 +83,7 @@ def test_a_batch_larger_than_prefetch_bytes_runs_alone():
 
 
 def test_an_executor_that_leaks_is_replaced_between_tasks(monkeypatch, caplog):
-    monkeypatch.setattr("feedline._trainer.python_jobs.jobs.GROWTH_SHARE", 1e-9)
+    monkeypatch.setattr("feedline._trainer.runners.jobs.GROWTH_SHARE", 1e-9)
     leaked = []
 
     def sample(index):

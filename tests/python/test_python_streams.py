@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline._trainer.python_jobs import stream_feed
+from feedline._trainer.delivery import stream_lane
 from processes import eventually, helpers
 from toys import Stream, is_first_time, lists, load, noisy, note, outcomes, own_share
 
@@ -142,7 +142,7 @@ def test_a_streams_state_belongs_to_its_rank_and_lane_count(options, named):
 def test_a_killed_lane_goes_on_where_it_was(
     tmp_path, caplog, monkeypatch, kind, is_young, reads_of_first
 ):
-    monkeypatch.setattr(stream_feed, "_YOUNG_SECONDS", 1000 * is_young)
+    monkeypatch.setattr(stream_lane, "_YOUNG_SECONDS", 1000 * is_young)
 
     def sample(number):
         note(tmp_path / "log", number)

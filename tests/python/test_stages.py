@@ -21,7 +21,7 @@ from feedline import on_device, on_workers
 from feedline.torch import DataLoader
 from pictures import AUGMENT, numbered
 from processes import eventually, helpers
-from toys import Calls, Stream, hold, is_first_time, lists, load, outcomes, own_share
+from toys import AMPLE_SECONDS, Calls, Stream, hold, is_first_time, lists, load, outcomes, own_share
 
 pytestmark = [
     pytest.mark.shares_libraries,
@@ -158,7 +158,9 @@ def test_a_stage_that_always_crashes_or_hangs_costs_only_its_batch(tmp_path):
         time.sleep(60 * (batch[0] == 3))
         return batch
 
-    found = outcomes(feedline.Loader(range(5), stages=[on_workers(step)], sample_timeout=1))
+    found = outcomes(
+        feedline.Loader(range(5), stages=[on_workers(step)], sample_timeout=AMPLE_SECONDS)
+    )
     assert found[::2] == [[0], [2], [4]]
     assert "SIGKILL" in str(found[1])
     assert "sample_timeout" in str(found[3])

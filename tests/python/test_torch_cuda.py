@@ -12,11 +12,11 @@ import torch
 
 import feedline
 from feedline import on_device, on_workers, ops
-from feedline._trainer import placement
+from feedline._trainer.devices import placement
 from gpus import SIMULATED_MODULE, RealGpu, SimulatedGpu
 from pictures import AUGMENT, numbered
 from processes import depth, helpers, run_trainer, trainer, wait_until_idle
-from toys import Calls, lists, load
+from toys import Calls, Stream, lists, load, own_share
 
 pytestmark = pytest.mark.shares_libraries
 
@@ -68,6 +68,10 @@ def loader_of(photos):
 
     def loader_of(way, **options):
         source = numbered(photos, AUGMENT) if way == "native" else Calls(pair, 96)
+        if way == "drop_in":
+            return feedline.torch.DataLoader(source, 8, num_workers=2, **options)
+        if way == "stream":
+            source = Stream(lambda: map(pair, own_share(96)))
         stages = [on_device(list), on_workers(flip)] * (way == "stages")
         workers = 0 if way == "no_workers" else 2
         return feedline.Loader(
@@ -95,25 +99,43 @@ def test_a_pools_batches_are_staged_too(photos, simulated, pool):
     assert_same(batches, make(photos))
 
 
-def test_batches_are_staged_ahead_and_are_not_inference_tensors(photos, simulated):
-    loader = make(photos, device="cuda", num_workers=2)
+@pytest.mark.parametrize("way", ["native", "python", "stream", "drop_in"])
+def test_batches_are_staged_ahead_and_are_not_inference_tensors(simulated, loader_of, way):
+    loader = loader_of(way, device="cuda")
     batches = iter(loader)
-    wait_until_idle(loader)
+    metrics = batches._session.context if way == "drop_in" else loader
+    wait_until_idle(metrics)
     with torch.inference_mode():
         next(batches)
-    assert depth(loader, "staged") == 3
+    assert depth(metrics, "staged") == 3
     assert not next(batches)[0].is_inference()
 
 
-def test_torchs_out_of_memory_error_comes_through_and_loses_no_batch(photos, simulated):
-    batches = iter(make(photos, device="cuda"))
+@pytest.mark.parametrize("way", ["native", "python"])
+def test_torchs_out_of_memory_error_comes_through_and_loses_no_batch(simulated, loader_of, way):
+    batches = iter(loader_of(way, device="cuda"))
     simulated.out_of_memory = True
     with pytest.raises(torch.cuda.OutOfMemoryError):
         next(batches)
     simulated.out_of_memory = False
     batches = list(batches)
     torch.cuda.synchronize()
-    assert_same(batches, make(photos))
+    assert_same(batches, loader_of(way))
+
+
+def test_any_datasets_images_cross_the_bus_as_uint8_and_keep_their_bits(gpu):
+    def sample(index):
+        levels = torch.randint(256, (3, 80, 90))
+        values = (levels / 255 - torch.tensor([0.4, 0.5, 0.6])[:, None, None]) / 0.22
+        return values, values.permute(1, 2, 0), torch.rand(3, 8, 8), index
+
+    with feedline.Loader(Calls(sample, 5), None, num_workers=1, device="cuda") as loader:
+        batches = list(loader)
+        assert loader.stats()["feedline_client_bytes_total"] < 5 * 2 * batches[0][0].nbytes / 3
+    torch.cuda.synchronize()
+    expected = load(Calls(sample, 5), None, framework="torch")
+    assert_same([batch[:3] for batch in batches], [batch[:3] for batch in expected])
+    assert batches[0][1].stride() == expected[0][1].stride()
 
 
 def tree(index):
@@ -140,7 +162,7 @@ def test_a_python_datasets_trees_are_copied_ahead(simulated):
     batches = iter(loader)
     wait_until_idle(loader)
     first = next(batches)
-    assert depth(loader, "staged") == 1
+    assert depth(loader, "staged") == 3
     batches = [first, *batches]
     torch.cuda.synchronize()
     assert id(first["image"]) in simulated.handed_over
@@ -288,7 +310,7 @@ def test_a_pass_keeps_to_its_gpu_when_another_becomes_current(
     assert_same(found, loader_of(way))
 
 
-def test_torch_does_the_copying_if_cuda_will_not_pin(simulated, caplog):
+def test_batches_are_copied_though_cuda_will_not_pin(simulated, caplog):
     simulated.refuse_pinning()
     stages = [on_device(simulated.clone), on_workers(torch.neg)]
     assert lists(load(range(6), 3, device="cuda", stages=stages)) == [[0, -1, -2], [-3, -4, -5]]
@@ -337,8 +359,7 @@ def test_the_module_names_its_version_and_that_of_a_driver_too_old_for_it(photos
 
 def test_the_pinning_thread_alone_is_held_to_one_of_torchs_threads(photos):
     source = """
-        import concurrent.futures, torch
-        from feedline._batch.packing import Started
+        import concurrent.futures, types, torch
         from feedline._trainer.drop_in.pinning import Pinner
         class Batch:
             def pin_memory(self):
@@ -349,7 +370,7 @@ def test_the_pinning_thread_alone_is_held_to_one_of_torchs_threads(photos):
         vars(torch).pop("accelerator", None)  # As before torch 2.6.
         torch.xpu.current_device = torch.xpu.set_device = int
         in_a_new_thread(lambda: torch.set_num_threads(3))
-        pinned = Pinner("xpu").start(Started(Batch), None).unpack(None)
+        pinned = Pinner("xpu").start(types.SimpleNamespace(start=lambda _: Batch), None)()
         print(pinned, torch.get_num_threads(), in_a_new_thread(torch.get_num_threads))
     """
     assert run_trainer(source, photos) == "1 3 3"

@@ -26,7 +26,7 @@ from torch.utils.data.datapipes.iter import IterableWrapper
 from torchdata.stateful_dataloader import StatefulDataLoader, sampler
 
 import feedline.torch
-from feedline._trainer.python_jobs.lane_feed import LaneFeed
+from feedline._trainer.delivery.keyed_lane import KeyedLane
 from toys import is_first_time
 
 ROUTED = {"multiprocessing_context": feedline.torch.DataLoader([]).multiprocessing_context}
@@ -204,13 +204,13 @@ def hold_up(rows):
 
 def arriving_between_polls():
     """Every other poll of a lane comes just too early for its batch."""
-    peek, polls = LaneFeed.peek, collections.Counter()
+    peek, polls = KeyedLane.peek, collections.Counter()
 
     def late_peek(lane, wait):
         polls[lane] += not wait
         return None if not wait and polls[lane] % 2 else peek(lane, wait)
 
-    return mock.patch.object(LaneFeed, "peek", late_peek)
+    return mock.patch.object(KeyedLane, "peek", late_peek)
 
 
 def check_resuming_out_of_order():

@@ -8,6 +8,9 @@ import numpy as np
 
 import feedline
 
+# A timeout that no healthy sample reaches, however busy the machine.
+AMPLE_SECONDS = 10
+
 
 class Calls:
     """A map-style dataset whose samples are what a function gives for their keys."""
@@ -42,6 +45,19 @@ class OnArrival:
 
     def __reduce__(self):
         return self.call
+
+
+class MadeUpClock:
+    """Takes the place of the one by which samples are timed, and moves only when it is told to."""
+
+    def __init__(self):
+        self.now = 0.0
+
+    def __call__(self):
+        return self.now
+
+    def install(self, worker):
+        time.perf_counter = self
 
 
 def noisy(index):

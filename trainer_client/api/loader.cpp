@@ -4,14 +4,13 @@
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include "trainer_client/api/definitions.hpp"
-#include "trainer_client/loader/launcher.hpp"
-#include "trainer_client/loader/pass.hpp"
+#include "trainer_client/loader/native_loader.hpp"
+#include "trainer_client/settings/launcher.hpp"
 
 namespace feedline {
 
-struct Loader::State {
-  std::shared_ptr<client::Engine> engine;
-  std::optional<client::Pass> pass = {};
+struct Loader::State : client::NativeLoader {
+  using NativeLoader::NativeLoader;
 };
 
 Shard Shard::detect() {
@@ -22,9 +21,8 @@ Shard Shard::detect() {
 Loader::Loader(const sources::ImageList& source, const LoaderOptions& options) {
   const auto log = std::make_shared<spdlog::logger>(
       "feedline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  client::Hooks hooks{[log](const std::string& text) { log->warn("{}", text); }};
-  state_ = std::make_unique<State>(
-      State{std::make_shared<client::Engine>(*source.definition_, options, std::move(hooks))});
+  state_ = std::make_unique<State>(*source.definition_, options,
+                                   [log](const std::string& text) { log->warn("{}", text); });
 }
 
 Loader::Loader(Loader&& other) noexcept = default;
@@ -32,40 +30,25 @@ Loader& Loader::operator=(Loader&& other) noexcept = default;
 Loader::~Loader() = default;
 
 std::optional<Batch> Loader::next(CUstream_st* stream) {
-  if (!state_->pass) state_->pass.emplace(state_->engine);
-  std::optional<client::Parcel> parcel;
-  while (!parcel && !state_->pass->is_over()) parcel = state_->pass->poll(stream);
-  if (!parcel) {
-    state_->pass.reset();
-    return std::nullopt;
-  }
+  std::optional<client::TaskResult> result = state_->next(stream);
+  if (!result) return std::nullopt;
   const auto tensor_at = [&](std::size_t place) {
     Tensor tensor;
-    tensor.data_ = std::move(parcel->data.at(place));
-    tensor.dtype_ = static_cast<DType>(parcel->outcome.tensors[place].dtype);
-    tensor.shape_ = std::move(parcel->outcome.tensors[place].shape);
-    tensor.cuda_device_ = state_->engine->cuda_device();
+    tensor.data_ = std::move(result->data.at(place));
+    tensor.dtype_ = static_cast<DType>(result->outcome.tensors[place].dtype);
+    tensor.shape_ = std::move(result->outcome.tensors[place].shape);
+    tensor.cuda_device_ = state_->cuda_device();
     return tensor;
   };
   return Batch{tensor_at(0), tensor_at(1)};
 }
 
-std::size_t Loader::size() const { return state_->engine->size(); }
-
-void Loader::set_epoch(std::uint64_t epoch) {
-  state_->engine->set_epoch(epoch);
-  state_->pass.reset();
-}
-
-std::string Loader::state_dict() const { return state_->engine->state(); }
-
-void Loader::load_state_dict(const std::string& json) {
-  state_->engine->load_state(json);
-  state_->pass.reset();
-}
-
-std::map<std::string, double> Loader::stats() const { return state_->engine->stats(); }
-std::string Loader::report() const { return state_->engine->report(); }
-void Loader::close() { state_->engine->close(); }
+std::size_t Loader::size() const { return state_->size(); }
+void Loader::set_epoch(std::uint64_t epoch) { state_->set_epoch(epoch); }
+std::string Loader::state_dict() const { return state_->state(); }
+void Loader::load_state_dict(const std::string& json) { state_->load_state(json); }
+std::map<std::string, double> Loader::stats() const { return state_->monitor().stats(); }
+std::string Loader::report() const { return state_->monitor().report({.is_native = true}); }
+void Loader::close() { state_->close(); }
 
 }  // namespace feedline

@@ -59,13 +59,13 @@ void ClientCore::open_job(JobRequest request, Effects& out) {
 void ClientCore::close_job(JobId id, Effects& out) {
   stop_all(id, out);
   trials_.close_job(id);
-  farewells_.erase(id);
+  exit_watches_.erase(id);
   jobs_.erase(id);
   output_.erase(id);
   workers_.send_to_all(CloseJob{id}, out);
 }
 
-IteratorId ClientCore::start(JobId job, const Order& order, Position start, Effects& out) {
+IteratorId ClientCore::start(JobId job, const IndexSequence& order, Position start, Effects& out) {
   const IteratorId id = ++last_iterator_;
   if (jobs_.contains(job)) {
     iterators_.emplace(id, Iterator{job, order, start});
@@ -91,7 +91,7 @@ void ClientCore::stop(IteratorId id, Effects& out) {
   if (!stopped) return;
   trials_.stop(stopped.mapped().job, id);
   Settle unwanted;
-  for (const Window::Entry& entry : stopped.mapped().window.entries()) {
+  for (const TaskQueue::Entry& entry : stopped.mapped().tasks.entries()) {
     if (entry.delivery) {
       release(entry.delivery->loan, true, out);
     } else {
@@ -109,19 +109,19 @@ void ClientCore::stop_all(JobId job, Effects& out) {
   }
 }
 
-void ClientCore::see_off(JobId job, bool dismisses_all, Effects& out) {
+void ClientCore::watch_exits(JobId job, bool dismisses_all, Effects& out) {
   if (!jobs_.contains(job)) return;
   if (dismisses_all) stop_all(job, out);
-  Farewell& farewell = farewells_[job];
-  farewell.awaited = workers_.answering();
-  workers_.send_to_all(SeeOff{job, ++farewell.serial, dismisses_all ? last_iterator_ : 0}, out);
+  ExitWatch& watch = exit_watches_[job];
+  watch.awaited = workers_.answering();
+  workers_.send_to_all(WatchExits{job, ++watch.serial, dismisses_all ? last_iterator_ : 0}, out);
 }
 
-bool ClientCore::have_departed(JobId job) const {
-  const auto found = farewells_.find(job);
-  return found == farewells_.end() || std::ranges::none_of(found->second.awaited, [&](LinkId link) {
-           return workers_.has(link);
-         });
+bool ClientCore::have_exited(JobId job) const {
+  const auto found = exit_watches_.find(job);
+  return found == exit_watches_.end() ||
+         std::ranges::none_of(found->second.awaited,
+                              [&](LinkId link) { return workers_.has(link); });
 }
 
 std::map<std::uint64_t, IteratorId> ClientCore::processes(JobId job) const {
@@ -129,7 +129,7 @@ std::map<std::uint64_t, IteratorId> ClientCore::processes(JobId job) const {
 }
 
 std::optional<Delivery> ClientCore::take(IteratorId id, Effects& out) {
-  std::optional<Delivery> delivery = iterators_.at(id).window.take();
+  std::optional<Delivery> delivery = iterators_.at(id).tasks.take();
   if (delivery) refill(id, out);
   return delivery;
 }
@@ -143,19 +143,19 @@ void ClientCore::release(const Loan& loan, bool reusable, Effects& out) {
 void ClientCore::inspect(IteratorId id, Effects& out) {
   if (!is_running(id)) return;
   Iterator& iterator = iterators_.at(id);
-  iterator.holdup.reset();
-  if (const auto& entries = iterator.window.entries(); !entries.empty()) {
+  iterator.stall_report.reset();
+  if (const auto& entries = iterator.tasks.entries(); !entries.empty()) {
     workers_.send_to_all(Inspect{entries.front().task.key}, out);
   }
 }
 
-std::optional<Holdup> ClientCore::holdup(IteratorId id) const {
+std::optional<StallReport> ClientCore::stall_report(IteratorId id) const {
   if (const auto cause = trouble()) {
-    Holdup holdup;
-    holdup.pool_trouble = cause->story;
-    return holdup;
+    StallReport stall_report;
+    stall_report.pool_trouble = cause->story;
+    return stall_report;
   }
-  return is_running(id) ? iterators_.at(id).holdup : std::nullopt;
+  return is_running(id) ? iterators_.at(id).stall_report : std::nullopt;
 }
 
 std::optional<Trouble> ClientCore::trouble() const {
@@ -176,7 +176,7 @@ QueueDepths ClientCore::depths(JobId job) const {
   QueueDepths depths;
   for (const auto& [id, iterator] : iterators_) {
     if (iterator.job != job) continue;
-    for (const Window::Entry& entry : iterator.window.entries()) {
+    for (const TaskQueue::Entry& entry : iterator.tasks.entries()) {
       (entry.delivery ? depths.ready : depths.in_flight) += entry.task.batches;
     }
   }
@@ -216,7 +216,7 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     worker.slots.erase(retire->slot);
   } else if (auto* const output = std::get_if<Output>(&message)) {
     keep(std::move(*output));
-  } else if (const auto* answer = std::get_if<Whereabouts>(&message)) {
+  } else if (const auto* answer = std::get_if<Activity>(&message)) {
     keep(worker, *answer);
   } else if (const auto* want = std::get_if<Want>(&message)) {
     send_part(worker.link, *want, out);
@@ -232,9 +232,9 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     trials_.hear(worker.link, *step, out);
   } else if (const auto* end = std::get_if<EndTrial>(&message)) {
     trials_.hear(worker.link, *end, out);
-  } else if (const auto* departed = std::get_if<Departed>(&message)) {
-    const auto found = farewells_.find(departed->job);
-    if (found != farewells_.end() && found->second.serial == departed->serial) {
+  } else if (const auto* exited = std::get_if<Exited>(&message)) {
+    const auto found = exit_watches_.find(exited->job);
+    if (found != exit_watches_.end() && found->second.serial == exited->serial) {
       found->second.awaited.erase(worker.link);
     }
   } else if (const auto* status = std::get_if<ExecutorStatus>(&message)) {
@@ -259,7 +259,7 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
 
   const auto found = iterators_.find(result.key.iterator);
   if (found == iterators_.end() || found->second.job != result.key.job ||
-      !found->second.window.awaits(result.key.number) ||
+      !found->second.tasks.awaits(result.key.number) ||
       (found->second.lanes > 0 && found->second.home != worker.address.worker)) {
     release(delivery.loan, true, out);
     // A lane's last task may have reached the worker after the lane was closed.
@@ -273,19 +273,19 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
     out.emplace_back(Close{loss.link, loss.reason});
     return workers_.lose(loss, out);
   }
-  refuse_usurper(found->second, result.key.number, delivery, out);
+  refuse_second_executor(found->second, result.key.number, delivery, out);
   std::uint64_t& batch_bytes = jobs_.at(result.key.job).batch_bytes;
   batch_bytes = std::max(batch_bytes, delivery.outcome.bytes);
   trials_.settle(result.key);
-  found->second.window.accept(result.key.number, std::move(delivery));
+  found->second.tasks.accept(result.key.number, std::move(delivery));
   broker_.send(Settle{{result.key}}, out);
   refill(result.key.iterator, out);
 }
 
 // A stale copy of a lane's first task may start a second executor, which then takes the next task
 // for its own. Its stream need not be the one that the trainer has begun.
-void ClientCore::refuse_usurper(Iterator& lane, std::uint64_t number, Delivery& delivery,
-                                Effects& out) {
+void ClientCore::refuse_second_executor(Iterator& lane, std::uint64_t number, Delivery& delivery,
+                                        Effects& out) {
   const std::pair opener(lane.home, delivery.outcome.lane_opener);
   if (number == 0) lane.opener = opener;
   if (opener.second == kNoLink || opener == lane.opener) return;
@@ -306,10 +306,10 @@ void ClientCore::keep(Output output) {
 }
 
 // Every worker that is busy with the job answers, and the one that has the task knows best.
-void ClientCore::keep(const WorkerLinks::Worker& worker, const Whereabouts& seen) {
+void ClientCore::keep(const WorkerLinks::Worker& worker, const Activity& seen) {
   if (!is_running(seen.key.iterator)) return;
-  std::optional<Holdup>& kept = iterators_.at(seen.key.iterator).holdup;
-  if (!kept || kept->seen.doing != Whereabouts::Doing::kThisTask) {
+  std::optional<StallReport>& kept = iterators_.at(seen.key.iterator).stall_report;
+  if (!kept || kept->seen.doing != Activity::Doing::kThisTask) {
     kept = {seen, is_shared_ ? worker.title() : ""};
   }
 }
@@ -325,10 +325,10 @@ void ClientCore::send_part(LinkId link, const Want& want, Effects& out) const {
 Task* ClientCore::awaited(const TaskKey& key) {
   const auto found = iterators_.find(key.iterator);
   if (found == iterators_.end() || found->second.job != key.job ||
-      !found->second.window.awaits(key.number)) {
+      !found->second.tasks.awaits(key.number)) {
     return nullptr;
   }
-  return &found->second.window.task(key.number);
+  return &found->second.tasks.task(key.number);
 }
 
 Input ClientCore::input_of(const TaskKey& key) {
@@ -364,7 +364,7 @@ void ClientCore::judge(Effects& out) {
   }
 }
 
-// Tasks of later epochs may have the sample that has just been condemned.
+// Tasks of later epochs may have the sample that has just been found fatal.
 void ClientCore::recall_fatal(JobId job, Effects& out) {
   for (const TaskKey& key : outstanding(job)) {
     Task& task = *awaited(key);
@@ -379,7 +379,7 @@ void ClientCore::fail(const TaskKey& key, const std::string& error, Effects& out
   if (awaited(key) == nullptr) return;
   Delivery delivery;
   delivery.outcome.error = Failure{std::nullopt, error};
-  iterators_.at(key.iterator).window.accept(key.number, std::move(delivery));
+  iterators_.at(key.iterator).tasks.accept(key.number, std::move(delivery));
   broker_.send(Settle{{key}}, out);
 }
 
@@ -387,7 +387,7 @@ std::vector<TaskKey> ClientCore::outstanding(JobId job) const {
   std::vector<TaskKey> keys;
   for (const auto& [id, iterator] : iterators_) {
     if (iterator.job != job) continue;
-    for (const Window::Entry& entry : iterator.window.entries()) {
+    for (const TaskQueue::Entry& entry : iterator.tasks.entries()) {
       if (!entry.delivery) keys.push_back(entry.task.key);
     }
   }
@@ -429,7 +429,7 @@ void ClientCore::place_lane(IteratorId id, Effects& out) {
   const Incarnation home = workers_.least_loaded(homes);
   if (home == kAnyWorker) return;
   const bool has_moved = std::exchange(lane.home, home) != kAnyWorker;
-  if (Task* const task = lane.window.lane_task()) {
+  if (Task* const task = lane.tasks.lane_task()) {
     broker_.send(Settle{{task->key}}, out);
     task->worker = home;
     if (has_moved) ++task->lost_workers;
@@ -471,7 +471,7 @@ void ClientCore::refill(IteratorId id, Effects& out) {
       executors(job.open.executors), job.prefetch_bytes / std::max(iterator.lanes, 1U),
       job.batch_bytes > 0 ? job.batch_bytes : job.assumed_bytes, iterator.lanes > 0};
   std::vector<Task> tasks;
-  while ((iterator.order || !iterator.supplied.empty()) && iterator.window.make_room(budget)) {
+  while ((iterator.order || !iterator.supplied.empty()) && iterator.tasks.make_room(budget)) {
     Task task;
     if (iterator.order) {
       task = iterator.order->task_at(iterator.next);
@@ -483,7 +483,7 @@ void ClientCore::refill(IteratorId id, Effects& out) {
     task.key = {iterator.job, id};
     task.in_lane = iterator.lanes > 0;
     task.worker = iterator.home;
-    Task& issued = iterator.window.issue(std::move(task));
+    Task& issued = iterator.tasks.issue(std::move(task));
     issued.lost_workers = trials_.lost_workers(issued);
     tasks.push_back(issued);
   }

@@ -8,10 +8,10 @@
 
 #include "actors/protocol/events.hpp"
 #include "actors/protocol/uplink.hpp"
-#include "trainer_client/core/holdup.hpp"
-#include "trainer_client/core/order.hpp"
+#include "trainer_client/core/index_sequence.hpp"
+#include "trainer_client/core/stall_report.hpp"
+#include "trainer_client/core/task_queue.hpp"
 #include "trainer_client/core/trials.hpp"
-#include "trainer_client/core/window.hpp"
 #include "trainer_client/core/worker_links.hpp"
 
 namespace feedline::client {
@@ -52,7 +52,7 @@ struct QueueDepths {
 // calls both add effects to `out`, which must be carried out in the order in which they were added.
 class ClientCore {
  public:
-  // An iterator's window is sized for at most this many executors, which keeps a client within
+  // An iterator's queue is sized for at most this many executors, which keeps a client within
   // kMaxTasksPerClient.
   static constexpr std::uint64_t kMaxExecutors = 1024;
 
@@ -65,7 +65,8 @@ class ClientCore {
 
   // An iterator gives the batches from `start` on, epoch after epoch, until it is stopped or its
   // job is closed. `start` has a batch.
-  IteratorId start(protocol::JobId job, const Order& order, Position start, protocol::Effects& out);
+  IteratorId start(protocol::JobId job, const IndexSequence& order, Position start,
+                   protocol::Effects& out);
   // One that runs the tasks which it is supplied with. If `lanes` is not 0, it is one of that many
   // which share a byte limit, and it runs its tasks one after another on an executor of its own.
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
@@ -76,8 +77,8 @@ class ClientCore {
 
   // Asks to be told when the job's dismissed executors, such as those of stopped lanes, have
   // exited. With `dismisses_all`, it first stops all of the job's iterators and dismisses the rest.
-  void see_off(protocol::JobId job, bool dismisses_all, protocol::Effects& out);
-  bool have_departed(protocol::JobId job) const;
+  void watch_exits(protocol::JobId job, bool dismisses_all, protocol::Effects& out);
+  bool have_exited(protocol::JobId job) const;
 
   // The job's executors that a private worker has not yet reaped: each one's lane, or 0, by pid.
   std::map<std::uint64_t, IteratorId> processes(protocol::JobId job) const;
@@ -88,7 +89,7 @@ class ClientCore {
 
   // Asks what holds up the iterator's oldest task. The answer, if any, comes a little later.
   void inspect(IteratorId id, protocol::Effects& out);
-  std::optional<Holdup> holdup(IteratorId id) const;
+  std::optional<StallReport> stall_report(IteratorId id) const;
 
   // Why a shared pool can give no batches just now.
   std::optional<protocol::Trouble> trouble() const;
@@ -106,17 +107,17 @@ class ClientCore {
  private:
   struct Iterator {
     protocol::JobId job = 0;
-    std::optional<Order> order = {};  // If it draws its own tasks,
+    std::optional<IndexSequence> order = {};  // If it draws its own tasks,
     Position next = {};
     std::deque<protocol::Task> supplied = {};  // and otherwise those not yet issued.
     std::uint32_t lanes = 0;
-    Window window = {};
+    TaskQueue tasks = {};
     protocol::Incarnation home = protocol::kAnyWorker;  // A lane's worker, once it has one.
     std::pair<protocol::Incarnation, std::uint64_t> opener = {};  // Of its first result.
-    std::optional<Holdup> holdup = {};
+    std::optional<StallReport> stall_report = {};
   };
 
-  struct Farewell {
+  struct ExitWatch {
     std::uint64_t serial = 0;
     std::set<protocol::LinkId> awaited;
   };
@@ -125,10 +126,10 @@ class ClientCore {
   void from_broker(protocol::Message& message, protocol::Effects& out);
   void from_worker(WorkerLinks::Worker& worker, protocol::Message& message, protocol::Effects& out);
   void accept(WorkerLinks::Worker& worker, protocol::Result& result, protocol::Effects& out);
-  void refuse_usurper(Iterator& lane, std::uint64_t number, Delivery& delivery,
-                      protocol::Effects& out);
+  void refuse_second_executor(Iterator& lane, std::uint64_t number, Delivery& delivery,
+                              protocol::Effects& out);
   void keep(protocol::Output output);
-  void keep(const WorkerLinks::Worker& worker, const protocol::Whereabouts& seen);
+  void keep(const WorkerLinks::Worker& worker, const protocol::Activity& seen);
   void send_part(protocol::LinkId link, const protocol::Want& want, protocol::Effects& out) const;
   protocol::Task* awaited(const protocol::TaskKey& key);  // Or null.
   protocol::Input input_of(const protocol::TaskKey& key);
@@ -153,7 +154,7 @@ class ClientCore {
   bool has_counted_loss_ = false;  // In the broker's stead, since it was last up.
   std::map<protocol::JobId, JobRequest> jobs_;
   std::map<protocol::JobId, JobOutput> output_;
-  std::map<protocol::JobId, Farewell> farewells_;
+  std::map<protocol::JobId, ExitWatch> exit_watches_;
   std::map<IteratorId, Iterator> iterators_;
   IteratorId last_iterator_ = 0;
   protocol::Readings broker_readings_;

@@ -25,7 +25,7 @@ std::uint32_t Trials::lost_workers(const Task& task) const {
   return task.in_lane && task.key.number == 0 && has_losses ? 1 : 0;
 }
 
-bool Trials::has_fatal_index(const Task& task) const { return !condemned_indices(task).empty(); }
+bool Trials::has_fatal_index(const Task& task) const { return !fatal_steps_indices(task).empty(); }
 
 void Trials::list(const WorkerJoined& worker) {
   deaths_.list(worker);
@@ -75,7 +75,7 @@ void Trials::settle(const TaskKey& key) {
   const auto closed = cases_.extract(key);
   Job& job = jobs_.at(key.job);
   job.has_fatal_start = false;
-  if (!closed || closed.mapped().condemned.empty()) job.condemned_in_a_row = 0;
+  if (!closed || closed.mapped().fatal_steps.empty()) job.fatal_steps_in_a_row = 0;
 }
 
 void Trials::lose(const LinkDown& loss) {
@@ -124,9 +124,9 @@ void Trials::note_passed(const Step& step) {
   const auto found = cases_.find(step.key);
   if (!step.step || found == cases_.end()) return;
   Case& suspect = found->second;
-  const bool is_good = std::ranges::count(suspect.condemned, step.step, &Failure::index) == 0;
-  if (suspect.passed.insert(*step.step).second && is_good && !suspect.condemned.empty()) {
-    jobs_.at(step.key.job).condemned_in_a_row = 0;
+  const bool is_good = std::ranges::count(suspect.fatal_steps, step.step, &Failure::index) == 0;
+  if (suspect.passed.insert(*step.step).second && is_good && !suspect.fatal_steps.empty()) {
+    jobs_.at(step.key.job).fatal_steps_in_a_row = 0;
   }
 }
 
@@ -136,7 +136,7 @@ void Trials::note_alive(Incarnation worker) {
   }
 }
 
-std::vector<Failure> Trials::condemned_indices(const Task& task) const {
+std::vector<Failure> Trials::fatal_steps_indices(const Task& task) const {
   const auto& by_iterator = jobs_.at(task.key.job).fatal_indices;
   const auto known = by_iterator.find(task.key.iterator);
   if (known == by_iterator.end()) return {};
@@ -158,9 +158,9 @@ void Trials::allow(Case& suspect, Effects& out) {
     return;
   }
   while (!suspect.waiting.empty() && (!is_needed || suspect.loader == kNoLink)) {
-    AllowTrial terms{key, is_needed, !suspect.losses.empty(), condemned_indices(suspect.task)};
-    terms.condemned.insert(terms.condemned.end(), suspect.condemned.begin(),
-                           suspect.condemned.end());
+    AllowTrial terms{key, is_needed, !suspect.losses.empty(), fatal_steps_indices(suspect.task)};
+    terms.fatal_steps.insert(terms.fatal_steps.end(), suspect.fatal_steps.begin(),
+                             suspect.fatal_steps.end());
     const LinkId link = suspect.waiting.extract(suspect.waiting.begin()).value();
     if (is_loading(key)) suspect.loaders.insert(suspect.loader = link);
     out.emplace_back(Send{link, std::move(terms)});
@@ -173,7 +173,7 @@ std::size_t Trials::deaths_needed(const Case& suspect) const {
   std::size_t explained = kDeathsBeforeTrial;
   for (const auto& [key, other] : cases_) explained += other.run();
   const std::size_t by_chance = deaths_.unexplained() - std::min(explained, deaths_.unexplained());
-  return kDeathsAtAStep - (suspect.condemned.empty() ? 0 : 1) +
+  return kDeathsAtAStep - (suspect.fatal_steps.empty() ? 0 : 1) +
          std::min(by_chance, kMostExtraDeaths);
 }
 
@@ -216,12 +216,12 @@ std::optional<Trials::Verdict> Trials::judge(Case& suspect, Effects& out) {
                             tries + ", or have the dataset and worker_init_fn take less"};
   }
   const Failure fatal{step, "its whole worker died" + tries + ", or make it smaller"};
-  if (++job.condemned_in_a_row > kMaxCondemnedInARow) {
-    return Verdict{key, std::to_string(job.condemned_in_a_row) +
+  if (++job.fatal_steps_in_a_row > kMaxCondemnedInARow) {
+    return Verdict{key, std::to_string(job.fatal_steps_in_a_row) +
                             " samples in a row have ended their workers; for the last, " +
                             fatal.message};
   }
-  suspect.condemned.push_back(fatal);
+  suspect.fatal_steps.push_back(fatal);
   if (std::ranges::count(suspect.task.indices, *step) > 0) {
     job.fatal_indices[key.iterator].push_back(fatal);
   }

@@ -17,7 +17,7 @@ namespace feedline::client {
 // The suspect is a task, or the loading of a job that no worker has loaded.
 class Trials {
  public:
-  // Deaths in a row at one step that condemn it. It is one fewer in a task that has proved fatal
+  // Deaths in a row at one step that make it fatal. It is one fewer in a task that has proved fatal
   // before, and up to kMostExtraDeaths more while workers also die for no known reason.
   static constexpr std::size_t kDeathsAtAStep = 3;
   static constexpr std::size_t kMostExtraDeaths = 2;
@@ -28,7 +28,7 @@ class Trials {
 
   struct Verdict {
     protocol::TaskKey key;
-    std::optional<std::string> error;  // For the whole task, unless one step has been condemned.
+    std::optional<std::string> error;  // For the whole task, unless one step has been found fatal.
   };
 
   void open_job(protocol::JobId job) { jobs_[job] = {}; }
@@ -41,7 +41,7 @@ class Trials {
   std::uint32_t lost_workers(const protocol::Task& task) const;
   bool has_fatal_index(const protocol::Task& task) const;
 
-  // Set once the job's loading has been condemned.
+  // Set once the job's loading has been found fatal.
   const std::optional<std::string>& error_of(protocol::JobId job) const {
     return jobs_.at(job).error;
   }
@@ -81,7 +81,7 @@ class Trials {
     std::uint32_t lost_workers = 0;  // Since one last loaded it.
     std::optional<std::string> error;
     bool has_fatal_start = false;  // Of an executor, and no result has come since.
-    int condemned_in_a_row = 0;
+    int fatal_steps_in_a_row = 0;
     // By iterator. A native one runs on into later epochs, which have the same samples.
     std::map<std::uint64_t, std::vector<protocol::Failure>> fatal_indices;
   };
@@ -99,7 +99,7 @@ class Trials {
 
     protocol::Task task;                     // Its key and indices.
     std::vector<WorkerDeaths::Loss> losses;  // Since its last verdict.
-    std::vector<protocol::Failure> condemned;
+    std::vector<protocol::Failure> fatal_steps;
     std::set<std::uint64_t> passed;  // Steps that a worker has survived.
     bool is_explained = false;       // By a fatal index, so it may run once with no trial.
     std::set<protocol::LinkId> waiting;
@@ -110,7 +110,7 @@ class Trials {
   static bool is_loading(const protocol::TaskKey& key);
   void note_passed(const protocol::Step& step);
   void note_alive(protocol::Incarnation worker);
-  std::vector<protocol::Failure> condemned_indices(const protocol::Task& task) const;
+  std::vector<protocol::Failure> fatal_steps_indices(const protocol::Task& task) const;
 
   // A trial waits for the outcome of the one before.
   void allow(Case& suspect, protocol::Effects& out);

@@ -7,8 +7,8 @@
 #include "actors/system/fork_copy.hpp"
 #include "actors/system/host.hpp"
 #include "feedline/error.hpp"
-#include "trainer_client/loader/dock.hpp"
-#include "trainer_client/loader/host_feeds.hpp"
+#include "pipeline/batch/native_batch_maker.hpp"
+#include "trainer_client/pool/batch_receiver.hpp"
 
 namespace feedline::client {
 namespace {
@@ -56,7 +56,7 @@ void PoolFeed::supply(Task task) {
   require_open(client_.lock())->supply(iterator_, std::move(task));
 }
 
-std::optional<Parcel> PoolFeed::take(std::chrono::milliseconds timeout, StreamHandle /*stream*/) {
+std::optional<TaskResult> PoolFeed::take(std::chrono::milliseconds timeout) {
   std::optional<Delivery> delivery = require_open(client_.lock())->take(iterator_, timeout);
   if (!delivery) return std::nullopt;
   const auto slot = sys::as_segment(delivery->memory);
@@ -64,29 +64,30 @@ std::optional<Parcel> PoolFeed::take(std::chrono::milliseconds timeout, StreamHa
   const std::uint64_t shared_bytes = delivery->loan.slot != kNoSlot ? delivery->outcome.bytes : 0;
   const auto hold = std::make_shared<SlotHold>(client_, delivery->loan, slot,
                                                memory.first(std::min(shared_bytes, memory.size())));
-  Parcel parcel = wrap(std::move(delivery->outcome), hold, memory);
-  parcel.worker = std::move(delivery->worker);
-  if (slot) parcel.slot = slot->shared_from_this();  // Which does not prolong a dock's loan.
-  if (parcel.data.empty() && slot) parcel.whole = {hold, memory.data()};
-  return parcel;
+  if (delivery->outcome.bytes > memory.size())
+    throw Error("a worker described a batch that lies outside its slot");
+  TaskResult result{std::move(delivery->outcome), {}, nullptr, std::move(delivery->worker)};
+  result.find_tensors(hold, memory.data());
+  if (slot) result.slot = slot->shared_from_this();  // Which does not prolong a buffer's loan.
+  return result;
 }
 
-std::optional<Holdup> PoolFeed::inspect() {
+std::optional<StallReport> PoolFeed::inspect() {
   return require_open(client_.lock())->inspect(iterator_);
 }
 
 PoolJob::PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor,
-                 const pipeline::PixelFormat& format)
+                 bool is_for_device)
     : id_(sys::random_id()), monitor_(std::move(monitor)), client_(Client::shared(settings.pool)) {
   request.open.job = id_;
   request.open.executors = settings.executors_per_worker();
   request.open.sample_timeout_seconds = settings.sample_timeout_seconds;
   request.prefetch_bytes = settings.prefetch_bytes;
-  client_->open_job(std::move(request), settings.pool ? make_dock(format) : nullptr);
+  client_->open_job(std::move(request), settings.pool ? batch_receivers(!is_for_device) : nullptr);
   monitor_->watch(id_);
 }
 
-std::shared_ptr<PoolFeed> PoolJob::start(const Order& order, Position position) const {
+std::shared_ptr<PoolFeed> PoolJob::start(const IndexSequence& order, Position position) const {
   const auto open = client();
   return std::make_shared<PoolFeed>(open, open->start(id_, order, position));
 }
@@ -100,13 +101,13 @@ JobOutput PoolJob::take_output() const { return client()->take_output(id_); }
 
 QueueDepths PoolJob::depths() const { return client()->depths(id_); }
 
-void PoolJob::see_off(bool dismisses_all) const {
-  if (const auto open = client_if_open()) open->see_off(id_, dismisses_all);
+void PoolJob::watch_exits(bool dismisses_all) const {
+  if (const auto open = client_if_open()) open->watch_exits(id_, dismisses_all);
 }
 
-bool PoolJob::depart_within(std::chrono::milliseconds timeout) const {
+bool PoolJob::exit_within(std::chrono::milliseconds timeout) const {
   const auto open = client_if_open();
-  return !open || open->depart_within(id_, timeout);
+  return !open || open->exit_within(id_, timeout);
 }
 
 std::map<std::uint64_t, IteratorId> PoolJob::processes() const {
@@ -129,11 +130,26 @@ std::shared_ptr<Client> PoolJob::client_if_open() const {
   return client_;
 }
 
-std::uint64_t copy_out_limit(const Parcel& parcel) {
+JobRequest native_request(pipeline::ImageSource source, const Settings& settings,
+                          bool is_for_device) {
+  source.job.on_error = settings.on_error;
+  source.job.keep_uint8 = is_for_device || settings.pool;
+  JobRequest request;
+  request.open.definition = source.job.encode();
+  request.open.attachments = {sys::Segment::sealed_copy(source.listing.bytes())};
+  if (settings.pool)
+    request.open.parts = {{source.listing_digest(), source.listing.bytes().size()}};
+  source.job.keep_uint8 = is_for_device;
+  const std::uint64_t samples = std::min(settings.order.batch_size, source.listing.size());
+  request.batch_bytes = pipeline::NativeBatchMaker(source).batch_bytes(samples);
+  return request;
+}
+
+std::uint64_t copy_out_limit(const TaskResult& result) {
   // Each held slot is a mapping, and Linux allows a process 65,530 in all.
   constexpr std::size_t kMaxHeldSlots = 8192;
-  const std::uint64_t bytes = parcel.outcome.bytes;
-  const bool is_mostly_empty = parcel.slot && bytes < parcel.slot->bytes().size() / 8;
+  const std::uint64_t bytes = result.outcome.bytes;
+  const bool is_mostly_empty = result.slot && bytes < result.slot->bytes().size() / 8;
   if (is_mostly_empty || SlotHold::alive > kMaxHeldSlots) return bytes;
   return std::max<std::uint64_t>(64U << 10U, bytes / 64);
 }

@@ -40,14 +40,14 @@ void require_same(std::string_view name, T saved, T own, std::string_view remedy
 
 }  // namespace
 
-std::string write_state(const Order& order, Position position) {
+std::string write_state(const IndexSequence& order, Position position) {
   return nlohmann::ordered_json{{"version", kVersion},       {"epoch", position.epoch},
                                 {"offset", position.offset}, {"size", order.size},
                                 {"shuffle", order.shuffle},  {"seed", order.seed}}
       .dump();
 }
 
-Position read_state(const Order& order, const std::string& json) {
+Position read_state(const IndexSequence& order, const std::string& json) {
   const Json state = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (!state.is_object()) refuse("it is not a JSON object; pass what state_dict() returned");
   if (const std::uint64_t version = number(state, "version"); version != kVersion) {

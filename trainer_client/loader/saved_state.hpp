@@ -2,16 +2,16 @@
 
 #include <string>
 
-#include "trainer_client/core/order.hpp"
+#include "trainer_client/core/index_sequence.hpp"
 
 // Saved state is a promise: every later release must read what this one writes.
 // Version 1: {"version": 1, "epoch": E, "offset": O, "size": N, "shuffle": S, "seed": K}.
 namespace feedline::client {
 
-std::string write_state(const Order& order, Position position);
+std::string write_state(const IndexSequence& order, Position position);
 
 // Ignores keys that it does not know. Throws std::invalid_argument if the text is no loader state,
 // or stands for a place in another order than this one.
-Position read_state(const Order& order, const std::string& json);
+Position read_state(const IndexSequence& order, const std::string& json);
 
 }  // namespace feedline::client

@@ -32,7 +32,7 @@ struct Instances {
 };
 
 // For the results of a job that has been closed.
-class Discard : public runtime::Landing {
+class Discard : public runtime::AttachmentReceiver {
   void add(std::span<const std::byte> /*chunk*/) override {}
   void finish(Message& /*message*/) override {}
 };
@@ -69,7 +69,8 @@ Client::Client(const PoolChoice& pool)
              pool.has_value()}) {
   const sys::OnAllCpus unbound;  // Its threads must not share the trainer's one core.
   if (pool) {
-    add_wire_transport(network_, pool->key, std::bind_front(&Client::land, this), pool->broker);
+    add_wire_transport(network_, pool->key, std::bind_front(&Client::receiver_for, this),
+                       pool->broker);
   } else {
     add_wire_transport(network_, std::nullopt);
     add_unix_transport(network_);
@@ -95,9 +96,9 @@ void Client::post_flush() {
   if (!outbox_.empty() && !std::exchange(flush_posted_, true)) loop_.post([this] { flush(); });
 }
 
-void Client::open_job(JobRequest request, runtime::Harbour harbour) {
+void Client::open_job(JobRequest request, runtime::ReceiverFactory make_receiver) {
   change_core([&] {
-    harbours_[request.open.job] = std::move(harbour);
+    receiver_factories_[request.open.job] = std::move(make_receiver);
     core_.open_job(std::move(request), outbox_);
   });
 }
@@ -105,12 +106,12 @@ void Client::open_job(JobRequest request, runtime::Harbour harbour) {
 void Client::close_job(JobId job) {
   change_core([&] {
     core_.close_job(job, outbox_);
-    harbours_.erase(job);
+    receiver_factories_.erase(job);
     changed_.notify_all();
   });
 }
 
-IteratorId Client::start(JobId job, const Order& order, Position start) {
+IteratorId Client::start(JobId job, const IndexSequence& order, Position start) {
   IteratorId iterator = 0;
   change_core([&] { iterator = core_.start(job, order, start, outbox_); });
   return iterator;
@@ -134,17 +135,17 @@ void Client::release(const Loan& loan, bool reusable) {
   change_core([&] { core_.release(loan, reusable, outbox_); });
 }
 
-void Client::see_off(JobId job, bool dismisses_all) {
+void Client::watch_exits(JobId job, bool dismisses_all) {
   change_core([&] {
-    core_.see_off(job, dismisses_all, outbox_);
+    core_.watch_exits(job, dismisses_all, outbox_);
     changed_.notify_all();
   });
 }
 
-bool Client::depart_within(JobId job, std::chrono::milliseconds timeout) {
+bool Client::exit_within(JobId job, std::chrono::milliseconds timeout) {
   if (!is_ours()) return true;
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, timeout, [&] { return core_.have_departed(job); });
+  return changed_.wait_for(lock, timeout, [&] { return core_.have_exited(job); });
 }
 
 std::map<std::uint64_t, IteratorId> Client::processes(JobId job) {
@@ -186,14 +187,14 @@ void Client::heed_trouble(Time waited) {
   }
 }
 
-std::optional<Holdup> Client::inspect(IteratorId iterator) {
+std::optional<StallReport> Client::inspect(IteratorId iterator) {
   change_core([&] { core_.inspect(iterator, outbox_); });
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, std::chrono::seconds(1), [&] {
-    const std::optional<Holdup> holdup = core_.holdup(iterator);
-    return holdup && (pool_ || holdup->seen.doing == Whereabouts::Doing::kThisTask);
+    const std::optional<StallReport> stall_report = core_.stall_report(iterator);
+    return stall_report && (pool_ || stall_report->seen.doing == Activity::Doing::kThisTask);
   });
-  return core_.holdup(iterator);
+  return core_.stall_report(iterator);
 }
 
 JobOutput Client::take_output(JobId job) {
@@ -263,15 +264,16 @@ void Client::flush() {
   network_.apply(std::move(effects));
 }
 
-std::unique_ptr<runtime::Landing> Client::land(const Message& message, std::uint64_t bytes) {
+std::unique_ptr<runtime::AttachmentReceiver> Client::receiver_for(const Message& message,
+                                                                  std::uint64_t bytes) {
   const auto* result = std::get_if<Result>(&message);
   if (result == nullptr) return nullptr;
   std::unique_lock lock(mutex_);
-  const auto found = harbours_.find(result->key.job);
-  if (found == harbours_.end()) return std::make_unique<Discard>();
-  const runtime::Harbour harbour = found->second;
+  const auto found = receiver_factories_.find(result->key.job);
+  if (found == receiver_factories_.end()) return std::make_unique<Discard>();
+  const runtime::ReceiverFactory make_receiver = found->second;
   lock.unlock();
-  return harbour(message, bytes);
+  return make_receiver(message, bytes);
 }
 
 void Client::report(const std::string& story, bool is_fault) {

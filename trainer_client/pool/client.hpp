@@ -13,8 +13,8 @@
 #include "actors/runtime/wire_link.hpp"
 #include "actors/system/process_local.hpp"
 #include "trainer_client/core/client_core.hpp"
-#include "trainer_client/pool/pool_choice.hpp"
 #include "trainer_client/pool/private_pool.hpp"
+#include "trainer_client/settings/pool_choice.hpp"
 
 namespace feedline::client {
 
@@ -32,19 +32,19 @@ class Client {
   ~Client();
 
   // False in a forked child, where take() throws and the other calls do nothing.
-  bool is_ours() const { return birthplace_.is_here(); }
+  bool is_ours() const { return owner_process_.is_current(); }
 
-  // A shared pool's results land by way of `harbour`, on the client's thread.
-  void open_job(JobRequest request, runtime::Harbour harbour);
+  // A shared pool's results arrive by way of `make_receiver`, on the client's thread.
+  void open_job(JobRequest request, runtime::ReceiverFactory make_receiver);
   void close_job(protocol::JobId job);
-  IteratorId start(protocol::JobId job, const Order& order, Position start);
+  IteratorId start(protocol::JobId job, const IndexSequence& order, Position start);
   IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
   void supply(IteratorId iterator, protocol::Task task);
   void stop(IteratorId iterator);
   void release(const Loan& loan, bool reusable);
 
-  void see_off(protocol::JobId job, bool dismisses_all);
-  bool depart_within(protocol::JobId job, std::chrono::milliseconds timeout);
+  void watch_exits(protocol::JobId job, bool dismisses_all);
+  bool exit_within(protocol::JobId job, std::chrono::milliseconds timeout);
   std::map<std::uint64_t, IteratorId> processes(protocol::JobId job);
 
   // Empty after `timeout`. Throws Error if the job is closed, if a private pool faults during the
@@ -52,7 +52,7 @@ class Client {
   std::optional<Delivery> take(IteratorId iterator, std::chrono::milliseconds timeout);
 
   // What holds up the iterator's oldest task. Empty if the worker has not said within a second.
-  std::optional<Holdup> inspect(IteratorId iterator);
+  std::optional<StallReport> inspect(IteratorId iterator);
 
   JobOutput take_output(protocol::JobId job);
   QueueDepths depths(protocol::JobId job) const;
@@ -72,10 +72,11 @@ class Client {
   void serve();
   void handle(protocol::Event event);
   void flush();
-  std::unique_ptr<runtime::Landing> land(const protocol::Message& message, std::uint64_t bytes);
+  std::unique_ptr<runtime::AttachmentReceiver> receiver_for(const protocol::Message& message,
+                                                            std::uint64_t bytes);
   void report(const std::string& story, bool is_fault);
 
-  sys::Birthplace birthplace_;
+  sys::OwnerProcess owner_process_;
   runtime::EventLoop loop_;
   std::unique_ptr<PrivatePool> pool_;  // Null with a shared one.
   runtime::Network network_;
@@ -85,7 +86,7 @@ class Client {
   std::condition_variable changed_;
   ClientCore core_;
   protocol::Effects outbox_;
-  std::map<protocol::JobId, runtime::Harbour> harbours_;
+  std::map<protocol::JobId, runtime::ReceiverFactory> receiver_factories_;
   std::string told_trouble_;
   protocol::Time troubled_wait_{};  // How long the user has waited through the present trouble.
   bool flush_posted_ = false;

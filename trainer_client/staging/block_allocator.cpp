@@ -37,14 +37,14 @@ class BlockAllocator : public DeviceAllocator, public std::enable_shared_from_th
   // Runs on whichever thread drops the last owner.
   struct Return {
     void operator()(void* /*memory*/) {
-      if (!birthplace.is_here()) return;
+      if (!owner_process.is_current()) return;
       if (const auto allocator = home.lock()) allocator->take_back(std::move(block), stream);
     }
 
     std::weak_ptr<BlockAllocator> home;
     Block block;
     std::optional<StreamHandle> stream = {};
-    sys::Birthplace birthplace = {};
+    sys::OwnerProcess owner_process = {};
   };
 
   Block take_block(std::size_t bytes) {

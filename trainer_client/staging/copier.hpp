@@ -1,41 +1,88 @@
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <memory>
+#include <set>
 #include <span>
+#include <vector>
 
-#include "trainer_client/staging/copy_stream.hpp"
+#include "actors/protocol/events.hpp"
+#include "actors/system/segment.hpp"
+#include "trainer_client/staging/device_api.hpp"
 
 namespace feedline::client {
 
-// Copies the arrays of any batch between its slot and memory that a framework has allocated, on a
-// stream of its own. Like the stager it has no thread. One thread uses it at a time.
+inline constexpr const char* kPinningRefused =
+    "CUDA refused to pin shared memory, so each batch takes one more copy on the host";
+
+// Copies the arrays of any batch between its slot and the device, on a stream of its own. It has no
+// thread, and one thread uses it at a time. It must go before whatever its copies write to.
+//
+// A batch's copies go behind what the stream `after` has so far, which may be using or making the
+// device's memory. Its `owners` are held until they have ended, when the event that is given
+// happens.
 class Copier {
  public:
-  enum class Direction : std::uint8_t { kToDevice, kToHost };
+  using Owners = std::vector<std::shared_ptr<void>>;
+
+  // A trainer that runs far ahead of its GPU is held back here, or it would hold ever more slots.
+  static constexpr std::size_t kMaxUnfinishedCopies = 8;
 
   struct Piece {
+    std::span<std::byte> on_host;
     void* on_device = nullptr;
-    std::uint64_t offset = 0;  // In the slot.
-    std::uint64_t bytes = 0;
+    // If it is set, what is copied is levels, and a kernel then writes their `values`.
+    const protocol::TableLookup* lookup = nullptr;
+    void* values = nullptr;
   };
 
-  explicit Copier(const std::shared_ptr<DeviceApi>& api)
-      : api_(api), slots_(api), stream_(api, slots_) {}
+  explicit Copier(std::shared_ptr<DeviceApi> api);
+  Copier(const Copier&) = delete;
+  Copier& operator=(const Copier&) = delete;
+  ~Copier();
 
-  // Only a slot that is pinned can be copied from or to.
-  PinnedSlots::Answer pin(const std::shared_ptr<sys::Segment>& slot) { return slots_.pin(slot); }
+  // Registering is slow, so a slot stays registered for as long as anyone else holds it. After one
+  // refusal the driver is not asked again.
+  bool pin(const std::shared_ptr<sys::Segment>& slot);
+  bool was_refused() const { return was_refused_; }
 
-  // As CopyStream::run(). `owners` keep both ends from being reused.
-  std::shared_ptr<void> copy(Direction direction, const sys::Segment& slot,
-                             std::span<const Piece> pieces, StreamHandle after,
-                             CopyStream::Owners owners);
+  // What does not lie in `slot`, or cannot be pinned there, goes through a pinned buffer.
+  std::shared_ptr<void> upload(const std::shared_ptr<sys::Segment>& slot, std::vector<Piece> pieces,
+                               StreamHandle after, Owners owners);
 
-  void release_finished() { stream_.release_finished(); }
+  // Into a slot that is pinned.
+  std::shared_ptr<void> download(std::span<const Piece> pieces, StreamHandle after, Owners owners);
+
+  // Any other work that `queue` puts on the stream that it is given.
+  std::shared_ptr<void> run(StreamHandle after, Owners owners,
+                            const std::function<void(StreamHandle)>& queue);
+
+  // Lets go of what finished copies held.
+  void release_finished();
+  void finish() { api_->synchronize(stream_); }
+
+  // For how long it has held the trainer back, since the last call.
+  protocol::Time take_wait() { return std::exchange(wait_, {}); }
 
  private:
+  struct Copy {
+    std::shared_ptr<void> ended;
+    Owners owners;
+  };
+
+  void make_room();
+  std::shared_ptr<std::byte> pinned_buffer(std::size_t bytes);
+
   std::shared_ptr<DeviceApi> api_;
-  PinnedSlots slots_;
-  CopyStream stream_;
+  std::shared_ptr<void> fence_;  // An event.
+  StreamHandle stream_;
+  std::set<std::shared_ptr<sys::Segment>> pinned_;
+  bool was_refused_ = false;
+  std::vector<std::shared_ptr<std::byte>> buffers_;
+  std::size_t buffer_bytes_ = 0;
+  std::deque<Copy> unfinished_;
+  protocol::Time wait_{};
 };
 
 }  // namespace feedline::client

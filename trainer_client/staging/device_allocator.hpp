@@ -7,7 +7,7 @@
 
 namespace feedline::client {
 
-// Whoever owns the device's memory: torch, or for C++ trainers make_block_allocator().
+// Owns a C++ trainer's memory on the device.
 class DeviceAllocator {
  public:
   virtual ~DeviceAllocator() = default;

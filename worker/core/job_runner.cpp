@@ -16,18 +16,19 @@ bool lacks_input(const Task& task) { return task.input_bytes > 0 && !task.input;
 
 }  // namespace
 
-// More slots than two iterators' widest windows hold, so that only kept batches reach the limit.
-JobRunner::JobRunner(Ancestry ancestry, LinkId client, bool is_remote, Departures& departures)
-    : ancestry_(std::move(ancestry)),
+// More slots than two iterators' longest queues hold, so that only kept batches reach the limit.
+JobRunner::JobRunner(JobTemplates templates, LinkId client, bool is_remote,
+                     DismissedExecutors& dismissed)
+    : templates_(std::move(templates)),
       client_(client),
       is_remote_(is_remote),
-      departures_(&departures),
-      standing_(is_remote && job().lost_workers >= kLossesBeforeTrial ? Standing::kAwaitsLeave
-                                                                      : Standing::kFree),
+      dismissed_(&dismissed),
+      standing_(is_remote && job().lost_workers >= kLossesBeforeTrial ? Clearance::kAwaitsLeave
+                                                                      : Clearance::kFree),
       slots_(32 * (std::size_t{job().executors} + 1)) {}
 
 bool JobRunner::start_loading() {
-  return standing_ == Standing::kFree && !std::exchange(has_started_loading_, true);
+  return standing_ == Clearance::kFree && !std::exchange(has_started_loading_, true);
 }
 
 bool JobRunner::lacks_parts() const {
@@ -37,7 +38,7 @@ bool JobRunner::lacks_parts() const {
 // If the templates keep dying it is offered too, so that its tasks fail with their story.
 bool JobRunner::become_ready(Counters& counters, Effects& out) {
   if (is_offered_ || !has_started_loading_ || lacks_parts()) return false;
-  is_offered_ = !is_remote_ || ancestry_.prepare(counters.last_link, out) || ancestry_.is_ready();
+  is_offered_ = !is_remote_ || templates_.prepare(counters.last_link, out) || templates_.is_ready();
   if (is_offered_ && is_remote_) out.emplace_back(Send{client_, Loaded{job().job}});
   return is_offered_;
 }
@@ -56,43 +57,43 @@ void JobRunner::accept(Lease lease, Effects& out) {
   const bool is_suspect = lease.task.lost_workers >= kLossesBeforeTrial;
   if (is_suspect) out.emplace_back(Send{client_, WantTrial{lease.task.key}});
   queue_.push_back({lease.id, Run{std::move(lease.task), {}},
-                    is_suspect ? Standing::kAwaitsLeave : Standing::kFree});
+                    is_suspect ? Clearance::kAwaitsLeave : Clearance::kFree});
 }
 
 void JobRunner::allow(AllowTrial terms) {
-  Standing allowed = terms.is_retrial ? Standing::kAwaitsRetrial : Standing::kAwaitsTrial;
-  if (!terms.is_needed) allowed = Standing::kFree;
-  if (terms.key == loading_of(job().job) && standing_ == Standing::kAwaitsLeave)
+  Clearance allowed = terms.is_retrial ? Clearance::kAwaitsRetrial : Clearance::kAwaitsTrial;
+  if (!terms.is_needed) allowed = Clearance::kFree;
+  if (terms.key == loading_of(job().job) && standing_ == Clearance::kAwaitsLeave)
     standing_ = allowed;
   for (Attempt& attempt : queue_) {
-    if (attempt.run.task.key != terms.key || attempt.standing != Standing::kAwaitsLeave) continue;
+    if (attempt.run.task.key != terms.key || attempt.standing != Clearance::kAwaitsLeave) continue;
     attempt.standing = allowed;
-    attempt.run.condemned = std::move(terms.condemned);
+    attempt.run.fatal_steps = std::move(terms.fatal_steps);
     return;
   }
 }
 
 std::optional<JobRunner::Suspect> JobRunner::suspect() const {
-  if (standing_ >= Standing::kAwaitsTrial) {
+  if (standing_ >= Clearance::kAwaitsTrial) {
     return Suspect{loading_of(job().job), 0, job().lost_workers,
-                   standing_ == Standing::kAwaitsRetrial};
+                   standing_ == Clearance::kAwaitsRetrial};
   }
-  if (queue_.empty() || queue_.front().standing < Standing::kAwaitsTrial) return std::nullopt;
+  if (queue_.empty() || queue_.front().standing < Clearance::kAwaitsTrial) return std::nullopt;
   const Attempt& next = queue_.front();
   return Suspect{next.run.task.key, next.lease, next.run.task.lost_workers,
-                 next.standing == Standing::kAwaitsRetrial};
+                 next.standing == Clearance::kAwaitsRetrial};
 }
 
 void JobRunner::free_suspect(bool is_on_trial) {
-  if (std::exchange(standing_, Standing::kFree) != Standing::kFree) return;
-  queue_.front().standing = Standing::kFree;
+  if (std::exchange(standing_, Clearance::kFree) != Clearance::kFree) return;
+  queue_.front().standing = Clearance::kFree;
   queue_.front().run.is_on_trial = is_on_trial;
 }
 
 bool JobRunner::has_in_hand(const TaskKey& freed) const {
   if (freed == loading_of(job().job)) return !is_offered_;
   const auto is_it = [&](const Attempt& attempt) {
-    return attempt.run.task.key == freed && attempt.standing == Standing::kFree;
+    return attempt.run.task.key == freed && attempt.standing == Clearance::kFree;
   };
   return (!queue_.empty() && is_it(queue_.front())) ||
          std::ranges::any_of(executors_, [&](const auto& entry) {
@@ -101,7 +102,7 @@ bool JobRunner::has_in_hand(const TaskKey& freed) const {
 }
 
 bool JobRunner::is_busy() const {
-  return running_ > 0 || ancestry_.is_starting() || (has_started_loading_ && lacks_parts());
+  return running_ > 0 || templates_.is_starting() || (has_started_loading_ && lacks_parts());
 }
 
 void JobRunner::take_input(Input input, Effects& out) {
@@ -129,9 +130,9 @@ void JobRunner::void_leases() {
 }
 
 void JobRunner::prepare(Counters& counters, Effects& out) {
-  if (ancestry_.is_ready() || !has_room() || executor_for(queue_.front().run.task) != kNoLink)
+  if (templates_.is_ready() || !has_room() || executor_for(queue_.front().run.task) != kNoLink)
     return;
-  if (const auto story = ancestry_.prepare(counters.last_link, out)) {
+  if (const auto story = templates_.prepare(counters.last_link, out)) {
     for (const Attempt& attempt : std::exchange(queue_, {})) fail(attempt, *story, out);
   }
 }
@@ -141,7 +142,7 @@ void JobRunner::prepare(Counters& counters, Effects& out) {
 bool JobRunner::can_start() const {
   if (!has_room() || lacks_input(queue_.front().run.task)) return false;
   const LinkId link = executor_for(queue_.front().run.task);
-  return link != kNoLink ? !executors_.at(link).attempt : ancestry_.is_ready();
+  return link != kNoLink ? !executors_.at(link).attempt : templates_.is_ready();
 }
 
 void JobRunner::start_next(Counters& counters, Effects& out) {
@@ -153,7 +154,7 @@ void JobRunner::start_next(Counters& counters, Effects& out) {
   ++running_;
   attempt.run.slot = slots_.acquire(link);
   attempt.run.fresh_slot = ++counters.last_slot;
-  attempt.run.seat = executor.seat;
+  attempt.run.executor_number = executor.executor_number;
   Run run = attempt.run;
   if (run.task.input) {
     out.emplace_back(Send{link, Input{run.task.key, run.task.input_bytes, run.task.input}});
@@ -173,12 +174,12 @@ LinkId JobRunner::executor_for(const Task& task) const {
 
 LinkId JobRunner::hire(const Task& task, Counters& counters, Effects& out) {
   std::set<std::uint32_t> taken;
-  for (const auto& [link, executor] : executors_) taken.insert(executor.seat);
-  const auto [link, parent] = ancestry_.start_executor(counters.last_link, out);
+  for (const auto& [link, executor] : executors_) taken.insert(executor.executor_number);
+  const auto [link, parent] = templates_.start_executor(counters.last_link, out);
   Executor& hired = executors_[link] = {parent};
   if (task.in_lane) hired.lane = task.key.iterator;
   hired.has_opened_lane = task.in_lane && task.key.number == 0;
-  while (taken.contains(hired.seat)) ++hired.seat;
+  while (taken.contains(hired.executor_number)) ++hired.executor_number;
   return link;
 }
 
@@ -194,12 +195,12 @@ JobRunner::Executor JobRunner::remove(LinkId executor, Effects& out) {
 
 // A native executor has nothing to finish.
 void JobRunner::dismiss(LinkId executor, Effects& out) {
-  const Executor leaver = remove(executor, out);
-  if (leaver.attempt) finish(leaver.attempt->lease);
+  const Executor removed = remove(executor, out);
+  if (removed.attempt) finish(removed.attempt->lease);
   if (is_native()) {
     out.emplace_back(Close{executor});
   } else {
-    departures_->dismiss(executor, client_, status(leaver, false), out);
+    dismissed_->dismiss(executor, client_, status(removed, false), out);
   }
 }
 
@@ -246,7 +247,7 @@ std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
   result.attachment = is_remote_ ? slots_.memory(slot) : slots_.introduce(slot, client_);
   out.emplace_back(Send{client_, std::move(result)});
   slots_.lend(slot, out);
-  ancestry_.note_success();
+  templates_.note_success();
   finish(attempt.lease);
   return attempt.run.task.batches;
 }
@@ -254,7 +255,7 @@ std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
 bool JobRunner::bury(const LinkDown& death, Effects& out) {
   Executor dead = remove(death.link, out);
   if (dead.pid != 0) out.emplace_back(Send{client_, status(dead, false)});
-  if (death.unborn) ancestry_.bury({dead.parent, death.reason}, out);
+  if (death.unborn) templates_.bury({dead.parent, death.reason}, out);
   const std::size_t queued_before = queued();
   if (dead.attempt) retry(std::move(*dead.attempt), death, out);
   return queued() > queued_before;
@@ -274,7 +275,7 @@ void JobRunner::retry(Attempt attempt, const LinkDown& death, Effects& out) {
                         story,
                     out);
       }
-      attempt.run.condemned.push_back({death.sample, story});
+      attempt.run.fatal_steps.push_back({death.sample, story});
       attempt.deaths = 0;
     }
   }
@@ -320,7 +321,7 @@ void JobRunner::dismiss_idle(bool spares_lanes, Effects& out) {
 }
 
 void JobRunner::inspect(const Inspect& request, Effects& out) const {
-  LinkId culprit = ancestry_.starting();
+  LinkId culprit = templates_.starting();
   for (const auto& [link, executor] : executors_) {
     if (executor.attempt && (culprit == kNoLink || executor.attempt->run.task.key == request.key)) {
       culprit = link;
@@ -329,20 +330,20 @@ void JobRunner::inspect(const Inspect& request, Effects& out) const {
   if (culprit != kNoLink) out.emplace_back(Send{culprit, request});
 }
 
-void JobRunner::report(LinkId process, Whereabouts answer, Effects& out) const {
+void JobRunner::report(LinkId process, Activity answer, Effects& out) const {
   const auto executor = executors_.find(process);
   if (executor == executors_.end()) {
-    answer.doing = Whereabouts::Doing::kStarting;
+    answer.doing = Activity::Doing::kStarting;
   } else if (const auto& attempt = executor->second.attempt;
              !attempt || attempt->run.task.key != answer.key) {
-    answer.doing = Whereabouts::Doing::kAnotherTask;
+    answer.doing = Activity::Doing::kAnotherTask;
   }
   out.emplace_back(Send{client_, std::move(answer)});
 }
 
 void JobRunner::close(Effects& out) {
   while (!executors_.empty()) dismiss(executors_.begin()->first, out);
-  ancestry_.close(out);
+  templates_.close(out);
   slots_.retire_all(out);
 }
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "actors/protocol/events.hpp"
-#include "worker/core/ancestry.hpp"
-#include "worker/core/departures.hpp"
+#include "worker/core/dismissed_executors.hpp"
+#include "worker/core/job_templates.hpp"
 #include "worker/core/slot_pool.hpp"
 
 namespace feedline::worker {
@@ -33,8 +33,9 @@ class JobRunner {
     bool is_retrial = false;
   };
 
-  // `departures` takes the executors that it dismisses, and must outlive it.
-  JobRunner(Ancestry ancestry, protocol::LinkId client, bool is_remote, Departures& departures);
+  // `dismissed` takes the executors that it dismisses, and must outlive it.
+  JobRunner(JobTemplates templates, protocol::LinkId client, bool is_remote,
+            DismissedExecutors& dismissed);
 
   protocol::LinkId client() const { return client_; }
   protocol::Offer offer() const { return {job().job, job().executors}; }
@@ -45,7 +46,7 @@ class JobRunner {
   // For a remote client, which releases each slot as its bytes arrive.
   std::size_t undelivered() const { return queued() + running() + slots_.lent(); }
   SlotPool& slots() { return slots_; }
-  Ancestry& ancestry() { return ancestry_; }
+  JobTemplates& templates() { return templates_; }
 
   // True once, when a remote client's job is to fetch its parts.
   bool start_loading();
@@ -91,7 +92,7 @@ class JobRunner {
   bool bury(const protocol::LinkDown& death, protocol::Effects& out);
   void close_lane(std::uint64_t iterator, protocol::Effects& out);
 
-  // As SeeOff asks.
+  // As WatchExits asks.
   void wind_down(std::uint64_t last_iterator, protocol::Effects& out);
   void dismiss_idle(bool spares_lanes, protocol::Effects& out);
 
@@ -100,17 +101,17 @@ class JobRunner {
 
   // Asks the process that holds the task up, whose answer goes to report().
   void inspect(const protocol::Inspect& request, protocol::Effects& out) const;
-  void report(protocol::LinkId process, protocol::Whereabouts answer, protocol::Effects& out) const;
+  void report(protocol::LinkId process, protocol::Activity answer, protocol::Effects& out) const;
 
   void close(protocol::Effects& out);
 
  private:
-  enum class Standing : std::uint8_t { kFree, kAwaitsLeave, kAwaitsTrial, kAwaitsRetrial };
+  enum class Clearance : std::uint8_t { kFree, kAwaitsLeave, kAwaitsTrial, kAwaitsRetrial };
 
   struct Attempt {
     protocol::LeaseId lease = 0;
     protocol::Run run;
-    Standing standing = Standing::kFree;
+    Clearance standing = Clearance::kFree;
     int deaths = 0;
     std::optional<std::uint64_t> suspect = {};  // The sample at the last death.
   };
@@ -119,15 +120,15 @@ class JobRunner {
     protocol::LinkId parent = protocol::kNoLink;
     std::optional<std::uint64_t> lane = {};  // The iterator that has it to itself.
     bool has_opened_lane = false;
-    std::uint32_t seat = 0;
+    std::uint32_t executor_number = 0;
     std::optional<Attempt> attempt = {};
     std::uint64_t pid = 0;  // Once the client has been told it.
   };
 
-  const protocol::OpenJob& job() const { return ancestry_.job(); }
+  const protocol::OpenJob& job() const { return templates_.job(); }
   bool is_native() const { return job().interpreter.command.empty(); }
   bool has_room() const {
-    return !queue_.empty() && queue_.front().standing == Standing::kFree &&
+    return !queue_.empty() && queue_.front().standing == Clearance::kFree &&
            running_ < job().executors;
   }
   bool lacks_parts() const;
@@ -143,11 +144,11 @@ class JobRunner {
   void fail(const Attempt& attempt, std::string message, protocol::Effects& out);
   void finish(protocol::LeaseId lease);
 
-  Ancestry ancestry_;
+  JobTemplates templates_;
   protocol::LinkId client_;
   bool is_remote_;
-  Departures* departures_;
-  Standing standing_;  // Of its loading.
+  DismissedExecutors* dismissed_;
+  Clearance standing_;  // Of its loading.
   bool has_started_loading_ = false;
   bool is_offered_ = false;
   std::uint64_t last_stopped_ = 0;        // Iterators up to this one have been wound down.

@@ -95,7 +95,7 @@ void Trials::begin(bool is_draining, Effects& out) {
 }
 
 bool Trials::is_vacant() const {
-  return departures_->empty() &&
+  return dismissed_->empty() &&
          std::ranges::none_of(*jobs_, [](const auto& entry) { return entry.second.is_busy(); });
 }
 

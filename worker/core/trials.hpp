@@ -21,7 +21,7 @@ class Trials {
   static constexpr std::uint32_t kMostDoublings = 7;
 
   // Both must outlive it.
-  Trials(Jobs& jobs, const Departures& departures) : jobs_(&jobs), departures_(&departures) {}
+  Trials(Jobs& jobs, const DismissedExecutors& dismissed) : jobs_(&jobs), dismissed_(&dismissed) {}
 
   // Begins or ends a trial, after any event. A draining worker's end is no one's fault.
   void advance(bool is_draining, protocol::Effects& out);
@@ -51,7 +51,7 @@ class Trials {
   void end(protocol::Effects& out);
 
   Jobs* jobs_;
-  const Departures* departures_;
+  const DismissedExecutors* dismissed_;
   std::optional<Trial> trial_;
   std::optional<int> clearing_ticks_;  // While a suspect waits for other work to end.
 };

@@ -35,7 +35,7 @@ Effects WorkerCore::handle(Event event, Time now) {
   offer_jobs();
   start_tasks();
   report_finished();
-  if (!config_.is_shared && draining_ticks_ && departures_.empty()) out_.emplace_back(Exit{});
+  if (!config_.is_shared && draining_ticks_ && dismissed_.empty()) out_.emplace_back(Exit{});
   return std::exchange(out_, {});
 }
 
@@ -58,8 +58,8 @@ void WorkerCore::receive(LinkId link, Message& message) {
     from_executor(*job, link, message);
   } else if (JobRunner* const heir = job_of_template(link)) {
     from_template(*heir, link, message);
-  } else if (departures_.has(link)) {
-    departures_.hear(link, message, out_);
+  } else if (dismissed_.has(link)) {
+    dismissed_.hear(link, message, out_);
   } else if (clients_.contains(link)) {
     from_client(link, message);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
@@ -111,12 +111,12 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                    if (JobRunner* const job = own_job(lane.job))
                      job->close_lane(lane.iterator, out_);
                  },
-                 [&](SeeOff& request) {
+                 [&](WatchExits& request) {
                    JobRunner* const job = own_job(request.job);
                    if (job != nullptr && request.last_iterator != 0) {
                      job->wind_down(request.last_iterator, out_);
                    }
-                   departures_.answer(link, request, out_);
+                   dismissed_.answer(link, request, out_);
                  },
                  [&](Inspect& request) {
                    if (JobRunner* const job = own_job(request.key.job)) job->inspect(request, out_);
@@ -136,7 +136,7 @@ void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
     meters_.batches += job.deliver(link, std::move(*result), out_);
   } else if (auto* const output = std::get_if<Output>(&message)) {
     out_.emplace_back(Send{job.client(), Output{job.offer().job, std::move(output->record)}});
-  } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
+  } else if (auto* const answer = std::get_if<Activity>(&message)) {
     job.report(link, std::move(*answer), out_);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     job.note_pid(link, hello->sender, out_);
@@ -149,8 +149,8 @@ void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
 
 void WorkerCore::from_template(JobRunner& job, LinkId link, Message& message) {
   if (const auto* threads = std::get_if<Threads>(&message)) {
-    job.ancestry().hear(link, *threads, out_);
-  } else if (auto* const answer = std::get_if<Whereabouts>(&message)) {
+    job.templates().hear(link, *threads, out_);
+  } else if (auto* const answer = std::get_if<Activity>(&message)) {
     if (JobRunner* const asker = find_job(answer->key.job))
       asker->report(link, std::move(*answer), out_);
   } else if (!std::holds_alternative<Hello>(message)) {
@@ -175,9 +175,9 @@ void WorkerCore::lose(const LinkDown& loss) {
     if (job->bury(loss, out_)) ++meters_.retries;
   } else if (JobRunner* const heir = job_of_template(loss.link)) {
     ++meters_.deaths;
-    heir->ancestry().bury(loss, out_);
-  } else if (departures_.has(loss.link)) {
-    departures_.bury(loss.link, out_);
+    heir->templates().bury(loss, out_);
+  } else if (dismissed_.has(loss.link)) {
+    dismissed_.bury(loss.link, out_);
   } else {
     clients_.forget(loss.link);
     std::vector<JobId> orphans;
@@ -204,7 +204,7 @@ void WorkerCore::tick() {
     job.void_leases();
     if (job.is_offered()) broker_.send(job.offer(), out_);
   }
-  departures_.tick(out_);
+  dismissed_.tick(out_);
   trials_.tick(out_);
   std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
   exit_if_done();
@@ -228,7 +228,7 @@ void WorkerCore::report_trouble() {
 
 // A private worker's trainer has gone, however abruptly, and only its executors' ends are awaited.
 void WorkerCore::terminate() {
-  if ((jobs_.empty() && departures_.empty()) || draining_ticks_) {
+  if ((jobs_.empty() && dismissed_.empty()) || draining_ticks_) {
     out_.emplace_back(Exit{});
     return;
   }
@@ -252,11 +252,11 @@ void WorkerCore::exit_if_done() {
     } else {
       if (idle_ticks_ < 2) return;
       for (auto& [id, job] : jobs_) job.dismiss_idle(/*spares_lanes=*/false, out_);
-      if (!departures_.empty()) return;
+      if (!dismissed_.empty()) return;
     }
     out_.emplace_back(Exit{});
   } else if (config_.idle_limit_ticks > 0 && idle_ticks_ > config_.idle_limit_ticks &&
-             departures_.empty()) {
+             dismissed_.empty()) {
     out_.emplace_back(Notice{"exiting, as it has had no job for --exit-when-idle", false});
     out_.emplace_back(Exit{});
   }
@@ -270,22 +270,23 @@ void WorkerCore::open_job(LinkId client, OpenJob job) {
   }
   if (job.parts.size() > kMaxAttachments) return expel(client, "a job has too many parts");
   job.executors = std::clamp(job.executors, 1U, config_.executors);
-  const Ancestry* kin = nullptr;
+  const JobTemplates* sibling = nullptr;
   for (auto& [other_id, other] : jobs_) {
-    if (other.client() == client && other.ancestry().is_kin_of(job)) kin = &other.ancestry();
+    if (other.client() == client && other.templates().is_kin_of(job)) sibling = &other.templates();
   }
   if (!job.parts.empty()) job.attachments.resize(job.parts.size());
   if (config_.is_shared && job.lost_workers >= kLossesBeforeTrial) {
     out_.emplace_back(Send{client, WantTrial{loading_of(id)}});
   }
-  jobs_.try_emplace(id, Ancestry(std::move(job), kin), client, config_.is_shared, departures_);
+  jobs_.try_emplace(id, JobTemplates(std::move(job), sibling), client, config_.is_shared,
+                    dismissed_);
 }
 
 void WorkerCore::fetch_parts(JobRunner& job) {
-  const OpenJob& open = job.ancestry().job();
+  const OpenJob& open = job.templates().job();
   for (std::uint32_t number = 0; number < open.parts.size(); ++number) {
     if (Attachment known = parts_[open.parts[number].digest].lock()) {
-      job.ancestry().supply(number, std::move(known));
+      job.templates().supply(number, std::move(known));
     } else {
       out_.emplace_back(Send{job.client(), Want{open.job, number}});
     }
@@ -294,13 +295,13 @@ void WorkerCore::fetch_parts(JobRunner& job) {
 
 // Several trainers may send the same part at once, and then only the first copy is kept.
 void WorkerCore::take_part(JobRunner& job, const Part& part) {
-  const std::vector<PartLabel>& labels = job.ancestry().job().parts;
+  const std::vector<PartLabel>& labels = job.templates().job().parts;
   if (part.number >= labels.size() || part.bytes != labels[part.number].bytes || !part.attachment) {
     return expel(job.client(), "a part does not belong to its job");
   }
   std::weak_ptr<Memory>& known = parts_[labels[part.number].digest];
   if (known.expired()) known = part.attachment;
-  job.ancestry().supply(part.number, known.lock());
+  job.templates().supply(part.number, known.lock());
 }
 
 void WorkerCore::offer_jobs() {
@@ -350,7 +351,7 @@ JobRunner* WorkerCore::job_of_executor(LinkId link) {
 
 JobRunner* WorkerCore::job_of_template(LinkId link) {
   for (auto& [id, job] : jobs_) {
-    if (job.ancestry().has(link)) return &job;
+    if (job.templates().has(link)) return &job;
   }
   return nullptr;
 }

@@ -72,9 +72,9 @@ class WorkerCore : public protocol::Core {
   WorkerConfig config_;
   protocol::Uplink broker_;
   protocol::Sessions clients_;
-  Departures departures_;
+  DismissedExecutors dismissed_;
   std::map<protocol::JobId, JobRunner> jobs_;
-  Trials trials_{jobs_, departures_};
+  Trials trials_{jobs_, dismissed_};
   std::map<std::string, std::weak_ptr<protocol::Memory>> parts_;  // The open jobs', by digest.
   Counters counters_;
   std::optional<int> draining_ticks_;

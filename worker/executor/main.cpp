@@ -1,7 +1,7 @@
 #include <cstdio>
 #include <exception>
 
-#include "pipeline/render/native_batch_maker.hpp"
+#include "pipeline/batch/native_batch_maker.hpp"
 #include "worker/executor/task_loop.hpp"
 
 namespace feedline::worker {
@@ -12,13 +12,12 @@ class NativeProgram : public Program {
   void open(const protocol::OpenJob& job) override {
     const auto data = sys::as_segment(job.attachments.at(0));
     data->map_and_close();
-    const auto definition = pipeline::NativeJob::decode(job.definition);
-    const pipeline::Listing listing(data->bytes(), data);
-    maker_.emplace(definition, listing, pipeline::open_cache(definition, listing.size()));
+    maker_.emplace(
+        pipeline::ImageSource({data->bytes(), data}, pipeline::NativeJob::decode(job.definition)));
   }
 
-  protocol::Outcome make(const protocol::Run& run, protocol::Workbench& bench) override {
-    return maker_->make(run.task, run.condemned, bench);
+  protocol::Outcome make(const protocol::Run& run, protocol::TaskContext& context) override {
+    return maker_->make(run.task, run.fatal_steps, context);
   }
 
  private:

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <optional>
 
-#include "actors/protocol/workbench.hpp"
+#include "actors/protocol/task_context.hpp"
 #include "actors/system/channel.hpp"
 #include "actors/system/process.hpp"
 #include "actors/system/progress_cell.hpp"
@@ -21,7 +21,7 @@ class Program {
   virtual ~Program() = default;
 
   virtual void open(const protocol::OpenJob& job) = 0;
-  virtual protocol::Outcome make(const protocol::Run& run, protocol::Workbench& bench) = 0;
+  virtual protocol::Outcome make(const protocol::Run& run, protocol::TaskContext& context) = 0;
 
   virtual void prepare(const std::string& preamble);
   virtual pid_t fork();
@@ -33,7 +33,7 @@ class Program {
 
 // The life of an executor or a template: it does what the worker sends, one thing at a time and on
 // one thread, until the worker dismisses it or closes the socket.
-class TaskLoop : private protocol::Workbench {
+class TaskLoop : private protocol::TaskContext {
  public:
   // Takes the descriptors that the worker gave this process, and ends the process with the worker.
   explicit TaskLoop(int socket = sys::kFirstInheritedFd,

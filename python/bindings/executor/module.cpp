@@ -1,7 +1,8 @@
 #include <malloc.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 #include <sys/prctl.h>
 
 #include "actors/system/host.hpp"
@@ -28,36 +29,48 @@ nb::object view(std::span<T> memory, const std::shared_ptr<sys::Segment>& segmen
   return nb::cast(nb::ndarray<nb::numpy, Element>(memory.data(), {memory.size()}, owner));
 }
 
-// Passes the loop's calls on to feedline._executor.host.Host.
+// Passes the loop's calls on to feedline._executor.program.Program.
 class PythonProgram : public worker::Program {
  public:
-  explicit PythonProgram(nb::object host) : host_(std::move(host)) {}
+  explicit PythonProgram(nb::object program) : program_(std::move(program)) {}
 
-  void prepare(const std::string& preamble) override { host_.attr("prepare")(as_bytes(preamble)); }
+  void prepare(const std::string& preamble) override {
+    program_.attr("prepare")(as_bytes(preamble));
+  }
 
   void open(const protocol::OpenJob& job) override {
     nb::list files;
     for (const auto& attachment : job.attachments) files.append(sys::as_file(attachment).fd());
-    host_.attr("open")(files, job.executors);
+    program_.attr("open")(files, job.executors);
   }
 
-  protocol::Outcome make(const protocol::Run& run, protocol::Workbench& /*bench*/) override {
-    nb::dict condemned;
-    for (const protocol::Failure& verdict : run.condemned) {
-      if (verdict.index) condemned[nb::int_(*verdict.index)] = as_bytes(verdict.message);
+  protocol::Outcome make(const protocol::Run& run, protocol::TaskContext& /*context*/) override {
+    nb::dict fatal_steps;
+    for (const protocol::Failure& verdict : run.fatal_steps) {
+      if (verdict.index) fatal_steps[nb::int_(*verdict.index)] = as_bytes(verdict.message);
     }
     const protocol::Task& task = run.task;
     const nb::object input =
         task.input ? nb::object(nb::make_tuple(sys::as_file(task.input).fd(), task.input_bytes))
                    : nb::none();
+    // Each array that travels as levels has an offset, a size, a channel stride and a table.
+    using Levels = std::tuple<std::uint64_t, std::int64_t, std::uint64_t, nb::bytes>;
     protocol::Outcome outcome;
-    std::tie(outcome.bytes, outcome.executor_spent) = nb::cast<std::pair<std::uint64_t, bool>>(
-        host_.attr("make")(as_bytes(task.payload), input, task.key.number, run.seat, condemned));
+    std::vector<Levels> arrays;
+    std::tie(outcome.bytes, outcome.executor_spent, arrays) =
+        nb::cast<std::tuple<std::uint64_t, bool, std::vector<Levels>>>(program_.attr("make")(
+            as_bytes(task.payload), input, task.key.number, run.executor_number, fatal_steps));
+    outcome.tensors = {{protocol::DType::kUint8, {static_cast<std::int64_t>(outcome.bytes)}}};
+    for (const auto& [offset, size, stride, table] : arrays) {
+      const protocol::TableLookup lookup{
+          protocol::DType::kFloat32, stride, {table.c_str(), table.size()}};
+      outcome.tensors.push_back({protocol::DType::kUint8, {size}, offset, lookup});
+    }
     return outcome;
   }
 
-  pid_t fork() override { return nb::cast<pid_t>(host_.attr("fork")()); }
-  void on_forked() override { host_.attr("on_forked")(); }
+  pid_t fork() override { return nb::cast<pid_t>(program_.attr("fork")()); }
+  void on_forked() override { program_.attr("on_forked")(); }
 
   void idle(const std::function<void()>& wait) override {
     const nb::gil_scoped_release released;
@@ -65,7 +78,7 @@ class PythonProgram : public worker::Program {
   }
 
  private:
-  nb::object host_;
+  nb::object program_;
 };
 
 // The bytes of a contiguous array of any type.
@@ -114,9 +127,9 @@ void bind_task_loop(nb::module_& module) {
   nb::class_<TaskLoop>(module, "TaskLoop")
       .def(nb::init<int, int>())
       .def("serve",
-           [](TaskLoop& self, nb::object host) {
-             PythonProgram program(std::move(host));
-             self.serve(program);
+           [](TaskLoop& self, nb::object program) {
+             PythonProgram adapted(std::move(program));
+             self.serve(adapted);
            })
       .def("progress",
            [](TaskLoop& self) { return view(self.progress().step(), self.progress().memory()); })

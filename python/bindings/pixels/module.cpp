@@ -9,6 +9,7 @@
 #include "pipeline/pillow/layouts.hpp"
 #include "pipeline/pillow/neighbours.hpp"
 #include "pipeline/pillow/tensors.hpp"
+#include "pipeline/render/levels.hpp"
 #include "pipeline/render/renderer.hpp"
 
 // The pixel work that executors do for Pillow. It links neither ZeroMQ nor CUDA.
@@ -102,7 +103,7 @@ void bind_rendering(nb::module_& module) {
   });
   module.def("render", [](const nb::bytes& image, int width, int height, const Plan& plan) {
     const Size size{width, height};
-    return render(*pipeline::open_pixels(packed_pixels(image, size), size), plan);
+    return render(*pipeline::open_pixels({packed_pixels(image, size), size}), plan);
   });
 }
 
@@ -141,6 +142,16 @@ void bind_tensors(nb::module_& module) {
   });
 }
 
+// The table, or None. `levels` is as long as `values`.
+nb::object find_levels(const nb::ndarray<const float, nb::ndim<1>, nb::c_contig>& values,
+                       std::uint64_t channel_stride,
+                       const nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig>& levels) {
+  if (levels.size() != values.size()) throw std::invalid_argument("the arrays differ in size");
+  const auto lookup =
+      pipeline::find_levels({values.data(), values.size()}, channel_stride, levels.data());
+  return lookup ? nb::object(nb::bytes(lookup->table.data(), lookup->table.size())) : nb::none();
+}
+
 void bind_operations(nb::module_& module) {
   module.def(
       "rgb_to_hsv", [](const Wide& image) { pillow::rgb_to_hsv(canvas(image)); }, Unlocked());
@@ -173,4 +184,5 @@ NB_MODULE(_pixels, module) {
   feedline::python::bind_layouts(module);
   feedline::python::bind_tensors(module);
   feedline::python::bind_operations(module);
+  module.def("find_levels", feedline::python::find_levels);
 }

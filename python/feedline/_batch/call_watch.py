@@ -55,6 +55,17 @@ class CallWatch:
             self._has_seen_a_batch |= is_batch and not self.is_over
             self._spans += 1
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        is_on = sys.getprofile() == self._on_call
+        self._stop()
+        try:
+            yield
+        finally:
+            if is_on:
+                sys.settrace(self._on_frame)
+                sys.setprofile(self._on_call)
+
     def _stop(self) -> None:
         if sys.getprofile() == self._on_call:
             sys.setprofile(None)

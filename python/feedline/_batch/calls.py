@@ -8,23 +8,27 @@ import mmap
 import pickle
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline._batch import arena, packing
 from feedline._batch.arena import Array
 from feedline._batch.host_arrays import HostArrays
-from feedline._batch.job import Job, Made
+from feedline._batch.job import CallJob
 from feedline._batch.maker import Crash, Maker
+from feedline._batch.results import BatchResult
 from feedline._batch.seeder import Seeder, name_generators
 from feedline._errors import Error
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 
 SERIAL = struct.Struct("<Q")
 
 
-CallTask = tuple[int, int, int]  # Its input's serial number, its epoch and its seed.
+class CallTask(NamedTuple):
+    serial: int  # Its input's.
+    epoch: int
+    seed: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,31 +74,38 @@ def read_input(file: int, size: int) -> Array:
         return copy_input(np.frombuffer(slot, np.uint8))
 
 
+def unpack_input(memory: Array, class_table: ClassTable) -> Any:
+    unpacker = packing.Unpacker(memory, 0, class_table, HostArrays())
+    return unpacker.unpack(pickle.loads(packing.read_trailer(memory)))
+
+
 class CallMaker(Maker):
+    _job: CallJob
+
     def __init__(
         self,
-        job: Job,
+        job: CallJob,
         progress: Any,
         announce: Callable[[], None],
         generators: Sequence[Any],
-        namesakes: Namesakes,
+        class_table: ClassTable,
     ) -> None:
         super().__init__(job, progress, announce)
         self._seeder = Seeder(name_generators(job, generators))
-        self._namesakes = namesakes
+        self._class_table = class_table
 
-    def make(self, worker: int, task: CallTask, memory: Array) -> Made:
+    def make(self, worker: int, task: CallTask, memory: Array) -> BatchResult:
         serial, epoch, seed = task
         if SERIAL.unpack_from(memory.data) != (serial,):
-            return Made(None, None, Error("another executor has answered this task already"))
+            return BatchResult(None, None, Error("another executor has answered this task already"))
         self._enter(worker, epoch, seed)
         try:
-            unpacker = packing.Unpacker(memory, 0, self._namesakes, HostArrays())
-            given = unpacker.unpack(pickle.loads(packing.read_trailer(memory)))
+            given = unpack_input(memory, self._class_table)
             self._seeder.seed(seed)
-            assert self._job.function is not None
-            return Made(1, self._run_step(0, self._job.batch_size or 1, self._job.function, given))
+            return BatchResult(
+                1, self._run_step(0, self._job.batch_size or 1, self._job.function, given)
+            )
         except Crash as crash:
-            return Made(None, None, Error(str(crash)))
+            return BatchResult(None, None, Error(str(crash)))
         except BaseException as failure:
-            return Made(None, None, failure)
+            return BatchResult(None, None, failure)

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from feedline._batch import seeding
-from feedline._batch.job import Made
+from feedline._batch.results import BatchResult
 from feedline._batch.seeder import Seeder
 from feedline._batch.state_record import (
     ABSENT,
+    ArraySample,
     Change,
     Entries,
-    Glimpse,
     Place,
     StateRecord,
 )
@@ -70,7 +70,7 @@ class DrawnOnce:
 
         return observe
 
-    def mend(self, keys: Sequence[Any], load: Callable[[Any], Made]) -> bool:
+    def mend(self, keys: Sequence[Any], load: Callable[[Any], BatchResult]) -> bool:
         """After the batch of these keys. True if it is to be made again."""
         self._is_first = False
         drawn = self._drawn_from(self._unused)
@@ -95,10 +95,10 @@ class DrawnOnce:
         news: list[Change],
         kept: set[tuple[Place, Any]],
         keys: Sequence[Any],
-        load: Callable[[Any], Made],
+        load: Callable[[Any], BatchResult],
         path: str,
     ) -> None:
-        if any(isinstance(place, Glimpse) for place, _ in kept):
+        if any(isinstance(place, ArraySample) for place, _ in kept):
             self.refusal = _refusal(path, "it has shuffled a large array in place")
             return
         record = self._record
@@ -122,7 +122,7 @@ class DrawnOnce:
         self._clear_caches()
 
     def _load_from_origins(
-        self, load: Callable[[Any], Made], key: Any
+        self, load: Callable[[Any], BatchResult], key: Any
     ) -> tuple[Any, dict[str, int]]:
         """Gives its error, and where it left the dataset's generators."""
         seeding.load_held(self._seeder.generators, copy.deepcopy(self._origins))
@@ -151,7 +151,7 @@ class DrawnOnce:
 
     def _could_be_drawn(self, change: Change, samples: int) -> bool:
         place, _, before, after = change
-        if isinstance(place, Glimpse):
+        if isinstance(place, ArraySample):
             return place.is_shuffled()
         is_count = type(before) is type(after) is int and 0 < after - before <= samples
         is_flag = type(before) is type(after) is bool

@@ -6,9 +6,9 @@ import traceback
 import types
 from typing import Any, NamedTuple
 
-from feedline._batch import absence, torch_errors
+from feedline._batch import missing, torch_errors
 from feedline._errors import Error
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 
 
 class Packed(NamedTuple):
@@ -17,7 +17,7 @@ class Packed(NamedTuple):
     fields: dict[str, tuple[bytes, str]]
     summary: str
     traceback: str
-    absent: absence.Absence | None
+    absent: missing.Missing | None
     worker: int | None  # Of a torch DataLoader, in whose words it is to be raised.
 
 
@@ -25,10 +25,10 @@ def summary(error: BaseException) -> str:
     return traceback.format_exception_only(type(error), error)[0].strip()
 
 
-def pack(error: BaseException, namesakes: Namesakes, worker: int | None = None) -> Packed:
+def pack(error: BaseException, class_table: ClassTable, worker: int | None = None) -> Packed:
     def both_ways(value: object) -> tuple[bytes, str]:
         with contextlib.suppress(Exception):
-            return namesakes.dumps(value), object.__repr__(value)
+            return class_table.dumps(value), object.__repr__(value)
         return b"", object.__repr__(value)
 
     _, arguments, *state = _built_in_base(type(error)).__reduce__(error)
@@ -52,15 +52,15 @@ def pack(error: BaseException, namesakes: Namesakes, worker: int | None = None) 
         {name: both_ways(value) for name, value in fields.items()},
         summary(error),
         "".join(story.format()).rstrip() if error.__traceback__ or error.__cause__ else "",
-        absence.find(error),
+        missing.find(error),
         worker if isinstance(error, Exception) and not isinstance(error, Error) else None,
     )
 
 
-def unpack(packed: Packed, namesakes: Namesakes) -> BaseException:
+def unpack(packed: Packed, class_table: ClassTable) -> BaseException:
     def value_of(pickled: bytes, text: str) -> Any:
         with contextlib.suppress(Exception):
-            return namesakes.loads(pickled)
+            return class_table.loads(pickled)
         return text
 
     def rebuild(kind: Any) -> BaseException:
@@ -77,7 +77,7 @@ def unpack(packed: Packed, namesakes: Namesakes) -> BaseException:
         return error
 
     try:
-        kind = namesakes.loads(packed.kind)
+        kind = class_table.loads(packed.kind)
         if packed.worker is not None:
             story = packed.traceback or packed.summary
             return torch_errors.reworded(rebuild, kind, story, packed.worker)

@@ -29,7 +29,9 @@ _MARK = 0.123
 class SeedWatch:
     def __init__(self, known: Iterable[Any]) -> None:
         self._known = {id(generator): generator for generator in known}
-        self._marks = {number: _mark(generator) for number, generator in self._known.items()}
+        self._marks = {
+            number: _resume_point(generator) for number, generator in self._known.items()
+        }
         self._seeded: set[int] = set()
         self._python_seeds: dict[int, object] = {}
         self._has_read_seed = False
@@ -91,7 +93,7 @@ class SeedWatch:
         return isinstance(seed, int) and seed < _SMALL_SEED
 
 
-def _mark(generator: Any) -> object:
+def _resume_point(generator: Any) -> object:
     if isinstance(generator, np.random.RandomState):
         state = generator.get_state(legacy=False)
         if not state["has_gauss"]:

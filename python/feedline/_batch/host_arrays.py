@@ -4,12 +4,10 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from feedline._batch.slot_arrays import ArrayInfo, SlotArrays
 from feedline._errors import Error
-
-if TYPE_CHECKING:
-    from feedline._batch.packing import Leaf, Unpacker
 
 
 class HostArrays:
@@ -28,9 +26,9 @@ class HostArrays:
             return jax_arrays.from_numpy(as_numpy(array, type_name))
         return as_numpy(array, type_name)
 
-    def send(self, source: "Unpacker", leaves: list["Leaf"]) -> Callable[[], list[Any]]:
+    def send(self, source: SlotArrays, infos: list[ArrayInfo]) -> Callable[[], list[Any]]:
         """Starts a batch's arrays on their way. The result gives them, ready for use."""
-        return [self.convert(leaf[0], source.view(leaf), leaf[1]) for leaf in leaves].copy
+        return [self.convert(it.framework, source.array(it), it.type_name) for it in infos].copy
 
     def move(self, tensor: Any) -> Any:
         """The same for a sparse tensor or the like, which keeps its framework."""

@@ -2,43 +2,48 @@
 
 import contextlib
 import functools
+import itertools
 import operator
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence, Sized
+from typing import Any
 
-from feedline._batch import images, seeding
+from feedline import _failures
+from feedline._batch import batch_source, seeding
 from feedline._batch.drawn_once import DrawnOnce
+from feedline._batch.failures import FailedSamples
 from feedline._batch.fixed_seeds import SeedWatch
-from feedline._batch.job import Job, Losses, Made, Order, brief
+from feedline._batch.job import KeyedJob
+from feedline._batch.keyed_task import BatchRequest, KeyedTask, brief
 from feedline._batch.maker import (
     BATCH_STEP,
     COLLATE_STEP,
     FETCH_STEP,
     NO_STEP,
     PLACE_STEP,
+    REFETCH_STEP,
     Crash,
-    Maker,
+    DatasetMaker,
 )
+from feedline._batch.results import BatchResult
 from feedline._batch.seeder import Fixed, Seeder, name_generators, name_globals
+from feedline._batch.side_effects import SideEffectWatch
 from feedline._batch.state_record import StateRecord, generators_in
 from feedline._errors import SampleError
 from feedline._imports import imported
 
-# As an order's position. The answer may then follow each order, for executors to use in place of
-# the seeds that their own call of worker_init_fn has fixed.
-ASKS_FOR_SEEDS = -1
+Fetch = Callable[[Any], Any]
 
 
-def describe_step(step: int | None, orders: Sequence[Order]) -> str:
-    """What a maker is doing at `step` of a task with these orders."""
-    if step is None or step // BATCH_STEP >= len(orders):
-        return f"the batch of samples {brief(orders[0][1])}"
-    keys = orders[step // BATCH_STEP][1]
+def describe_step(step: int | None, requests: Sequence[BatchRequest]) -> str:
+    """What a maker is doing at `step` of a task with these requests."""
+    if step is None or step // BATCH_STEP >= len(requests):
+        return f"the batch of samples {brief(requests[0].keys)}"
+    keys = requests[step // BATCH_STEP].keys
     place, attempt = divmod(step % BATCH_STEP, PLACE_STEP)
     if place >= len(keys):
-        return f"the {'collation' if attempt else 'batch'} of samples {brief(keys)}"
+        return f"the {'collation' if attempt == 1 else 'batch'} of samples {brief(keys)}"
     return f"{'a replacement for ' if attempt else ''}sample {brief(keys[place])}"
 
 
@@ -51,17 +56,25 @@ def _fetches_in_bulk(dataset: Any) -> bool:
     return callable(getattr(dataset, "__dict__", {}).get("__getitems__", bulk))
 
 
-class KeyedMaker(Maker):
+class KeyedMaker(DatasetMaker):
+    _job: KeyedJob
+
     def __init__(
-        self, job: Job, progress: Any, announce: Callable[[], None], generators: Sequence[Any]
+        self, job: KeyedJob, progress: Any, announce: Callable[[], None], generators: Sequence[Any]
     ) -> None:
         super().__init__(job, progress, announce)
         self.is_in_trainer = False
+        self._side_effects = SideEffectWatch(is_possible=job.may_run_ahead, is_strict=True)
         self._generators = generators
         self._fixed: Fixed = {}
         self._seeder: Seeder | None = None
         self._drawn_once: DrawnOnce | None = None
         self._in_bulk = job.batch_size is not None and _fetches_in_bulk(job.dataset)
+
+    @property
+    def only_computes(self) -> bool:
+        """Whether a batch that it makes before its epoch begins is as good as one made then."""
+        return self._side_effects.is_proven and not self._side_effects.has_read
 
     def start(self, worker: int, epoch: int) -> None:
         """Sets the scene for worker_init_fn."""
@@ -80,31 +93,47 @@ class KeyedMaker(Maker):
             super().initialise(worker)
         self._fixed = watch.fixed(name_globals() | name_generators(job, self._generators))
 
-    def make(self, worker: int, epoch: int, number: int, order: Order) -> Made:
+    def batches(self, worker: int, task: KeyedTask) -> Iterator[Callable[[], BatchResult]]:
+        """The calls that make a task's batches."""
+        if not task.requests:
+            yield lambda: BatchResult(None, self._fixed)
+        # The first task's imports say nothing of the rest.
+        with self._side_effects.counting(len(task.requests) if self._seeder else 0):
+            for number, request in enumerate(task.requests):
+                yield functools.partial(
+                    self.make, worker, task.epoch, number, request, task.fixed_seeds
+                )
+
+    def make(
+        self,
+        worker: int,
+        epoch: int,
+        number: int,
+        request: BatchRequest,
+        fixed: Fixed | None = None,
+    ) -> BatchResult:
         """`number` is the batch's place in its task."""
-        job, (position, keys, _, *relayed) = self._job, cast(Any, order)
-        if position == ASKS_FOR_SEEDS:
-            return Made(None, self._fixed)
+        job, position, keys = self._job, request.position, request.keys
         seed = seeding.derive(job.seed, epoch, job.rank, position)
         self._enter(worker, epoch, seed)
         seeder = self._seeder or self._make_seeder()
-        fixed = relayed[0] if relayed else self._fixed
+        fixed = self._fixed if fixed is None else fixed
         # A routed loader counts the epochs since worker_init_fn ran, and torch's draws run on too.
         place = epoch if job.is_routed else 0, job.rank, position
         if (once := self._drawn_once) is None:
             seeder.seed(seed, fixed, place)
-            return self._make(number, order, seed)
+            return self._make(number, request, seed)
 
-        def load(key: Any) -> Made:
-            return self._make(number, (position, [key], order[2]), seed)
+        def load(key: Any) -> BatchResult:
+            return self._make(number, request._replace(keys=[key]), seed)
 
         once.begin_batch()
         seeder.seed(seed, fixed, place)
-        made = self._make(number, order, seed)
+        result = self._make(number, request, seed)
         if once.mend(keys, load) and once.refusal is None:
             seeder.seed(seed, fixed, place)
-            made = self._make(number, order, seed)
-        return made if once.refusal is None else Made(None, None, once.refusal)
+            result = self._make(number, request, seed)
+        return result if once.refusal is None else BatchResult(None, None, once.refusal)
 
     def _make_seeder(self) -> Seeder:
         self._seeder = seeder = Seeder(name_generators(self._job, self._generators))
@@ -113,103 +142,177 @@ class KeyedMaker(Maker):
             self._drawn_once = DrawnOnce(record, seeder, is_in_trainer=self.is_in_trainer)
         return seeder
 
-    def _make(self, number: int, order: Order, seed: int) -> Made:
+    def _make(self, number: int, request: BatchRequest, seed: int) -> BatchResult:
         """`seed` chooses replacements."""
-        step, keys, losses = number * BATCH_STEP, order[1], Losses()
-        try:
-            samples = (self._fetch_all if self._in_bulk else self._fetch_each)(
-                order, step, seed, losses
+        step, failed = number * BATCH_STEP, FailedSamples(self._job.on_error)
+        with self._side_effects.following(is_batch=True):
+            try:
+                samples, count = self._fetch(request, step, seed, failed)
+            except BaseException as failure:
+                return BatchResult(None, None, failure, failed.losses(0))
+            finally:
+                self.progress[0] = NO_STEP
+            return self._collate(
+                samples,
+                step + COLLATE_STEP,
+                failed,
+                lambda: f"samples {brief(request.keys)}",
+                count,
             )
-        except BaseException as failure:
-            return Made(None, None, failure, losses.close(0))
-        finally:
-            self.progress[0] = NO_STEP
-        return self._collate(
-            samples, step + COLLATE_STEP, losses, lambda: f"samples {brief(keys)}", len(keys)
-        )
 
-    def _fetch_all(self, order: Order, step: int, seed: int, losses: Losses) -> Any:
-        keys, start = order[1], time.perf_counter()
-        try:
-            samples = self._run_step(
-                step + FETCH_STEP, len(keys), self._job.dataset.__getitems__, keys
-            )
-            each = (time.perf_counter() - start) / max(len(keys), 1)
-            self.effort.sample_seconds += [each] * len(keys)
-            return samples
-        except KeyboardInterrupt:
-            raise
-        except BaseException as failure:
-            whole_failure = failure
-        # One at a time, to learn which sample is to blame.
-        samples = self._fetch_each(order, step, seed, losses)
-        if not losses.count:
-            raise self._blame(whole_failure, keys)
+    def _fetch(
+        self, request: BatchRequest, step: int, seed: int, failed: FailedSamples
+    ) -> tuple[Any, int]:
+        """What is to be collated, and how many samples that is."""
+        if self._in_bulk:
+            return self._fetch_all(request, step, seed, failed)
+        fetch = functools.partial(operator.getitem, self._job.dataset)
+        found = batch_source.behind(self._job.dataset, request.keys)
+        if found is None:
+            samples = self._fetch_each(fetch, request, step, seed, failed)
+            return samples, len(samples)
+        source, indices = found
+        if not self.fatal_steps:
+            source._expect(indices)
+        # Seeds that are drawn from `random` must be drawn in turn with those of replacements.
+        draws_in_turn = request.seeds is None and (
+            self._job.on_error == "replace" or self._job.is_routed
+        )
+        if draws_in_turn or not source._is_plain():
+            samples = self._fetch_each(fetch, request, step, seed, failed)
+        else:
+            with self._side_effects.excused():
+                samples = self._read(source, indices, request, step, failed)
+        return samples, len(samples)
+
+    def _read(
+        self,
+        source: batch_source.BatchSource,
+        indices: list[int],
+        request: BatchRequest,
+        step: int,
+        failed: FailedSamples,
+    ) -> list[Any]:
+        seeds, samples = source._seeds(len(indices), request.seeds), list[Any]()
+        steps = range(step, step + PLACE_STEP * len(indices), PLACE_STEP)
+        rows = self._read_rows(source, indices, seeds, steps)
+        for key, row, seed, own_step in zip(request.keys, rows, seeds, steps, strict=True):
+            for attempt in itertools.count():
+                if not isinstance(row, Exception):
+                    samples.append(row)
+                    break
+                if self._absorb(row, key, failed, len(samples)) is _failures.Action.skip:
+                    break
+                key = _failures.replacement_index(seed, attempt, len(source))
+                (row,) = self._read_rows(source, [key], [seed], [own_step + attempt + 1])
         return samples
 
-    def _fetch_one(self, key: object) -> Any:
-        return self._job.dataset.__getitems__([key])[0]
+    def _read_rows(
+        self,
+        source: batch_source.BatchSource,
+        indices: list[int],
+        seeds: list[int],
+        steps: Sequence[int],
+    ) -> list[Any]:
+        live = [row for row, step in enumerate(steps) if step not in self.fatal_steps]
+        moments: list[float] = []
 
-    def _fetch_each(self, order: Order, step: int, seed: int, losses: Losses) -> list[Any]:
-        fetch: Callable[[Any], Any] = (
-            self._fetch_one
-            if self._in_bulk
-            else functools.partial(operator.getitem, self._job.dataset)
+        def begin_row(row: int) -> None:
+            self._stop_if_dismissed()
+            self.progress[0] = steps[live[row]]
+            moments.append(time.perf_counter())
+
+        rows = iter(source._read([indices[r] for r in live], [seeds[r] for r in live], begin_row))
+        for row, (start, end) in zip(
+            live, itertools.pairwise([*moments, time.perf_counter()]), strict=True
+        ):
+            self.cost.add_sample(indices[row], end - start)
+        return [
+            Crash(self.fatal_steps[it]) if it in self.fatal_steps else next(rows) for it in steps
+        ]
+
+    def _fetch_all(
+        self, request: BatchRequest, step: int, seed: int, failed: FailedSamples
+    ) -> tuple[Any, int]:
+        try:
+            return self._fetch_together(request.keys, step + FETCH_STEP), len(request.keys)
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
+            pass  # One at a time, then, to learn which sample is to blame, if any is.
+        fetch = self._job.dataset.__getitems__
+        singles = self._fetch_each(lambda key: (key, fetch([key])), request, step, seed, failed)
+        keys, parts = [key for key, _ in singles], [part for _, part in singles]
+        are_lists = all(type(part) is list and len(part) == 1 for part in parts)
+        if not (are_lists and not any(_may_be_a_column(part[0]) for part in parts)):
+            try:  # Only the dataset can join its columns.
+                return self._fetch_together(keys, step + REFETCH_STEP), len(keys)
+            except Exception as failure:
+                if not are_lists:
+                    raise self._blame(failure, keys)  # noqa: B904  It is that failure, or names it.
+        return [part[0] for part in parts], len(parts)
+
+    def _fetch_together(self, keys: list[Any], step: int) -> Any:
+        start = time.perf_counter()
+        samples = self._run_step(step, len(keys), self._job.dataset.__getitems__, keys)
+        self.cost.sample_seconds.extend(
+            [(time.perf_counter() - start) / max(len(keys), 1)] * len(keys)
         )
+        return samples
+
+    def _fetch_each(
+        self, fetch: Fetch, request: BatchRequest, step: int, seed: int, failed: FailedSamples
+    ) -> list[Any]:
         if self._drawn_once is not None:
             fetch = self._drawn_once.observing(fetch)
-        if (announce := images.announcer(self._job.dataset)) and not self.condemned:
-            with contextlib.suppress(Exception):  # A wrong key fails in its own turn.
-                announce(order[1])
-        progress, condemned, effort, clock = (
+        progress, fatal_steps, cost, clock = (
             self.progress,
-            self.condemned,
-            self.effort,
+            self.fatal_steps,
+            self.cost,
             time.perf_counter,
         )
         samples: list[Any] = []
-        before, slowest, durations = clock(), effort.slowest_seconds, effort.sample_seconds
-        for key in order[1]:
+        before, slowest, durations = clock(), cost.slowest_seconds, cost.sample_seconds
+        for key in request.keys:
             self._stop_if_dismissed()
             try:
-                if step in condemned:
-                    raise Crash(condemned[step])
+                if step in fatal_steps:
+                    raise Crash(fatal_steps[step])
                 progress[0] = step
                 samples.append(fetch(key))
             except BaseException as failure:
-                self._absorb(failure, key, losses, len(samples))
-                if self._job.on_error == "replace":
-                    samples.append(self._replace(fetch, order, step, seed, losses, len(samples)))
+                if self._absorb(failure, key, failed, len(samples)) is _failures.Action.replace:
+                    samples.append(self._replace(fetch, request, step, seed, failed, len(samples)))
             step += PLACE_STEP
             now = clock()
             durations.append(spent := now - before)
             if spent > slowest:
-                slowest, effort.slowest_sample = spent, key
+                slowest, cost.slowest_sample = spent, key
             before = now
-        effort.slowest_seconds = slowest
+        cost.slowest_seconds = slowest
         return samples
 
     def _replace(
         self,
-        fetch: Callable[[Any], Any],
-        order: Order,
+        fetch: Fetch,
+        request: BatchRequest,
         step: int,
         seed: int,
-        losses: Losses,
+        failed: FailedSamples,
         good: int,
     ) -> Any:
         draws = random.Random(seeding.derive(seed, step % BATCH_STEP))
-        failed = order[1][step % BATCH_STEP // PLACE_STEP]
-        for key in self._candidates(order[2], draws):
+        own = request.keys[step % BATCH_STEP // PLACE_STEP]
+        for key in self._candidates(request.replacements, draws):
             step += 1
             try:
                 return self._run_step(step, 1, fetch, key)
             except BaseException as failure:
-                self._absorb(failure, key, losses, good)
+                self._absorb(failure, key, failed, good)
         raise SampleError(
-            f"sample {brief(failed)} cannot be replaced, since the keys that the sampler drew near "
-            f'it fail too; pass on_error="skip". One was {losses.listed[0][1]}',
-            failed,
+            f"sample {brief(own)} cannot be replaced, since the keys that the sampler drew near it "
+            f'fail too; pass on_error="skip". One was {failed.first_story}',
+            own,
         )
 
     def _candidates(self, groups: list[list[Any]] | None, draws: random.Random) -> Iterator[Any]:
@@ -217,3 +320,10 @@ class KeyedMaker(Maker):
             yield int(draws.random() * len(self._job.dataset))
         for keys in groups:
             yield from sorted(keys, key=lambda _: draws.random())
+
+
+def _may_be_a_column(value: object) -> bool:
+    """Of one row, and so not that row's sample."""
+    with contextlib.suppress(TypeError):
+        return isinstance(value, Sized) and len(value) == 1
+    return False

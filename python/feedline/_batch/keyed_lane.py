@@ -10,16 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from feedline._batch import digest, seeding
-from feedline._batch.job import Effort, Job, Losses, Made, Order
+from feedline._batch.failures import FailedSamples
+from feedline._batch.job import KeyedJob
 from feedline._batch.keyed import KeyedMaker
-from feedline._batch.lane_task import Checkpoint, Opening, Redo
+from feedline._batch.keyed_task import BatchRequest
+from feedline._batch.lane_task import Checkpoint, EarlierBatch, LaneStart
 from feedline._batch.maker import FETCH_STEP
 from feedline._batch.own_state import is_stateful
-from feedline._batch.quiet import Quiet
+from feedline._batch.results import BatchResult, CostMeter
+from feedline._batch.side_effects import SideEffectWatch
 from feedline._batch.state_record import StateRecord
-from feedline._batch.worker_draws import Trail, WorkerDraws
+from feedline._batch.worker_draws import DrawTrace, WorkerDraws
 from feedline._imports import imported
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 
 # The generators are saved once the batches since the last time have taken this many times as long.
 _WORK_PER_SAVE = 100
@@ -37,35 +40,35 @@ def _takes_all_keys(dataset: Any) -> bool:
     return bool(bulk)
 
 
-class KeyedLane(KeyedMaker):
+class KeyedLaneMaker(KeyedMaker):
     def __init__(
         self,
-        job: Job,
+        job: KeyedJob,
         progress: Any,
         announce: Callable[[], None],
         generators: Sequence[Any],
-        namesakes: Namesakes,
-        opening: Opening,
+        class_table: ClassTable,
+        opening: LaneStart,
     ) -> None:
         super().__init__(job, progress, announce, generators)
-        self.trails: list[Trail] = []  # From the last batch.
+        self.traces: list[DrawTrace] = []  # From the last batch.
         self._held = generators
-        self._namesakes = namesakes
+        self._class_table = class_table
         self._opening = opening
         self._epoch = opening.epoch
         self._draws: WorkerDraws | None = None  # Unless each batch is seeded.
-        self._quiet = Quiet(is_possible=not opening.sees_trainer, is_strict=True)
+        self._lane_effects = SideEffectWatch(is_possible=not opening.sees_trainer, is_strict=True)
         self._noted: StateRecord | None = None
         self._batches = 0
         self._save_seconds = self._unsaved_seconds = 0.0
         self._undigested_seconds = _DIGEST_SECONDS if opening.sees_trainer else 0.0
 
     @property
-    def is_quiet(self) -> bool:
-        return self._quiet.is_proven
+    def only_computes(self) -> bool:
+        return self._lane_effects.is_proven
 
     def initialise(self, worker: int) -> None:
-        with self._quiet.following(is_batch=False):
+        with self._lane_effects.following(is_batch=False):
             super().initialise(worker)
 
     def open(self) -> None:
@@ -86,26 +89,24 @@ class KeyedLane(KeyedMaker):
     def catch_up(self) -> bool:
         """Repeats what the lane's earlier executors did. False if a batch came out otherwise."""
         with self._unseen():
-            for step in self._opening.recap:
+            for step in self._opening.replay:
                 if isinstance(step, Checkpoint):
                     self._load(step)
-                elif not self._redo(step):
+                elif not self._make_again(step):
                     return False
         return True
 
-    def make_next(self, request: bytes) -> Made:
+    def make_next(self, pickled: bytes) -> BatchResult:
         start = time.perf_counter()
-        self._quiet.start()
-        with self._quiet.following(is_batch=True):
-            made, position = self._serve(request)
-        self._quiet.stop(1)
+        with self._lane_effects.counting(1), self._lane_effects.following(is_batch=True):
+            result, position = self._serve(pickled)
         every = self._job.state_every
         is_due = every and position % every + self._job.num_workers >= every
         checkpoint = Checkpoint(self.state() if is_due else None)
         if self._draws is not None:
-            checkpoint = self._record(self._draws, checkpoint, made, time.perf_counter() - start)
+            checkpoint = self._record(self._draws, checkpoint, result, time.perf_counter() - start)
         is_empty = all(part is None for part in checkpoint)
-        return made if is_empty else made._replace(bookmark=checkpoint)
+        return result if is_empty else result._replace(bookmark=checkpoint)
 
     def state(self) -> dict[str, Any] | None:
         job = self._job
@@ -113,42 +114,41 @@ class KeyedLane(KeyedMaker):
             return {"dataset": copy.deepcopy(job.dataset.state_dict())}
         return None
 
-    def _serve(self, request: bytes) -> tuple[Made, int]:
+    def _serve(self, pickled: bytes) -> tuple[BatchResult, int]:
         job, lane = self._job, self._opening.lane
-        epoch, order = self._namesakes.loads(request)
+        epoch, (request,), _ = self._class_table.loads(pickled)
         if job.lane_seeds is None:
-            return self.make(lane, epoch, 0, order), order[0]
+            return self.make(lane, epoch, 0, request), request.position
         if epoch != self._epoch:
             self._epoch = epoch
             self._enter(lane, epoch, job.lane_seeds[lane][0])
-        return self._make(0, order, seeding.derive(job.seed, epoch, job.rank, order[0])), order[0]
+        return self._make(
+            0, request, seeding.derive(job.seed, epoch, job.rank, request.position)
+        ), request.position
 
-    def _fetch_all(self, order: Order, step: int, seed: int, losses: Losses) -> Any:
+    def _fetch_all(
+        self, request: BatchRequest, step: int, seed: int, failed: FailedSamples
+    ) -> tuple[Any, int]:
         """To learn which sample is to blame, they would be fetched again, which moves the draws."""
-        if self._draws is None or self._job.on_error != "raise" or self.condemned:
-            return super()._fetch_all(order, step, seed, losses)
-        keys, start = order[1], time.perf_counter()
+        if self._draws is None or self._job.on_error != "raise" or self.fatal_steps:
+            return super()._fetch_all(request, step, seed, failed)
         try:
-            fetch = self._job.dataset.__getitems__
-            samples = self._run_step(step + FETCH_STEP, len(keys), fetch, keys)
+            return self._fetch_together(request.keys, step + FETCH_STEP), len(request.keys)
         except Exception as failure:
-            raise self._blame(failure, keys)  # noqa: B904  It is that failure, or names its cause.
-        each = (time.perf_counter() - start) / max(len(keys), 1)
-        self.effort.sample_seconds += [each] * len(keys)
-        return samples
+            raise self._blame(failure, request.keys)  # noqa: B904  It is that failure, or names it.
 
     def _record(
-        self, draws: WorkerDraws, checkpoint: Checkpoint, made: Made, seconds: float
+        self, draws: WorkerDraws, checkpoint: Checkpoint, result: BatchResult, seconds: float
     ) -> Checkpoint:
         """Adds what a replacement for this executor would need, as often as that is cheap."""
         follows_save = not self._unsaved_seconds
         self._batches += 1
         self._unsaved_seconds += seconds
         self._undigested_seconds += seconds
-        if follows_save and made.samples and self._undigested_seconds >= _DIGEST_SECONDS:
+        if follows_save and result.samples and self._undigested_seconds >= _DIGEST_SECONDS:
             self._undigested_seconds = 0.0
             checkpoint = checkpoint._replace(
-                digest=digest.extend(0, made.value), keeps_state=self._has_changed()
+                digest=digest.extend(0, result.value), keeps_state=self._has_changed()
             )
         is_cheap = self._opening.sees_trainer and self._save_seconds < _CHEAP_SAVE_SECONDS
         if is_cheap or self._unsaved_seconds >= _WORK_PER_SAVE * self._save_seconds:
@@ -157,7 +157,7 @@ class KeyedLane(KeyedMaker):
             self._save_seconds, self._unsaved_seconds = time.thread_time() - start, 0.0
         if self._opening.looks_for_repeats:
             roots = {"dataset": self._job.dataset, "collate_fn": self._job.collate_fn}
-            self.trails = draws.review(self._batches, roots)
+            self.traces = draws.review(self._batches, roots)
         return checkpoint
 
     def _has_changed(self) -> bool:
@@ -176,15 +176,15 @@ class KeyedLane(KeyedMaker):
         if checkpoint.draws is not None and self._draws is not None:
             self._draws.load(checkpoint.draws)
 
-    def _redo(self, redo: Redo) -> bool:
-        self.effort, self.condemned = Effort(), redo.condemned or {}
-        made, _ = self._serve(redo.request)
-        return redo.digest is None or redo.digest == digest.extend(0, made.value)
+    def _make_again(self, earlier: EarlierBatch) -> bool:
+        self.cost, self.fatal_steps = CostMeter(), earlier.fatal_steps or {}
+        result, _ = self._serve(earlier.pickled)
+        return earlier.digest is None or earlier.digest == digest.extend(0, result.value)
 
     @contextlib.contextmanager
     def _unseen(self) -> Iterator[None]:
         """What is done again is not printed twice, nor blamed on the batch that is due."""
-        if not self._opening.recap:
+        if not self._opening.replay:
             yield
             return
         progress, self.progress = self.progress, [0, 0]

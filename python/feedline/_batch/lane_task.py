@@ -13,28 +13,29 @@ class Checkpoint(NamedTuple):
     keeps_state: bool | None = None  # Whether more than generators has been seen to change.
 
 
-class Redo(NamedTuple):
+class EarlierBatch(NamedTuple):
     """A batch that an earlier executor of the lane has made."""
 
-    request: bytes
-    condemned: dict[int, str] | None
+    pickled: bytes
+    fatal_steps: dict[int, str] | None
     digest: int | None = None  # Which it must have again.
 
 
-Recap = Sequence[Checkpoint | Redo]
+Replay = Sequence[Checkpoint | EarlierBatch]
 
 
-class Opening(NamedTuple):
+class LaneStart(NamedTuple):
     """Goes with an executor's first task."""
 
     lane: int
     epoch: int
     state: dict[str, Any] | None  # To load after worker_init_fn, in place of the job's first.
-    recap: Recap
-    condemned: dict[int, str]  # For the first batch, from the executor that the lane has lost.
+    replay: Replay
+    fatal_steps: dict[int, str]  # For the first batch, from the executor that the lane has lost.
     sees_trainer: bool  # Through memory or pipes, so a batch made again may differ.
     looks_for_repeats: bool
 
 
-# The request is the pickle of an epoch and an Order. With none, the lane only starts.
-LaneTask = tuple[Opening | None, bytes | None]
+class LaneTask(NamedTuple):
+    start: LaneStart | None
+    pickled: bytes | None  # A KeyedTask of one request. With None, the lane only starts.

@@ -1,14 +1,18 @@
-"""What the makers of keyed batches and of lanes have in common."""
+"""What the makers of all kinds of task have in common."""
 
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from feedline import _worker_info
-from feedline._batch import absence, exceptions
+from feedline._batch import exceptions
 from feedline._batch.collate import collate
-from feedline._batch.job import MAX_FAILURES_IN_A_ROW, Effort, Job, Losses, Made, brief
+from feedline._batch.failures import FailedSamples
+from feedline._batch.job import DatasetJob, Job, StreamJob
+from feedline._batch.keyed_task import brief
+from feedline._batch.results import BatchResult, CostMeter
 from feedline._errors import Error, FatalSample, JobError, SampleError, SnapshotError, WorkerDied
+from feedline._failures import Action
 from feedline._snapshot import placeholder
 
 # A step is the number by which an executor tells its worker what it is doing: a batch of the task,
@@ -16,6 +20,7 @@ from feedline._snapshot import placeholder
 BATCH_STEP, PLACE_STEP = 1 << 48, 1 << 8
 FETCH_STEP = BATCH_STEP - PLACE_STEP  # All of the batch's samples in one call.
 COLLATE_STEP = FETCH_STEP + 1
+REFETCH_STEP = FETCH_STEP + 2  # Those that have not failed, in one call again.
 NO_STEP = 2**64 - 1
 
 _DIED = "DataLoader worker exited unexpectedly: "
@@ -33,20 +38,11 @@ def ends_quietly(failure: BaseException) -> bool:
     )
 
 
-def too_many_failures(losses: Losses) -> SampleError:
-    key, example = losses.listed[0]
-    return SampleError(
-        f"{MAX_FAILURES_IN_A_ROW} samples failed in a row, so check the data and its storage; one "
-        f"was {example}",
-        key,
-    )
-
-
 class Maker:
     def __init__(self, job: Job, progress: Any, announce: Callable[[], None]) -> None:
         """`progress` takes the step and its count of samples; `announce` a new worker_info()."""
-        self.effort = Effort()
-        self.condemned: Mapping[int, str] = {}
+        self.cost = CostMeter()
+        self.fatal_steps: Mapping[int, str] = {}
         self._job = job
         self.progress = progress
         self._announce = announce
@@ -54,8 +50,7 @@ class Maker:
         self._may_be_dismissed = len(progress) > 2 and not job.is_routed
 
     def initialise(self, worker: int) -> None:
-        if self._job.worker_init_fn is not None:
-            self._job.worker_init_fn(worker)
+        """Once, before its first task."""
 
     def _enter(self, worker: int, epoch: int, seed: int) -> None:
         job = self._job
@@ -67,7 +62,7 @@ class Maker:
             epoch,
             job.rank,
             job.world_size,
-            job.dataset,
+            job.roots["dataset"],
         )
         self._announce()
 
@@ -76,8 +71,8 @@ class Maker:
             raise JobError("the executor has been dismissed")
 
     def _run_step(self, step: int, samples: int, work: Callable[[Any], Any], argument: Any) -> Any:
-        if step in self.condemned:
-            raise Crash(self.condemned[step])
+        if step in self.fatal_steps:
+            raise Crash(self.fatal_steps[step])
         self._stop_if_dismissed()
         self.progress[1] = samples
         self.progress[0] = step
@@ -90,16 +85,27 @@ class Maker:
             self.progress[0] = NO_STEP
             self.progress[1] = 1
 
-    def _absorb(self, failure: BaseException, key: object, losses: Losses, good: int) -> None:
+
+class DatasetMaker(Maker):
+    _job: DatasetJob
+
+    def initialise(self, worker: int) -> None:
+        if self._job.worker_init_fn is not None:
+            self._job.worker_init_fn(worker)
+
+    def _absorb(
+        self, failure: BaseException, key: object, failed: FailedSamples, good: int
+    ) -> Action:
         """Counts a sample as lost, or raises the error that takes its batch's place."""
         placeholder.check(failure)
-        if self._job.on_error == "raise" or isinstance(failure, _NEVER_SKIPPED):
+        if isinstance(failure, _NEVER_SKIPPED):
             raise self._blame(failure, key)
         cause = str(failure) if isinstance(failure, Crash) else exceptions.summary(failure)
-        losses.add(key, cause, good)
-        losses.absent = losses.absent or absence.find(failure)
-        if losses.trailing == MAX_FAILURES_IN_A_ROW:
-            raise too_many_failures(losses) from failure
+        is_named = type(failure) is SampleError and type(key) is int and failure.index == key
+        story = str(failure) if is_named else f"sample {brief(key)}: {cause}"
+        if (action := failed.add(key, failure, story, good)) is Action.raise_it:
+            raise self._blame(failure, key)
+        return action
 
     def _blame(self, failure: BaseException, key: object) -> BaseException:
         sample = self._name(key)
@@ -117,16 +123,16 @@ class Maker:
         return f"sample {brief(key)}"
 
     def _collate(
-        self, samples: Any, step: int, losses: Losses, batch: Callable[[], str], asked: int
-    ) -> Made:
+        self, samples: Any, step: int, failed: FailedSamples, batch: Callable[[], str], asked: int
+    ) -> BatchResult:
         """`samples` is a list, or whatever __getitems__ gave for the `asked` keys."""
         job = self._job
         count = len(samples) if type(samples) is list else asked
-        lost = losses.close(count)
-        if not count and (lost or job.is_stream):
-            return Made(None, losses=lost)
+        lost = failed.losses(count)
+        if not count and (lost or isinstance(job, StreamJob)):
+            return BatchResult(None, losses=lost)
         if job.batch_size is None and job.collate_fn is None:
-            return Made(1, samples[0], None, lost)
+            return BatchResult(1, samples[0], None, lost)
         start = time.perf_counter()
         try:
             argument = samples[0] if job.batch_size is None else samples
@@ -135,9 +141,11 @@ class Maker:
             if isinstance(failure, Crash) or ends_quietly(failure):
                 cause = failure if isinstance(failure, Crash) else repr(failure)
                 kind, prefix = (WorkerDied, _DIED) if job.torch_workers else (Error, "")
-                return Made(None, None, kind(f"{prefix}collating {batch()} failed: {cause}"), lost)
+                return BatchResult(
+                    None, None, kind(f"{prefix}collating {batch()} failed: {cause}"), lost
+                )
             failure.add_note(f"While collating {batch()}.")
-            return Made(None, None, failure, lost)
+            return BatchResult(None, None, failure, lost)
         if job.collate_fn is None:
-            self.effort.transfer_seconds += time.perf_counter() - start
-        return Made(count, value, None, lost)
+            self.cost.transfer_seconds += time.perf_counter() - start
+        return BatchResult(count, value, None, lost)

@@ -3,23 +3,27 @@
 import functools
 import importlib
 import io
+import operator
 import pickle
 import struct
 from collections.abc import Callable
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 import numpy as np
 
 from feedline._batch.arena import Arena, Array
 from feedline._batch.host_arrays import HostArrays, torch_side
+from feedline._batch.slot_arrays import ArrayInfo, Packed, SlotArrays
 from feedline._imports import imported
-from feedline._snapshot.namesakes import Namesakes, Resolvers, Sender
+from feedline._snapshot.class_table import ClassTable, Resolvers, Sender
 
-# An array in the slot: the framework that made it, its type's name if NumPy lacks that, its shape,
-# its NumPy type, its offset, and its strides unless it is row-major.
-Leaf = tuple[str, str | None, tuple[int, ...], str, int, tuple[int, ...] | None]
-# Arrays are listed apart, so that they can be sent to a device before any class's code sees them.
-Packed = tuple[bytes, list[Leaf]]
+# Batches that are only arrays need no pickle.
+FLAT: dict[str, Callable[[list[Any]], Any]] = {
+    "tuple": tuple,
+    "list": list,
+    "array": operator.itemgetter(0),
+    "first rows": lambda arrays: tuple(array[0] for array in arrays),
+}
 
 _LENGTH = struct.Struct("<Q")
 
@@ -31,7 +35,7 @@ class TensorToBe:
         self.array = array
 
 
-def leaf(number: int) -> NoReturn:
+def slot_array(number: int) -> NoReturn:
     """Stands in a pickle for an array in the slot."""
     raise NotImplementedError
 
@@ -52,29 +56,46 @@ def plain_type(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], str | None]:
     return dtype, None
 
 
-def view(memory: Any, leaf: Leaf) -> Array:
-    return np.ndarray(leaf[2], leaf[3], memory, leaf[4], leaf[5])
-
-
 class Packer(Sender):
-    def __init__(self, namesakes: Namesakes) -> None:
+    def __init__(self, class_table: ClassTable) -> None:
         self._file = io.BytesIO()
-        super().__init__(self._file, namesakes)
+        super().__init__(self._file, class_table)
 
     def pack(self, batch: object, arena: Arena, *, introduce: bool = False) -> Packed:
-        self._arena, self._leaves = arena, list[Leaf]()
+        self._arena, self._arrays = arena, list[ArrayInfo]()
+        self._whole: list[int] = []  # The ids of the objects that are no more than one of those.
         try:
             self.send(batch, introduce=introduce)
-            return self._file.getvalue(), self._leaves
+            return Packed(self._flat_structure(batch) or self._file.getvalue(), self._arrays)
         finally:
             del self._arena
             self.reset()
             self._file.seek(0)
             self._file.truncate()
 
+    def _flat_structure(self, batch: Any) -> str | tuple[str, ...] | None:
+        if self._whole == [id(batch)]:
+            return "array"
+        kind = type(batch)
+        if kind not in (tuple, list, dict) or not len(batch) == len(self._whole) == len(
+            self._arrays
+        ):
+            return None
+        if self._whole != list(map(id, batch.values() if kind is dict else batch)):
+            return None
+        if kind is dict:
+            return tuple(batch) if set(map(type, batch)) == {str} else None
+        return kind.__name__
+
     def reducer_override(self, value: Any) -> Any:
+        reduced = self._reduce(value)
+        if type(reduced) is tuple and reduced[0] is slot_array:
+            self._whole.append(id(value))
+        return reduced
+
+    def _reduce(self, value: Any) -> Any:
         kind = type(value)
-        if value is leaf:
+        if value is slot_array:
             return NotImplemented
         if kind is TensorToBe:
             return self._reduce_array("torch", value.array)
@@ -90,9 +111,9 @@ class Packer(Sender):
             return _jax_keys, (jax.random.key_data(value), impl)
         return super().reducer_override(value)
 
-    def _refer_to(self, described: Leaf) -> Any:
-        self._leaves.append(described)
-        return leaf, (len(self._leaves) - 1,)
+    def _refer_to(self, described: ArrayInfo) -> Any:
+        self._arrays.append(described)
+        return slot_array, (len(self._arrays) - 1,)
 
     def _reduce_array(self, framework: str, array: Array, type_name: str | None = None) -> Any:
         dtype = array.dtype
@@ -102,7 +123,9 @@ class Packer(Sender):
         if dtype.kind not in "biufc" or not dtype.isnative:
             return None
         offset, strides = self._arena.place(array)
-        return self._refer_to((framework, type_name, array.shape, dtype.char, offset, strides))
+        return self._refer_to(
+            ArrayInfo(framework, type_name, array.shape, dtype.char, offset, strides)
+        )
 
     def _reduce_jax(self, array: Any) -> Any:
         return self._reduce_array("jax", np.asarray(array))
@@ -119,52 +142,47 @@ class Packer(Sender):
         return self._reduce_array("torch", *torch_side().to_numpy(tensor))
 
 
-class Unpacks(Protocol):
-    def unpack(self, packed: Packed) -> Any: ...
-
-
-class Started:
-    """A batch that is on its way."""
-
-    def __init__(self, finish: Callable[[], Any]) -> None:
-        self._finish = finish
-
-    def unpack(self, packed: Packed) -> Any:
-        return self._finish()
-
-
-class Unpacker:
-    """Makes batches from one slot. Arrays of up to `copy_limit` bytes get memory of their own."""
+class Unpacker(SlotArrays):
+    """Makes batches from one slot."""
 
     def __init__(
         self,
         memory: Array,
         copy_limit: int,
-        namesakes: Namesakes,
+        class_table: ClassTable,
         place: HostArrays,
         slot: Any = None,
     ) -> None:
-        self.slot = slot  # The pool's, unless the memory is this process's own.
-        self._memory = memory
-        self._copy_limit = copy_limit
-        self._namesakes = namesakes
+        self.memory, self.copy_limit, self.slot = memory, copy_limit, slot
+        # By their ids, what finishes each of the batches that are on their way.
+        self.started: dict[int, Callable[[], Any]] = {}
+        self._class_table = class_table
         self._place = place
 
-    def view(self, leaf: Leaf) -> Array:
-        array: Array = np.ndarray(leaf[2], leaf[3], self._memory, leaf[4], leaf[5])
-        return array.copy("K") if array.nbytes <= self._copy_limit else array
-
     def unpack(self, packed: Packed) -> Any:
-        return self._assemble(packed[0], self._place.send(self, packed[1]))
+        if self.started and (finish := self.started.pop(id(packed), None)):
+            return finish()
+        return self._assemble(packed.structure, self._place.send(self, packed.arrays))
 
-    def start(self, packed: Packed) -> Started:
-        return Started(
-            functools.partial(self._assemble, packed[0], self._place.send(self, packed[1]))
+    def start(self, packed: Packed) -> Callable[[], Any]:
+        """What it gives does not refer to this object, which may so keep it."""
+        twin = Unpacker(self.memory, self.copy_limit, self._class_table, self._place, self.slot)
+        return functools.partial(
+            twin._assemble, packed.structure, self._place.send(self, packed.arrays)
         )
 
-    def _assemble(self, structure: bytes, arrive: Callable[[], list[Any]]) -> Any:
-        resolvers: Resolvers = {"leaf": arrive().__getitem__, "odd_tensor": self._place_odd_tensor}
-        return self._namesakes.loads(structure, resolvers)
+    def _assemble(
+        self, structure: bytes | str | tuple[str, ...], arrive: Callable[[], list[Any]]
+    ) -> Any:
+        if isinstance(structure, str):
+            return FLAT[structure](arrive())
+        if isinstance(structure, tuple):
+            return dict(zip(structure, arrive(), strict=True))
+        resolvers: Resolvers = {
+            "slot_array": arrive().__getitem__,
+            "odd_tensor": self._place_odd_tensor,
+        }
+        return self._class_table.loads(structure, resolvers)
 
     def _place_odd_tensor(self, pickled: bytes) -> Any:
         return self._place.move(odd_tensor(pickled))
@@ -174,6 +192,7 @@ def write_trailer(arena: Arena, trailer: bytes) -> None:
     arena.append(trailer + _LENGTH.pack(len(trailer)))
 
 
-def read_trailer(memory: Array) -> memoryview:
-    end = len(memory) - _LENGTH.size
-    return memory.data[end - _LENGTH.unpack_from(memory.data, end)[0] : end]
+def read_trailer(memory: Array, size: int | None = None) -> memoryview:
+    """Of the first `size` bytes."""
+    data, end = memory.data, (size or len(memory)) - _LENGTH.size
+    return data[end - _LENGTH.unpack_from(data, end)[0] : end]

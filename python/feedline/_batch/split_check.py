@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from feedline._batch import seeding, split_signs, tally
-from feedline._batch.job import Job
+from feedline._batch.job import DatasetJob
 from feedline._errors import Error
 
 # Of a stream that asks for its lane. Enough to catch one that then makes no use of the answer.
@@ -26,7 +26,7 @@ _MAY_REPEAT_LANES = (
 
 
 class SplitCheck:
-    def __init__(self, job: Job, must_split_ranks: bool) -> None:
+    def __init__(self, job: DatasetJob, must_split_ranks: bool) -> None:
         self._job = job
         needs_rank = must_split_ranks and not split_signs.holds_rank(
             job.dataset, job.rank, job.world_size

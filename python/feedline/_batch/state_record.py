@@ -141,7 +141,7 @@ class _Values(Place):
             array[...] = self._noted
 
 
-class Glimpse(Place):
+class ArraySample(Place):
     """Of an array too large to copy. It shows a shuffle, but cannot undo it."""
 
     size = _GLIMPSED_ITEMS
@@ -177,19 +177,15 @@ class StateRecord:
     """
 
     def __init__(self, job: Job, *, copies: bool = True) -> None:
-        """Without `copies`, it notes only a glimpse of each array, and the length of each list."""
+        """Without `copies`, it notes only a sample of each array, and the length of each list."""
         self._copies = copies
         self.places: list[Place] = []
         self.generators: dict[str, Any] = {}  # By path.
         self._array_bytes = 0
         self._kinds = generators.kinds()
         self._torch = imported("torch")
-        roots = {
-            name: getattr(job, name)
-            for name in ("dataset", "collate_fn", "worker_init_fn", "function")
-        }
         seen: dict[int, object] = dict(generators.global_ones())
-        queue = collections.deque(roots.items())
+        queue = collections.deque(job.roots.items())
         while queue and len(seen) < _MOST_OBJECTS:
             path, value = queue.popleft()
             if type(value) not in _LEAVES and id(value) not in seen:
@@ -299,7 +295,7 @@ class StateRecord:
             self._array_bytes += array.nbytes
             self.places.append(_Values(view))
         elif not is_mapped and not array.dtype.hasobject:
-            self.places.append(Glimpse(view))
+            self.places.append(ArraySample(view))
 
     def _watch(self, path: str, place: Variables) -> Iterator[tuple[str, Any]]:
         self.places.append(place)

@@ -19,7 +19,7 @@ _SEARCHED_BYTES = 1 << 12, 1 << 20
 _LAST_REVIEW = 256  # Batches.
 
 
-class Trail(NamedTuple):
+class DrawTrace(NamedTuple):
     """A generator that a worker keeps drawing from. Workers with a common sign repeat it."""
 
     name: str
@@ -60,7 +60,7 @@ class WorkerDraws:
             for generator, state in zip(self._by_start.get(start, ()), states, strict=False):
                 _set_state(generator, state)
 
-    def review(self, batches: int, roots: Mapping[str, object]) -> list[Trail]:
+    def review(self, batches: int, roots: Mapping[str, object]) -> list[DrawTrace]:
         """After each batch. Draws in the first alone, as for a split, are meant to be common."""
         if batches & (batches - 1) or batches > _LAST_REVIEW:
             return []
@@ -74,7 +74,7 @@ class WorkerDraws:
                 moved.append((watch.generator, tuple(signs)))
         self._watched = watched
         names = self._names([generator for generator, _ in moved], roots) if moved else {}
-        return [Trail(names[id(generator)], signs) for generator, signs in moved]
+        return [DrawTrace(names[id(generator)], signs) for generator, signs in moved]
 
     def _names(self, generators: list[Any], roots: Mapping[str, object]) -> dict[int, str]:
         names = {id(each): name for name, each in self._global.items()}

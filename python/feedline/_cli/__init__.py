@@ -54,7 +54,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 def _become(name: str, arguments: list[str]) -> NoReturn:
     if name == "worker":
-        from feedline._trainer.python_jobs import interpreter
+        from feedline._trainer.runners import interpreter
 
         arguments = [*(f"--python-word={word}" for word in interpreter.command()), *arguments]
     program = Path(feedline.__file__).parent / "feedline-programs" / f"feedline-{name}"

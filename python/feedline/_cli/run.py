@@ -6,7 +6,8 @@ import sys
 from typing import NoReturn
 
 from feedline import _patch
-from feedline._patch import options
+from feedline._patch import hooks
+from feedline._routing_options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +56,8 @@ def _run(arguments: argparse.Namespace) -> NoReturn:
         )
     names = "broker", "workers", "on_error", "sample_timeout", "seeding", "native"
     try:
-        given = options.Options(**{name: getattr(arguments, name) for name in names})
+        given = Options(**{name: getattr(arguments, name) for name in names})
     except ValueError as error:
         arguments.refuse(str(error))
-    environment = {**os.environ, **_patch.environment(given.over(options.patched))}
+    environment = {**os.environ, **_patch.environment(given.over(hooks.patched))}
     os.execve(sys.executable, [sys.executable, "-m" if arguments.m else "--", *words], environment)

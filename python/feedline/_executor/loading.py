@@ -12,11 +12,11 @@ from typing import Any
 
 from feedline import _task_loop
 from feedline._batch import exceptions
-from feedline._batch.job import GROWTH_SHARE, Job
+from feedline._batch.job import GROWTH_SHARE, CallJob, Job
 from feedline._errors import SnapshotError
 from feedline._executor import isolation, quiet_imports
 from feedline._snapshot import baseline, project, restoring, surroundings, versions
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 from feedline._snapshot.preamble import Imports, Preamble
 from feedline._snapshot.snapshot import Restored, without_collection
 
@@ -55,8 +55,15 @@ class Loading:
         if not parts:
             with without_collection():
                 answer = baseline.survey(list(sys.modules)), self._threaded
-            job = Job(0, 1, 1, sys.maxsize, None, function=functools.partial(_answer, answer))
-            return Restored(job, [], Namesakes())
+            job = CallJob(
+                rank=0,
+                world_size=1,
+                num_workers=1,
+                growth_limit_bytes=sys.maxsize,
+                batch_size=None,
+                function=functools.partial(_answer, answer),
+            )
+            return Restored(job, [], ClassTable())
         try:
             restored = restoring.restore(parts, self._trainers_versions, self._enter)
         except SnapshotError:

@@ -5,23 +5,22 @@ import functools
 import logging
 import multiprocessing.process
 import os
-import pickle
 import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline import _task_loop
-from feedline._batch import exceptions, images, packing
+from feedline._batch import exceptions, packing
 from feedline._batch.arena import Arena, collating_into
-from feedline._batch.calls import CallMaker, read_input
-from feedline._batch.host_arrays import HostArrays
-from feedline._batch.job import Effort, Job, Made, Reply, brief
+from feedline._batch.calls import CallMaker, read_input, unpack_input
+from feedline._batch.job import CallJob, DatasetJob, KeyedJob, StreamJob
 from feedline._batch.keyed import KeyedMaker
-from feedline._batch.keyed_lane import KeyedLane
-from feedline._batch.lane import Lane
+from feedline._batch.keyed_lane import KeyedLaneMaker
 from feedline._batch.lane_task import Checkpoint
 from feedline._batch.maker import Maker
+from feedline._batch.results import BatchResult, CostMeter, Reply
+from feedline._batch.stream_lane import StreamLaneMaker
 from feedline._errors import SampleError, SnapshotError
 from feedline._executor.growth import Growth
 from feedline._executor.trial import AnnouncedProgress
@@ -55,15 +54,16 @@ class Tasks:
         """A fork of the trainer has no `loop`, and so no trials."""
         self._loop = loop
         self._progress = progress
-        self._job: Job = restored.job
-        if "torch" in sys.modules:
+        self._job: CallJob | KeyedJob | StreamJob = restored.job
+        self._torch_workers = getattr(self._job, "torch_workers", ())
+        if "torch" in sys.modules and isinstance(self._job, DatasetJob):
             from feedline._batch.torch_collate import quickened
 
             self._job = dataclasses.replace(self._job, collate_fn=quickened(self._job.collate_fn))
         self._generators = restored.generators
-        self._namesakes = restored.namesakes
+        self._class_table = restored.class_table
         self._announce = announce
-        self._packer = packing.Packer(self._namesakes)
+        self._packer = packing.Packer(self._class_table)
         self._maker: Maker | None = None
         self._setup_error: exceptions.Packed | None = None
         self._done = 0
@@ -77,56 +77,51 @@ class Tasks:
         payload: bytes,
         given: tuple[int, int] | None,
         number: int,
-        seat: int,
-        condemned: dict[int, str],
+        executor_number: int,
+        fatal_steps: dict[int, str],
         arena: Arena,
     ) -> Reply:
-        effort = Effort(is_first=self._done == 0)
         if self._job.has_lanes and number != self._done:
-            return Reply([], effort, lane_lost=condemned)
+            return Reply([], lane_lost=fatal_steps)
         self._done += 1
         start = time.perf_counter()
-        task = self._namesakes.loads(payload)
+        task = self._class_table.loads(payload)
         if task is None and given is not None:  # It was too large for a message.
-            memory = read_input(*given)
-            unpacker = packing.Unpacker(memory, 0, self._namesakes, HostArrays())
-            task = unpacker.unpack(pickle.loads(packing.read_trailer(memory)))
+            task = unpack_input(read_input(*given), self._class_table)
         has_diverged = False
         if self._maker is None and self._setup_error is None:
-            has_diverged = not self._set_up(task, seat)
+            has_diverged = not self._set_up(task, executor_number)
             start = time.perf_counter()
-        elif isinstance(self._maker, Lane) and task[0] is not None:
-            self._maker.begin(task[0])
+        elif isinstance(self._maker, StreamLaneMaker) and task.start is not None:
+            self._maker.begin(task.start)
         if self._job.may_fork and placeholder.told:
-            return Reply([], effort, needs_fork=placeholder.told[0])
-        if self._setup_error is not None or self._maker is None or has_diverged:
-            return Reply([], effort, self._setup_error, has_diverged=has_diverged)
-        if isinstance(self._maker, KeyedLane):
-            if task[1] is None:
-                return Reply([], effort, origin=Checkpoint(self._maker.state()))
-            if task[0] is not None:
-                condemned = {**task[0].condemned, **condemned}
+            return Reply([], needs_fork=placeholder.told[0])
+        if self._setup_error is not None or (maker := self._maker) is None or has_diverged:
+            return Reply([], setup_error=self._setup_error, has_diverged=has_diverged)
+        if isinstance(maker, KeyedLaneMaker):
+            if task.pickled is None:
+                return Reply([], origin=Checkpoint(maker.state()))
+            if task.start is not None:
+                fatal_steps = {**task.start.fatal_steps, **fatal_steps}
 
-        self._maker.effort, self._maker.condemned = effort, condemned
-        self._maker.progress = self._progress_for(task)
-        made = []
+        maker.cost, maker.fatal_steps = CostMeter(), fatal_steps
+        maker.progress = self._progress_for(task)
+        results = []
         with collating_into(arena):
-            for make in self._batches(task, given, seat):
-                made.append(self._pack(make(), arena, effort))
+            for make in self._batches(task, given, executor_number):
+                results.append(self._pack(make(), arena, maker.cost))
                 arena.escape_views()
-        effort.batches, effort.bytes = len(made), arena.used
-        effort.files = images.take_work()
-        effort.slowest_sample = brief(effort.slowest_sample)
-        effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
         if self._job.may_fork and placeholder.told:
-            return Reply([], effort, needs_fork=placeholder.told[0])
-        if isinstance(self._maker, KeyedLane):
-            trails, is_quiet = self._maker.trails, self._maker.is_quiet
-            return Reply(made, effort, condemned=condemned, trails=trails, is_quiet=is_quiet)
-        return Reply(made, effort)
+            return Reply([], needs_fork=placeholder.told[0])
+        cost = maker.cost.total(results, arena.used, time.perf_counter() - start, self._done == 1)
+        if isinstance(maker, KeyedLaneMaker):
+            return Reply(
+                results, cost, maker.only_computes, fatal_steps=fatal_steps, traces=maker.traces
+            )
+        return Reply(results, cost, isinstance(maker, KeyedMaker) and maker.only_computes)
 
     def close(self) -> None:
-        if isinstance(self._maker, Lane):
+        if isinstance(self._maker, StreamLaneMaker):
             self._maker.close()
 
     def is_spent(self) -> bool:
@@ -134,8 +129,8 @@ class Tasks:
         if self._has_outgrown or (gained := self._growth.measure()) <= self._job.growth_limit_bytes:
             return False
         self._has_outgrown = True
-        is_replaceable = self._job.lane_seeds is None
-        if isinstance(self._maker, Lane):
+        is_replaceable = getattr(self._job, "lane_seeds", None) is None
+        if isinstance(self._maker, StreamLaneMaker):
             is_replaceable = self._maker.has_own_state
         _log.warning(
             "an executor has grown by %d MB, which is past its share of memory, and %s; look for a "
@@ -147,61 +142,58 @@ class Tasks:
         )
         return is_replaceable
 
-    def _set_up(self, task: Any, seat: int) -> bool:
+    def _set_up(self, task: Any, executor_number: int) -> bool:
         """False if a lane has not come to where its last executor was."""
         job = self._job
-        self._worker = seat = task[0].lane if job.has_lanes else seat
-        if job.torch_workers:
-            _pose_as_process(*job.torch_workers[seat % len(job.torch_workers)], job.trainer_pid)
+        self._worker = number = task.start.lane if job.has_lanes else executor_number
+        if isinstance(job, DatasetJob) and job.torch_workers:
+            _pose_as_process(*job.torch_workers[number % len(job.torch_workers)], job.trainer_pid)
+        common = self._progress, self._announce
         try:
-            if job.function is not None:
-                self._maker = CallMaker(
-                    job, self._progress, self._announce, self._generators, self._namesakes
-                )
-            elif job.is_stream:
-                self._maker = Lane(job, self._progress, self._announce)
-                self._maker.begin(task[0])
-            elif job.has_keyed_lanes:
-                self._maker = KeyedLane(
-                    job, self._progress, self._announce, self._generators, self._namesakes, task[0]
+            if isinstance(job, CallJob):
+                self._maker = CallMaker(job, *common, self._generators, self._class_table)
+            elif isinstance(job, StreamJob):
+                self._maker = StreamLaneMaker(job, *common)
+                self._maker.begin(task.start)
+            elif job.in_lanes:
+                self._maker = KeyedLaneMaker(
+                    job, *common, self._generators, self._class_table, task.start
                 )
                 self._maker.open()
                 return self._maker.catch_up()
             else:
-                self._maker = KeyedMaker(job, self._progress, self._announce, self._generators)
-                self._maker.start(seat, task[0])
-            self._maker.initialise(seat)
+                self._maker = KeyedMaker(job, *common, self._generators)
+                self._maker.start(number, task.epoch)
+            self._maker.initialise(number)
         except BaseException as failure:
-            failure.add_note(f"While starting executor {seat}.")
+            failure.add_note(f"While starting executor {number}.")
             self._setup_error = self._pack_error(failure)
         return True
 
     def _progress_for(self, task: Any) -> Any:
         if self._loop is None or not self._loop.is_on_trial():
             return self._progress
-        opening = task[0] if isinstance(self._maker, Lane) else None
+        opening = task.start if isinstance(self._maker, StreamLaneMaker) else None
         return AnnouncedProgress(self._loop, opening.start.samples if opening else 0)
 
     def _pack_error(self, error: BaseException) -> exceptions.Packed:
-        if not self._job.torch_workers:
-            return exceptions.pack(error, self._namesakes)
+        if not self._torch_workers:
+            return exceptions.pack(error, self._class_table)
         if isinstance(error, SampleError) and isinstance(error.__cause__, StopIteration):
             error = error.__cause__  # Under torch, a dataset can end its epoch so.
-        return exceptions.pack(error, self._namesakes, self._worker)
+        return exceptions.pack(error, self._class_table, self._worker)
 
     def _batches(
-        self, task: Any, given: tuple[int, int] | None, seat: int
-    ) -> Iterator[Callable[[], Made]]:
-        if isinstance(self._maker, Lane):
-            yield from self._maker.batches(*task[1:])
-        elif isinstance(self._maker, KeyedLane):
-            yield functools.partial(self._maker.make_next, task[1])
+        self, task: Any, given: tuple[int, int] | None, executor_number: int
+    ) -> Iterator[Callable[[], BatchResult]]:
+        if isinstance(self._maker, StreamLaneMaker):
+            yield from self._maker.batches(task.batches, task.wants_state)
+        elif isinstance(self._maker, KeyedLaneMaker):
+            yield functools.partial(self._maker.make_next, task.pickled)
         elif isinstance(self._maker, CallMaker) and given is not None:
-            yield functools.partial(self._maker.make, seat, task, read_input(*given))
+            yield functools.partial(self._maker.make, executor_number, task, read_input(*given))
         elif isinstance(self._maker, KeyedMaker):
-            epoch, orders = task
-            for number, order in enumerate(orders):
-                yield functools.partial(self._maker.make, seat, epoch, number, order)
+            yield from self._maker.batches(executor_number, task)
 
     def _warn_of_placeholders(self, error: object) -> None:
         while placeholder.told:
@@ -210,9 +202,9 @@ class Tasks:
                 self._warnings.add(story)
                 _log.warning("the dataset's code has caught this error: %s", story)
 
-    def _pack(self, made: Made, arena: Arena, effort: Effort) -> Made:
+    def _pack(self, result: BatchResult, arena: Arena, cost: CostMeter) -> BatchResult:
         start = time.perf_counter()
-        samples, value, error, losses, bookmark = made
+        samples, value, error, losses, bookmark = result
         if samples is not None:
             try:
                 value = self._packer.pack(value, arena)
@@ -222,6 +214,5 @@ class Tasks:
             self._warn_of_placeholders(error)
         if error is not None:
             error = self._pack_error(error)
-        effort.samples += samples or 0
-        effort.transfer_seconds += time.perf_counter() - start
-        return Made(samples, value, error, losses, bookmark)
+        cost.transfer_seconds += time.perf_counter() - start
+        return BatchResult(samples, value, error, losses, bookmark)

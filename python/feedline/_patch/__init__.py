@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from feedline._isolation import PATCH_VARIABLE
-from feedline._patch import hooks, options
-from feedline._patch.options import Options
+from feedline._patch import hooks
+from feedline._routing_options import Options
 
 _SITE = str(Path(__file__).with_name("site"))
 
@@ -28,9 +28,9 @@ def patch(
     feedline.torch.DataLoader. One that is left out keeps the value of an earlier call.
     """
     given = Options(broker, None, on_error, sample_timeout, seeding, native=native, workers=workers)
-    options.patched = given.over(options.patched)
+    hooks.patched = given.over(hooks.patched)
     hooks.install()
-    os.environ.update(environment(options.patched))
+    os.environ.update(environment(hooks.patched))
 
 
 def environment(chosen: Options) -> dict[str, str]:
@@ -42,5 +42,5 @@ def environment(chosen: Options) -> dict[str, str]:
 
 
 def inherit() -> None:
-    options.patched = Options(**json.loads(os.environ[PATCH_VARIABLE]))
+    hooks.patched = Options(**json.loads(os.environ[PATCH_VARIABLE]))
     hooks.install()

@@ -10,10 +10,9 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from feedline import _floors
+from feedline import _floors, _semaphores
 from feedline._imports import when_imported
-from feedline._patch import options, semaphores
-from feedline._patch.options import Options
+from feedline._routing_options import DEFAULTS, Options
 
 _TORCH = "torch.utils.data.dataloader"
 _TORCHDATA = "torchdata.stateful_dataloader.stateful_dataloader"
@@ -22,11 +21,13 @@ _OLD_KERAS = ("tf_keras.src.utils.data_utils", "keras.src.utils.data_utils")
 _USE_ANOTHER = "use torch's DataLoader or feedline.Loader"
 _told: set[str] = set()
 
+patched: Options | None = None  # Once this process is patched.
+
 
 @functools.cache
 def install() -> None:
     """Until patch() is called, the hooks pass on all but feedline.torch.DataLoader's work."""
-    when_imported("_multiprocessing", semaphores.keep_descriptors)
+    when_imported("_multiprocessing", _semaphores.keep_descriptors)
     hooks = {_TORCH: _hook_torch, _TORCHDATA: _hook_torchdata, _KERAS: _hook_keras}
     when_imported("cv2", _note_opencvs_seed)
     for name, hook in (hooks | dict.fromkeys(_OLD_KERAS, _watch_old_keras)).items():
@@ -64,12 +65,12 @@ def _options_of(loader: Any) -> Options | None:
     own = getattr(getattr(loader, "multiprocessing_context", None), "feedline_options", None)
     chosen: Options
     if own is not None:
-        chosen = own.over(options.patched)
-    elif loader.num_workers and options.patched is not None and _is_supported("a DataLoader"):
-        chosen = options.patched
+        chosen = own.over(patched)
+    elif loader.num_workers and patched is not None and _is_supported("a DataLoader"):
+        chosen = patched
     else:
         return None
-    return chosen.over(options.DEFAULTS)
+    return chosen.over(DEFAULTS)
 
 
 def _divert(kind: Any, module: str) -> None:
@@ -135,10 +136,10 @@ def _hook_keras(module: Any) -> None:
 
     def new(cls: type, *given: Any, **named: Any) -> object:
         is_wanted = cls is kind and _starts_processes(module, named.get("use_multiprocessing"))
-        if options.patched is not None and is_wanted and _is_supported("a PyDataset"):
+        if patched is not None and is_wanted and _is_supported("a PyDataset"):
             from feedline._trainer.drop_in.keras_enqueuer import Enqueuer
 
-            return Enqueuer(options.patched.over(options.DEFAULTS), *given, **named)
+            return Enqueuer(patched.over(DEFAULTS), *given, **named)
         return object.__new__(cls)
 
     kind.__new__ = staticmethod(new)
@@ -159,7 +160,7 @@ def _watch_pools(module: Any, subject: str, reason: str, remedy: str = _USE_ANOT
 
     @functools.wraps(choose)
     def watch(use_multiprocessing: bool) -> object:
-        if options.patched is not None and _starts_processes(module, use_multiprocessing):
+        if patched is not None and _starts_processes(module, use_multiprocessing):
             _tell(subject, reason, remedy)
         return choose(use_multiprocessing)
 

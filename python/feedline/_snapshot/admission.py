@@ -10,11 +10,11 @@ from typing import Any
 
 from feedline._graph import is_address
 from feedline._snapshot import baseline, caches, placeholder, project, remaking, shapes, stand_ins
-from feedline._snapshot.confidences import Confidences
 from feedline._snapshot.definitions import Datum
 from feedline._snapshot.edits import Change, Edit
+from feedline._snapshot.process_bound import stays
 from feedline._snapshot.reach import Namespace, Reach
-from feedline._snapshot.staying import stays
+from feedline._snapshot.secret_filter import SecretFilter
 from feedline._snapshot.steps import Call
 from feedline._snapshot.weighing import Verdict, Weigher
 
@@ -30,7 +30,7 @@ class Admission:
         fresh: baseline.Baseline,
         reach: Reach,
         weigher: Weigher,
-        confidences: Confidences | None,
+        confidences: SecretFilter | None,
         may_fork: bool,
     ) -> None:
         """`confidences` is given for a job on other hosts."""

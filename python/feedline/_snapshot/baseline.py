@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from feedline import _graph
 from feedline._snapshot import project, shapes
-from feedline._snapshot.staying import stays
+from feedline._snapshot.process_bound import stays
 
 
 class Survey(NamedTuple):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from feedline._graph import is_address
 from feedline._snapshot import baseline, project, shapes
 from feedline._snapshot.baseline import Baseline
-from feedline._snapshot.staying import stays
+from feedline._snapshot.process_bound import stays
 
 _SEQUENCES = (list, collections.deque)
 _WRAPPED = {

@@ -20,7 +20,7 @@ import cloudpickle
 from feedline._graph import may_be_address
 from feedline._imports import imported
 from feedline._snapshot import attributes, project, sets, trial
-from feedline._snapshot.staying import stays
+from feedline._snapshot.process_bound import stays
 from feedline._snapshot.trial import Reducer
 
 _REDUCING = "__reduce_ex__", "__reduce__"

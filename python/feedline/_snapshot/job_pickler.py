@@ -27,8 +27,8 @@ from feedline._snapshot import (
 from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.pickler import Pickler
+from feedline._snapshot.process_bound import stays
 from feedline._snapshot.reach import Reach
-from feedline._snapshot.staying import stays
 from feedline._snapshot.steps import Call, Later, Step, first
 
 _INTERPRETERS_TYPES = {it: name for name, it in vars(types).items() if isinstance(it, type)}

@@ -21,7 +21,7 @@ from feedline._snapshot import (
     stand_ins,
     versions,
 )
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 from feedline._snapshot.snapshot import Entry, Header, Restored, Role, without_collection
 from feedline._snapshot.surroundings import Surroundings
 
@@ -59,7 +59,7 @@ def restore(
     placeholder.told.clear()
     generators, by_value = by_role[Role.tables]
     held = [it for it in generators if not issubclass(type(it), placeholder.Placeholder)]
-    return Restored(by_role[Role.job], held, Namesakes(by_value))
+    return Restored(by_role[Role.job], held, ClassTable(by_value))
 
 
 class _Failure:

@@ -22,7 +22,7 @@ import xxhash
 
 from feedline._graph import Items, is_address
 from feedline._snapshot import generators, project
-from feedline._snapshot.staying import stays
+from feedline._snapshot.process_bound import stays
 
 # The interpreter's bookkeeping, and what is written once for people and tools to read.
 IGNORED = {

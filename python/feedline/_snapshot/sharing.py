@@ -11,15 +11,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline import _semaphores
 from feedline._imports import imported
-from feedline._patch import semaphores
 from feedline._snapshot import files, mappings
 from feedline._snapshot.mappings import Mappings, Source
 from feedline._snapshot.placeholder import HostBoundError
 
 _FLUSH_SECONDS = 5.0
 
-_semaphores: list[mmap.mmap] = []  # In an executor, the memory of the locks,
+_mapped_semaphores: list[mmap.mmap] = []  # In an executor, the memory of the locks,
 _queues: list[Any] = []  # and the queues that write from a thread.
 
 
@@ -98,14 +98,14 @@ def _value_at(kind: Any, lengths: list[int], memory: mmap.mmap | bytearray, offs
 def _reduce_lock(mapped: Mappings, lock: Any) -> Any:
     inner, source = lock._semlock, None
     if inner.name is None:
-        if type(inner).__module__ != semaphores.__name__:
+        if type(inner).__module__ != _semaphores.__name__:
             raise TypeError(
                 "it was made before feedline.patch(); call that first, or make it with "
                 "multiprocessing.get_context('spawn')"
             )
-        if inner not in semaphores.descriptors:
+        if inner not in _semaphores.descriptors:
             raise TypeError("the process has too many locks to keep a descriptor for each")
-        source = mappings.source_of(semaphores.descriptors[inner])
+        source = mappings.source_of(_semaphores.descriptors[inner])
     mapped.kept.append(lock)
     return _lock, (type(lock), inner.kind, inner.maxvalue, inner.name, source)
 
@@ -113,8 +113,8 @@ def _reduce_lock(mapped: Mappings, lock: Any) -> Any:
 def _lock(kind: Any, flavour: int, most: int, name: str | None, source: Source | None) -> Any:
     address = 0
     if source is not None:
-        _semaphores.append(mappings.map_again(0, 0, source, 0, mmap.ACCESS_WRITE))
-        address = mappings.address_of(_semaphores[-1])
+        _mapped_semaphores.append(mappings.map_again(0, 0, source, 0, mmap.ACCESS_WRITE))
+        address = mappings.address_of(_mapped_semaphores[-1])
     lock = kind.__new__(kind)
     lock.__setstate__((address, flavour, most, name))
     return lock

@@ -21,27 +21,27 @@ from typing import Any, NamedTuple
 from feedline import _floors
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
-    confidences,
     edits,
     identities,
     paths,
     placeholder,
+    process_bound,
     project,
     registrations,
+    secret_filter,
     settings,
     sharing,
     sources,
     stand_ins,
-    staying,
     subclasses,
     surroundings,
 )
 from feedline._snapshot.admission import Admission
 from feedline._snapshot.baseline import Baseline
+from feedline._snapshot.class_table import ClassTable
 from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.job_pickler import JobPickler
 from feedline._snapshot.mappings import Mappings
-from feedline._snapshot.namesakes import Namesakes
 from feedline._snapshot.reach import Reach, Variable
 from feedline._snapshot.steps import Call
 from feedline._snapshot.weighing import Weigher, is_race
@@ -86,7 +86,7 @@ class Snapshot:
     parts: list[Part]  # They view the job's own arrays, so they must be copied at once.
     libraries: list[str] = dataclasses.field(default_factory=list)  # Those that it mentions.
     generators: list[Any] = dataclasses.field(default_factory=list)
-    namesakes: Namesakes = dataclasses.field(default_factory=Namesakes)
+    class_table: ClassTable = dataclasses.field(default_factory=ClassTable)
     # Must live as long as the job, whose executors share their memory.
     kept: list[object] = dataclasses.field(default_factory=list)
     has_copies: bool = False  # Of shared memory, which do not follow the trainer's later writes.
@@ -97,7 +97,7 @@ class Snapshot:
 class Restored:
     job: Any
     generators: list[Any]
-    namesakes: Namesakes
+    class_table: ClassTable
 
 
 class LackingError(Exception):
@@ -107,19 +107,16 @@ class LackingError(Exception):
         self.packages = packages
 
 
-def take(
-    job: Any, roots: Mapping[str, object], fresh: Baseline, most_parts: int, is_remote: bool
-) -> Snapshot:
-    """`roots` names the user's objects in `job`, for error messages."""
+def take(job: Any, fresh: Baseline, most_parts: int, is_remote: bool) -> Snapshot:
     _floors.require()
     try:
         with sharing.as_if_spawning(), without_collection():
-            races, secrets = 0, confidences.Confidences() if is_remote else None
+            races, secrets = 0, secret_filter.SecretFilter() if is_remote else None
             identified: set[str] = set()
             while races < _MOST_RACES:
                 try:
                     taking = _Taking(job, fresh, secrets, identified)
-                    taken = taking.take(roots, most_parts, races > 0)
+                    taken = taking.take(most_parts, races > 0)
                 except RuntimeError as error:
                     if not is_race(error):
                         raise
@@ -140,7 +137,7 @@ class _Taking:
         self,
         job: Any,
         fresh: Baseline,
-        secrets: confidences.Confidences | None,
+        secrets: secret_filter.SecretFilter | None,
         identified: set[str],
     ) -> None:
         self._secrets, is_remote = secrets, secrets is not None
@@ -161,7 +158,7 @@ class _Taking:
         self._pickler.definitions = self._definitions
         self._pickler.can_travel = lambda value: weigher.judge(value).failure is None
 
-    def take(self, roots: Mapping[str, object], most_parts: int, is_changing: bool) -> Snapshot:
+    def take(self, most_parts: int, is_changing: bool) -> Snapshot:
         pickler, reach, mapped = self._pickler, self._reach, self._mapped
         pickler.is_changing = self._weigher.is_changing = is_changing
         with pickler.routing(reach.listened, reach.heard), self._weigher.routing(set(), []):
@@ -170,14 +167,14 @@ class _Taking:
         sent = self._definitions.sent
         codes = (it.__code__ for it in sent if type(it) is types.FunctionType)
         header = Header(
-            confidences.arguments(reach) if self._is_remote else sys.argv,
+            secret_filter.arguments(reach) if self._is_remote else sys.argv,
             surroundings.read(self._is_remote),
             [space.outline for space in reach.namespaces.values() if space.key],
             sources.lines_of(codes, self._is_remote),
             reach.unimported if self._is_remote else {},
             self._entries,
             settings.read(self._is_remote),
-            self._stories(roots),
+            self._stories(self._job.roots),
             places,
             pickler.has_bytecode,
             mapped.descriptors.describe(self._job.is_routed),
@@ -186,7 +183,7 @@ class _Taking:
             [[memoryview(pickle.dumps(header, 5)), memoryview(self._stream.getvalue())], *parts],
             libraries,
             pickler.generators,
-            Namesakes(sent, is_trainers=True),
+            ClassTable(sent, is_trainers=True),
             [*mapped.kept, mapped.descriptors.hand_over()],
             mapped.has_copies,
             bool(mapped.kept),
@@ -197,7 +194,7 @@ class _Taking:
         if not self._reach.identified <= self._pickler.identified:
             self._pickler.identified |= self._reach.identified
             return True
-        sent, dataset = self._definitions.sent, self._job.dataset
+        sent, dataset = self._definitions.sent, self._job.roots["dataset"]
         return self._secrets is not None and self._secrets.release(sent, dataset, self._reach)
 
     def _dump_all(self) -> list[str]:
@@ -205,11 +202,13 @@ class _Taking:
         reach, sent = self._reach, self._definitions.sent
         self._dump(Role.job, "the dataset", self._job)
         self._dump_variables(Role.needed, reach.named)
-        libraries = self._require_libraries(filter(staying.is_wanted, reach.imported_packages()))
+        libraries = self._require_libraries(
+            filter(process_bound.is_wanted, reach.imported_packages())
+        )
         named = set(map(project.package_of, libraries))
         packages = self._fresh.with_their_imports(named) | sys.stdlib_module_names
         found = edits.find(
-            self._fresh, self._differences, staying.ONLY_IF_NAMED - named, reach.mentions
+            self._fresh, self._differences, process_bound.ONLY_IF_NAMED - named, reach.mentions
         )
         self._dump_edits([it for it in found if project.package_of(it.owner) in packages], True)
         for priming in self._admission.library_caches(packages):

@@ -1,10 +1,9 @@
 """Open databases travel as their paths, and are opened again."""
 
-import ctypes
+import contextlib
 import importlib
 import operator
 import os
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -66,17 +65,20 @@ class _Lmdb:
         return _open_lmdb, (os.path.abspath(store.path()), store.flags() | options)
 
     def reduce_reading(self, transaction: Any) -> Reduction:
-        """It has no attribute for its environment, but it holds the address."""
-        memory = ctypes.string_at(id(transaction), type(transaction).__basicsize__)
-        stores = [
-            self._met[word] for (word,) in struct.iter_unpack("P", memory) if word in self._met
-        ]
-        if not stores or stores[0].stat() != transaction.stat():
+        stores = [store for store in self._met.values() if _belongs(transaction, store)]
+        if len(stores) != 1 or stores[0].stat() != transaction.stat():
             raise TypeError("it must read the main database of an environment held before it")
         if transaction.id() != stores[0].info()["last_txnid"]:
             raise TypeError("it writes, or reads the data as it was before a later write")
         gives_buffers = not isinstance(transaction.cursor().key(), bytes)
         return operator.methodcaller("begin", buffers=gives_buffers), (stores[0],)
+
+
+def _belongs(transaction: Any, store: Any) -> bool:
+    """It has no attribute for its environment, but it refuses the databases of any other."""
+    with contextlib.suppress(imported("lmdb").Error):
+        return transaction.stat(store.open_db()) is not None
+    return False
 
 
 def _open_lmdb(path: str, options: dict[str, Any]) -> Any:

@@ -12,13 +12,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from feedline import _arguments, _native
 from feedline._batch.calls import Caller, call_each
+from feedline._batch.job import CallJob
 from feedline._errors import Error
 from feedline._snapshot import bytecode, project
-from feedline._snapshot.namesakes import Namesakes, Sender
-from feedline._trainer.placement import Placement
-from feedline._trainer.python_jobs import call_jobs, jobs
-from feedline._trainer.python_jobs.opening import open_runner
-from feedline._trainer.python_jobs.pool_runner import PoolRunner
+from feedline._snapshot.class_table import ClassTable, Sender
+from feedline._trainer.devices.placement import Placement
+from feedline._trainer.runners import call_jobs, jobs
+from feedline._trainer.runners.pool_runner import PoolRunner
+from feedline._trainer.runners.snapshot_jobs import open_runner
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -38,9 +39,9 @@ class CpuPool(concurrent.futures.Executor):
         options = _native.Options(
             num_workers=max_workers, broker=_arguments.text_or_none("broker", broker) or ""
         )
-        self._desk = _native.Desk(options, False)
-        self._desk.close()  # It is no loader, so it has no place among their metrics.
-        default = _DEFAULT_ON_A_POOL if self._desk.is_remote else self._desk.executors
+        self._context = _native.LoaderContext(options, False)
+        self._context.unregister()  # It is no loader, so it has no place among their metrics.
+        default = _DEFAULT_ON_A_POOL if self._context.is_remote else self._context.executors
         self._threads = concurrent.futures.ThreadPoolExecutor(max_workers or default, "feedline")
         self._lock = threading.Lock()
         self._pid = os.getpid()
@@ -57,7 +58,7 @@ class CpuPool(concurrent.futures.Executor):
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             runner = self._runner_for([fn, *map(_code_of, (*args, *kwargs.values()))])
-            return self._threads.submit(call_jobs.call, runner, self._desk, (fn, args, kwargs))
+            return self._threads.submit(call_jobs.call, runner, self._context, (fn, args, kwargs))
 
     def map(
         self, fn: Callable[..., _T], *iterables: Iterable[Any], chunksize: int = 1, **options: Any
@@ -82,14 +83,16 @@ class CpuPool(concurrent.futures.Executor):
     def _runner_for(self, call: object) -> PoolRunner:
         """Takes a new snapshot if the call needs code of the project that the last lacks."""
         last = self._runner
-        code, libraries = _named_code(call, last.namesakes if last else Namesakes(is_trainers=True))
+        code, libraries = _named_code(
+            call, last.class_table if last else ClassTable(is_trainers=True)
+        )
         is_known = all(self._code.get(name) is item for name, item in code.items())
         if last is not None and is_known and not last.is_discarded:
             return last
         wanted = self._code | libraries | code
         caller = Caller(tuple(wanted.values()))
-        job = jobs.describe(self._desk, function=caller, batch_size=None)
-        self._runner, self._code = open_runner(job, self._desk, Placement(), last), wanted
+        job = jobs.describe(CallJob, self._context, Placement(), function=caller, batch_size=None)
+        self._runner, self._code = open_runner(job, self._context, Placement(), last), wanted
         return self._runner
 
 
@@ -97,7 +100,7 @@ def _code_of(argument: object) -> object:
     return argument if isinstance(argument, type | types.FunctionType) else type(argument)
 
 
-def _named_code(call: object, known: Namesakes) -> tuple[dict[str, object], dict[str, object]]:
+def _named_code(call: object, known: ClassTable) -> tuple[dict[str, object], dict[str, object]]:
     """The project's modules and top-level definitions that it uses; and libraries.
 
     Executors keep those, with their globals and whatever has been compiled from them.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
+from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks, assumed_ranks
-from feedline._trainer.python_jobs.request import Request
 from feedline._trainer.shard import resolve as resolve_shard
 
 
@@ -44,7 +44,7 @@ class Loader:
         metrics_port: int | str | None = None,
         native: bool = True,
     ) -> None:
-        self._request = Request(
+        self._spec = DatasetSpec(
             dataset=dataset,
             batch_size=_arguments.whole_or_none("batch_size", batch_size),
             shuffle=_arguments.flag("shuffle", shuffle),
@@ -69,7 +69,7 @@ class Loader:
             "broker": _arguments.text_or_none("broker", broker) or "",
         }
         self._arguments = Arguments(
-            self._request, shard == "auto", options, device, framework, _stage.checked(stages)
+            self._spec, shard == "auto", options, device, framework, _stage.checked(stages)
         )
         self._lock = threading.RLock()
         self._is_closed = False
@@ -83,19 +83,19 @@ class Loader:
 
     @property
     def dataset(self) -> Any:
-        return self._request.dataset
+        return self._spec.dataset
 
     @property
     def batch_size(self) -> int | None:
-        return None if self._request.batch_sampler is not None else self._request.batch_size
+        return None if self._spec.batch_sampler is not None else self._spec.batch_size
 
     @property
     def sampler(self) -> Iterable[Any] | None:
-        return self._request.sampler
+        return self._spec.sampler
 
     @property
     def collate_fn(self) -> Callable[[Any], Any] | None:
-        return self._request.collate_fn
+        return self._spec.collate_fn
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -116,7 +116,7 @@ class Loader:
         """
         number = _arguments.whole("epoch", epoch, _arguments.UINT64)
         self._move(lambda placed: placed.engine.set_epoch(number))
-        self._request.set_epoch(number)
+        self._spec.set_epoch(number)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the newest iterator's last batch.
@@ -139,7 +139,7 @@ class Loader:
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""
-        return self._last_used.engine.stats()
+        return self._last_used.engine.context.stats()
 
     def report(self) -> str:
         """What limits the loader and what to change, in words."""
@@ -162,7 +162,7 @@ class Loader:
             return self._upcoming
 
     def _replace(self, ranks: Ranks, calls: list[Callable[[PlacedLoader], None]]) -> None:
-        self._upcoming.engine.desk.close()  # The new one takes its place among the metrics.
+        self._upcoming.engine.context.unregister()  # The new one takes its place among the metrics.
         self._upcoming = PlacedLoader(self._arguments, ranks)
         self._calls = []  # A state that these ranks refuse is dropped.
         for call in calls:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from feedline import _native
 from feedline._stage import Stage
-from feedline._trainer import log, placement, shard
-from feedline._trainer.native_engine import NativeEngine, is_native
-from feedline._trainer.python_jobs.engine import PythonEngine
-from feedline._trainer.python_jobs.request import Request
+from feedline._trainer import log, shard
+from feedline._trainer.dataset_spec import DatasetSpec
+from feedline._trainer.devices import placement
+from feedline._trainer.engine import Engine
 from feedline._trainer.stages.pipeline import Stages, first_place
 
 
 class Arguments(NamedTuple):
-    request: Request
+    spec: DatasetSpec
     is_shard_auto: bool  # Then the request's shard is only what was found at first.
     options: Mapping[str, Any]  # Those of _native.Options that the request lacks.
     device: object
@@ -30,7 +30,7 @@ class Ranks(NamedTuple):
 
     @classmethod
     def now(cls, arguments: Arguments) -> "Ranks":
-        return cls(*shard.find()) if arguments.is_shard_auto else cls(arguments.request.shard, "")
+        return cls(*shard.find()) if arguments.is_shard_auto else cls(arguments.spec.shard, "")
 
     def counted(self) -> "Ranks":
         launch = _native.Launch.detect(self.shard[1] if self.shard else 1)
@@ -39,7 +39,7 @@ class Ranks(NamedTuple):
 
 def assumed_ranks(arguments: Arguments, state: Mapping[str, Any]) -> Ranks | None:
     """A stream's state is one rank's own, and may be loaded before the ranks have started."""
-    if not (arguments.is_shard_auto and arguments.request.is_stream) or shard.find().source:
+    if not (arguments.is_shard_auto and arguments.spec.is_stream) or shard.find().source:
         return None
     match state:
         case {"rank": int(rank), "world_size": int(size)} if size > 1 and 0 <= rank < size:
@@ -51,30 +51,25 @@ class PlacedLoader:
     def __init__(self, arguments: Arguments, ranks: Ranks) -> None:
         self.ranks = ranks.counted()
         self._arguments = arguments
-        self._request = request = dataclasses.replace(arguments.request, shard=ranks.shard)
+        self._spec = spec = dataclasses.replace(arguments.spec, shard=ranks.shard)
         self._last_place = placement.choose(arguments.device, arguments.framework)
         self._device: Hashable = None  # Until its first pass.
         place = first_place(arguments.stages, self._last_place)
-        has_one_lane = arguments.options["num_workers"] is None and request.is_stream
+        has_one_lane = arguments.options["num_workers"] is None and spec.is_stream
         options = _native.Options(
-            batch_size=1 if request.batch_size is None else request.batch_size,
-            shuffle=request.shuffle,
-            seed=request.seed,
-            drop_last=request.drop_last,
-            shard=_native.Shard(*(request.shard or (0, 1))),
-            on_error=_native.OnError[request.on_error],
+            batch_size=1 if spec.batch_size is None else spec.batch_size,
+            shuffle=spec.shuffle,
+            seed=spec.seed,
+            drop_last=spec.drop_last,
+            shard=_native.Shard(*(spec.shard or (0, 1))),
+            on_error=_native.OnError[spec.on_error],
             **{**arguments.options, **({"num_workers": 1} if has_one_lane else {})},
         )
-        parts = request.user_order, request.collate_fn, request.worker_init_fn
-        self.engine = (
-            NativeEngine(request.dataset, options, place, request.batch_size is not None)
-            if is_native(request.dataset) and all(part is None for part in parts)
-            else PythonEngine(request, options, place)
-        )
-        desk = self.engine.desk
+        self.engine = Engine(spec, options, place)
+        context = self.engine.context
         self.stages = Stages(
             arguments.stages,
-            desk.with_executors(desk.cpus) if has_one_lane else desk,
+            context.with_executors(context.cpus) if has_one_lane else context,
             self._last_place,
         )
 
@@ -100,12 +95,12 @@ class PlacedLoader:
         if not self.has_begun:
             self._device = self._last_place.target()
             self._log_shard()
-        request, begun = self._request, self.engine.start_pass()
-        epoch = begun.mark().epoch
+        spec, begun = self._spec, self.engine.start_epoch()
+        epoch = begun.resume_point().epoch
         if not self._arguments.stages:
             return begun.batches, epoch
-        own = request.shard or shard.resolve("auto")
-        return self.stages.begin(begun, request.seed, own, request.batch_size), epoch
+        own = spec.shard or shard.resolve("auto")
+        return self.stages.begin(begun, spec.seed, own, spec.batch_size), epoch
 
     def close(self) -> None:
         self.stages.close()

@@ -92,8 +92,8 @@ void Fabric::send(Node& node, const Send& request) {
   if (end == node.ends.end() || end->second->connection->broken) return;
   Connection& connection = *end->second->connection;
   require(!connection.route.is_between_hosts || attachments_of(request.message).size() ==
-                                                    (frame::cargo_bytes(request.message) ? 1U : 0U),
-          "only cargo is attached between hosts");
+                                                    (frame::bulk_bytes(request.message) ? 1U : 0U),
+          "only bulk is attached between hosts");
   End& peer = connection.other(*end->second);
   post(peer, Received{peer.link, through_codec(request.message)});
   require(peer.inbox.size() <= kMaxQueuedEvents, "a link's queue stays bounded");

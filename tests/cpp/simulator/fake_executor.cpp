@@ -100,8 +100,8 @@ void FakeExecutor::begin(Run run) {
   place_ = 0;
 }
 
-bool FakeExecutor::is_condemned(std::uint64_t index) const {
-  return std::ranges::count(run_->condemned, index, &Failure::index) > 0;
+bool FakeExecutor::is_fatal_steps(std::uint64_t index) const {
+  return std::ranges::count(run_->fatal_steps, index, &Failure::index) > 0;
 }
 
 Effects FakeExecutor::finish() {
@@ -111,7 +111,7 @@ Effects FakeExecutor::finish() {
   const bool is_lost = runs_a_lane() && task.key.number != done_;
   for (; !is_lost && place_ < task.indices.size(); ++place_) {
     const std::uint64_t index = task.indices[place_];
-    if (is_condemned(index)) continue;
+    if (is_fatal_steps(index)) continue;
     if (run_->is_on_trial && !is_dismissed_ && !std::exchange(has_announced_, true)) {
       awaits_leave_ = true;
       return {Send{link_, Step{task.key, index}}};
@@ -130,7 +130,7 @@ Effects FakeExecutor::answer() {
   if (runs_a_lane() && run.task.key.number != done_) return {Send{link_, result}};
   ++done_;
   std::optional<std::uint64_t> skipped;
-  for (const Failure& verdict : run.condemned) {
+  for (const Failure& verdict : run.fatal_steps) {
     if (!verdict.message.starts_with("its whole worker")) {
       result.outcome.error = verdict;
       return {Send{link_, result}};

@@ -24,8 +24,8 @@ std::uint64_t content_of(const protocol::Task& task, std::optional<std::uint64_t
 
 // A template or an executor. It scribbles on its slot when a task arrives, and finishes the task a
 // little later. A lane's task that is not the next that it expects gets a result with no samples.
-// Once dismissed, it finishes its task and then exits. A sample that was condemned for ending
-// workers is skipped, and one that was condemned for ending executors is an error.
+// Once dismissed, it finishes its task and then exits. A sample that was fatal_steps for ending
+// workers is skipped, and one that was fatal_steps for ending executors is an error.
 class FakeExecutor : public Node {
  public:
   // `origin` is the template that it is forked from, or null.
@@ -50,7 +50,7 @@ class FakeExecutor : public Node {
 
   void load(const protocol::OpenJob& job);
   void begin(protocol::Run run);
-  bool is_condemned(std::uint64_t index) const;
+  bool is_fatal_steps(std::uint64_t index) const;
   protocol::Effects answer();
 
   std::shared_ptr<int> census_;

@@ -17,14 +17,14 @@ std::string describe(const TaskKey& key) {
 
 std::string describe(const Message& message) {
   constexpr auto kNames = std::to_array(
-      {"Hello",    "Ping",      "Submit",         "Settle",    "WorkerJoined", "WorkerLeft",
-       "Offer",    "Withdraw",  "Lease",          "Revoke",    "Finished",     "OpenJob",
-       "CloseJob", "Run",       "Result",         "Release",   "Retire",       "AskMetrics",
-       "Metrics",  "Prepare",   "AskThreads",     "Threads",   "Fork",         "CloseLane",
-       "Output",   "Inspect",   "Whereabouts",    "Roster",    "Drain",        "Want",
-       "Part",     "AskStatus", "Status",         "WantInput", "Input",        "Dismiss",
-       "SeeOff",   "Departed",  "ExecutorStatus", "Loaded",    "WantTrial",    "AllowTrial",
-       "Step",     "EndTrial",  "Proceed",        "GaveUp"});
+      {"Hello",      "Ping",      "Submit",         "Settle",    "WorkerJoined", "WorkerLeft",
+       "Offer",      "Withdraw",  "Lease",          "Revoke",    "Finished",     "OpenJob",
+       "CloseJob",   "Run",       "Result",         "Release",   "Retire",       "AskMetrics",
+       "Metrics",    "Prepare",   "AskThreads",     "Threads",   "Fork",         "CloseLane",
+       "Output",     "Inspect",   "Activity",       "Roster",    "Drain",        "Want",
+       "Part",       "AskStatus", "Status",         "WantInput", "Input",        "Dismiss",
+       "WatchExits", "Exited",    "ExecutorStatus", "Loaded",    "WantTrial",    "AllowTrial",
+       "Step",       "EndTrial",  "Proceed",        "GaveUp"});
   static_assert(kNames.size() == std::variant_size_v<Message>);
   std::string text = kNames.at(message.index());
   std::visit(

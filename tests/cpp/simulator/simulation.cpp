@@ -132,7 +132,7 @@ Verdict crowd(Random& random, History& history) {
   world.kill(*world.broker);
   for (int tick = 0; tick < 4; ++tick) world.run_calm_tick();
   const std::uint64_t events = world.fabric.delivered();
-  // More than a window can have held.
+  // More than a queue can have held.
   const int ticks = world.feed_all(2 * kBatchesAfterHealing, kHealingTicks);
   require(world.broker->reading("feedline_broker_workers") == 1000, "every worker comes back");
   std::string summary = fmt::format(

@@ -55,7 +55,7 @@ Effects Trainer::act(bool restless) {
     open(reader, draw_flaw(), out);
   } else if (restless && random_.chance(0.03)) {
     core_.stop(reader.iterator, out);
-    if (random_.chance(0.5)) core_.see_off(reader.job, random_.chance(0.5), out);
+    if (random_.chance(0.5)) core_.watch_exits(reader.job, random_.chance(0.5), out);
     reader.next = {random_.below(100), 0};
     restart(reader, out);
   } else {
@@ -86,8 +86,8 @@ Effects Trainer::poison() {
 long Trainer::lanes() const { return std::ranges::count(readers_, Kind::kLane, &Reader::kind); }
 
 bool Trainer::awaits_executors() const {
-  return !std::ranges::all_of(
-      readers_, [&](const Reader& reader) { return core_.have_departed(reader.job); });
+  return !std::ranges::all_of(readers_,
+                              [&](const Reader& reader) { return core_.have_exited(reader.job); });
 }
 
 std::uint64_t Trainer::least_progress() const {
@@ -221,7 +221,7 @@ void Trainer::check() const {
     require(batches >= 1, "the oldest task always runs");
     require(reader.kind != Kind::kLane || depths.in_flight <= 1, "a lane runs one task at a time");
     if (reader.flaw == Flaw::kFatalLoading) continue;  // Its errors have no bytes.
-    client::Order order = reader.order;
+    client::IndexSequence order = reader.order;
     order.shuffle =
         false;  // Only sizes matter here, and shuffling would be most of the run's time.
     std::uint64_t bytes = 0;
@@ -231,7 +231,7 @@ void Trainer::check() const {
       bytes += kBytesPerSample * order.task_at(position).indices.size();
     }
     require(batches == 1 || bytes <= reader.prefetch_bytes,
-            "the window stays within prefetch_bytes");
+            "the queue stays within prefetch_bytes");
   }
 }
 

@@ -63,7 +63,7 @@ class Trainer : public Node {
     Kind kind = Kind::kNative;
     protocol::JobId job = 0;
     client::IteratorId iterator = 0;
-    client::Order order;
+    client::IndexSequence order;
     client::Position next;
     client::Position unsupplied;
     std::uint64_t prefetch_bytes = 0;

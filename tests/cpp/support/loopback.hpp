@@ -24,7 +24,7 @@ class Loopback : public ::testing::Test {
 
   runtime::WireAcceptor acceptor() {
     return [this](std::shared_ptr<runtime::Wire> wire, const protocol::frame::Opening&) {
-      accept_wire(network_, std::move(wire), runtime::land_part);
+      accept_wire(network_, std::move(wire), runtime::receive_part);
     };
   }
 

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <array>
-#include <memory>
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -12,16 +13,16 @@
 // throws std::invalid_argument for a wrong argument.
 namespace feedline::ops {
 
-struct OpAccess;
+// Made by the functions below. Its members may change in any release.
+struct FEEDLINE_API Op {
+  using Numbers = std::map<std::string, std::vector<double>>;
+  using Words = std::map<std::string, std::string>;
 
-class Op {
- private:
-  friend struct OpAccess;
-  struct Definition;
+  Op(std::string op_name, Numbers op_numbers, Words op_words = {});
 
-  explicit Op(std::shared_ptr<const Definition> definition) : definition_(std::move(definition)) {}
-
-  std::shared_ptr<const Definition> definition_;
+  std::string name;
+  Numbers numbers;
+  Words words;
 };
 
 // One side, or {height, width}.
@@ -50,17 +51,65 @@ struct RandomResizedCropOptions {
   Interpolation interpolation = Interpolation::kBilinear;
 };
 
+namespace detail {
+
+template <class Range>
+std::vector<double> numbers(const Range& values) {
+  return {values.begin(), values.end()};
+}
+
+inline std::vector<double> sides(Size size) {
+  return numbers(size.width ? std::vector{size.height, *size.width} : std::vector{size.height});
+}
+
+template <class Enum>
+std::string name(Enum value, const std::vector<std::string>& names) {
+  return names.at(static_cast<std::size_t>(value));
+}
+
+inline Op::Words filter(Interpolation interpolation) {
+  return {{"interpolation", name(interpolation, {"bilinear", "bicubic"})}};
+}
+
+}  // namespace detail
+
 // With one side, it is the shorter one, and the aspect ratio is kept.
-FEEDLINE_API Op Resize(Size size, Interpolation interpolation = Interpolation::kBilinear,
-                       std::optional<int> max_size = {});
-FEEDLINE_API Op CenterCrop(Size size);
-FEEDLINE_API Op RandomCrop(Size size, const RandomCropOptions& options = {});
-FEEDLINE_API Op RandomResizedCrop(Size size, const RandomResizedCropOptions& options = {});
-FEEDLINE_API Op RandomHorizontalFlip(double p = 0.5);
-FEEDLINE_API Op RandomVerticalFlip(double p = 0.5);
+inline Op Resize(Size size, Interpolation interpolation = Interpolation::kBilinear,
+                 std::optional<int> max_size = {}) {
+  Op::Numbers numbers{{"size", detail::sides(size)}};
+  if (max_size) numbers["max_size"].push_back(*max_size);
+  return {"Resize", numbers, detail::filter(interpolation)};
+}
+
+inline Op CenterCrop(Size size) { return {"CenterCrop", {{"size", detail::sides(size)}}}; }
+
+inline Op RandomCrop(Size size, const RandomCropOptions& options = {}) {
+  return {"RandomCrop",
+          {{"size", detail::sides(size)},
+           {"padding", detail::numbers(options.padding)},
+           {"pad_if_needed", {options.pad_if_needed ? 1.0 : 0.0}},
+           {"fill", detail::numbers(options.fill)}},
+          {{"padding_mode",
+            detail::name(options.padding_mode, {"constant", "edge", "reflect", "symmetric"})}}};
+}
+
+inline Op RandomResizedCrop(Size size, const RandomResizedCropOptions& options = {}) {
+  return {"RandomResizedCrop",
+          {{"size", detail::sides(size)},
+           {"scale", detail::numbers(options.scale)},
+           {"ratio", detail::numbers(options.ratio)}},
+          detail::filter(options.interpolation)};
+}
+
+inline Op RandomHorizontalFlip(double p = 0.5) { return {"RandomHorizontalFlip", {{"p", {p}}}}; }
+
+inline Op RandomVerticalFlip(double p = 0.5) { return {"RandomVerticalFlip", {{"p", {p}}}}; }
 
 // (value / 255 - mean) / std, with one number or one a channel. It must be the last op.
-FEEDLINE_API Op Normalize(const std::vector<double>& mean, const std::vector<double>& std,
-                          DType dtype = DType::kFloat32);
+inline Op Normalize(const std::vector<double>& mean, const std::vector<double>& std,
+                    DType dtype = DType::kFloat32) {
+  const auto type = detail::name(dtype, {"uint8", "int64", "float32", "float16", "bfloat16"});
+  return {"Normalize", {{"mean", mean}, {"std", std}}, {{"dtype", type}}};
+}
 
 }  // namespace feedline::ops

@@ -3,22 +3,22 @@ something that cannot be carried.
 """
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from feedline import _native
-from feedline._batch.job import Effort, Reply
+from feedline._batch.results import Reply
 from feedline._errors import SnapshotError
-from feedline._trainer.python_jobs.inputs import Input
-from feedline._trainer.python_jobs.runner import Answer, Describe, Queue, Runner
+from feedline._trainer.runners.inputs import Input
+from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner
 
 
-class Fallback:
+class Fallback(Runner):
     def __init__(self, executors: Runner, open_other: Callable[[str], Runner]) -> None:
         """`open_other` is given the reason, and is called at most once."""
-        self.namesakes = executors.namesakes
+        self.class_table = executors.class_table
         self.shares_with_trainer = executors.shares_with_trainer
-        self.spare_inputs: list[Input] = []
+        self.spare_inputs = []
         self._runners = [executors]
         self._open_other = open_other
 
@@ -47,7 +47,7 @@ class Fallback:
             runner.wind_down()
 
 
-class _Watched:
+class _Watched(Queue):
     def __init__(self, fallback: Fallback, queue: Queue) -> None:
         self._fallback, self._queue = fallback, queue
         self._stuck_on: str | None = None  # If an executor has told of its need, and not answered.
@@ -57,6 +57,9 @@ class _Watched:
             self._queue.attend(describe)
         except SnapshotError as error:
             self._stuck_on = str(error)
+
+    def arrived(self) -> Iterator[Answer]:
+        return self._queue.arrived()
 
     def pid(self) -> int | None:
         return self._queue.pid()
@@ -89,7 +92,7 @@ class _Lane(_Watched):
         if reason is None:
             return answer
         self._fallback.other(reason)
-        return Answer(Reply([], Effort(), lane_lost={}, needs_fork=reason), None)
+        return Answer(Reply([], lane_lost={}, needs_fork=reason), None)
 
     def drop(self) -> None:
         self._queue.drop()
@@ -119,8 +122,8 @@ class _Unordered(_Watched):
             if reason is None and (answer is None or self._reason is None):
                 return answer
             self._settle(answer, reason)
-        made = self._settled[0] if self._settled else None
-        return made or self._queue.peek(describe)
+        result = self._settled[0] if self._settled else None
+        return result or self._queue.peek(describe)
 
     def drop(self) -> None:
         if not self._has_moved:

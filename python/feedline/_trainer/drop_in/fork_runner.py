@@ -19,17 +19,19 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from feedline import _forked_worker, _native
-from feedline._batch import exceptions, packing
+from feedline._batch import packing
 from feedline._batch.arena import Array
-from feedline._batch.job import Effort, Job, Reply
+from feedline._batch.job import DatasetJob
 from feedline._batch.maker import NO_STEP
+from feedline._batch.results import Reply
 from feedline._errors import WorkerDied
 from feedline._forked_worker import Cell, Work
-from feedline._snapshot.namesakes import Namesakes
+from feedline._snapshot.class_table import ClassTable
 from feedline._trainer import log
-from feedline._trainer.placement import Placement
-from feedline._trainer.python_jobs.inputs import Input
-from feedline._trainer.python_jobs.runner import Answer, Describe, overdue
+from feedline._trainer.devices.placement import Placement
+from feedline._trainer.runners import replies
+from feedline._trainer.runners.inputs import Input
+from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner, batch_timeout
 
 _SLICE_MILLISECONDS = 100
 _MOST_SENT = 32  # To one worker and unanswered, so that its socket never fills.
@@ -43,7 +45,7 @@ class _Task:
 
 
 class _Worker:
-    def __init__(self, work: Work, seat: int) -> None:
+    def __init__(self, work: Work, executor_number: int) -> None:
         self.cell = Cell()
         self.link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.link.setblocking(True)
@@ -55,7 +57,7 @@ class _Worker:
         self._sent: collections.deque[_Task] = collections.deque()
         self.process = multiprocessing.get_context("fork").Process(
             target=_forked_worker.serve,
-            args=(theirs, self.cell, work, seat, os.getpid()),
+            args=(theirs, self.cell, work, executor_number, os.getpid()),
             daemon=True,
         )
         with theirs:
@@ -101,10 +103,10 @@ def _end(workers: list[_Worker]) -> None:
         worker.link.close()
 
 
-class _Inherited(Namesakes):
+class _Inherited(ClassTable):
     """A fork has all of the trainer's classes, and the functions of its script."""
 
-    def __init__(self, known: Namesakes) -> None:
+    def __init__(self, known: ClassTable) -> None:
         """Tasks that were written for executors, with the `known` table, can be read too."""
         super().__init__()
         code: dict[int, Any] = {}
@@ -121,24 +123,24 @@ class _Inherited(Namesakes):
         self._numbers = {number: number for number in code}
 
 
-class ForkRunner:
+class ForkRunner(Runner):
     shares_with_trainer = True  # For all that is known.
 
     def __init__(
         self,
-        job: Job,
+        job: DatasetJob,
         generators: list[Any],
-        namesakes: Namesakes,
+        class_table: ClassTable,
         rewind: Callable[[], None],
         place: Placement,
         timeouts: tuple[float, float | None],
     ) -> None:
         """`timeouts` are for a batch, unless that is 0, and for a sample."""
-        self.namesakes: Namesakes = _Inherited(namesakes)
-        self.spare_inputs: list[Input] = []
+        self.class_table = _Inherited(class_table)
+        self.spare_inputs = []
         self.place = place
         self.timeout, self.sample_timeout = timeouts
-        self._work = Work(job, generators, self.namesakes, rewind)
+        self._work = Work(job, generators, self.class_table, rewind)
         self._workers: list[_Worker] = []  # All that have not been reaped.
         self._shared: list[_Worker] = []  # Those that belong to no lane.
         self._is_discarded = False
@@ -167,10 +169,10 @@ class ForkRunner:
             self._shared = []
             _end(self._workers)
 
-    def _start(self, seats: Iterable[int]) -> list[_Worker]:
+    def _start(self, numbers: Iterable[int]) -> list[_Worker]:
         known = len(self._workers)
-        for seat in seats:
-            self._workers.append(_Worker(self._work, seat))
+        for executor_number in numbers:
+            self._workers.append(_Worker(self._work, executor_number))
         return self._workers[known:]
 
 
@@ -181,7 +183,7 @@ def _leave(workers: list[_Worker], worker: _Worker) -> None:
         _end(workers)
 
 
-class _ForkQueue:
+class _ForkQueue(Queue):
     def __init__(
         self, runner: ForkRunner, workers: list[_Worker], stopwatch: _native.Stopwatch
     ) -> None:
@@ -192,7 +194,7 @@ class _ForkQueue:
         self._supplied = 0
 
     def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
-        waiting = _Task(self._runner.namesakes.dumps(task, introduce=True))
+        waiting = _Task(self._runner.class_table.dumps(task, introduce=True))
         worker = self._workers[self._supplied % len(self._workers)]
         self._supplied += 1
         self._tasks.append((worker, waiting))
@@ -208,7 +210,7 @@ class _ForkQueue:
             if task.result is not None:
                 break
             if not is_alive:
-                return Answer(Reply([], Effort(), _death(worker)), None)
+                return Answer(Reply([], setup_error=_death(worker)), None)
             if describe is None:
                 return None
             self.attend(describe)
@@ -229,7 +231,7 @@ class _ForkQueue:
         if is_stalled:
             log.warn(f"still waiting after {waited:.0f} s {story}")
         if 0 < runner.timeout < min(waited, now - worker.started_at):
-            raise overdue(runner.timeout, f"It was waiting {story}")
+            raise batch_timeout(runner.timeout, f"It was waiting {story}")
 
     def pid(self) -> int | None:
         return self._workers[0].process.pid
@@ -238,15 +240,10 @@ class _ForkQueue:
         self._tasks.popleft()
 
     def _read(self, memory: Array) -> Answer:
-        namesakes = self._runner.namesakes
-        reply: Reply = namesakes.loads(packing.read_trailer(memory))
-        if reply.setup_error is not None:
-            reply.setup_error = exceptions.unpack(reply.setup_error, namesakes)
-        for number, made in enumerate(reply.made):
-            if made.error is not None:
-                reply.made[number] = made._replace(error=exceptions.unpack(made.error, namesakes))
+        class_table = self._runner.class_table
+        reply = replies.read(packing.read_trailer(memory), class_table)
         copy_limit = len(memory) // 64
-        return Answer(reply, packing.Unpacker(memory, copy_limit, namesakes, self._runner.place))
+        return Answer(reply, packing.Unpacker(memory, copy_limit, class_table, self._runner.place))
 
 
 def _death(worker: _Worker) -> WorkerDied:

@@ -11,17 +11,17 @@ from typing import Any
 
 from feedline import _native
 from feedline._batch import seeding
-from feedline._batch.inheritance import Inheritance
-from feedline._batch.job import Made
-from feedline._batch.packing import Unpacker
-from feedline._patch.options import Options
+from feedline._batch.inherited_generators import InheritedGenerators
+from feedline._batch.job import KeyedJob
+from feedline._batch.keyed_task import BatchRequest
+from feedline._routing_options import Options
+from feedline._trainer.delivery.epoch import Batches, Cursor, Epoch, Ready
+from feedline._trainer.delivery.keyed_batches import Draw, End, KeyedBatches
+from feedline._trainer.delivery.keyed_lane import KeyedLane
+from feedline._trainer.devices.placement import NumpyOnHost
 from feedline._trainer.drop_in.session import Session
-from feedline._trainer.placement import NumpyOnHost
-from feedline._trainer.python_jobs import engine
-from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
-from feedline._trainer.python_jobs.keyed_batches import Draw, End, KeyedBatches
-from feedline._trainer.python_jobs.lane_feed import LaneFeed
-from feedline._trainer.python_jobs.runner import Runner
+from feedline._trainer.runners import runner as runners
+from feedline._trainer.runners.runner import Runner
 
 _ADAPTER = "keras.src.trainers.data_adapters.py_dataset_adapter"
 
@@ -90,30 +90,34 @@ class Enqueuer:
                 yield batch
 
     def _open(self, epoch: int, indices: Sequence[int]) -> Epoch:
-        session, shared = self._session, self._session.shared
+        session, context = self._session, self._session.context
         job = session.describe(
-            dataset=self.py_dataset, batch_size=None, seed=self._seed, may_fork=self._may_fork
+            KeyedJob,
+            dataset=self.py_dataset,
+            batch_size=None,
+            seed=self._seed,
+            may_fork=self._may_fork,
+            in_lanes=self._is_alone,
         )
         if self._is_alone:
             seed = seeding.derive(self._seed, epoch)
             job = dataclasses.replace(
                 job,
-                has_keyed_lanes=True,
                 lane_seeds=((seed, [0]),),
-                worker_init_fn=Inheritance(job, seed),
+                worker_init_fn=InheritedGenerators(job, seed),
                 asks_state=False,
             )
         self._runner = runner = session.open(job)
-        stopwatch = _native.Stopwatch(shared.desk, engine.STALL_WARNING_SECONDS)
+        stopwatch = _native.Stopwatch(context, runners.STALL_WARNING_SECONDS)
         ahead = self._ahead_per_executor
         batches: Batches
         if self._is_alone:
-            lane = LaneFeed(0, 1, runner, shared, stopwatch, is_seeded_once=True, compare=None)
+            lane = KeyedLane(0, 1, runner, context, stopwatch, is_seeded_once=True, compare=None)
             batches = _InOneLane(lane, epoch, indices, ahead)
         else:
             draws = _draws(indices)
-            batches = KeyedBatches(draws, Cursor(epoch), runner, shared, stopwatch, ahead, None)
-        return Epoch(batches, shared, stopwatch)
+            batches = KeyedBatches(draws, Cursor(epoch), runner, context, stopwatch, ahead, None)
+        return Epoch(batches, context, stopwatch, self._session.place)
 
     def _indices(self, epoch: int) -> Sequence[int]:
         """In Keras's own order."""
@@ -126,13 +130,13 @@ class Enqueuer:
         return indices[shard::shards]
 
 
-class _InOneLane:
-    def __init__(self, lane: LaneFeed, epoch: int, indices: Iterable[int], ahead: int) -> None:
+class _InOneLane(Batches):
+    def __init__(self, lane: KeyedLane, epoch: int, indices: Iterable[int], ahead: int) -> None:
         self._lane, self._indices = lane, iter(indices)
         lane.begin(epoch)
         self._ask(ahead)
 
-    def peek(self, wait: bool = True) -> tuple[Made, Unpacker | None] | None:
+    def peek(self, wait: bool = True) -> Ready | None:
         return self._lane.peek(wait)
 
     def advance(self) -> None:
@@ -141,12 +145,12 @@ class _InOneLane:
 
     def _ask(self, count: int) -> None:
         for index in itertools.islice(self._indices, count):
-            self._lane.ask((index, [index], None))
+            self._lane.ask(BatchRequest(index, [index]))
 
 
 def _draws(indices: Iterable[int]) -> Iterator[Draw | End]:
     for index in indices:
-        yield Draw(index, [index], None)
+        yield Draw(BatchRequest(index, [index]))
     yield End(None)
 
 

@@ -9,23 +9,28 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from feedline._batch import arena, packing, seeding
-from feedline._batch.job import Effort, Job, Made, Order
+from feedline._batch import arena, seeding
 from feedline._batch.keyed import KeyedMaker
-from feedline._snapshot.namesakes import OwnNamesakes
+from feedline._batch.keyed_task import BatchRequest
+from feedline._batch.results import BatchResult, CostMeter
+from feedline._snapshot.class_table import LocalClassTable
+from feedline._trainer.delivery.epoch import Batches, Ready
+from feedline._trainer.delivery.keyed_batches import Draw, Replacements
 from feedline._trainer.drop_in.session import Session
-from feedline._trainer.python_jobs.keyed_batches import Draw, Replacements
+from feedline._trainer.runners.inline_runner import answer_of
 
 
 class _Maker(KeyedMaker):
-    def make_unseeded(self, epoch: int, order: Order) -> Made:
-        return self._make(0, order, seeding.derive(self._job.seed, epoch, self._job.rank, order[0]))
+    def make_unseeded(self, epoch: int, request: BatchRequest) -> BatchResult:
+        return self._make(
+            0, request, seeding.derive(self._job.seed, epoch, self._job.rank, request.position)
+        )
 
 
-class OwnThread:
+class OwnThread(Batches):
     def __init__(
         self,
-        job: Job,
+        job: Any,
         keys: Iterator[Any],
         session: Session,
         epoch: int,
@@ -37,34 +42,27 @@ class OwnThread:
         self._session = session
         self._epoch = epoch
         self._replacements = replacements
-        self._namesakes = OwnNamesakes()
-        self._found: tuple[Made, packing.Unpacker] | None = None
+        self._class_table = LocalClassTable()
+        self._found: Ready | None = None
 
-    def peek(self, wait: bool = True) -> tuple[Made, packing.Unpacker] | None:
+    def peek(self, wait: bool = True) -> Ready | None:
         if self._found is None and wait and (drawn := next(self._keys, None)) is not None:
             position, keys = drawn
             self._found = self._make(
-                Draw(position, list(keys) if self._is_batched else [keys], None)
+                Draw(BatchRequest(position, list(keys) if self._is_batched else [keys]))
             )
         return self._found
 
     def advance(self) -> None:
         self._found = None
 
-    def _make(self, draw: Draw) -> tuple[Made, packing.Unpacker]:
-        start = time.perf_counter()
-        effort = self._maker.effort = Effort(batches=1)
-        groups = self._replacements.near(draw, None) if self._replacements else None
+    def _make(self, draw: Draw) -> Ready:
+        start, self._maker.cost = time.perf_counter(), CostMeter()
+        request = self._replacements.add_to(draw) if self._replacements else draw.request
         with arena.collating_into(None):
-            made = self._maker.make_unseeded(self._epoch, (draw.position, draw.keys, groups))
-        memory = arena.Arena(None, arena.heap, 0)
-        if made.samples is not None:
-            try:
-                made = made._replace(value=packing.Packer(self._namesakes).pack(made.value, memory))
-            except Exception as failure:
-                made = made._replace(samples=None, value=None, error=failure)
-        effort.samples, effort.bytes = made.samples or 0, memory.used
-        effort.code_seconds = time.perf_counter() - start - effort.transfer_seconds
-        self._session.shared.diagnosis.add(effort)
-        place = self._session.place
-        return made, packing.Unpacker(memory.memory, memory.used // 64, self._namesakes, place)
+            result = self._maker.make_unseeded(self._epoch, request)
+        reply, unpacker = answer_of(
+            result, self._maker.cost, start, self._class_table, self._session.place
+        )
+        self._session.context.count_task(*reply.cost)
+        return reply.results[0], unpacker

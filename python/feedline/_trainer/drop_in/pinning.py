@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils.data._utils import pin_memory
 
-from feedline._batch.packing import Packed, Started, Unpacks
+from feedline._batch.packing import Unpacker
+from feedline._batch.slot_arrays import Packed
 
 
 class Pinner:
@@ -26,8 +27,8 @@ class Pinner:
             1, "feedline-pin", _prepare_thread, (set_device, self._device)
         )
 
-    def start(self, unpacker: Unpacks, packed: Packed) -> Started:
-        return Started(self._thread.submit(_pin, unpacker, packed, self._kind, self._device).result)
+    def start(self, unpacker: Unpacker, packed: Packed) -> Callable[[], Any]:
+        return self._thread.submit(_pin, unpacker.start(packed), self._kind, self._device).result
 
 
 def _prepare_thread(set_device: Callable[[int], None], device: int) -> None:
@@ -47,8 +48,8 @@ def _use_one_thread() -> None:
             return
 
 
-def _pin(unpacker: Unpacks, packed: Packed, kind: str | None, device: int) -> Any:
-    batch = unpacker.unpack(packed)
+def _pin(unpack: Callable[[], Any], kind: str | None, device: int) -> Any:
+    batch = unpack()
     try:
         return pin_memory.pin_memory(batch, kind)  # type: ignore[no-untyped-call]
     except Exception:

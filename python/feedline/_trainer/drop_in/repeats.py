@@ -1,6 +1,6 @@
 """Warns when the workers of a loader draw the same random numbers as each other."""
 
-from feedline._batch.worker_draws import Trail
+from feedline._batch.worker_draws import DrawTrace
 from feedline._trainer import log
 
 _told: set[str] = set()
@@ -13,10 +13,10 @@ class Repeats:
         self._lanes: dict[tuple[str, bytes], int] = {}  # That first showed each sign.
         self._has_found = False
 
-    def compare(self, lane: int, trails: list[Trail]) -> None:
+    def compare(self, lane: int, traces: list[DrawTrace]) -> None:
         names = [
             name
-            for name, signs in trails
+            for name, signs in traces
             if {self._lanes.setdefault((name, sign), lane) for sign in signs} != {lane}
         ]
         if names and not self._has_found and not _told.intersection(names):

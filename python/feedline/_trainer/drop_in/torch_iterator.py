@@ -18,30 +18,28 @@ from torch.utils.data import dataloader
 from torch.utils.data._utils import worker
 
 from feedline import _native
-from feedline._batch.job import Job, Made
-from feedline._batch.packing import Unpacks
-from feedline._batch.stream_task import Opening
+from feedline._batch.job import DatasetJob, KeyedJob, StreamJob
+from feedline._batch.stream_task import StreamStart
 from feedline._errors import Error
-from feedline._patch.options import Options
+from feedline._routing_options import Options
 from feedline._trainer import log
-from feedline._trainer.drop_in.leeway import Leeway
+from feedline._trainer.delivery.epoch import Batches, Cursor, Epoch, OpenEpoch, Ready, ResumePoint
+from feedline._trainer.delivery.keyed_batches import KeyedBatches, Replacements
+from feedline._trainer.delivery.keyed_lane import KeyedLane
+from feedline._trainer.delivery.prefetch import Prefetcher
+from feedline._trainer.delivery.stream_batches import StreamBatches
+from feedline._trainer.delivery.stream_lane import StreamLane
+from feedline._trainer.drop_in.extra_prefetch import ExtraPrefetch
+from feedline._trainer.drop_in.lane_batches import LaneBatches
 from feedline._trainer.drop_in.own_thread import OwnThread
 from feedline._trainer.drop_in.pinning import Pinner
-from feedline._trainer.drop_in.reader import Keys, Reader
 from feedline._trainer.drop_in.repeats import Repeats
+from feedline._trainer.drop_in.sampler_reader import SamplerKeys, SamplerReader
 from feedline._trainer.drop_in.session import Session
 from feedline._trainer.drop_in.torch_members import TorchMembers, Weak
-from feedline._trainer.drop_in.turns import Turns
-from feedline._trainer.python_jobs import engine
-from feedline._trainer.python_jobs.ahead import Ahead
-from feedline._trainer.python_jobs.epoch import Batches, Cursor, Epoch
-from feedline._trainer.python_jobs.keyed_batches import KeyedBatches, Replacements
-from feedline._trainer.python_jobs.lane_feed import LaneFeed
-from feedline._trainer.python_jobs.runner import Runner
-from feedline._trainer.python_jobs.stream_feed import StreamFeed
-from feedline._trainer.python_jobs.stream_turns import StreamTurns
+from feedline._trainer.runners import runner as runners
+from feedline._trainer.runners.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
-from feedline._trainer.stages.pipeline import Mark, Pass
 
 # In torch's words, which scripts' warning filters match.
 _OUTRUN = (
@@ -101,14 +99,14 @@ class Iterator(TorchMembers):
         self._may_fork = bool(self._num_workers) and not options.broker and _would_fork(loader)
         self._has_stages = bool(options.stages)
         self._pins = self._pin_memory and options.device is None and not self._has_stages
-        self._stopwatch = _native.Stopwatch(self._session.shared.desk, engine.STALL_WARNING_SECONDS)
+        self._stopwatch = _native.Stopwatch(self._session.context, runners.STALL_WARNING_SECONDS)
         self._epoch = -1
-        self._reader: Reader | None = None
+        self._reader: SamplerReader | None = None
         self._pipe_seed = self._shared_seed  # torch's workers start before _reset() draws another.
         self._has_new_executors = False
         may_go_ahead = self._seeds_lanes and self._in_order and not self._asks_state
-        self._leeway = Leeway() if may_go_ahead else None
-        self._turns: Turns | StreamTurns | None = None
+        self._extra_prefetch = ExtraPrefetch() if may_go_ahead else None
+        self._lane_batches: LaneBatches | StreamBatches | None = None
         self._batches: Epoch | None = None
         self._staged: abc.Iterator[Any] | None = None
 
@@ -116,9 +114,13 @@ class Iterator(TorchMembers):
         """torch calls it for each later epoch of persistent workers."""
         if first_iter and self._num_workers:
             self._start_executors(loader)  # As torch does, before the sampler is started again.
-        if isinstance(self._turns, Turns) and len(self._turns) and self._pid == os.getpid():
-            self._turns.recall()
-            self._leeway = None
+        if (
+            isinstance(self._lane_batches, LaneBatches)
+            and len(self._lane_batches)
+            and self._pid == os.getpid()
+        ):
+            self._lane_batches.recall()
+            self._extra_prefetch = None
         super()._reset(loader, first_iter)
         if not first_iter:
             self._pipe_seed = self._shared_seed
@@ -152,7 +154,7 @@ class Iterator(TorchMembers):
 
     def _shutdown_workers(self) -> None:
         super()._shutdown_workers()
-        self._batches = self._turns = self._reader = None
+        self._batches = self._lane_batches = self._reader = None
         self._session.last_place.release()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
@@ -160,14 +162,14 @@ class Iterator(TorchMembers):
             self._shutdown_workers()
 
     def _count_due(self) -> int:
-        if isinstance(self._turns, Turns):
-            return self._turns.due
+        if isinstance(self._lane_batches, LaneBatches):
+            return self._lane_batches.due
         if self._reader is not None:
             return self._reader.due
         return sum(min(lane.ahead, self._prefetch_factor) for lane in self._streams)
 
     def _count_ready(self) -> int:
-        stats = self._session.shared.desk.stats()
+        stats = self._session.context.stats()
         return int(stats['feedline_client_queue_depth{queue="ready"}'])
 
     def _has_state_in_lanes(self) -> bool:
@@ -180,14 +182,14 @@ class Iterator(TorchMembers):
         """Whether a stream's batch, so far `ahead` in its lane, is to bring the stream's state."""
         return False
 
-    def _mark(self) -> Mark:
-        return Mark(self._epoch, self._num_yielded, dict)
+    def _resume_point(self) -> ResumePoint:
+        return ResumePoint(self._epoch, self._num_yielded, dict)
 
     def _begin(self, loader: Any, first_lane: int, position: int) -> None:
         self._epoch += 1
-        self._batches = self._turns = self._staged = None
-        shared = self._session.shared
-        replacements = Replacements() if shared.on_error == "replace" else None
+        self._batches = self._lane_batches = self._staged = None
+        context = self._session.context
+        replacements = Replacements() if self._session.on_error == "replace" else None
         batches: Batches
         if self._seeds_lanes and not self._num_workers:
             job = self._describe(loader)
@@ -195,19 +197,19 @@ class Iterator(TorchMembers):
         else:
             batches = self._ask_executors(loader, first_lane, position, replacements)
         if self._pins:
-            batches = Ahead(batches, shared.desk, Pinner(self._pin_memory_device).start)
+            batches = Prefetcher(batches, context, Pinner(self._pin_memory_device).start, 1)
         elif self._session.place.is_sent:
-            batches = Ahead(batches, shared.desk)
-        self._batches = Epoch(batches, shared, self._stopwatch)
+            batches = Prefetcher(batches, context)
+        self._batches = Epoch(batches, context, self._stopwatch, self._session.place)
         if self._has_stages:
-            source = Pass(Weak(self._next_collated), self._stopwatch, Weak(self._mark))
+            source = OpenEpoch(Weak(self._next_collated), self._stopwatch, Weak(self._resume_point))
             seed, shard = int(self._base_seed), resolve_shard("auto")
             self._staged = self._session.stages.begin(source, seed, shard, loader.batch_size)
 
     def _ask_executors(
         self, loader: Any, first_lane: int, position: int, replacements: Replacements | None
     ) -> Batches:
-        shared = self._session.shared
+        context = self._session.context
         runner = self._keep_executors() or self._start_executors(loader)
         self._has_new_executors = False
         if self._is_stream:
@@ -216,44 +218,46 @@ class Iterator(TorchMembers):
             for lane in self._lanes:
                 lane.begin(self._epoch)
             self._on_lanes_begun()
-            self._turns = Turns(
+            self._lane_batches = LaneBatches(
                 self._lanes,
-                Keys(loader, self._sampler_iter, position),
+                SamplerKeys(loader, self._sampler_iter, position),
                 replacements,
                 first=first_lane,
                 depth=loader.prefetch_factor,
                 in_order=self._in_order,
                 # To take persistent workers back is costly, so an epoch must first have been whole.
-                leeway=None if self._persistent_workers and not self._epoch else self._leeway,
+                extra_prefetch=None
+                if self._persistent_workers and not self._epoch
+                else self._extra_prefetch,
             )
-            return self._turns
+            return self._lane_batches
         is_unseen = self._num_workers and not self._asks_state and not runner.shares_with_trainer
-        keys = Keys(loader, self._sampler_iter, position)
-        executors = shared.desk.pool_executors if is_unseen else None
-        self._reader = reader = Reader(loader, keys, self._num_workers, executors)
+        keys = SamplerKeys(loader, self._sampler_iter, position)
+        executors = context.pool_executors if is_unseen else None
+        self._reader = reader = SamplerReader(loader, keys, self._num_workers, executors)
         ahead, cursor = (
             reader.ahead_per_executor or loader.prefetch_factor or 1,
             Cursor(self._epoch),
         )
-        keyed = KeyedBatches(reader, cursor, runner, shared, self._stopwatch, ahead, replacements)
-        return _Paced(keyed, reader)
+        keyed = KeyedBatches(reader, cursor, runner, context, self._stopwatch, ahead, replacements)
+        return _ReportingBatches(keyed, reader)
 
     def _ask_streams(self, loader: Any, first_lane: int) -> Batches:
         for lane in self._streams:
             lane.begin(
-                Opening(self._epoch, lane.number, pipe_seed=self._pipe_seed, ends_alone=True)
+                StreamStart(self._epoch, lane.number, pipe_seed=self._pipe_seed, ends_alone=True)
             )
         self._on_lanes_begun()
-        self._turns = StreamTurns(
+        self._lane_batches = StreamBatches(
             self._streams,
             first_lane,
             loader.prefetch_factor,
             # After a `break`, the next epoch would show how far a persistent worker had read.
-            None if self._persistent_workers else self._session.shared.diagnosis,
+            None if self._persistent_workers else self._session.context,
             in_order=self._in_order,
             wants_state=Weak(self._wants_state),
         )
-        return self._turns
+        return self._lane_batches
 
     def _keep_executors(self) -> Runner | None:
         """Like torch's workers, lanes first make what they were asked for."""
@@ -275,21 +279,21 @@ class Iterator(TorchMembers):
         self._runner = runner = session.open(self._describe(loader), self._timeout)
         self._has_new_executors = True
         numbers = range(self._num_workers if self._in_lanes else 0)
-        common = self._num_workers, runner, session.shared, self._stopwatch
+        common = self._num_workers, runner, session.context, self._stopwatch
         if goes_on:
             for lane in self._feeds():
                 lane.move_to(runner)
         elif self._is_stream:
-            self._streams = [StreamFeed(number, *common) for number in numbers]
+            self._streams = [StreamLane(number, *common) for number in numbers]
         else:
             compare = Repeats().compare if self._num_workers > 1 else None
             self._lanes = [
-                LaneFeed(number, *common, is_seeded_once=self._seeds_lanes, compare=compare)
+                KeyedLane(number, *common, is_seeded_once=self._seeds_lanes, compare=compare)
                 for number in numbers
             ]
         return runner
 
-    def _describe(self, loader: Any) -> Job:
+    def _describe(self, loader: Any) -> DatasetJob:
         prepare, seed = loader.worker_init_fn, int(self._base_seed)
         if isinstance(self._dataset, data.IterDataPipe | data.MapDataPipe):
             prepare = functools.partial(
@@ -303,34 +307,36 @@ class Iterator(TorchMembers):
         processes = [_context_of(loader).Process() for _ in range(self._num_workers)]
         for handle, process in zip(self._workers, processes, strict=True):
             handle.name = process.name
+        own = {"in_lanes": self._in_lanes, "state_every": self._state_every}
         return self._session.describe(
+            StreamJob if self._is_stream else KeyedJob,
+            **({"drop_last": self._drop_last} if self._is_stream else own),
             dataset=self._dataset,
             collate_fn=self._collate_fn,
             worker_init_fn=prepare,
-            is_stream=self._is_stream,
             batch_size=(loader.batch_size or 1) if self._auto_collation else None,
-            drop_last=self._drop_last,
             seed=seed,
-            has_keyed_lanes=self._in_lanes and not self._is_stream,
             lane_seeds=lane_seeds if self._seeds_lanes else None,
             asks_state=self._asks_state,
-            state_every=self._state_every,
             torch_workers=tuple((each.name, each._identity) for each in processes),
-            trainer_pid=0 if self._session.shared.desk.is_remote else os.getpid(),
+            trainer_pid=0 if self._session.context.is_remote else os.getpid(),
             framework=worker.WorkerInfo,
             may_fork=self._may_fork,
         )
 
 
-class _Paced:
+class _ReportingBatches(Batches):
     """Tells the reader of each delivery."""
 
-    def __init__(self, batches: KeyedBatches, reader: Reader) -> None:
+    def __init__(self, batches: KeyedBatches, reader: SamplerReader) -> None:
         self._batches = batches
         self._reader = reader
 
-    def peek(self, wait: bool = True) -> tuple[Made, Unpacks | None] | None:
+    def peek(self, wait: bool = True) -> Ready | None:
         return self._batches.peek(wait)
+
+    def upcoming(self) -> abc.Iterator[Ready]:
+        return self._batches.upcoming()
 
     def advance(self) -> None:
         self._reader.deliver()

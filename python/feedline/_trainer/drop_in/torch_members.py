@@ -8,11 +8,11 @@ from typing import Any
 
 from torch.utils.data import dataloader
 
-from feedline._trainer.drop_in.turns import Turns
+from feedline._trainer.delivery.keyed_lane import KeyedLane
+from feedline._trainer.delivery.stream_lane import StreamLane
+from feedline._trainer.drop_in.lane_batches import LaneBatches
 from feedline._trainer.drop_in.worker_handle import WorkerHandle
-from feedline._trainer.python_jobs.lane_feed import LaneFeed
-from feedline._trainer.python_jobs.runner import Runner
-from feedline._trainer.python_jobs.stream_feed import StreamFeed
+from feedline._trainer.runners.runner import Runner
 
 
 class Weak:
@@ -41,7 +41,7 @@ class _Size:
 class TorchMembers(dataloader._BaseDataLoaderIter):
     _runner: Runner | None = None
     _stands_for: type = dataloader._MultiProcessingDataLoaderIter
-    _turns: object = None
+    _lane_batches: object = None
 
     def __init__(self, loader: Any, workers: int | None) -> None:
         """`workers` takes the place of the loader's, unless it has none."""
@@ -62,8 +62,8 @@ class TorchMembers(dataloader._BaseDataLoaderIter):
             for number in range(self._num_workers)
         ]
         self._pid = os.getpid()
-        self._lanes: list[LaneFeed] = []
-        self._streams: list[StreamFeed] = []
+        self._lanes: list[KeyedLane] = []
+        self._streams: list[StreamLane] = []
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -81,7 +81,11 @@ class TorchMembers(dataloader._BaseDataLoaderIter):
     # Checkpointed samplers take the difference of these two from what they have given.
     @property
     def _rcvd_idx(self) -> int:
-        return self._turns.delivered if isinstance(self._turns, Turns) else self._num_yielded
+        return (
+            self._lane_batches.delivered
+            if isinstance(self._lane_batches, LaneBatches)
+            else self._num_yielded
+        )
 
     @property
     def _send_idx(self) -> int:
@@ -122,7 +126,7 @@ class TorchMembers(dataloader._BaseDataLoaderIter):
         for lane in self._feeds():
             lane.retire()
 
-    def _feeds(self) -> Sequence[LaneFeed | StreamFeed]:
+    def _feeds(self) -> Sequence[KeyedLane | StreamLane]:
         return self._streams or self._lanes
 
     def _pid_of(self, number: int, wait: bool) -> int | None:

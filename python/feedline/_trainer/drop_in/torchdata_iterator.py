@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from torch.utils.data import dataloader
 from torchdata.stateful_dataloader import stateful_dataloader
 
-from feedline._batch.job import Job
+from feedline._batch.job import DatasetJob
 from feedline._batch.own_state import is_stateful
-from feedline._patch.options import Options
+from feedline._routing_options import Options
 from feedline._trainer import log
+from feedline._trainer.delivery.epoch import ResumePoint
 from feedline._trainer.drop_in import torch_iterator
 from feedline._trainer.drop_in.recorded_keys import RecordedKeys
 from feedline._trainer.drop_in.torch_members import Weak
-from feedline._trainer.stages.pipeline import Mark
 
 State = dict[str, Any]
 
@@ -97,14 +97,14 @@ class Iterator(torch_iterator.Iterator):
         state: State = self._session.stages.state(self._own_state)
         return state
 
-    def _mark(self) -> Mark:
+    def _resume_point(self) -> ResumePoint:
         state = self._own_state()
-        return super()._mark()._replace(state=lambda: state)
+        return super()._resume_point()._replace(state=lambda: state)
 
     def _has_state_in_lanes(self) -> bool:
         return True
 
-    def _describe(self, loader: Any) -> Job:
+    def _describe(self, loader: Any) -> DatasetJob:
         return dataclasses.replace(super()._describe(loader), first_states=self._first_states)
 
     def _begin(self, loader: Any, first_lane: int, position: int) -> None:
@@ -153,7 +153,7 @@ class Iterator(torch_iterator.Iterator):
 
     def _next_collated(self) -> Any:
         batch = super()._next_collated()
-        turns: Any = self._turns
+        turns: Any = self._lane_batches
         self._last_lane = turns.last_lane
         if self._is_stream:
             next(self._keys)

@@ -3,34 +3,19 @@
 import collections
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from feedline import _native
 from feedline._batch import seeding
 from feedline._stage import Stage
-from feedline._trainer.one_reader import OneReader
-from feedline._trainer.placement import Placement
+from feedline._trainer.delivery.epoch import OpenEpoch
+from feedline._trainer.delivery.locked_iterator import LockedIterator
+from feedline._trainer.devices.placement import Placement
 from feedline._trainer.stages.device_run import DeviceRun
 from feedline._trainer.stages.item import Item, Take
 from feedline._trainer.stages.worker_run import WorkerRun
 
 State = Callable[[], Any]
-
-
-class Mark(NamedTuple):
-    """A place between two batches."""
-
-    epoch: int
-    position: int  # The same in a resumed run.
-    state: State
-
-
-class Pass(NamedTuple):
-    """An epoch's batches as collation leaves them."""
-
-    batches: Iterator[Any]
-    stopwatch: _native.Stopwatch
-    mark: Callable[[], Mark]  # Before its next batch.
 
 
 def first_place(stages: Sequence[Stage], place: Placement) -> Placement:
@@ -41,8 +26,10 @@ def first_place(stages: Sequence[Stage], place: Placement) -> Placement:
 class Stages:
     """One loader's. Stages of one kind that follow one another run together."""
 
-    def __init__(self, stages: Sequence[Stage], desk: _native.Desk, place: Placement) -> None:
-        self._desk = desk
+    def __init__(
+        self, stages: Sequence[Stage], context: _native.LoaderContext, place: Placement
+    ) -> None:
+        self._context = context
         self._place = place
         self._runs: list[DeviceRun | WorkerRun] = []
         for number, (is_on_device, run) in enumerate(
@@ -51,13 +38,13 @@ class Stages:
             self._runs.append(
                 DeviceRun(list(run), number)
                 if is_on_device
-                else WorkerRun(list(run), number, desk, place)
+                else WorkerRun(list(run), number, context, place)
             )
         # The place before each batch that the newest iterator has begun and not delivered.
         self._undelivered: collections.deque[State] = collections.deque()
 
     def begin(
-        self, source: Pass, seed: int, shard: tuple[int, int], batch_size: int | None
+        self, source: OpenEpoch, seed: int, shard: tuple[int, int], batch_size: int | None
     ) -> Iterator[Any]:
         self.forget_place()
         inlet = _Inlet(source, seeding.derive(seed, shard[0]), self._undelivered)
@@ -76,15 +63,12 @@ class Stages:
     def forget_place(self) -> None:
         self._undelivered = collections.deque()
 
-    def report(self, own: Callable[[], str]) -> str:
+    def report(self, own: Callable[[str], str]) -> str:
         waits = [run for run in self._runs if isinstance(run, WorkerRun)]
         slowest = max(waits, key=lambda run: run.seconds, default=None)
         waited = "feedline_client_wait_seconds_total"
-        if slowest is not None and slowest.seconds > self._desk.stats()[waited] / 2:
-            more = "raise num_workers" + ", and add workers to the pool" * self._desk.is_remote
-            text = self._desk.report(f"The limit is {slowest.name}. Speed it up, or {more}.")
-        else:
-            text = own()
+        is_limit = slowest is not None and slowest.seconds > self._context.stats()[waited] / 2
+        text = own(slowest.name if slowest and is_limit else "")
         lines = [
             f"{run.name} has taken {run.seconds:.2f} s of the trainer's own time."
             for run in self._runs
@@ -103,7 +87,7 @@ class Stages:
 class _Inlet:
     """After an error it gives nothing until that is delivered, as the next call may repeat it."""
 
-    def __init__(self, source: Pass, seed: int, undelivered: collections.deque[State]) -> None:
+    def __init__(self, source: OpenEpoch, seed: int, undelivered: collections.deque[State]) -> None:
         self._source = source
         self._seed = seed
         self._undelivered = undelivered
@@ -112,7 +96,7 @@ class _Inlet:
     def take(self) -> Item | None:
         if self._has_failed and self._undelivered:
             return None
-        epoch, position, state = self._source.mark()
+        epoch, position, state = self._source.resume_point()
         item = Item(epoch, seeding.derive(self._seed, epoch, position))
         try:
             item = item._replace(batch=next(self._source.batches))
@@ -128,7 +112,7 @@ class _Inlet:
         self._undelivered.popleft()
 
 
-class _Outlet(OneReader):
+class _Outlet(LockedIterator):
     def __init__(self, inlet: _Inlet, take: Take) -> None:
         super().__init__()
         self._inlet = inlet

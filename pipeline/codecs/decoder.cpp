@@ -1,0 +1,43 @@
+#include "pipeline/codecs/decoder.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <string_view>
+
+namespace feedline::pipeline {
+namespace {
+
+std::unique_ptr<Decoder> open_by_signature(Bytes file) {
+  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+  if (text.empty()) throw std::runtime_error("the file is empty");
+  if (text.starts_with("\xff\xd8\xff")) return open_jpeg(file);
+  if (text.starts_with("\x89PNG\r\n\x1a\n")) return open_png(file);
+  if (text.starts_with("RIFF") && text.size() >= 12 && text.substr(8, 4) == "WEBP")
+    return open_webp(file);
+  if (text.starts_with("BM")) return open_bmp(file);
+  throw std::runtime_error("its content is not JPEG, PNG, WebP or BMP");
+}
+
+}  // namespace
+
+std::unique_ptr<Decoder> open_image(Bytes file) {
+  std::unique_ptr<Decoder> decoder = open_by_signature(file);
+  const Size size = decoder->size();
+  if (size.pixels() > kMaxPixels || std::max(size.width, size.height) > kMaxSide) {
+    throw std::runtime_error(
+        fmt::format("it is {}x{} pixels, over the limit of {} pixels in all and {} a side",
+                    size.width, size.height, kMaxPixels, kMaxSide));
+  }
+  return decoder;
+}
+
+void throw_truncated() { throw std::runtime_error("the file is truncated"); }
+
+void throw_corrupt(const char* format, const char* detail) {
+  throw std::runtime_error(
+      fmt::format("the {} data is corrupt or unsupported ({})", format, detail));
+}
+
+}  // namespace feedline::pipeline

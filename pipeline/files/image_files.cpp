@@ -1,0 +1,60 @@
+#include "pipeline/files/image_files.hpp"
+
+#include <utility>
+
+#include "actors/system/host.hpp"
+
+namespace feedline::pipeline {
+
+ImageFiles::ImageFiles(Listing listing, std::filesystem::path directory,
+                       std::shared_ptr<ImageCache> cache)
+    : listing_(std::move(listing)), directory_(std::move(directory)), cache_(std::move(cache)) {}
+
+void ImageFiles::expect(std::span<const std::uint64_t> indices) {
+  std::vector<FileReader::Request> requests;
+  requests.reserve(indices.size());
+  for (const std::uint64_t index : indices) requests.push_back(request_for(index, cached(index)));
+  reader_.expect(std::move(requests));
+}
+
+ImageData ImageFiles::read(std::uint64_t index) {
+  const ImageCache::Image* const known = cached(index);
+  const protocol::Time start = sys::now();
+  const ImageFile file = reader_.read(request_for(index, known));
+  work_.read_seconds += (sys::now() - start).count();
+  // A stamp that cannot be trusted must match none.
+  work_.stamps += file.stamp.is_within_a_clock_step() ? 1 : file.stamp.fingerprint();
+  if (known != nullptr && known->stamp == file.stamp) {
+    ++work_.cache_hits;
+    return known->pixels();
+  }
+
+  const Bytes content = file.content.value();
+  if (!cache_) return content;
+  const std::unique_ptr<Decoder> decoder = open_image(content);
+  ++work_.cache_misses;
+  if (!cache_->wants(file.stamp, decoder->size())) return content;
+  try {
+    const ImageCache::Image* const added = cache_->add(index, file.stamp, *decoder, strips_);
+    return added != nullptr ? ImageData(added->pixels()) : content;
+  } catch (const std::runtime_error&) {
+    return content;  // The damage may lie outside the window, as it may with no cache.
+  }
+}
+
+protocol::FileWork ImageFiles::take_work() {
+  if (cache_) work_.cache_bytes = cache_->used_bytes();
+  return std::exchange(work_, {});
+}
+
+const ImageCache::Image* ImageFiles::cached(std::uint64_t index) const {
+  return cache_ && index < listing_.size() ? cache_->find(index) : nullptr;
+}
+
+FileReader::Request ImageFiles::request_for(std::uint64_t index,
+                                            const ImageCache::Image* known) const {
+  return {directory_ / listing_.path(index),
+          known != nullptr ? std::optional(known->stamp) : std::nullopt};
+}
+
+}  // namespace feedline::pipeline

@@ -1,0 +1,102 @@
+#include "pipeline/files/image_folder.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <map>
+
+namespace feedline::pipeline {
+namespace {
+
+namespace fs = std::filesystem;
+
+// torchvision's list. Files in the formats that feedline cannot decode are listed too, so that
+// indices agree with torchvision's and such a file is an error instead of a silent gap.
+constexpr auto kExtensions = std::to_array<std::string_view>(
+    {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"});
+
+// Carries a code, from which Python picks the exception's class, without appending the code's text.
+class FolderError : public std::system_error {
+ public:
+  FolderError(std::errc code, const std::string& message)
+      : system_error(std::make_error_code(code)), message_(message) {}
+
+  const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_;
+};
+
+[[noreturn]] void refuse(std::errc code, const fs::path& path, std::string_view complaint) {
+  throw FolderError(code, fmt::format("{:?} {}", path.native(), complaint));
+}
+
+bool has_image_extension(std::string name) {
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return std::ranges::any_of(kExtensions,
+                             [&](std::string_view end) { return name.ends_with(end); });
+}
+
+// Follows links; a broken one counts as a file.
+bool is_folder(const fs::directory_entry& entry) {
+  std::error_code broken;
+  return entry.is_directory(broken);
+}
+
+// Keyed by the folder's path as a plain string, which is how torchvision sorts them.
+using ImagesByFolder = std::map<std::string, std::vector<std::string>>;
+
+void walk(const fs::path& folder, std::vector<fs::path>& ancestors, ImagesByFolder& found) {
+  const fs::path real = fs::canonical(folder);
+  if (std::ranges::count(ancestors, real) != 0) {
+    refuse(std::errc::too_many_symbolic_link_levels, folder,
+           "is a link that leads back to a folder above it; remove the link");
+  }
+  ancestors.push_back(real);
+  std::vector<std::string>& images = found[folder];
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (is_folder(entry)) {
+      walk(entry.path(), ancestors, found);
+    } else if (has_image_extension(entry.path().filename())) {
+      images.push_back(entry.path());
+    }
+  }
+  std::ranges::sort(images);
+  ancestors.pop_back();
+}
+
+}  // namespace
+
+FolderContents list_image_folder(const fs::path& root) {
+  constexpr auto kNotFound = std::errc::no_such_file_or_directory;
+  if (!fs::exists(root)) refuse(kNotFound, root, "does not exist; check the image folder's path");
+  std::vector<std::string> classes;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root)) {
+    if (is_folder(entry)) classes.push_back(entry.path().filename());
+  }
+  if (classes.empty()) {
+    refuse(kNotFound, root,
+           "has no class folders; arrange the images as ROOT/CLASS/IMAGE, or use ImageList");
+  }
+  std::ranges::sort(classes);
+
+  std::vector<std::string> paths;
+  std::vector<std::int64_t> labels;
+  for (std::size_t label = 0; label < classes.size(); ++label) {
+    ImagesByFolder found;
+    std::vector<fs::path> ancestors{fs::canonical(root)};
+    walk(root / classes[label], ancestors, found);
+    for (auto& [folder, images] : found) std::ranges::move(images, std::back_inserter(paths));
+    if (paths.size() == labels.size()) {
+      refuse(kNotFound, root / classes[label],
+             fmt::format("is a class folder with no images ({}); add some or remove the folder",
+                         fmt::join(kExtensions, " ")));
+    }
+    labels.resize(paths.size(), static_cast<std::int64_t>(label));
+  }
+  return {std::move(classes), Listing(paths, labels)};
+}
+
+}  // namespace feedline::pipeline

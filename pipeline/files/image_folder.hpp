@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "pipeline/files/listing.hpp"
+
+namespace feedline::pipeline {
+
+struct FolderContents {
+  std::vector<std::string> classes;
+  Listing listing;
+};
+
+// Lists the images under root/<class>/ with torchvision's classes, files and order. Throws
+// std::system_error for a folder that is missing, unreadable, without images or inside itself.
+FolderContents list_image_folder(const std::filesystem::path& root);
+
+}  // namespace feedline::pipeline

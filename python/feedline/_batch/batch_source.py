@@ -1,0 +1,90 @@
+"""What each of feedline.sources implements, so that its batches are read and decoded whole."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from feedline._imports import imported
+
+
+class FileWork(NamedTuple):
+    read_seconds: float = 0.0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    cache_bytes: int = 0
+    stamps: int = 0  # The sum of the files' fingerprints, as they were read.
+
+
+# Is given a task's indices, its stamps and seconds, and whether it ran on a shared pool. Tells
+# whether it would read the same now.
+StampCheck = Callable[[list[int], int, float, bool], bool]
+
+_work: FileWork | None = None
+
+
+class BatchSource:
+    """A map-style dataset whose samples follow from their indices and a seed each."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def _read(
+        self, indices: Sequence[int], seeds: Sequence[int], begin_row: Callable[[int], None]
+    ) -> list[Any]:
+        """Each row's sample, or its exception. It calls count() with what the reading took."""
+        raise NotImplementedError
+
+    def _is_plain(self) -> bool:
+        """Whether _read() gives what indexing would, so that no code of the user's is passed by."""
+        raise NotImplementedError
+
+    def _seeds(self, count: int, places: tuple[int, int, int] | None) -> list[int]:
+        """From a request's `seeds`, or else drawn as indexing draws them."""
+        raise NotImplementedError
+
+    def _stamp_check(self) -> StampCheck:
+        """For one epoch's batches that were made before it began."""
+        raise NotImplementedError
+
+    def _expect(self, indices: Sequence[int]) -> None:
+        """They are about to be read, together or one by one."""
+
+    def _native_source(self) -> Any:
+        """What executors with no interpreter need to load it, if they can."""
+
+
+def plain(dataset: object) -> BatchSource | None:
+    return dataset if isinstance(dataset, BatchSource) and dataset._is_plain() else None
+
+
+def behind(dataset: Any, keys: Sequence[Any]) -> tuple[BatchSource, list[int]] | None:
+    """The source that is or underlies the dataset, and its indices, unless a key is wrong."""
+    data = imported("torch.utils.data")
+    subsets = []
+    while data is not None and type(dataset) is data.Subset:
+        subsets.append(dataset.indices)
+        dataset = dataset.dataset
+    if not isinstance(dataset, BatchSource):
+        return None
+    try:
+        for indices in subsets:
+            keys = [indices[key] for key in keys]
+        every = range(len(dataset))
+        return (
+            None if bool in map(type, keys) else (dataset, [every[operator.index(k)] for k in keys])
+        )
+    except (TypeError, LookupError):
+        return None
+
+
+def count(work: FileWork) -> None:
+    global _work
+    total = FileWork(*map(operator.add, _work or FileWork(), work))
+    _work = total._replace(cache_bytes=work.cache_bytes, stamps=total.stamps % 2**64)
+
+
+def take_work() -> FileWork | None:
+    """All in this process since the last call."""
+    global _work
+    work, _work = _work, None
+    return work

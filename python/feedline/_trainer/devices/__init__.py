@@ -1,0 +1,1 @@
+"""Puts a batch's arrays on a device, as one framework's."""

@@ -1,0 +1,147 @@
+"""Runs a loader's epochs, whatever its source, and keeps its place in the run."""
+
+import functools
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from feedline import _native
+from feedline._batch import host_arrays
+from feedline._batch.job import DatasetJob, KeyedJob, StreamJob
+from feedline._errors import Error
+from feedline._trainer.dataset_spec import DatasetSpec
+from feedline._trainer.delivery.epoch import Cursor, Epoch, OpenEpoch, ResumePoint
+from feedline._trainer.delivery.prefetch import Prefetcher
+from feedline._trainer.devices.placement import NumpyOnHost, Placement
+from feedline._trainer.orders.index import IndexOrder
+from feedline._trainer.orders.order import Order
+from feedline._trainer.orders.sampler import SamplerOrder
+from feedline._trainer.orders.stream import CheckedLanes, StreamOrder
+from feedline._trainer.runners import jobs, runner
+from feedline._trainer.runners.native_runner import NativeRunner
+
+
+class Engine:
+    def __init__(self, spec: DatasetSpec, options: _native.Options, place: Placement) -> None:
+        self._spec = spec
+        self._place = place
+        source = spec.seeded_source if spec.collate_fn is None else None
+        self._native_source = None if source is None else source._native_source()
+        is_numpy = type(place) in (Placement, NumpyOnHost)
+        if is_numpy and self._native_source and self._native_source.dtype() == "bfloat16":
+            host_arrays.require_numpy_type("bfloat16")
+        self.context = _native.LoaderContext(options, spec.is_stream)
+        self._order = self._new_order()
+        self._lock = threading.RLock()
+        self._next_epoch = 0
+        self._reached = Cursor(0)  # The newest iterator moves it.
+        self._may_be_spent = False  # A loaded state may have been saved before its end was known.
+        self._is_closed = False
+        self._runners = jobs.Runners(self.context, place)
+        self._native_runner: NativeRunner | None = None
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def start_epoch(self) -> OpenEpoch:
+        with self._lock:
+            if self._is_closed:
+                raise Error("the loader is closed")
+            opened = self._open_runner()
+            cursor = self._next_start()
+            stopwatch = _native.Stopwatch(self.context, runner.STALL_WARNING_SECONDS)
+            batches = self._order.begin(cursor, opened, stopwatch)
+            is_resumed, self._may_be_spent = self._may_be_spent, False
+            if is_resumed and isinstance(batches, CheckedLanes) and batches.has_nothing_left():
+                self._next_epoch += 1
+                cursor = Cursor(self._next_epoch)
+                batches = self._order.begin(cursor, opened, stopwatch)
+            self._reached = cursor
+            self._next_epoch += 1
+        if self._place.is_sent:
+            batches = Prefetcher(batches, self.context)
+        resume_point = functools.partial(_resume_point, self._order, cursor)
+        return OpenEpoch(
+            Epoch(batches, self.context, stopwatch, self._place), stopwatch, resume_point
+        )
+
+    def set_epoch(self, epoch: int) -> None:
+        with self._lock:
+            self._reached = self._next_start() if epoch == self._next_epoch else Cursor(epoch)
+            self._next_epoch, self._may_be_spent = epoch, False
+
+    def state(self) -> dict[str, Any]:
+        self._reached.refresh()
+        return self._order.write(self._reached)
+
+    def load_state(self, state: Mapping[str, Any], is_repeated: bool = False) -> None:
+        """If another engine has loaded it, a sampler has its part, and may have moved on since."""
+        with self._lock:
+            reached = self._order.read(state)
+            if isinstance(self._order, SamplerOrder) and not is_repeated:
+                self._order.restore_sampler(state)
+            self._reached = reached
+            self._next_epoch = self._reached.epoch
+            place = self._reached.place
+            self._may_be_spent = place is not None and self._order.position(place) > 0
+
+    def report(self, slowest_stage: str) -> str:
+        return self.context.report(
+            self._native_source is not None, self._spec.is_stream, slowest_stage
+        )
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.context.close()
+        with self._lock:
+            self._order = self._new_order()  # Without what the last had begun of the next epoch.
+            self._runners.close()
+            if self._native_runner is not None:
+                self._native_runner.close()
+
+    def _new_order(self) -> Order:
+        if self._spec.is_stream:
+            return StreamOrder(self._spec, self.context)
+        kind = IndexOrder if self._spec.user_order is None else SamplerOrder
+        return kind(self._spec, self.context)
+
+    def _open_runner(self) -> runner.Runner:
+        if self._native_source is None:
+            return self._runners.open(self._describe())
+        if self._native_runner is None or self._native_runner.is_stale():  # As in a forked child.
+            is_batched = self._spec.batch_size is not None
+            self._native_runner = NativeRunner(
+                self._native_source, self.context, self._place, is_batched
+            )
+        return self._native_runner
+
+    def _next_start(self) -> Cursor:
+        """The place reached counts only if it lies in the next epoch, so not after a `break`."""
+        is_next = self._reached.epoch == self._next_epoch
+        return Cursor(self._next_epoch, self._reached.place if is_next else None)
+
+    def _describe(self) -> DatasetJob:
+        spec = self._spec
+        names = (
+            "dataset",
+            "collate_fn",
+            "worker_init_fn",
+            "batch_size",
+            "on_error",
+            "seed",
+            "native",
+        )
+        fields = {name: getattr(spec, name) for name in names}
+        where = self.context, self._place, spec.shard
+        if spec.is_stream:
+            drop_last = spec.drop_last and spec.batch_size is not None
+            return jobs.describe(StreamJob, *where, drop_last=drop_last, **fields)
+        is_own_order = spec.user_order is None and spec.worker_init_fn is None
+        may_run_ahead = is_own_order and self.context.executors > 0
+        return jobs.describe(KeyedJob, *where, may_run_ahead=may_run_ahead, **fields)
+
+
+def _resume_point(order: Order, cursor: Cursor) -> ResumePoint:
+    epoch, place = cursor.epoch, cursor.place
+    position = 0 if place is None else order.position(place)
+    return ResumePoint(epoch, position, functools.partial(order.write, Cursor(epoch, place)))

@@ -1,0 +1,113 @@
+"""The loader's own order, of a map-style dataset's indices."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from feedline import _native
+from feedline._batch import batch_source
+from feedline._batch.keyed_task import BatchRequest
+from feedline._batch.results import Reply
+from feedline._trainer.dataset_spec import DatasetSpec
+from feedline._trainer.delivery.epoch import Cursor
+from feedline._trainer.delivery.keyed_batches import (
+    FAR_AHEAD_PER_EXECUTOR,
+    Draw,
+    End,
+    HeadStart,
+    KeyedBatches,
+)
+from feedline._trainer.orders import saved_state
+from feedline._trainer.runners.runner import Runner
+
+
+class _Place(NamedTuple):
+    sequence: _native.IndexSequence  # With the size that its epoch began with.
+    offset: int
+
+
+class IndexOrder:
+    def __init__(self, spec: DatasetSpec, context: _native.LoaderContext) -> None:
+        self._spec = spec
+        self._context = context
+        # It serves only a pass with this runner, epoch, offset and size.
+        self._head_start: tuple[tuple[object, ...], HeadStart | None] = (), None
+
+    def __len__(self) -> int:
+        return self._start().sequence.batches_from(0)
+
+    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
+        sequence, offset = cursor.place or self._start()
+        (meant_for, own), following = self._head_start, None
+        if meant_for != (runner, cursor.epoch, offset, sequence.size):
+            own = None
+        has_seeds = self._spec.seeded_source is not None
+        if self._context.executors and not runner.shares_with_trainer and not runner.is_stale():
+            source = batch_source.plain(self._spec.dataset)
+            check = functools.partial(
+                _is_current,
+                None if source is None else source._stamp_check(),
+                self._context.is_remote,
+            )
+            following = HeadStart(_requests(sequence, cursor.epoch + 1, 0, has_seeds), check)
+        self._head_start = (runner, cursor.epoch + 1, 0, sequence.size), following
+        draws = _draws(sequence, _requests(sequence, cursor.epoch, offset, has_seeds))
+        return KeyedBatches(
+            draws,
+            cursor,
+            runner,
+            self._context,
+            stopwatch,
+            FAR_AHEAD_PER_EXECUTOR,
+            None,
+            (own, following),
+        )
+
+    def position(self, place: _Place) -> int:
+        return place.offset
+
+    def write(self, cursor: Cursor) -> dict[str, Any]:
+        sequence, offset = cursor.place or self._start()
+        state: dict[str, Any] = json.loads(sequence.write_state(cursor.epoch, offset))
+        return state
+
+    def read(self, state: Mapping[str, Any]) -> Cursor:
+        saved_state.check(state, "indices")
+        sequence = self._start().sequence
+        # Other libraries add keys of their own to a saved state, with any kind of value.
+        epoch, offset = sequence.read_state(json.dumps(dict(state), default=repr, skipkeys=True))
+        return Cursor(epoch, _Place(sequence, offset) if offset else None)
+
+    def _start(self) -> _Place:
+        return _Place(_native.IndexSequence(self._context, len(self._spec.dataset)), 0)
+
+
+def _requests(
+    sequence: _native.IndexSequence, epoch: int, start: int, has_seeds: bool
+) -> Iterator[BatchRequest]:
+    stride = sequence.stride
+    for offset in range(start, start + stride * sequence.batches_from(start), stride):
+        keys, seeds = sequence.batch_at(epoch, offset)
+        yield BatchRequest(offset, keys, None, seeds if has_seeds else None)
+
+
+def _draws(
+    sequence: _native.IndexSequence, requests: Iterator[BatchRequest]
+) -> Iterator[Draw | End]:
+    for request in requests:
+        yield Draw(request, _Place(sequence, request.position))
+    yield End(None)
+
+
+def _is_current(
+    check: batch_source.StampCheck | None,
+    is_remote: bool,
+    requests: list[BatchRequest],
+    reply: Reply,
+) -> bool:
+    if not reply.only_computes or reply.cost.files is None:
+        return reply.only_computes
+    keys = [key for request in requests for key in request.keys]
+    stamps = batch_source.FileWork(*reply.cost.files).stamps
+    return check is not None and check(keys, stamps, reply.cost.seconds, is_remote)

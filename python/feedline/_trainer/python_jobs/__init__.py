@@ -1,1 +1,0 @@
-"""The trainer's side of a Python dataset."""

@@ -1,0 +1,109 @@
+"""Runs a source that needs no interpreter: on native executors, or with none on this thread."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from feedline import _native
+from feedline._batch import arena, packing
+from feedline._batch.failures import Losses
+from feedline._batch.keyed_task import BatchRequest
+from feedline._batch.results import BatchResult, Reply, TaskCost
+from feedline._batch.slot_arrays import ArrayInfo, Packed
+from feedline._snapshot.class_table import ClassTable
+from feedline._trainer.devices.placement import Placement
+from feedline._trainer.runners.executors import Executors
+from feedline._trainer.runners.inputs import Input
+from feedline._trainer.runners.pool_queue import PoolQueue
+from feedline._trainer.runners.replies import RawResult
+from feedline._trainer.runners.runner import Answer, Runner
+
+
+class NativeRunner(Runner):
+    is_native = True
+    timeout = 0.0
+
+    def __init__(
+        self,
+        source: _native.Source,
+        context: _native.LoaderContext,
+        place: Placement,
+        is_batched: bool,
+    ) -> None:
+        self.class_table = ClassTable()
+        self.place = place
+        self.structure = "tuple" if is_batched else "first rows"
+        self._source, self._context = source, context
+        self.executors = None
+        if context.executors:
+            self.executors = Executors(
+                _native.Job(context, place.looks_up, source), context, set(), self
+            )
+
+    def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> PoolQueue:
+        if self.executors is None:
+            return _Queue(self, _native.Queue(self._context, self._source), stopwatch)
+        return _Queue(self, self.executors.job.queue(0), stopwatch)
+
+    def describe_step(self, step: int | None, requests: list[BatchRequest]) -> str:
+        return self._source.describe_step(step, requests[0].keys[0])
+
+    def is_stale(self) -> bool:
+        return self.executors is None or not self.executors.is_open()
+
+    def close(self) -> None:
+        if self.executors is not None:
+            self.executors.close()
+
+
+class _AlignedUnpacker(packing.Unpacker):
+    """A source's arrays are aligned as in their slot, even if they are copied out of it."""
+
+    def array(self, info: ArrayInfo) -> arena.Array:
+        array = info.view(self.memory)
+        if array.nbytes > self.copy_limit:
+            return array
+        copy: arena.Array = np.ndarray(info.shape, info.code, arena.heap(array.nbytes))
+        copy[...] = array
+        return copy
+
+
+class _Queue(PoolQueue):
+    """A task is one batch."""
+
+    _UNPACKER = _AlignedUnpacker
+
+    def _relay(self) -> None:
+        if self._runner.executors is not None:
+            self._runner.executors.relay()
+
+    def _send(self, task: Any, batches: int, given: Input | None) -> None:
+        (request,) = task.requests
+        self._queue.supply_indices(request.keys, *request.seeds)
+
+    def _read(self, raw: RawResult) -> Answer:
+        record, fields = self._queue.native_accounts(len(self._answers))
+        cost = tuple.__new__(TaskCost, fields)
+        infos = [
+            tuple.__new__(
+                ArrayInfo,
+                (*_type_of(lookup.dtype if lookup else dtype, tuple(shape)), offset, None, lookup),
+            )
+            for dtype, shape, offset, lookup in raw.tensors
+        ]
+        losses = Losses(record, None, raw.worker) if record else None
+        result = BatchResult(
+            cost.samples or None, Packed(self._runner.structure, infos), raw.error, losses
+        )
+        return Answer(Reply([result], cost, True), self._unpacker(raw))
+
+
+@functools.lru_cache(16)
+def _type_of(dtype: str, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """The first fields of an ArrayInfo."""
+    return (
+        ("numpy", dtype, shape, "h")
+        if dtype == "bfloat16"
+        else ("numpy", None, shape, np.dtype(dtype).char)
+    )

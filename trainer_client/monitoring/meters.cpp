@@ -1,0 +1,66 @@
+#include "trainer_client/monitoring/meters.hpp"
+
+#include <algorithm>
+
+namespace feedline::client {
+
+TaskCost TaskCost::of(const protocol::Outcome& native) {
+  TaskCost cost{1, native.samples, 0, native.busy_seconds, 0, native.sample_seconds};
+  for (const protocol::TensorInfo& tensor : native.tensors) cost.bytes += tensor.bytes();
+  for (const double seconds : native.sample_seconds)
+    cost.slowest_seconds = std::max(cost.slowest_seconds, seconds);
+  cost.slowest_sample = std::to_string(native.slowest_index);
+  cost.files = native.files;
+  return cost;
+}
+
+void Meters::count(const TaskCost& cost) {
+  bytes += cost.bytes;
+  largest_batch_bytes = std::max(largest_batch_bytes.load(), cost.bytes / cost.batches);
+  batch_seconds.add(cost.seconds / cost.batches, cost.batches);
+  sample_seconds.add_each(cost.sample_seconds);
+  read_seconds += cost.files.read_seconds;
+  cache_hits += cost.files.cache_hits;
+  cache_misses += cost.files.cache_misses;
+  cache_bytes = std::max(cache_bytes.load(), cost.files.cache_bytes);
+}
+
+protocol::Readings Meters::readings(QueueDepths depths, std::uint64_t executors) const {
+  const auto depth = [](const char* queue, auto count) -> protocol::Reading {
+    return {"feedline_client_queue_depth",
+            "Batches being made (in_flight), waiting on the host (ready) or sent to the device "
+            "(staged).",
+            static_cast<double>(count),
+            {{"queue", queue}}};
+  };
+  return {
+      depth("in_flight", depths.in_flight),
+      depth("ready", depths.ready),
+      depth("staged", staged.load()),
+      {"feedline_client_wait_seconds_total", "Time that the trainer has waited for batches.",
+       wait_seconds},
+      {"feedline_client_samples_total", "Samples delivered.", static_cast<double>(samples)},
+      {"feedline_client_batches_total", "Batches delivered.", static_cast<double>(batches)},
+      {"feedline_client_sample_errors_total", "Samples that failed: raised, skipped or replaced.",
+       static_cast<double>(sample_errors)},
+      {"feedline_client_skipped_samples_total", "Failed samples that were skipped or replaced.",
+       static_cast<double>(skipped_samples)},
+      {"feedline_client_bytes_total", "Bytes of the batches delivered, on the host.",
+       static_cast<double>(bytes)},
+      {"feedline_client_executors", "Executors that the loader can use just now.",
+       static_cast<double>(executors)},
+      {"feedline_client_read_seconds_total", "Executors' time spent waiting for image files.",
+       read_seconds},
+      {"feedline_client_cache_hits_total", "Images that came decoded from the cache.",
+       static_cast<double>(cache_hits)},
+      {"feedline_client_cache_misses_total", "Images that the cache lacked.",
+       static_cast<double>(cache_misses)},
+      {"feedline_client_cache_bytes", "Bytes in use in the fullest host's cache.",
+       static_cast<double>(cache_bytes)},
+      batch_seconds.reading("feedline_client_batch_seconds", "An executor's time for one batch."),
+      sample_seconds.reading("feedline_client_sample_seconds",
+                             "An executor's time for one sample."),
+  };
+}
+
+}  // namespace feedline::client
