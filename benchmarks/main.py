@@ -156,11 +156,20 @@ def drop_in(folder: Path, options: argparse.Namespace) -> None:
 
 
 def epochs(folder: Path, options: argparse.Namespace) -> None:
-    commands: dict[str, Command] = {
-        name: [*_TRIAL, "rate", name, "small", folder, "--scale=0.00005"]
-        for name in ("drop_in_not_persistent", "torch_fork")
-    }
-    tabulate("epochs of one sample, with new workers", compare(commands, options.rounds))
+    for workload, scale in {"by-hand": 0.2, "small": 0.8, "compute": 1}.items():
+        script: Command = [
+            _HERE / "trial.py",
+            "rate",
+            "torch_fork",
+            workload,
+            folder,
+            f"--scale={scale}",
+        ]
+        title = f"{workload}, in epochs of about a second with new workers"
+        tabulate(title, compare(both_ways(script), options.rounds))
+    for flags in ("1000000", "1000000 --shuffle", "10000000 --shuffle --weigh"):
+        script = [_HERE / "new_workers.py", *flags.split()]
+        tabulate(f"a list of paths: {flags}", run_once(both_ways(script)))
 
 
 def heavy(folder: Path, options: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """Plain Python datasets, which every loader runs unmodified."""
 
 import importlib
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -38,7 +39,8 @@ def _recipe(*more: Any) -> Any:
 
 
 def _paths(scale: float, folder: Path) -> list[str]:
-    return [str(path) for path in sorted(folder.glob("*/*"))] * round(scale)
+    paths = [str(path) for path in sorted(folder.glob("*/*"))]
+    return (paths * math.ceil(scale))[: round(len(paths) * scale)]
 
 
 class ByHand(Dataset):
@@ -147,6 +149,16 @@ class Stragglers(Dataset):
         return np.zeros(16, np.float32), index % 10
 
 
+class Compute(Dataset):
+    """Plain Python, which no loader can speed up."""
+
+    def __init__(self, scale: float, folder: Path) -> None:
+        super().__init__(round(4_000 * scale))
+
+    def __getitem__(self, index: int) -> Any:
+        return sum(number % 7 for number in range(index, index + 15_000)), index % 10
+
+
 class Heavy(Dataset):
     def __init__(self, scale: float, folder: Path) -> None:
         super().__init__(round(1_280_000 * scale))
@@ -178,6 +190,7 @@ WORKLOADS = {
     "tiny": Workload(Tiny, 8),
     "tokens": Workload(Tokens, 32),
     "stragglers": Workload(Stragglers, 16, 8),
+    "compute": Workload(Compute, 32),
     "heavy": Workload(Heavy, 64, 8),
 }
 PHOTO_WORKLOADS = "photos", "by-hand", "hugging-face", "timm", "two-views"

@@ -5,8 +5,7 @@
 namespace feedline::client {
 
 TaskCost TaskCost::of(const protocol::Outcome& native) {
-  TaskCost cost{1, native.samples, 0, native.busy_seconds, 0, native.sample_seconds};
-  for (const protocol::TensorInfo& tensor : native.tensors) cost.bytes += tensor.bytes();
+  TaskCost cost{1, native.samples, native.bytes, native.busy_seconds, 0, native.sample_seconds};
   for (const double seconds : native.sample_seconds)
     cost.slowest_seconds = std::max(cost.slowest_seconds, seconds);
   cost.slowest_sample = std::to_string(native.slowest_index);

@@ -23,12 +23,12 @@ JobRunner::JobRunner(JobTemplates templates, LinkId client, bool is_remote,
       client_(client),
       is_remote_(is_remote),
       dismissed_(&dismissed),
-      standing_(is_remote && job().lost_workers >= kLossesBeforeTrial ? Clearance::kAwaitsLeave
-                                                                      : Clearance::kFree),
+      clearance_(is_remote && job().lost_workers >= kLossesBeforeTrial ? Clearance::kAwaitsLeave
+                                                                       : Clearance::kFree),
       slots_(32 * (std::size_t{job().executors} + 1)) {}
 
 bool JobRunner::start_loading() {
-  return standing_ == Clearance::kFree && !std::exchange(has_started_loading_, true);
+  return clearance_ == Clearance::kFree && !std::exchange(has_started_loading_, true);
 }
 
 bool JobRunner::lacks_parts() const {
@@ -63,37 +63,37 @@ void JobRunner::accept(Lease lease, Effects& out) {
 void JobRunner::allow(AllowTrial terms) {
   Clearance allowed = terms.is_retrial ? Clearance::kAwaitsRetrial : Clearance::kAwaitsTrial;
   if (!terms.is_needed) allowed = Clearance::kFree;
-  if (terms.key == loading_of(job().job) && standing_ == Clearance::kAwaitsLeave)
-    standing_ = allowed;
+  if (terms.key == loading_of(job().job) && clearance_ == Clearance::kAwaitsLeave)
+    clearance_ = allowed;
   for (Attempt& attempt : queue_) {
-    if (attempt.run.task.key != terms.key || attempt.standing != Clearance::kAwaitsLeave) continue;
-    attempt.standing = allowed;
+    if (attempt.run.task.key != terms.key || attempt.clearance != Clearance::kAwaitsLeave) continue;
+    attempt.clearance = allowed;
     attempt.run.fatal_steps = std::move(terms.fatal_steps);
     return;
   }
 }
 
 std::optional<JobRunner::Suspect> JobRunner::suspect() const {
-  if (standing_ >= Clearance::kAwaitsTrial) {
+  if (clearance_ >= Clearance::kAwaitsTrial) {
     return Suspect{loading_of(job().job), 0, job().lost_workers,
-                   standing_ == Clearance::kAwaitsRetrial};
+                   clearance_ == Clearance::kAwaitsRetrial};
   }
-  if (queue_.empty() || queue_.front().standing < Clearance::kAwaitsTrial) return std::nullopt;
+  if (queue_.empty() || queue_.front().clearance < Clearance::kAwaitsTrial) return std::nullopt;
   const Attempt& next = queue_.front();
   return Suspect{next.run.task.key, next.lease, next.run.task.lost_workers,
-                 next.standing == Clearance::kAwaitsRetrial};
+                 next.clearance == Clearance::kAwaitsRetrial};
 }
 
 void JobRunner::free_suspect(bool is_on_trial) {
-  if (std::exchange(standing_, Clearance::kFree) != Clearance::kFree) return;
-  queue_.front().standing = Clearance::kFree;
+  if (std::exchange(clearance_, Clearance::kFree) != Clearance::kFree) return;
+  queue_.front().clearance = Clearance::kFree;
   queue_.front().run.is_on_trial = is_on_trial;
 }
 
 bool JobRunner::has_in_hand(const TaskKey& freed) const {
   if (freed == loading_of(job().job)) return !is_offered_;
   const auto is_it = [&](const Attempt& attempt) {
-    return attempt.run.task.key == freed && attempt.standing == Clearance::kFree;
+    return attempt.run.task.key == freed && attempt.clearance == Clearance::kFree;
   };
   return (!queue_.empty() && is_it(queue_.front())) ||
          std::ranges::any_of(executors_, [&](const auto& entry) {

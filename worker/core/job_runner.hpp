@@ -111,7 +111,7 @@ class JobRunner {
   struct Attempt {
     protocol::LeaseId lease = 0;
     protocol::Run run;
-    Clearance standing = Clearance::kFree;
+    Clearance clearance = Clearance::kFree;
     int deaths = 0;
     std::optional<std::uint64_t> suspect = {};  // The sample at the last death.
   };
@@ -128,7 +128,7 @@ class JobRunner {
   const protocol::OpenJob& job() const { return templates_.job(); }
   bool is_native() const { return job().interpreter.command.empty(); }
   bool has_room() const {
-    return !queue_.empty() && queue_.front().standing == Clearance::kFree &&
+    return !queue_.empty() && queue_.front().clearance == Clearance::kFree &&
            running_ < job().executors;
   }
   bool lacks_parts() const;
@@ -148,7 +148,7 @@ class JobRunner {
   protocol::LinkId client_;
   bool is_remote_;
   DismissedExecutors* dismissed_;
-  Clearance standing_;  // Of its loading.
+  Clearance clearance_;  // Of its loading.
   bool has_started_loading_ = false;
   bool is_offered_ = false;
   std::uint64_t last_stopped_ = 0;        // Iterators up to this one have been wound down.

@@ -7,6 +7,8 @@
 namespace feedline::graph {
 namespace {
 
+constexpr Py_ssize_t kLongListItems = 1 << 15;
+
 std::optional<Index> found(Index index) {
   return index == kNone ? std::nullopt : std::optional(index);
 }
@@ -33,7 +35,9 @@ struct Router {
       Py_ssize_t place = 0;
       if (PyDict_Next(it, &place, &key, nullptr) != 0 && is_address(key)) return route(object);
       if (special.contains(nb::int_(reinterpret_cast<std::uintptr_t>(it)))) return route(object);
-    } else if (!PyList_CheckExact(it) && !PyByteArray_CheckExact(it)) {
+    } else if (PyList_CheckExact(it)) {
+      if (PyList_Size(it) >= kLongListItems) return route(object);
+    } else if (!PyByteArray_CheckExact(it)) {
       return nb::none();
     }
     return comparison->node_of(object) == kNone ? nb::none() : route(object);
@@ -47,6 +51,17 @@ NB_MODULE(_graph, module) {
 
   module.def("may_be_address", may_be_address, nb::arg().none());
   module.def("is_address", is_address, nb::arg().none());
+
+  // Whether the list has these very objects from `start` on. It touches none of them.
+  module.def("has_items", [](const nb::list& list, std::size_t start, const nb::tuple& items) {
+    const auto count = static_cast<Py_ssize_t>(items.size());
+    bool is_same = start + count <= list.size();
+    for (Py_ssize_t i = 0; is_same && i < count; ++i) {
+      is_same = PyList_GetItem(list.ptr(), static_cast<Py_ssize_t>(start) + i) ==
+                PyTuple_GetItem(items.ptr(), i);
+    }
+    return is_same;
+  });
 
   nb::enum_<Items>(module, "Items")
       .value("none", Items::none)

@@ -2,10 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 # A loader's executors may together grow by this part of their rank's or worker's memory.
 GROWTH_SHARE = 1 / 2
+
+
+class FirstTask(NamedTuple):
+    """A task that may be an executor's first, with the fields of its job that change each epoch.
+
+    Those are kept out of the snapshot, so that one which is loaded can serve the next epoch too.
+    """
+
+    job_fields: dict[str, Any]
+    task: Any
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,8 @@ class Loading:
     def __init__(self) -> None:
         self.differences: list[str] = []  # From the trainer's host; each ends a sentence.
         self._trainers_versions: versions.Versions | None = None  # If it may be on another host.
+        self.has_opened_files = False  # Such as a database, whose content it may have cached.
+        self._files: set[str] = set()  # Those that were open before any object was loaded.
         self._done: list[Imports] = []
         self._threaded: list[str] = []  # The packages whose import started a thread.
 
@@ -75,6 +77,7 @@ class Loading:
             )
             error.__notes__ = vars(failure).pop("__notes__", [])
             raise error from failure
+        self.has_opened_files = not _open_files() <= self._files
         if self._trainers_versions is not None:
             restored.job = _fitted(restored.job, executors)
         return restored
@@ -83,6 +86,7 @@ class Loading:
         if (difference := surroundings.enter(trainers)) is not None:
             self.differences.append(difference)
         isolation.watch(trainers.withheld or {})
+        self._files = _open_files()
 
     def _import(self, imports: Imports) -> None:
         surroundings.enter(imports.surroundings)
@@ -113,6 +117,10 @@ class Loading:
 
 def _answer(answer: Any, _: object) -> Any:
     return answer
+
+
+def _open_files() -> set[str]:
+    return {it for it in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{it}")}
 
 
 def _count_threads() -> int:

@@ -130,7 +130,7 @@ class Program:
         _task_loop.keep_freed_memory()
         arena.stream_copy = _task_loop.stream_copy
         self._output.start(self._restored.job.loggers if self._restored else ())
-        self._output.send("started", None)
+        self._output.send("started", self._loading.has_opened_files)
         for difference in self._loading.differences:
             self._output.send("difference", (socket.gethostname(), difference))
         if self._loaded_by == self._pid:

@@ -14,7 +14,7 @@ from feedline import _task_loop
 from feedline._batch import exceptions, packing
 from feedline._batch.arena import Arena, collating_into
 from feedline._batch.calls import CallMaker, read_input, unpack_input
-from feedline._batch.job import CallJob, DatasetJob, KeyedJob, StreamJob
+from feedline._batch.job import CallJob, DatasetJob, FirstTask, KeyedJob, StreamJob
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.keyed_lane import KeyedLaneMaker
 from feedline._batch.lane_task import Checkpoint
@@ -55,7 +55,6 @@ class Tasks:
         self._loop = loop
         self._progress = progress
         self._job: CallJob | KeyedJob | StreamJob = restored.job
-        self._torch_workers = getattr(self._job, "torch_workers", ())
         if "torch" in sys.modules and isinstance(self._job, DatasetJob):
             from feedline._batch.torch_collate import quickened
 
@@ -86,6 +85,10 @@ class Tasks:
         self._done += 1
         start = time.perf_counter()
         task = self._class_table.loads(payload)
+        if type(task) is FirstTask:
+            if self._done == 1:
+                self._job = dataclasses.replace(self._job, **task.job_fields)
+            task = task.task
         if task is None and given is not None:  # It was too large for a message.
             task = unpack_input(read_input(*given), self._class_table)
         has_diverged = False
@@ -177,7 +180,7 @@ class Tasks:
         return AnnouncedProgress(self._loop, opening.start.samples if opening else 0)
 
     def _pack_error(self, error: BaseException) -> exceptions.Packed:
-        if not self._torch_workers:
+        if not getattr(self._job, "torch_workers", ()):
             return exceptions.pack(error, self._class_table)
         if isinstance(error, SampleError) and isinstance(error.__cause__, StopIteration):
             error = error.__cause__  # Under torch, a dataset can end its epoch so.

@@ -15,7 +15,8 @@ from feedline._snapshot import pickler
 Resolvers = Mapping[str, Callable[..., Any]]
 
 _RECORD_MODULES = {f"feedline._batch.{it}_task" for it in ("keyed", "lane", "stream")} | {
-    "feedline._batch.calls"
+    "feedline._batch.calls",
+    "feedline._batch.job",
 }
 _PLAIN = 4  # The protocol of pickles that need no table, by which they are known.
 

@@ -27,6 +27,7 @@ _ROOM = 128  # For an executor's own, above the reserved numbers.
 # Descriptors on loan count against a limit for all of the user's processes.
 _MOST_LENT_UNREACHED = 256
 # No script has these numbers, and there may be thousands of them.
+_ROUNDING = 64
 _UNSEEN = ("/memfd:feedline", "/dev/shm/sem.", "/dev/shm/torch_")
 _ONLY_FOR_OPENING = os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_NOFOLLOW | os.O_TMPFILE
 
@@ -49,7 +50,8 @@ class _Entry(NamedTuple):
     is_inheritable: bool
     is_pipe: bool
     is_lent: bool
-    serial: int  # Tells apart two openings of one file. It is 0 for one that is not lent.
+    serial: int  # Tells apart two openings of one file. It is 0 where that does not matter.
+    may_stay_open: bool  # No one could tell for how long a copy of it does.
 
 
 class Described(NamedTuple):
@@ -108,6 +110,9 @@ class Descriptors:
                     entries.append(entry)
                     allowance -= entry.is_lent
                     _highest = max(_highest, number)
+        if include_unreached and blocked:  # The pool's own come and go, which is to change nothing.
+            end = (blocked[-1] + _ROUNDING * 3 // 2) // _ROUNDING * _ROUNDING
+            blocked = sorted(set(range(_FIRST, end)) - {entry.number for entry in entries})
         ticket = None
         if lent := [entry for entry in entries if entry.is_lent]:
             digest = xxhash.xxh3_128_digest(repr(lent).encode())
@@ -132,6 +137,14 @@ def _holds_lock(number: int) -> bool:
         return any(b"FLOCK" in line or b"OFDLCK" in line for line in file)
 
 
+def _is_parents_too(number: int, status: os.stat_result) -> bool:
+    """As are those that a shell or a launcher has left open."""
+    with contextlib.suppress(OSError):
+        theirs = os.stat(f"/proc/{os.getppid()}/fd/{number}")
+        return os.get_inheritable(number) and os.path.samestat(status, theirs)
+    return False
+
+
 def _examine(number: int, path: str, owner: object, may_lend: bool) -> _Entry | None:
     status, flags = os.fstat(number), fcntl.fcntl(number, fcntl.F_GETFL)
     is_pipe = stat.S_ISFIFO(status.st_mode)
@@ -143,8 +156,10 @@ def _examine(number: int, path: str, owner: object, may_lend: bool) -> _Entry | 
     has_position = is_file and not flags & os.O_PATH and not (is_lent and access == os.O_WRONLY)
     if access == os.O_WRONLY and not is_lent:
         flags |= os.O_APPEND  # With a position of its own, it would overwrite the trainer's lines.
+    is_log = is_file and access == os.O_WRONLY and bool(flags & os.O_APPEND)
+    may_stay_open = (is_log and not _holds_lock(number)) or _is_parents_too(number, status)
     serial = 0
-    if is_lent:
+    if is_lent and not may_stay_open:
         serial = next(_counter) if owner is None else _serials.setdefault(owner, next(_counter))
     return _Entry(
         number,
@@ -156,6 +171,7 @@ def _examine(number: int, path: str, owner: object, may_lend: bool) -> _Entry | 
         is_pipe,
         is_lent,
         serial,
+        may_stay_open,
     )
 
 

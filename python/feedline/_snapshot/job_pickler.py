@@ -18,6 +18,7 @@ from feedline._snapshot import (
     baseline,
     caches,
     identities,
+    long_lists,
     project,
     sets,
     shapes,
@@ -53,6 +54,7 @@ class JobPickler(Pickler):
         self.is_changing = False  # Another thread is at work, so each container is read at once.
         self.identified: set[str] = set()  # Strings whose identity is to be kept.
         self.tables_by_id: list[dict[Any, Any]] = []
+        self.chunks: list[long_lists.Chunk] = []
         self._fresh, self._reach = fresh, reach
         self._node_of = fresh.comparison.node_of
         self._stand_ins: dict[int, tuple[object, object]] = {}
@@ -125,7 +127,15 @@ class JobPickler(Pickler):
             copy = container.copy()
             self.tables_by_id += [container] if is_address(next(iter(copy), None)) else []
             return dict, (), None, None, iter(copy.items())
-        return sets.reduce(container)
+        return self._reduce_list(container) if type(container) is list else sets.reduce(container)
+
+    def _reduce_list(self, whole: list[Any]) -> Any:
+        if self.identified or (chunks := long_lists.encode(whole)) is None:
+            return list, (), None, iter(whole)
+        self.chunks += chunks
+        for chunk in chunks:
+            self._reach.hear(chunk.names)
+        return long_lists.reduce(chunks)
 
     def _reference(self, node: int) -> Any:
         module, keys = self._fresh.comparison.path_to(node)

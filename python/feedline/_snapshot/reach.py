@@ -142,6 +142,12 @@ class Reach:
                 found += [(space, name) for name in _names(space) if name in self._names]
         return [(space, name) for space, name in found if name not in space.sent]
 
+    def hear(self, texts: Iterable[str]) -> None:
+        """Strings of the job that the pickler does not see."""
+        found = self.listened.intersection(texts)
+        self.listened -= found
+        self.heard += sorted(found)
+
     def holding(self, sent: Iterable[object]) -> list[Variable]:
         """Those whose values have been sent, and so cost nothing. A pickle may ask for them."""
         known = set(map(id, sent))

@@ -5,6 +5,7 @@ Nothing here asks an object for an attribute, since lazy modules and proxies wou
 
 import collections
 import contextvars
+import enum
 import functools
 import gc
 import importlib.util
@@ -31,6 +32,7 @@ IGNORED = {
     *("__annotate_func__", "__annotations_cache__", "__pydantic_parent_namespace__"),
 }
 
+_CONSTANTS = "torch:dtype", "torch._C:DispatchKeySet"  # Like enums, they need no second look.
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 _POINTER_BYTES = struct.calcsize("P")
 
@@ -218,7 +220,11 @@ def _of_native(kind: type, name: str, has_identity: bool) -> Shape:
     if getattr(_find(kind, "__reduce__"), "__name__", "") == "__reduce_cython__":
         return Shape(name, label=shown, has_identity=has_identity)  # It would list C's handles.
     if kind is re.Pattern or any(_find(kind, it) is not vars(object).get(it) for it in hooks):
-        return Shape(name, label=pickled, is_volatile=has_identity, has_identity=has_identity)
+        is_constant = (
+            name in _CONSTANTS or "__members__" in vars(kind) or issubclass(kind, enum.Enum)
+        )
+        may_change = has_identity and not is_constant
+        return Shape(name, label=pickled, is_volatile=may_change, has_identity=has_identity)
     return Shape(name, label=shown, has_identity=has_identity)
 
 

@@ -91,6 +91,8 @@ class Snapshot:
     kept: list[object] = dataclasses.field(default_factory=list)
     has_copies: bool = False  # Of shared memory, which do not follow the trainer's later writes.
     shares_with_trainer: bool = False  # Whether either side can see the other's later writes.
+    files_may_stay_open: bool = False  # Those that it borrows, once its executors have ended.
+    chunks: object = None  # Of long lists. While they are held, the next snapshot reuses them.
 
 
 @dataclasses.dataclass
@@ -187,6 +189,8 @@ class _Taking:
             [*mapped.kept, mapped.descriptors.hand_over()],
             mapped.has_copies,
             bool(mapped.kept),
+            all(entry.may_stay_open for entry in header.descriptors.entries if entry.is_lent),
+            pickler.chunks,
         )
 
     def must_be_retaken(self) -> bool:

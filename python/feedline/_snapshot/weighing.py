@@ -77,6 +77,9 @@ class Weigher(JobPickler):
         is_variables = id(container) in self._reach.namespaces
         return (dict, ()) if is_variables else super()._reduce_container(container)
 
+    def _reduce_list(self, whole: list[Any]) -> Any:
+        return list, (), None, iter(whole)
+
     def _reduce_by_value(self, value: Any) -> Any:
         if type(value) is not types.CellType:
             self.modules[baseline.home_of(value)] = None

@@ -41,7 +41,7 @@ class JaxOnDevice(Placement):
 
     @property
     def looks_up(self) -> bool:
-        devices = getattr(self._target, "device_set", [self._target])
+        devices = getattr(self._target, "device_set", [self._target or jax.devices()[0]])
         return all(device.platform != "cpu" for device in devices)
 
     def send(self, source: SlotArrays, infos: list[ArrayInfo]) -> Callable[[], list[Any]]:

@@ -1,5 +1,6 @@
 """What one routed loader keeps from epoch to epoch: its metrics, and what makes starts quick."""
 
+import dataclasses
 import weakref
 from typing import Any
 
@@ -19,6 +20,8 @@ from feedline._trainer.runners.runner import Runner
 from feedline._trainer.runners.seed_relay import relayed
 from feedline._trainer.runners.snapshot_jobs import open_runner
 from feedline._trainer.stages.pipeline import Stages, first_place
+
+_EACH_EPOCH: dict[str, Any] = {"seed": 0, "lane_seeds": None, "torch_workers": ()}
 
 # By the loader's id, since an attribute would be copied and pickled with it.
 _sessions: dict[int, "Session"] = {}
@@ -41,6 +44,8 @@ class Session:
         self.context = context = _native.LoaderContext(settings, in_lanes)
         self.stages = Stages(options.stages or (), context, last_place)
         self._last: PoolRunner | None = None
+        self._spares: list[PoolRunner] = []
+        self._chunks: object = None
         self._needs_fork = False
         weakref.finalize(self, context.unregister).atexit = False
 
@@ -91,7 +96,10 @@ class Session:
         context = self.context
         if self._last is not None:
             self._last.discard()
-        runner = open_runner(job, context, self.place, self._last)
+        last = self._spares.pop() if self._spares else self._last
+        runner = open_runner(dataclasses.replace(job, **_EACH_EPOCH), context, self.place, last)
+        runner.job_fields = {name: getattr(job, name) for name in _EACH_EPOCH}
+        runner.spares, self._chunks = self._spares, runner.chunks
         runner.timeout = timeout
         # torch's workers call worker_init_fn and a stream's __iter__ however soon they are ended.
         has_effects = isinstance(job, StreamJob) or job.worker_init_fn is not None

@@ -23,6 +23,7 @@ class Executors:
         self.job = job
         self.started_at: float | None = None  # The newest.
         self.starts = 0  # How many have begun a task.
+        self.has_opened_files = True  # In loading the job, until one says otherwise.
         self.needs_fork: str | None = None  # Why, if one has said so in mid-task.
         self.is_closed = False
         self._context = context
@@ -66,6 +67,7 @@ class Executors:
             elif kind == "started":
                 self.started_at = time.monotonic()
                 self.starts += 1
+                self.has_opened_files = content
             elif kind == "needs_fork":
                 self.needs_fork = content
             elif kind == "difference":

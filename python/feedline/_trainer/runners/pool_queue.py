@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from feedline import _native
 from feedline._batch import packing
+from feedline._batch.job import FirstTask
 from feedline._errors import Error
 from feedline._trainer.runners import replies, waiting
 from feedline._trainer.runners.inputs import Input
@@ -27,7 +28,14 @@ def raise_unless_exiting(error: Error) -> NoReturn:
 class PoolQueue(Queue):
     _UNPACKER = packing.Unpacker
 
-    def __init__(self, runner: Any, queue: _native.Queue, stopwatch: _native.Stopwatch) -> None:
+    def __init__(
+        self,
+        runner: Any,
+        queue: _native.Queue,
+        stopwatch: _native.Stopwatch,
+        job_fields: dict[str, Any] | None = None,
+    ) -> None:
+        self._job_fields = job_fields
         self.stopwatch = stopwatch
         self._runner = runner
         self._queue = queue
@@ -80,6 +88,8 @@ class PoolQueue(Queue):
         self._runner.executors.relay()
 
     def _send(self, task: Any, batches: int, given: Input | None) -> None:
+        if self._job_fields:
+            task = FirstTask(self._job_fields, task)
         payload = self._runner.class_table.dumps(task, introduce=True)
         if len(payload) > _native.MAX_PAYLOAD_BYTES:
             raise Error(
@@ -109,6 +119,10 @@ class PoolQueue(Queue):
 
 
 class LaneQueue(PoolQueue):
+    def _send(self, task: Any, batches: int, given: Input | None) -> None:
+        super()._send(task, batches, given)
+        self._job_fields = None  # Its executor has them.
+
     def is_awaited(self) -> bool:
         return bool(self._unanswered) and self._queue.peek(0, False) is None
 

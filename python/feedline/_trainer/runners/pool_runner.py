@@ -3,6 +3,7 @@
 import contextlib
 import time
 import weakref
+from typing import Any
 
 from feedline import _native
 from feedline._errors import Error
@@ -31,6 +32,7 @@ class PoolRunner(Runner):
         self.place = place
         self.parts = parts
         self.class_table = taken.class_table
+        self.chunks = taken.chunks
         self.generators = taken.generators
         self.spare_inputs = []
         self._kept, self._has_copies = taken.kept, taken.has_copies
@@ -42,6 +44,10 @@ class PoolRunner(Runner):
         self.lanes: weakref.WeakSet[LaneQueue] = weakref.WeakSet()
         self.is_remote = context.is_remote
         self.is_discarded = False
+        self.job_fields: dict[str, Any] = {}  # Those that its snapshot leaves to its tasks.
+        # Where it puts itself once it is wound down, if its loaded job may serve another epoch.
+        self.spares: list[PoolRunner] | None = None
+        self._is_self_contained = taken.files_may_stay_open and not taken.shares_with_trainer
         job = _native.Job(context, place.looks_up, *python, [sealed for _, sealed in parts])
         self.executors = Executors(job, context, differences, self)
 
@@ -55,8 +61,8 @@ class PoolRunner(Runner):
         except Error as error:
             raise_unless_exiting(error)
         if not lanes:
-            return PoolQueue(self, native, stopwatch)
-        self.lanes.add(lane := LaneQueue(self, native, stopwatch))
+            return PoolQueue(self, native, stopwatch, self.job_fields)
+        self.lanes.add(lane := LaneQueue(self, native, stopwatch, self.job_fields))
         return lane
 
     def discard(self) -> None:
@@ -73,6 +79,13 @@ class PoolRunner(Runner):
             with contextlib.suppress(Error):
                 self._await_starts()
         self.executors.watch_exits(dismisses_all=True)
+        spares, self.spares, executors = self.spares, None, self.executors
+        is_clean = self._is_self_contained and not (
+            executors.has_opened_files or executors.needs_fork
+        )
+        if spares is not None and is_clean and not self.is_stale():
+            executors.started_at, executors.starts = None, 0
+            spares[:] = [self]
 
     def close(self) -> None:
         self.executors.close()
