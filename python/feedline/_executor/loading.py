@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib
 import os
 import pickle
 import sys
 from collections.abc import Collection
-from typing import Any
 
 from feedline import _task_loop
 from feedline._batch import exceptions
@@ -63,7 +61,7 @@ class Loading:
                 num_workers=1,
                 growth_limit_bytes=sys.maxsize,
                 batch_size=None,
-                function=functools.partial(_answer, answer),
+                function=lambda _: answer,
             )
             return Restored(job, [], ClassTable())
         try:
@@ -113,10 +111,6 @@ class Loading:
             for name in dict.fromkeys(unsent)
             if os.fsencode(name) not in os.environb
         ]
-
-
-def _answer(answer: Any, _: object) -> Any:
-    return answer
 
 
 def _open_files() -> set[str]:

@@ -62,15 +62,13 @@ def _is_supported(subject: str) -> bool:
 
 def _options_of(loader: Any) -> Options | None:
     """None if the loader is to be left alone."""
-    own = getattr(getattr(loader, "multiprocessing_context", None), "feedline_options", None)
-    chosen: Options
+    context = getattr(loader, "multiprocessing_context", None)
+    own: Options | None = getattr(context, "feedline_options", None)
     if own is not None:
-        chosen = own.over(patched)
-    elif loader.num_workers and patched is not None and _is_supported("a DataLoader"):
-        chosen = patched
-    else:
-        return None
-    return chosen.over(DEFAULTS)
+        return own.over(patched).over(DEFAULTS)
+    if loader.num_workers and patched is not None and _is_supported("a DataLoader"):
+        return patched.over(DEFAULTS)
+    return None
 
 
 def _divert(kind: Any, module: str) -> None:

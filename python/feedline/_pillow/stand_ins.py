@@ -51,10 +51,9 @@ class StandIn:
         return core.convert(*arguments)
 
     def filter(self, *arguments: Any) -> Core:
-        made = len(arguments) == 4 and checks.filters()
-        return (made and operations.filter_3x3(self.core, *arguments)) or self.core.filter(
-            *arguments
-        )
+        is_ours = len(arguments) == 4 and checks.filters()
+        made = is_ours and operations.filter_3x3(self.core, *arguments)
+        return made or self.core.filter(*arguments)
 
     def _transform(self, method: str, box: Any, source: Any, *rest: Any) -> None:
         arguments = box, source.core if isinstance(source, StandIn) else source, *rest

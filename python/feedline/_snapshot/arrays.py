@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from feedline._snapshot import attributes, project
 from feedline._snapshot.mappings import Mappings
+from feedline._snapshot.steps import Later
 
 Array = NDArray[Any]
 
@@ -24,7 +25,7 @@ class Views:
         self._mapped = mapped
         self._viewed_bytes: collections.Counter[int] = collections.Counter()
         self._sent: dict[int, Array] = {}  # Holding them keeps their ids from being reused.
-        self._wholes: dict[int, _Whole] = {}
+        self._wholes: dict[int, Later] = {}
         self._spare_bytes = 0 if mapped.is_remote else _SPARE_BYTES
 
     def reduce(self, array: Array) -> Any:
@@ -33,10 +34,8 @@ class Views:
             reduction = self._reduce_plain(array)
             is_plain = reduction[0] is not _view or reduction[1][0] is not np.memmap
             if kind is np.memmap and is_plain and not self._mapped.is_remote:
-                return _unmapped, (
-                    np.ndarray.view(array, np.ndarray),
-                    vars(array) | {"_mmap": None},
-                )
+                named = vars(array) | {"_mmap": None}
+                return _unmapped, (np.ndarray.view(array, np.ndarray), named)
             return reduction
         if self._mapped.is_message or _has_library_hook(kind):
             return array.__reduce_ex__(5)
@@ -96,7 +95,8 @@ class Views:
 
     def _reduce_in_subclass(self, array: Array, root: Array) -> Any:
         """`root` travels as a view too, so both need a plain array that stands for its bytes."""
-        whole = self._wholes.setdefault(id(root), _Whole(root))
+        plain = np.ndarray.view(root, np.ndarray)
+        whole = self._wholes.setdefault(id(root), Later(plain.__reduce_ex__, 5))
         return _as_view(array, whole, root.ctypes.data)
 
     def _reduce_copy(self, array: Array) -> Any:
@@ -108,16 +108,6 @@ class Views:
             return reduction
         state = reduction[2] if len(reduction) > 2 else None
         return *reduction[:2], (state,), None, None, _make_read_only
-
-
-class _Whole:
-    """It arrives as a plain array."""
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
-
-    def __reduce__(self) -> Any:
-        return np.ndarray.view(self._array, np.ndarray).__reduce_ex__(5)
 
 
 def _has_library_hook(kind: type) -> bool:

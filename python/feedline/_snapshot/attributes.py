@@ -33,6 +33,13 @@ def write(value: Any, state: State) -> None:
             object.__setattr__(value, name, item)
 
 
+def construct(kind: type, base: Any, *arguments: object) -> Any:
+    """An instance of `kind`, on which only its base's constructor has run."""
+    made = base.__new__(kind)
+    base.__init__(made, *arguments)
+    return made
+
+
 def _slots(kind: type) -> dict[str, Any]:
     return {
         member.__name__: member

@@ -62,6 +62,14 @@ def uses(code: types.CodeType) -> Uses:
     )
 
 
+def names_in(code: types.CodeType) -> Iterator[str]:
+    """Its globals and attributes, and then those of the functions and classes that it defines."""
+    codes = [code]
+    for each in codes:
+        codes += (inner for inner in each.co_consts if type(inner) is types.CodeType)
+        yield from each.co_names
+
+
 def of_annotation(annotation: Any) -> Iterator[Chain]:
     """For the parts that are text, which libraries evaluate among the module's variables."""
     kind = type(annotation)

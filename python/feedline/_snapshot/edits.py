@@ -33,9 +33,7 @@ class Change(NamedTuple):
     is_item: bool  # Or else an attribute.
     key: Any
     value: Any
-    was: (
-        str | None
-    )  # None if it was absent or None, and otherwise the module of what it was, or "".
+    was: str | None  # The module of what it was, or "". None if it was absent or None.
 
 
 class Edit(NamedTuple):
@@ -85,8 +83,7 @@ def find(
         # Executors import a few modules that the trainer need not have.
         removed = [(is_item, key) for is_item, key, was in gone if not was or _is_shared(was)]
         if issubclass(type(holder), _SEQUENCES) and (changes or removed):
-            changes, removed = _whole_sequence(holder, changes), []
-            found.append(Edit(owner, holder, changes))
+            found.append(Edit(owner, holder, _whole_sequence(holder, changes)))
         elif changes or removed or is_reordered:
             order = list(holder) if is_reordered else None
             found.append(Edit(owner, holder, changes, removed, order))
@@ -160,23 +157,17 @@ def _renamed_modules(fresh: Baseline) -> Iterator[Edit]:
             yield Edit(package, sys.modules, [Change(True, name, module, None)])
 
 
-class Target(NamedTuple):
-    """An edit without its values."""
-
-    holder: Any
-    keys: list[tuple[bool, Any]]
-    removed: Sequence[tuple[bool, int]]
-    order: list[Any] | None
-
-
-def apply(target: Target, values: Sequence[Any]) -> None:
-    """In an executor."""
-    holder = target.holder
-    was = baseline.parts_of(holder) if target.removed else {}
-    for is_item, digest in target.removed:
+def apply(
+    holder: Any,
+    changes: list[tuple[tuple[bool, Any], Any]],
+    removed: Sequence[tuple[bool, int]],
+    order: list[Any] | None,
+) -> None:
+    """In an executor. Each change is whether it is an item and its key, and then its value."""
+    was = baseline.parts_of(holder) if removed else {}
+    for is_item, digest in removed:
         if digest in was:
             _remove(holder, is_item, was[digest][0])
-    changes = list(zip(target.keys, values, strict=True))
     if issubclass(type(holder), _SEQUENCES):
         base: Any = list if isinstance(holder, list) else collections.deque
         base.clear(holder)
@@ -184,7 +175,7 @@ def apply(target: Target, values: Sequence[Any]) -> None:
         changes = [change for change in changes if not change[0][0]]
     for (is_item, key), value in changes:
         (_set_item if is_item else set_attribute)(holder, key, value)
-    for key in target.order or ():
+    for key in order or ():
         if dict.__contains__(holder, key):
             value = dict.__getitem__(holder, key)
             _remove(holder, True, key)

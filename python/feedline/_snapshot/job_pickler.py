@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from feedline._graph import is_address, router
 from feedline._snapshot import (
+    attributes,
     baseline,
     caches,
     identities,
@@ -209,37 +210,39 @@ class JobPickler(Pickler):
             return super()._reduce_named(value, name)
         if not shapes.classify(type(value)).attributes or not _is_written_in_python(type(value)):
             raise TypeError(f"it pickles as a name in {module}, which executors do not run")
-        attributes = dict(vars(value))
-        return object.__new__, (type(value),), attributes, None, None, skeletons.fill_instance
+        return (
+            object.__new__,
+            (type(value),),
+            dict(vars(value)),
+            None,
+            None,
+            skeletons.fill_instance,
+        )
 
     def _choose_reducer(self, kind: type) -> Callable[[Any], Any]:
-        own: Callable[[Any], Any] | None = None
         if kind is caches.KIND:
-            own = self._reduce_cache
-        elif issubclass(kind, enum.Enum) and self._is_by_value(kind.__module__):
-            own = skeletons.reduce_member
-        elif kind is typing.TypeVar:
-            own = kind.__reduce__
-        elif kind is contextvars.ContextVar:
-            own = _reduce_context_variable
-        elif kind in _WEAK_MAPPINGS:
-            own = _reduce_weak_mapping
-        elif issubclass(kind, _DESCRIPTORS) and kind not in _DESCRIPTORS:
-            own = _reduce_descriptor
-        if own is None:
-            return super()._choose_reducer(kind)
-        self._reducers[kind] = own
-        return own
+            return self._reduce_cache
+        if issubclass(kind, enum.Enum) and self._is_by_value(kind.__module__):
+            return skeletons.reduce_member
+        if kind is typing.TypeVar:
+            return kind.__reduce__
+        if kind is contextvars.ContextVar:
+            return _reduce_context_variable
+        if kind in _WEAK_MAPPINGS:
+            return _reduce_weak_mapping
+        if issubclass(kind, _DESCRIPTORS) and kind not in _DESCRIPTORS:
+            return _reduce_descriptor
+        return super()._choose_reducer(kind)
 
     def _reduce_cache(self, cached: Any) -> Any:
-        attributes = dict(vars(cached))
-        module = attributes.get("__module__")
+        named = dict(vars(cached))
+        module = named.get("__module__")
         is_compared = self._is_by_value(module) or module in self._fresh.modules
-        if not is_compared and _find(module, attributes.get("__qualname__")) is cached:
+        if not is_compared and _find(module, named.get("__qualname__")) is cached:
             return cached.__qualname__
-        options = attributes.pop("cache_parameters")()
+        options = named.pop("cache_parameters")()
         known = caches.entries(cached) if caches.can_prime(cached) else []
-        state = attributes, [entry for entry in known if self.can_travel(entry)]
+        state = named, [entry for entry in known if self.can_travel(entry)]
         start = cached.__wrapped__, options["maxsize"], options["typed"]
         return caches.wrap, start, state, None, None, _fill_cache
 
@@ -251,18 +254,12 @@ def _fill_cache(cached: Any, state: tuple[dict[str, Any], list[caches.Entry]]) -
 
 
 def _reduce_context_variable(variable: Any) -> Any:
-    default = contextvars.Context().run(lambda: [variable.get()] if _has_value(variable) else [])
+    default = []
+    with contextlib.suppress(LookupError):
+        default.append(contextvars.Context().run(variable.get))
     is_set = variable in contextvars.copy_context()
     state = [variable.get()] if is_set else []
     return _context_variable, (variable.name, *default), state, None, None, _set_variable
-
-
-def _has_value(variable: contextvars.ContextVar[Any]) -> bool:
-    try:
-        variable.get()
-    except LookupError:
-        return False
-    return True
 
 
 def _context_variable(name: str, *default: object) -> object:
@@ -281,14 +278,8 @@ def _reduce_weak_mapping(mapping: Any) -> Any:
 def _reduce_descriptor(value: Any) -> Any:
     base = next(it for it in _DESCRIPTORS if isinstance(value, it))
     parts = (value.fget, value.fset, value.fdel) if base is property else (value.__func__,)
-    attributes = dict(getattr(value, "__dict__", {}))
-    return _descriptor, (type(value), base, parts), attributes, None, None, skeletons.fill_instance
-
-
-def _descriptor(kind: type, base: Any, parts: tuple[Any, ...]) -> Any:
-    made = base.__new__(kind)
-    base.__init__(made, *parts)
-    return made
+    start, state = (type(value), base, *parts), dict(getattr(value, "__dict__", {}))
+    return attributes.construct, start, state, None, None, skeletons.fill_instance
 
 
 def _is_written_in_python(kind: type) -> bool:

@@ -9,6 +9,8 @@ import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from feedline._snapshot import bytecode
+
 # A dataset may hold millions of objects, and the search runs each epoch.
 _MOST_OBJECTS = 200_000
 _MOST_ITEMS = 2000
@@ -55,12 +57,9 @@ def _children(path: str, holder: Any) -> Iterator[tuple[str, object]]:
 
 
 def _variables(function: types.FunctionType) -> Iterator[tuple[str, object]]:
-    codes = [function.__code__]
-    for code in codes:
-        codes.extend(inner for inner in code.co_consts if isinstance(inner, types.CodeType))
-        for name in code.co_names:
-            if name in function.__globals__:
-                yield f"{function.__module__}.{name}", function.__globals__[name]
+    for name in bytecode.names_in(function.__code__):
+        if name in function.__globals__:
+            yield f"{function.__module__}.{name}", function.__globals__[name]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         for value in gc.get_referents(cell):
             yield f"{function.__qualname__.rpartition('.<locals>')[0]}.<locals>.{name}", value

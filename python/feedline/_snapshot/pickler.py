@@ -48,7 +48,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, types.ModuleType):
             self.modules[value.__name__] = None
         try:
-            reduction = (self._reducers.get(kind) or self._choose_reducer(kind))(value)
+            if (reducer := self._reducers.get(kind)) is None:
+                reducer = self._reducers[kind] = self._choose_reducer(kind)
+            reduction = reducer(value)
             return self._reduce_named(value, reduction) if type(reduction) is str else reduction
         except RecursionError:
             raise
@@ -88,6 +90,4 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             )
         own = (reducer for kinds, reducer in self._table if issubclass(kind, kinds))
         general = types.ModuleType if issubclass(kind, types.ModuleType) else kind
-        reducer = next(own, None) or self.dispatch_table.get(general, reducers.general(kind))
-        self._reducers[kind] = reducer
-        return reducer
+        return next(own, None) or self.dispatch_table.get(general, reducers.general(kind))

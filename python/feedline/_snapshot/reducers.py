@@ -23,6 +23,7 @@ import numpy as np
 from feedline._imports import imported
 from feedline._snapshot import (
     arrays,
+    caches,
     files,
     generators,
     instances,
@@ -64,7 +65,7 @@ def _trial_chooser() -> Callable[[type], Reducer]:
 def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, Reducer]]:
     reducers: list[tuple[Kinds, Reducer]] = [
         (np.ndarray, arrays.Views(mapped).reduce),
-        (memoryview, _reduce_memoryview),
+        (memoryview, lambda view: (memoryview, (np.asarray(view),))),
         (struct.Struct, _reduce_struct),
         (mmap.mmap, mapped.reduce),
         (types.CodeType, _reduce_bytecode),
@@ -74,7 +75,7 @@ def _by_kind(held_generators: list[Any], mapped: Mappings) -> list[tuple[Kinds, 
         (type(threading.Lock()), lambda _: (threading.Lock, ())),
         (type(threading.RLock()), lambda _: (threading.RLock, ())),
         (threading.local, _reduce_thread_local),
-        (type(functools.cache(len)), _reduce_cached_function),
+        (caches.KIND, _reduce_cached_function),
         *generators.table(held_generators),
     ]
     if torch := imported("torch"):
@@ -240,10 +241,6 @@ def _proxy(referent: object) -> Any:
     return weakref.proxy(referent)
 
 
-def _reduce_memoryview(view: memoryview) -> Any:
-    return memoryview, (np.asarray(view),)
-
-
 def check_name(value: Any) -> None:
     """Raises unless an executor can find `value` under the name that it pickles as."""
     if getattr(value, "__module__", None) in project.SCRIPT_NAMES:
@@ -255,9 +252,6 @@ def _reduce_cached_function(cached: Any) -> Any:
     try:
         check_name(cached)
     except (TypeError, AttributeError, pickle.PicklingError):
-        return _cache, (cached.__wrapped__, cached.cache_parameters())
+        options = cached.cache_parameters()
+        return caches.wrap, (cached.__wrapped__, options["maxsize"], options["typed"])
     return cached.__qualname__
-
-
-def _cache(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)

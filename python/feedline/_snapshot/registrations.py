@@ -7,6 +7,7 @@ import encodings
 import functools
 import gc
 import logging
+import operator
 import signal
 import sys
 import types
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from feedline._imports import imported, when_whole
-from feedline._snapshot import project
+from feedline._snapshot import bytecode, project
 from feedline._snapshot.placeholder import Placeholder
 
 # The class that it is about, if any; a function that takes the module; and its other arguments.
@@ -33,7 +34,7 @@ def _is_own(value: Any) -> bool:
 
 
 def _call(module: Any, name: str, *arguments: object) -> None:
-    getattr(module, name)(*arguments)
+    operator.attrgetter(name)(module)(*arguments)
 
 
 def _pytrees(tree_util: Any) -> Calls:
@@ -75,14 +76,10 @@ def _modes(torch: Any) -> Calls:
     """Those that the trainer has entered. A default device is one, and only the CPU is there."""
     dispatch = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
     for mode in filter(_is_own, dispatch):
-        yield type(mode), _push_mode, ("_push_on_torch_dispatch_stack", mode)
+        yield type(mode), _call, ("_C._push_on_torch_dispatch_stack", mode)
     for mode in torch.overrides._get_current_function_mode_stack():
         if _is_own(mode) or str(getattr(mode, "device", "")) in ("cpu", "meta"):
-            yield type(mode), _push_mode, ("_push_on_torch_function_stack", mode)
-
-
-def _push_mode(torch: Any, name: str, mode: object) -> None:
-    getattr(torch._C, name)(mode)
+            yield type(mode), _call, ("_C._push_on_torch_function_stack", mode)
 
 
 def _optrees(registry: Any) -> Calls:
@@ -135,11 +132,7 @@ def _virtual_subclasses(module: Any) -> Calls:
         if isinstance(base, abc.ABCMeta):
             registered = [each() for each in sys.modules["_abc"]._get_dump(base)[0]]
             for kind in sorted(filter(_is_own, registered), key=repr):
-                yield kind, _register_subclass, (name, kind)
-
-
-def _register_subclass(module: Any, name: str, kind: type) -> None:
-    getattr(module, name).register(kind)
+                yield kind, _call, (f"{name}.register", kind)
 
 
 @functools.cache
@@ -223,14 +216,10 @@ def _timer_handlers(sent: list[object]) -> list[Entry]:
         if callable(handler := signal.getsignal(number)) and _is_own(handler)
     }
     codes = (it.__code__ for it in sent if type(it) is types.FunctionType)
-    if not handlers or not any(map(_sets_a_timer, codes)):
+    names = (name for code in codes for name in bytecode.names_in(code))
+    if not handlers or {"alarm", "setitimer"}.isdisjoint(names):
         return []
     return [("signal", _call, ("signal", int(it), handler)) for it, handler in handlers.items()]
-
-
-def _sets_a_timer(code: types.CodeType) -> bool:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return not {"alarm", "setitimer"}.isdisjoint(code.co_names) or any(map(_sets_a_timer, inner))
 
 
 _TABLE: dict[str, Callable[[Any], Calls]] = {

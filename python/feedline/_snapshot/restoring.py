@@ -7,7 +7,7 @@ import mmap
 import pickle
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
@@ -62,13 +62,8 @@ def restore(
     return Restored(by_role[Role.job], held, ClassTable(by_value))
 
 
-class _Failure:
-    def __init__(self, entry: Entry, error: Exception) -> None:
-        self.story = (
-            f"{definitions.loading[-1] if definitions.loading else entry.subject} cannot be sent "
-            f"to executors, where loading it raised {type(error).__name__}: {error}; set it in "
-            "worker_init_fn"
-        )
+class _Failure(NamedTuple):
+    story: str
 
 
 class _Pickles:
@@ -87,12 +82,15 @@ class _Pickles:
         try:
             return self._unpickler.load()[0]
         except BaseException as error:
-            if entry.role in (Role.job, Role.needed, Role.tables) or not isinstance(
-                error, Exception
-            ):
-                error.add_note(f"While loading {(definitions.loading or [entry.subject])[-1]}.")
+            subject = definitions.loading[-1] if definitions.loading else entry.subject
+            is_needed = entry.role in (Role.job, Role.needed, Role.tables)
+            if is_needed or not isinstance(error, Exception):
+                error.add_note(f"While loading {subject}.")
                 raise
-            failure = _Failure(entry, error)
+            failure = _Failure(
+                f"{subject} cannot be sent to executors, where loading it raised "
+                f"{type(error).__name__}: {error}; set it in worker_init_fn"
+            )
         definitions.loading.clear()
         self._skip(entry, placeholder.make(failure.story))
         return failure
@@ -146,4 +144,4 @@ def _apply_edits(entries: list[Entry], loaded: list[Any]) -> None:
             if any(is_remade):
                 continue
             values = [placeholder.withhold(values.story.encode())] * len(keys)
-        edits.apply(edits.Target(holder, keys, removed, order), values)
+        edits.apply(holder, list(zip(keys, values, strict=True)), removed, order)

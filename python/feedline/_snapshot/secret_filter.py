@@ -42,7 +42,7 @@ class SecretFilter:
         idle = _idle_methods(sent, dataset, reach) if held_back else set()
         running = [it for it in sent if type(it) is types.FunctionType and it not in idle]
         names = reach.texts.union(*(bytecode.uses(it.__code__).names for it in running))
-        used = {path for path, it in held_back.items() if _is_used(it, path, names, idle)}
+        used = {path for path, it in held_back.items() if _is_used(it, names, idle)}
         self._used |= used
         return bool(used)
 
@@ -78,11 +78,11 @@ def arguments(reach: Reach) -> list[str]:
     return kept
 
 
-def _is_used(datum: Datum, path: str, names: Collection[str], idle: Collection[object]) -> bool:
+def _is_used(datum: Datum, names: Collection[str], idle: Collection[object]) -> bool:
     if type(datum.holder) is types.FunctionType:
         return datum.holder not in idle
     is_inherited = issubclass(type(datum.holder), type) and _in_a_library(datum.holder, datum.name)
-    return is_inherited or datum.name in names or path in names
+    return is_inherited or datum.name in names or datum.path in names
 
 
 def _idle_methods(sent: Iterable[Any], dataset: object, reach: Reach) -> set[object]:

@@ -6,16 +6,14 @@ from feedline import _set_tables
 
 Contents = tuple[list[Any], bytes]
 
+read = _set_tables.read
+
 
 def reduce(items: set[Any] | frozenset[Any]) -> Any:
     """A set is made before its items are, since they may refer back to it."""
     if isinstance(items, frozenset):
         return freeze, (read(items),)
     return set, (), read(items), None, None, fill
-
-
-def read(items: set[Any] | frozenset[Any]) -> Contents:
-    return _set_tables.read(items)
 
 
 def fill(target: set[Any], contents: Contents) -> None:

@@ -264,13 +264,10 @@ def _read_hdf5(h5py: Any) -> dict[str, Any]:
 
 
 def _write_hdf5(h5py: Any, options: dict[str, Any]) -> None:
+    config = h5py.get_config()
     for name, value in options.items():
-        if getattr(h5py.get_config(), name) != value:  # The setter of bool_names takes bytes.
-            setattr(
-                h5py.get_config(),
-                name,
-                tuple(map(os.fsencode, value)) if name == "bool_names" else value,
-            )
+        if getattr(config, name) != value:  # The setter of bool_names takes bytes.
+            setattr(config, name, tuple(map(os.fsencode, value)) if name == "bool_names" else value)
 
 
 _TABLE = (

@@ -21,7 +21,7 @@ _abc: Any = importlib.import_module("_abc")
 
 Parts = list[tuple[str, Any]]
 
-_NOT_PARTS = {"__slotnames__", "_abc_impl", "__pydantic_parent_namespace__"}
+_NOT_PARTS = {"__module__", "__slotnames__", "_abc_impl", "__pydantic_parent_namespace__"}
 _SHARED_SLOTS = "__dict__", "__weakref__"
 _READ_AT_CREATION = ("_type_", "_length_", "_flags_", "_argtypes_", "_restype_")  # By ctypes.
 
@@ -106,7 +106,6 @@ def parts_of_class(kind: type) -> Parts:
         (name, value)
         for name, value in list(vars(kind).items())
         if name not in _NOT_PARTS
-        and name != "__module__"
         and not _is_slot(kind, value)
         and not (is_native and (name in _READ_AT_CREATION or type(value).__name__ == "CField"))
     ]

@@ -278,9 +278,8 @@ class _Taking:
         tables = list(self._pickler.tables_by_id)
         memo = self._pickler.memo.copy() if tables else {}
         for table in tables:
-            self._dump(
-                Role.spare, "", Call(identities.rekey, table, identities.owners(table, memo))
-            )
+            owners = identities.owners(table, memo)
+            self._dump(Role.spare, "", Call(identities.rekey, table, owners))
 
     def _dump_edits(self, found: list[edits.Edit], is_reached: bool = False) -> None:
         for whole in found:

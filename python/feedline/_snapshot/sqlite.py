@@ -110,13 +110,8 @@ def reduce_cursor(cursor: sqlite3.Cursor) -> Any:
         raise TypeError("it has rows that have not been fetched")
     settings = {"row_factory": cursor.row_factory, "arraysize": cursor.arraysize}
     state = attributes.read(cursor), settings
-    return _cursor, (type(cursor), cursor.connection), state, None, None, _set
-
-
-def _cursor(kind: Any, connection: sqlite3.Connection) -> Any:
-    cursor = sqlite3.Cursor.__new__(kind)
-    sqlite3.Cursor.__init__(cursor, connection)
-    return cursor
+    start = type(cursor), sqlite3.Cursor, cursor.connection
+    return attributes.construct, start, state, None, None, _set
 
 
 def _set(target: Any, state: tuple[Any, dict[str, Any]]) -> None:

@@ -5,31 +5,28 @@ from typing import Any
 
 
 class Step:
-    __slots__ = ()
+    __slots__ = ("_arguments", "_function")
+
+    def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
+        self._function, self._arguments = function, arguments
 
 
 class Call(Step):
     """It is loaded as the result of a call."""
 
-    __slots__ = ("_arguments", "_function")
-
-    def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
-        self._function, self._arguments = function, arguments
+    __slots__ = ()
 
     def __reduce__(self) -> Any:
         return self._function, self._arguments
 
 
 class Later(Step):
-    """What it is loaded as is decided only when all before it has been pickled."""
+    """The function gives its reduction, and is called only when all before it has been pickled."""
 
-    __slots__ = ("_arguments", "_reduce")
-
-    def __init__(self, reduce: Callable[..., Any], *arguments: object) -> None:
-        self._reduce, self._arguments = reduce, arguments
+    __slots__ = ()
 
     def __reduce__(self) -> Any:
-        return self._reduce(*self._arguments)
+        return self._function(*self._arguments)
 
 
 def first(value: Any = None, *_: object) -> Any:

@@ -7,19 +7,18 @@ import itertools
 import sys
 import types
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
-from feedline._snapshot import baseline, edits, project
+from feedline._snapshot import baseline, bytecode, edits, project
 from feedline._snapshot.placeholder import Placeholder
 
 
 def listed_bases(kinds: Iterable[type], packages: Collection[str], is_asked: bool) -> list[type]:
     """Their bases in these libraries whose subclasses the job, or the library itself, may list."""
-    bases = dict.fromkeys(map(_ById, (base for kind in kinds for base in kind.__mro__)))
+    bases = {id(base): base for kind in kinds for base in kind.__mro__}
     return [
-        base.kind
-        for base in bases
-        if (package := project.package_of(home := baseline.home_of(base.kind))) in packages
+        base
+        for base in bases.values()
+        if (package := project.package_of(home := baseline.home_of(base))) in packages
         and package not in sys.stdlib_module_names
         and (is_asked or _lists_subclasses(home))
     ]
@@ -27,18 +26,19 @@ def listed_bases(kinds: Iterable[type], packages: Collection[str], is_asked: boo
 
 def descendants(bases: Iterable[type], fresh: baseline.Baseline) -> list[type]:
     """Those that executors have imported or can be sent, each after its elder siblings."""
-    sorter: graphlib.TopologicalSorter[_ById] = graphlib.TopologicalSorter()
-    unread, seen = list(map(_ById, bases)), set()
+    # By id, since a metaclass may have its own idea of equality.
+    sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+    unread, seen = list(bases), dict[int, type]()
     for base in unread:
-        if base not in seen:
-            seen.add(base)
-            children = [_ById(it) for it in _children(base.kind) if _can_go(it, fresh)]
+        if id(base) not in seen:
+            seen[id(base)] = base
+            children = [it for it in _children(base) if _can_go(it, fresh)]
             unread += children
             for child in children:
-                sorter.add(child)
+                sorter.add(id(child))
             for elder, younger in itertools.pairwise(children):
-                sorter.add(younger, elder)
-    return [it.kind for it in sorter.static_order()]
+                sorter.add(id(younger), id(elder))
+    return [seen[it] for it in sorter.static_order()]
 
 
 def adopted(kinds: Iterable[type], fresh: baseline.Baseline) -> Iterator[type]:
@@ -54,19 +54,6 @@ def set_bases(kind: type, bases: tuple[type, ...]) -> None:
     if not any(issubclass(type(it), Placeholder) for it in (kind, *bases)):
         with contextlib.suppress(TypeError):  # It is written in C.
             edits.set_attribute(kind, "__bases__", bases)
-
-
-class _ById:
-    """A metaclass may have its own idea of equality."""
-
-    def __init__(self, kind: type) -> None:
-        self.kind = kind
-
-    def __hash__(self) -> int:
-        return id(self.kind)
-
-    def __eq__(self, other: Any) -> bool:
-        return self.kind is other.kind
 
 
 def _children(kind: type) -> list[type]:
@@ -86,9 +73,5 @@ def _lists_subclasses(module: str) -> bool:
     kinds = [it for it in values if issubclass(type(it), type) and baseline.home_of(it) == module]
     values += [value for kind in kinds for value in list(vars(kind).values())]
     functions = (it.__func__ if type(it) in (classmethod, staticmethod) else it for it in values)
-    return any(_lists(it.__code__) for it in functions if type(it) is types.FunctionType)
-
-
-def _lists(code: types.CodeType) -> bool:
-    inner = (it for it in code.co_consts if type(it) is types.CodeType)
-    return "__subclasses__" in code.co_names or any(map(_lists, inner))
+    codes = (it.__code__ for it in functions if type(it) is types.FunctionType)
+    return any("__subclasses__" in bytecode.names_in(code) for code in codes)

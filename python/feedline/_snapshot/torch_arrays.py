@@ -167,6 +167,5 @@ def _share(
     source: Source, size: int, dtype: torch.dtype, layout: Any, extras: tuple[Any, ...] | None
 ) -> Any:
     """As shared memory in torch's eyes too, or share_memory_() would move it elsewhere."""
-    storage: Any = torch.UntypedStorage.from_file(source.checked(), True, size)
-    tensor = torch.empty(0, dtype=dtype).set_(storage, *layout)
-    return tensor if extras is None else trim(tensor, *extras)
+    storage = torch.UntypedStorage.from_file(source.checked(), True, size)
+    return _view(storage, dtype, layout, extras)

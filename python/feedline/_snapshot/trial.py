@@ -47,36 +47,26 @@ class _Meter(io.RawIOBase):
         return ""
 
 
-class Trial:
+class Trial(pickle.Pickler):
     """It remembers what has passed, so that what many objects share is tried once."""
 
     def __init__(self, choose: Callable[[type], Reducer]) -> None:
         """The reducers that `choose` gives must have no lasting effect."""
-        self._meter = _Meter()
-        self._pickler = _Pickler(choose, self._meter)
+        meter = _Meter()
+        super().__init__(meter, 5, buffer_callback=lambda buffer: meter.count(buffer.raw().nbytes))
+        self._choose, self._meter = choose, meter
+        self._reducers: dict[type, Reducer] = {}
 
     def passes(self, value: object, most_bytes: float) -> bool:
         """With a limit no Arrow data passes: a dataset may have any number of small shards."""
         self._meter.bytes_left = most_bytes
         self._meter.arrow_bytes_left = _MOST_ARROW_BYTES if most_bytes == math.inf else 0
         try:
-            self._pickler.dump(value)
+            self.dump(value)
         except Exception:
-            self._pickler.clear_memo()  # It holds what was only begun.
+            self.clear_memo()  # It holds what was only begun.
             return False
         return True
-
-
-def whole(_: object) -> str:
-    """A reducer for what is sure to travel."""
-    return ""
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, choose: Callable[[type], Reducer], meter: _Meter) -> None:
-        super().__init__(meter, 5, buffer_callback=lambda buffer: meter.count(buffer.raw().nbytes))
-        self._choose, self._meter = choose, meter
-        self._reducers: dict[type, Reducer] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if value is tuple:
@@ -100,3 +90,8 @@ class _Pickler(pickle.Pickler):
         if kind.__module__.partition(".")[0] == "pyarrow":
             return self._meter.weigh_arrow
         return whole if kind.__name__ == "ImagingCore" else self._choose(kind)
+
+
+def whole(_: object) -> str:
+    """A reducer for what is sure to travel."""
+    return ""
