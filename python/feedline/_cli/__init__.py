@@ -35,7 +35,7 @@ def main() -> int:
 
     try:
         if len(sys.argv) > 1 and sys.argv[1] in _PROGRAMS:
-            _become(sys.argv[1], sys.argv[2:])
+            _exec_program(sys.argv[1], sys.argv[2:])
         arguments = parser.parse_args()
         arguments.run(arguments)
     except (Error, OSError, ValueError) as error:
@@ -52,7 +52,7 @@ def _demo(arguments: argparse.Namespace) -> None:
     demo.run(arguments.folder)
 
 
-def _become(name: str, arguments: list[str]) -> NoReturn:
+def _exec_program(name: str, arguments: list[str]) -> NoReturn:
     if name == "worker":
         from feedline._trainer.runners import interpreter
 

@@ -16,11 +16,11 @@ def install(send: Callable[[str, object], object]) -> None:
     """The trainer is told at once too, since a task that retries or loses a thread may not end."""
     sent: set[str] = set()
 
-    def stop(story: str) -> NoReturn:
-        if story not in sent:
-            sent.add(story)
-            send("needs_fork", story)
-        raise ForkNeeded(story)
+    def stop(reason: str) -> NoReturn:
+        if reason not in sent:
+            sent.add(reason)
+            send("needs_fork", reason)
+        raise ForkNeeded(reason)
 
     placeholder.on_use = stop
     threading.excepthook = functools.partial(_report_others, threading.excepthook)

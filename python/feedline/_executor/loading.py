@@ -77,7 +77,7 @@ class Loading:
             raise error from failure
         self.has_opened_files = not _open_files() <= self._files
         if self._trainers_versions is not None:
-            restored.job = _fitted(restored.job, executors)
+            restored.job = _sized_for_worker(restored.job, executors)
         return restored
 
     def _enter(self, trainers: surroundings.Surroundings) -> None:
@@ -121,7 +121,7 @@ def _count_threads() -> int:
     return len(os.listdir("/proc/self/task"))
 
 
-def _fitted(job: Job, executors: int) -> Job:
+def _sized_for_worker(job: Job, executors: int) -> Job:
     """With this worker's size in place of the trainer's."""
     return dataclasses.replace(
         job,

@@ -45,7 +45,7 @@ class Program:
     def prepare(self, pickled: bytes) -> None:
         self._take_name("feedline-libs")
         self._loading.prepare(pickled)
-        self._settle()
+        self._prepare_to_fork()
 
     def open(self, parts: list[int], executors: int) -> None:
         self._take_name("feedline-job")
@@ -57,7 +57,7 @@ class Program:
                 _pillow.install()
         except SnapshotError as error:
             self._load_error = exceptions.pack(error, self._class_table)
-        self._settle()
+        self._prepare_to_fork()
 
     def fork(self) -> int:
         try:
@@ -164,7 +164,7 @@ class Program:
         _task_loop.survive_job_signal(_task_loop.STACK_SIGNAL)
 
     # Forks must not inherit unwritten text, nor copy pages by collecting what they hold.
-    def _settle(self) -> None:
+    def _prepare_to_fork(self) -> None:
         self._output.flush()
         gc.freeze()
         _task_loop.survive_job_signals()  # A library may have set handlers as it was imported.

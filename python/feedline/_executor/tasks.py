@@ -97,8 +97,8 @@ class Tasks:
             start = time.perf_counter()
         elif isinstance(self._maker, StreamLaneMaker) and task.start is not None:
             self._maker.begin(task.start)
-        if self._job.may_fork and placeholder.told:
-            return Reply([], needs_fork=placeholder.told[0])
+        if self._job.may_fork and placeholder.raised:
+            return Reply([], needs_fork=placeholder.raised[0])
         if self._setup_error is not None or (maker := self._maker) is None or has_diverged:
             return Reply([], setup_error=self._setup_error, has_diverged=has_diverged)
         if isinstance(maker, KeyedLaneMaker):
@@ -114,8 +114,8 @@ class Tasks:
             for make in self._batches(task, given, executor_number):
                 results.append(self._pack(make(), arena, maker.cost))
                 arena.escape_views()
-        if self._job.may_fork and placeholder.told:
-            return Reply([], needs_fork=placeholder.told[0])
+        if self._job.may_fork and placeholder.raised:
+            return Reply([], needs_fork=placeholder.raised[0])
         cost = maker.cost.total(results, arena.used, time.perf_counter() - start, self._done == 1)
         if isinstance(maker, KeyedLaneMaker):
             return Reply(
@@ -199,11 +199,11 @@ class Tasks:
             yield from self._maker.batches(executor_number, task)
 
     def _warn_of_placeholders(self, error: object) -> None:
-        while placeholder.told:
-            story = placeholder.told.pop()
-            if not isinstance(error, SnapshotError) and story not in self._warnings:
-                self._warnings.add(story)
-                _log.warning("the dataset's code has caught this error: %s", story)
+        while placeholder.raised:
+            reason = placeholder.raised.pop()
+            if not isinstance(error, SnapshotError) and reason not in self._warnings:
+                self._warnings.add(reason)
+                _log.warning("the dataset's code has caught this error: %s", reason)
 
     def _pack(self, result: BatchResult, arena: Arena, cost: CostMeter) -> BatchResult:
         start = time.perf_counter()
@@ -213,7 +213,7 @@ class Tasks:
                 value = self._packer.pack(value, arena)
             except Exception as failure:
                 samples, value, error = None, None, failure
-        if placeholder.told and not self._job.may_fork:
+        if placeholder.raised and not self._job.may_fork:
             self._warn_of_placeholders(error)
         if error is not None:
             error = self._pack_error(error)

@@ -19,7 +19,7 @@ _TORCHDATA = "torchdata.stateful_dataloader.stateful_dataloader"
 _KERAS = "keras.src.trainers.data_adapters.py_dataset_adapter"
 _OLD_KERAS = ("tf_keras.src.utils.data_utils", "keras.src.utils.data_utils")
 _USE_ANOTHER = "use torch's DataLoader or feedline.Loader"
-_told: set[str] = set()
+_warned: set[str] = set()
 
 patched: Options | None = None  # Once this process is patched.
 
@@ -38,12 +38,12 @@ def _apply(hook: Callable[[Any], None], module: Any) -> None:
     try:
         hook(module)
     except AttributeError as error:
-        _tell(f"the loaders of {module.__name__}", f"this release is unknown to it ({error})")
+        _warn_once(f"the loaders of {module.__name__}", f"this release is unknown to it ({error})")
 
 
-def _tell(subject: str, reason: str, remedy: str = _USE_ANOTHER) -> None:
-    if subject not in _told:
-        _told.add(subject)
+def _warn_once(subject: str, reason: str, remedy: str = _USE_ANOTHER) -> None:
+    if subject not in _warned:
+        _warned.add(subject)
         logging.getLogger("feedline").warning(
             "feedline cannot route %s, since %s. Its own workers will be started, and may be "
             "forked from the trainer; to avoid that, %s",
@@ -56,7 +56,7 @@ def _tell(subject: str, reason: str, remedy: str = _USE_ANOTHER) -> None:
 def _is_supported(subject: str) -> bool:
     """A script whose framework is too old runs as it would without feedline."""
     if (reason := _floors.shortfall()) is not None:
-        _tell(subject, reason, "upgrade it")
+        _warn_once(subject, reason, "upgrade it")
     return reason is None
 
 
@@ -107,7 +107,7 @@ def _hook_torch(module: Any) -> None:
         is_ours = type(iterator).__module__.startswith("feedline.")
         if not is_ours and loader.num_workers and _options_of(loader) is not None:
             kind = type(loader).__qualname__
-            _tell(f"a {kind}", f"it has an iterator of its own, {type(iterator).__qualname__}")
+            _warn_once(f"a {kind}", f"it has an iterator of its own, {type(iterator).__qualname__}")
         begin(iterator, loader, *more, **named)
 
     def set_context(loader: Any, value: object) -> None:
@@ -159,7 +159,7 @@ def _watch_pools(module: Any, subject: str, reason: str, remedy: str = _USE_ANOT
     @functools.wraps(choose)
     def watch(use_multiprocessing: bool) -> object:
         if patched is not None and _starts_processes(module, use_multiprocessing):
-            _tell(subject, reason, remedy)
+            _warn_once(subject, reason, remedy)
         return choose(use_multiprocessing)
 
     module.get_pool_class = watch

@@ -30,20 +30,20 @@ class Admission:
         fresh: baseline.Baseline,
         reach: Reach,
         weigher: Weigher,
-        confidences: SecretFilter | None,
+        secrets: SecretFilter | None,
         may_fork: bool,
     ) -> None:
-        """`confidences` is given for a job on other hosts."""
-        self._confidences = confidences
+        """`secrets` is given for a job on other hosts."""
+        self._secrets = secrets
         self._fresh, self._reach, self._judge = fresh, reach, weigher.judge
-        self._is_remote, self._may_fork = confidences is not None, may_fork
+        self._is_remote, self._may_fork = secrets is not None, may_fork
         self._remade: dict[int, Call | None] = {}
 
     def of_datum(self, datum: Datum) -> object:
         """For a part of the project's code."""
         is_variable = isinstance(datum.holder, Namespace)
         is_a_guess = is_variable and self._reach.is_spare
-        if self._confidences and not is_a_guess and self._confidences.holds_back(datum):
+        if self._secrets and not is_a_guess and self._secrets.holds_back(datum):
             return _unnamed(datum)
         if not self._reach.is_spare:
             return (is_variable and self._remake(datum)) or datum.value
@@ -110,11 +110,11 @@ class Admission:
         if verdict.failure:
             return _broken(edit, change, verdict)
         path = edit.describe(change)
-        story = (
+        reason = (
             f"{path} was not sent to executors, since the dataset's code does not name the "
             f"package {project.package_of(edit.owner)}; import it in the dataset's code"
         )
-        return change._replace(value=_in_place_of(change.key, change.value, story))
+        return change._replace(value=_in_place_of(change.key, change.value, reason))
 
     def _is_sent(self, verdict: Verdict, is_reached: bool, changes: Iterable[Change]) -> bool:
         if verdict.is_large and (verdict.failure or not is_reached):
@@ -188,17 +188,17 @@ def _is_harmless(value: Any) -> bool:
 
 def _broken(edit: Edit, change: Change, verdict: Verdict) -> Change:
     assert verdict.failure is not None
-    story = placeholder.story(edit.describe(change), type(change.value), verdict.failure)
-    return change._replace(value=_in_place_of(change.key, change.value, story))
+    reason = placeholder.reason(edit.describe(change), type(change.value), verdict.failure)
+    return change._replace(value=_in_place_of(change.key, change.value, reason))
 
 
 def _unnamed(datum: Datum) -> object:
-    return _in_place_of(datum.name, datum.value, stand_ins.unnamed_story(datum.path))
+    return _in_place_of(datum.name, datum.value, stand_ins.unnamed_reason(datum.path))
 
 
-def _in_place_of(name: object, value: Any, story: str) -> object:
+def _in_place_of(name: object, value: Any, reason: str) -> object:
     """A function takes nothing but code, a tuple and a dict for its own three parts."""
-    missing = Call(placeholder.withhold, story.encode(errors="replace"))
+    missing = Call(placeholder.withhold, reason.encode(errors="replace"))
     part = (name, type(value)) if type(name) is str else None
     if part == ("__defaults__", tuple):
         return tuple(it if _is_harmless(it) else missing for it in value)

@@ -55,7 +55,7 @@ class Definitions:
         """For a class, a function or a cell."""
         if self._linking is None:
             self._linking = _Group()
-            return first, (value, Later(self._go_on, self._linking))
+            return first, (value, Later(self._next_rounds, self._linking))
         self._linking.unlinked.append(value)
         if type(value) is types.CellType:
             return skeletons.empty_cell, ()
@@ -83,15 +83,15 @@ class Definitions:
 
         def begin() -> Any:
             self._linking = _Group(variables=list(variables))
-            return self._go_on(self._linking)
+            return self._next_rounds(self._linking)
 
         return Later(begin)
 
-    def _go_on(self, group: _Group, rounds: int = 2) -> Any:
+    def _next_rounds(self, group: _Group, rounds: int = 2) -> Any:
         """Rounds follow one another in a list, since each that was nested would take stack."""
         if group.unlinked or group.variables:
             steps = [Later(self._link_round, group) for _ in range(rounds)]
-            return first, (None, steps, Later(self._go_on, group, 2 * rounds))
+            return first, (None, steps, Later(self._next_rounds, group, 2 * rounds))
         self._linking = None
         return first, (None, *(Later(self._send, it) for it in sorted(group.data, key=_rank)))
 

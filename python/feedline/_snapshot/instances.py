@@ -122,7 +122,7 @@ class Instances:
         return [
             (_REBUILT, self._reduce_whole),
             (_OWNING, self._reduce_owner),
-            (_DROPPING, self._reduce_mending),
+            (_DROPPING, self._reduce_with_dropped),
         ]
 
     def _reduce_owner(self, value: Any) -> Any:
@@ -139,13 +139,13 @@ class Instances:
             self._reduce_owner(value)
         if has_hooks:
             named = {**(state[0][0] or {}), **state[0][1]}
-            if any(map(_is_tied_here, named, named.values())) or not self._travels(kind, state):
+            if any(map(_is_process_local, named, named.values())) or not self._travels(kind, state):
                 return self._general(kind)(value)
         if base in _VALUES:
             return _make, (kind, base, state[1]), state[0], None, None, attributes.write
         return _make, (kind, base, None), state, None, None, _fill
 
-    def _reduce_mending(self, value: Any) -> Any:
+    def _reduce_with_dropped(self, value: Any) -> Any:
         kind = type(value)
         held = dict(attributes.read(value)[0] or {})
         try:
@@ -153,7 +153,7 @@ class Instances:
         except (TypeError, NotImplementedError, pickle.PicklingError):
             # It refuses to be pickled, which a fork does not ask.
             state = attributes.read(value), None
-            is_tied = any(map(_is_tied_here, held, held.values()))
+            is_tied = any(map(_is_process_local, held, held.values()))
             if is_tied or stays(kind.__module__) or not self._travels(kind, state):
                 raise
             return _make, (kind, object, None), state, None, None, _fill
@@ -170,12 +170,12 @@ class Instances:
             for name, item in held.items()
             if _is_blank(sent.get(name))
             and (name not in sent or not _is_blank(item))
-            and not _is_tied_here(name, item)
+            and not _is_process_local(name, item)
             and self._travels((kind, name), item, math.inf if name in sent else limit)
         }
         if not dropped:
             return reduction
-        return *reduction[:2], (state, dropped, has_own_shape), None, None, _mend
+        return *reduction[:2], (state, dropped, has_own_shape), None, None, _restore_dropped
 
     def _travels(self, key: object, state: object, most_bytes: float = math.inf) -> bool:
         passes = self._failures[key] < _MOST_FAILURES and self._trial.passes(state, most_bytes)
@@ -196,7 +196,7 @@ def _is_blank(item: object) -> bool:
     return item is None or (type(item) in _CONTAINERS and not item)
 
 
-def _is_tied_here(name: object, item: object) -> bool:
+def _is_process_local(name: object, item: object) -> bool:
     """Whether it seems to be a descriptor, an address or a table by id(), which would mislead."""
     if type(item) in (dict, list) and item:
         item = next(iter(item))  # type: ignore[call-overload]
@@ -249,7 +249,7 @@ def _fill(value: Any, state: tuple[attributes.State, Any]) -> None:
         base.__init__(value, *contents)
 
 
-def _mend(value: Any, states: tuple[Any, dict[str, Any], bool]) -> None:
+def _restore_dropped(value: Any, states: tuple[Any, dict[str, Any], bool]) -> None:
     """What the hook has made again stays, unless it is blank or a mere number or word."""
     state, dropped, has_own_shape = states
     if hasattr(type(value), "__setstate__"):

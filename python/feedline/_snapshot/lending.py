@@ -30,19 +30,19 @@ class Loan:
     """It ends when it is collected."""
 
     def __init__(self, numbers: list[int]) -> None:
-        self.boxes: list[socket.socket] = []
-        self.end = weakref.finalize(self, _close_all, self.boxes)
+        self.holders: list[socket.socket] = []
+        self.end = weakref.finalize(self, _close_all, self.holders)
         self.end.atexit = False
         for start in range(0, len(numbers), _MOST_IN_A_MESSAGE):
             self._pack(numbers[start : start + _MOST_IN_A_MESSAGE])
 
     def _pack(self, numbers: list[int]) -> None:
-        lid, box = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self.boxes.append(box)
-        with lid:
+        sender, holder = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.holders.append(holder)
+        with sender:
             while True:
                 try:
-                    socket.send_fds(lid, [array.array("i", numbers)], numbers)
+                    socket.send_fds(sender, [array.array("i", numbers)], numbers)
                     return
                 except OSError as error:
                     if error.errno != errno.EBADF:
@@ -73,8 +73,8 @@ class _Lender:
 
     def _answer(self, asker: bytes, loan: Loan | None) -> None:
         """With no descriptors if need be, so that the asker never waits in vain."""
-        boxes = array.array("i", [box.fileno() for box in loan.boxes] if loan else [])
-        for control in ([(socket.SOL_SOCKET, socket.SCM_RIGHTS, boxes)], []):
+        holders = array.array("i", [holder.fileno() for holder in loan.holders] if loan else [])
+        for control in ([(socket.SOL_SOCKET, socket.SCM_RIGHTS, holders)], []):
             with contextlib.suppress(OSError):
                 self.socket.sendmsg([b"."], control, socket.MSG_DONTWAIT, asker)
                 return
@@ -101,10 +101,10 @@ def borrow(ticket: Ticket) -> dict[int, int]:
             asking.send(ticket.key)
         except ConnectionError:
             return {}
-        _, boxes = _receive(asking, 0)
+        _, holders = _receive(asking, 0)
     borrowed: dict[int, int] = {}
-    for box in boxes:
-        with socket.socket(fileno=box) as opened:
+    for holder in holders:
+        with socket.socket(fileno=holder) as opened:
             numbers, descriptors = _receive(opened, socket.MSG_PEEK)
         borrowed.update(zip(array.array("i", numbers), descriptors, strict=False))
     return borrowed

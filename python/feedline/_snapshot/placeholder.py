@@ -10,10 +10,10 @@ from feedline._errors import SnapshotError
 _NAME = "ObjectThatWasNotSent"
 
 # In an executor: for each placeholder, what its use raises.
-stories: list[str] = []
-# The stories that have been raised since someone last looked. The dataset may have caught them.
-told: list[str] = []
-# Is given each story before it is raised, and may raise something else.
+reasons: list[str] = []
+# The reasons that have been raised since someone last looked. The dataset may have caught them.
+raised: list[str] = []
+# Is given each reason before it is raised, and may raise something else.
 on_use: Callable[[str], object] | None = None
 
 
@@ -21,7 +21,7 @@ class HostBoundError(TypeError):
     """An object could reach an executor on this host, but not one on another."""
 
 
-def story(path: str, kind: type, cause: BaseException) -> str:
+def reason(path: str, kind: type, cause: BaseException) -> str:
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
     if isinstance(cause, HostBoundError):
         return (
@@ -69,33 +69,33 @@ class Withheld(Placeholder):
         return self is other or _refuse(self)
 
 
-def make(story: str) -> Placeholder:
+def make(reason: str) -> Placeholder:
     """In an executor, for an object that has turned out not to load."""
-    stories.append(story)
-    return Placeholder(len(stories) - 1)
+    reasons.append(reason)
+    return Placeholder(len(reasons) - 1)
 
 
-def withhold(story: bytes) -> Withheld:
-    stories.append(story.decode())
-    return Withheld(len(stories) - 1)
+def withhold(reason: bytes) -> Withheld:
+    reasons.append(reason.decode())
+    return Withheld(len(reasons) - 1)
 
 
-def refuse(story: str) -> NoReturn:
-    told[:] = {*told, story}
+def refuse(reason: str) -> NoReturn:
+    raised[:] = {*raised, reason}
     if on_use is not None:
-        on_use(story)
-    raise SnapshotError(story)
+        on_use(reason)
+    raise SnapshotError(reason)
 
 
 def check(error: BaseException) -> None:
     """Raises a placeholder's own error, if that is what this one complains of."""
     texts = (it for it in error.args if type(it) is str and not isinstance(error, SnapshotError))
     if found := re.search(rf"{_NAME}(\d+)", " ".join(texts)):
-        refuse(stories[int(found[1])])
+        refuse(reasons[int(found[1])])
 
 
 def _refuse(self: Any, *arguments: object, **keywords: object) -> NoReturn:
-    refuse(stories[self._feedline_number])
+    refuse(reasons[self._feedline_number])
 
 
 _USES = """getattr setattr delattr call bool len iter next contains getitem setitem delitem enter

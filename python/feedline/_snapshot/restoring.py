@@ -43,7 +43,7 @@ def restore(
         enter(header.surroundings)
         stand_ins.install(header.outlines)
         sources.install(header.sources, header.lines)
-        placeholder.stories[:] = header.stories
+        placeholder.reasons[:] = header.reasons
         settings.write(header.settings)
         buffers = [memoryview(others[part])[at : at + size] for part, at, size in header.buffers]
         loaded = _Pickles(first, buffers).load_all(header.entries)
@@ -56,14 +56,14 @@ def restore(
             registrations.write(by_role[Role.registrations])
     if settings.missed and by_role[Role.job].may_fork:
         raise SnapshotError(settings.missed[0])
-    placeholder.told.clear()
+    placeholder.raised.clear()
     generators, by_value = by_role[Role.tables]
     held = [it for it in generators if not issubclass(type(it), placeholder.Placeholder)]
     return Restored(by_role[Role.job], held, ClassTable(by_value))
 
 
 class _Failure(NamedTuple):
-    story: str
+    reason: str
 
 
 class _Pickles:
@@ -92,7 +92,7 @@ class _Pickles:
                 f"{type(error).__name__}: {error}; set it in worker_init_fn"
             )
         definitions.loading.clear()
-        self._skip(entry, placeholder.make(failure.story))
+        self._skip(entry, placeholder.make(failure.reason))
         return failure
 
     def _skip(self, entry: Entry, missing: object) -> None:
@@ -136,12 +136,12 @@ def _apply_edits(entries: list[Entry], loaded: list[Any]) -> None:
             continue
         if isinstance(target := loaded[place], _Failure):
             if entry.subject:
-                logging.getLogger("feedline").warning("%s", target.story)
+                logging.getLogger("feedline").warning("%s", target.reason)
             continue
         holder, keys, removed, order, is_remade = target
         values = loaded[place + 1]
         if isinstance(values, _Failure):
             if any(is_remade):
                 continue
-            values = [placeholder.withhold(values.story.encode())] * len(keys)
+            values = [placeholder.withhold(values.reason.encode())] * len(keys)
         edits.apply(holder, list(zip(keys, values, strict=True)), removed, order)

@@ -75,7 +75,7 @@ class Header:
     sources: sources.Sources
     entries: list[Entry]
     settings: dict[int, Any]
-    stories: list[str]
+    reasons: list[str]
     buffers: list[tuple[int, int, int]]  # The part, offset and size of each.
     has_bytecode: bool
     descriptors: Any
@@ -117,14 +117,14 @@ def take(job: Any, fresh: Baseline, most_parts: int, is_remote: bool) -> Snapsho
             identified: set[str] = set()
             while races < _MOST_RACES:
                 try:
-                    taking = _Taking(job, fresh, secrets, identified)
-                    taken = taking.take(most_parts, races > 0)
+                    attempt = _Attempt(job, fresh, secrets, identified)
+                    taken = attempt.take(most_parts, races > 0)
                 except RuntimeError as error:
                     if not is_race(error):
                         raise
                     races += 1
                     continue
-                if not taking.must_be_retaken():
+                if not attempt.must_be_retaken():
                     return taken
             raise pickle.PicklingError("something keeps changing it while it is copied")
     except (pickle.PicklingError, RecursionError) as error:
@@ -134,7 +134,7 @@ def take(job: Any, fresh: Baseline, most_parts: int, is_remote: bool) -> Snapsho
         ) from error
 
 
-class _Taking:
+class _Attempt:
     def __init__(
         self,
         job: Any,
@@ -176,7 +176,7 @@ class _Taking:
             reach.unimported if self._is_remote else {},
             self._entries,
             settings.read(self._is_remote),
-            self._stories(self._job.roots),
+            self._reasons(self._job.roots),
             places,
             pickler.has_bytecode,
             mapped.descriptors.describe(self._job.is_routed),
@@ -313,14 +313,15 @@ class _Taking:
             name for name in mentioned & self._fresh.known if not name.startswith("feedline")
         )
 
-    def _stories(self, roots: Mapping[str, object]) -> list[str]:
+    def _reasons(self, roots: Mapping[str, object]) -> list[str]:
         if not (left_behind := self._pickler.left_behind):
             return []
         named = {datum.path: datum.value for datum in self._definitions.data}
         named |= {it.describe(each): each.value for it in self._sent_edits for each in it.changes}
         found = paths.find({**roots, **named}, {id(part) for part, _ in left_behind})
+        unknown = "an object deep in the dataset"
         return [
-            placeholder.story(found.get(id(part), "an object deep in the dataset"), type(part), why)
+            placeholder.reason(found.get(id(part), unknown), type(part), why)
             for part, why in left_behind
         ]
 

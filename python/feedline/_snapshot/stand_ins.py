@@ -28,10 +28,10 @@ class StandIn(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
         if name not in _known_names[id(self)]:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        placeholder.refuse(unnamed_story(f"{self.__name__}.{name}"))
+        placeholder.refuse(unnamed_reason(f"{self.__name__}.{name}"))
 
 
-def unnamed_story(path: str) -> str:
+def unnamed_reason(path: str) -> str:
     return (
         f"{path} was not sent to executors, since the dataset's code does not name it; keep it on "
         "the dataset, or name it in a function that the dataset uses"
