@@ -17,6 +17,7 @@ from feedline._batch import host_arrays as _host_arrays
 
 __all__ = ["ImageFolder", "ImageList"]
 
+_INDEXING = "__getitem__", "__len__"
 _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
 _Step = _abc.Callable[[_typing.Any], _typing.Any]
 _Transform = _abc.Sequence[_ops._Op | _Step] | None
@@ -129,10 +130,7 @@ class _ImageSource(_batch_source.BatchSource):
 
     def _is_plain(self) -> bool:
         kind = type(self)
-        is_own = (kind.__getitem__, kind.__len__) == (
-            _ImageSource.__getitem__,
-            _ImageSource.__len__,
-        )
+        is_own = all(getattr(kind, name) is vars(_ImageSource)[name] for name in _INDEXING)
         return is_own and not self._callables and not getattr(self, "__getitems__", None)
 
     def _seeds(self, count: int, places: tuple[int, int, int] | None) -> list[int]:

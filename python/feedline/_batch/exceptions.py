@@ -39,10 +39,9 @@ def pack(error: BaseException, class_table: ClassTable, worker: int | None = Non
             # An AttributeError's `obj` may be the whole dataset.
             if is_field and (kind, name) != (AttributeError, "obj"):
                 with contextlib.suppress(AttributeError):
+                    value = member.__get__(error)
                     # To a built-in type, an unset field and one set to None may differ.
-                    if (
-                        value := member.__get__(error)
-                    ) is not None or kind.__module__ != "builtins":
+                    if value is not None or kind.__module__ != "builtins":
                         fields[name] = value
     story = traceback.TracebackException.from_exception(error)
     story.__notes__ = None

@@ -135,6 +135,11 @@ class KeyedMaker(DatasetMaker):
             result = self._make(number, request, seed)
         return result if once.refusal is None else BatchResult(None, None, once.refusal)
 
+    def make_unseeded(self, epoch: int, request: BatchRequest) -> BatchResult:
+        """The generators run on from where they are."""
+        job = self._job
+        return self._make(0, request, seeding.derive(job.seed, epoch, job.rank, request.position))
+
     def _make_seeder(self) -> Seeder:
         self._seeder = seeder = Seeder(name_generators(self._job, self._generators))
         if seeder.generators and generators_in(self._job):
@@ -167,22 +172,17 @@ class KeyedMaker(DatasetMaker):
         if self._in_bulk:
             return self._fetch_all(request, step, seed, failed)
         fetch = functools.partial(operator.getitem, self._job.dataset)
-        found = batch_source.behind(self._job.dataset, request.keys)
-        if found is None:
-            samples = self._fetch_each(fetch, request, step, seed, failed)
-            return samples, len(samples)
-        source, indices = found
-        if not self.fatal_steps:
-            source._expect(indices)
-        # Seeds that are drawn from `random` must be drawn in turn with those of replacements.
-        draws_in_turn = request.seeds is None and (
-            self._job.on_error == "replace" or self._job.is_routed
-        )
-        if draws_in_turn or not source._is_plain():
-            samples = self._fetch_each(fetch, request, step, seed, failed)
-        else:
-            with self._side_effects.excused():
-                samples = self._read(source, indices, request, step, failed)
+        if (found := batch_source.behind(self._job.dataset, request.keys)) is not None:
+            source, indices = found
+            if not self.fatal_steps:
+                source._expect(indices)
+            # Seeds that are drawn from `random` must be drawn in turn with those of replacements.
+            draws_in_turn = self._job.on_error == "replace" or self._job.is_routed
+            if source._is_plain() and (request.seeds is not None or not draws_in_turn):
+                with self._side_effects.excused():
+                    samples = self._read(source, indices, request, step, failed)
+                return samples, len(samples)
+        samples = self._fetch_each(fetch, request, step, seed, failed)
         return samples, len(samples)
 
     def _read(
@@ -223,9 +223,8 @@ class KeyedMaker(DatasetMaker):
             moments.append(time.perf_counter())
 
         rows = iter(source._read([indices[r] for r in live], [seeds[r] for r in live], begin_row))
-        for row, (start, end) in zip(
-            live, itertools.pairwise([*moments, time.perf_counter()]), strict=True
-        ):
+        spans = itertools.pairwise([*moments, time.perf_counter()])
+        for row, (start, end) in zip(live, spans, strict=True):
             self.cost.add_sample(indices[row], end - start)
         return [
             Crash(self.fatal_steps[it]) if it in self.fatal_steps else next(rows) for it in steps
@@ -255,9 +254,8 @@ class KeyedMaker(DatasetMaker):
     def _fetch_together(self, keys: list[Any], step: int) -> Any:
         start = time.perf_counter()
         samples = self._run_step(step, len(keys), self._job.dataset.__getitems__, keys)
-        self.cost.sample_seconds.extend(
-            [(time.perf_counter() - start) / max(len(keys), 1)] * len(keys)
-        )
+        each = (time.perf_counter() - start) / max(len(keys), 1)
+        self.cost.sample_seconds.extend([each] * len(keys))
         return samples
 
     def _fetch_each(
@@ -265,12 +263,8 @@ class KeyedMaker(DatasetMaker):
     ) -> list[Any]:
         if self._drawn_once is not None:
             fetch = self._drawn_once.observing(fetch)
-        progress, fatal_steps, cost, clock = (
-            self.progress,
-            self.fatal_steps,
-            self.cost,
-            time.perf_counter,
-        )
+        progress, fatal_steps = self.progress, self.fatal_steps
+        cost, clock = self.cost, time.perf_counter
         samples: list[Any] = []
         before, slowest, durations = clock(), cost.slowest_seconds, cost.sample_seconds
         for key in request.keys:

@@ -122,9 +122,7 @@ class KeyedLaneMaker(KeyedMaker):
         if epoch != self._epoch:
             self._epoch = epoch
             self._enter(lane, epoch, job.lane_seeds[lane][0])
-        return self._make(
-            0, request, seeding.derive(job.seed, epoch, job.rank, request.position)
-        ), request.position
+        return self.make_unseeded(epoch, request), request.position
 
     def _fetch_all(
         self, request: BatchRequest, step: int, seed: int, failed: FailedSamples

@@ -33,9 +33,8 @@ class Crash(Exception):
 
 def ends_quietly(failure: BaseException) -> bool:
     """Whether, raised in the trainer, it could end a loop, a task or the program without a word."""
-    return isinstance(failure, StopIteration) or not isinstance(
-        failure, Exception | KeyboardInterrupt
-    )
+    is_loud = isinstance(failure, Exception | KeyboardInterrupt)
+    return isinstance(failure, StopIteration) or not is_loud
 
 
 class Maker:
@@ -53,17 +52,9 @@ class Maker:
         """Once, before its first task."""
 
     def _enter(self, worker: int, epoch: int, seed: int) -> None:
-        job = self._job
-        num_workers = max(job.num_workers, 1)
-        _worker_info.current = (
-            worker,
-            num_workers,
-            seed,
-            epoch,
-            job.rank,
-            job.world_size,
-            job.roots["dataset"],
-        )
+        job, dataset = self._job, getattr(self._job, "dataset", None)
+        workers = max(job.num_workers, 1)
+        _worker_info.current = worker, workers, seed, epoch, job.rank, job.world_size, dataset
         self._announce()
 
     def _stop_if_dismissed(self) -> None:
@@ -141,9 +132,8 @@ class DatasetMaker(Maker):
             if isinstance(failure, Crash) or ends_quietly(failure):
                 cause = failure if isinstance(failure, Crash) else repr(failure)
                 kind, prefix = (WorkerDied, _DIED) if job.torch_workers else (Error, "")
-                return BatchResult(
-                    None, None, kind(f"{prefix}collating {batch()} failed: {cause}"), lost
-                )
+                error = kind(f"{prefix}collating {batch()} failed: {cause}")
+                return BatchResult(None, None, error, lost)
             failure.add_note(f"While collating {batch()}.")
             return BatchResult(None, None, failure, lost)
         if job.collate_fn is None:

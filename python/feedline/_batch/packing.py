@@ -77,11 +77,10 @@ class Packer(Sender):
         if self._whole == [id(batch)]:
             return "array"
         kind = type(batch)
-        if kind not in (tuple, list, dict) or not len(batch) == len(self._whole) == len(
-            self._arrays
-        ):
+        if kind not in (tuple, list, dict) or len(self._whole) != len(self._arrays):
             return None
-        if self._whole != list(map(id, batch.values() if kind is dict else batch)):
+        items = batch.values() if kind is dict else batch
+        if len(items) != len(self._whole) or self._whole != list(map(id, items)):
             return None
         if kind is dict:
             return tuple(batch) if set(map(type, batch)) == {str} else None
@@ -123,9 +122,8 @@ class Packer(Sender):
         if dtype.kind not in "biufc" or not dtype.isnative:
             return None
         offset, strides = self._arena.place(array)
-        return self._refer_to(
-            ArrayInfo(framework, type_name, array.shape, dtype.char, offset, strides)
-        )
+        info = ArrayInfo(framework, type_name, array.shape, dtype.char, offset, strides)
+        return self._refer_to(info)
 
     def _reduce_jax(self, array: Any) -> Any:
         return self._reduce_array("jax", np.asarray(array))
@@ -167,9 +165,8 @@ class Unpacker(SlotArrays):
     def start(self, packed: Packed) -> Callable[[], Any]:
         """What it gives does not refer to this object, which may so keep it."""
         twin = Unpacker(self.memory, self.copy_limit, self._class_table, self._place, self.slot)
-        return functools.partial(
-            twin._assemble, packed.structure, self._place.send(self, packed.arrays)
-        )
+        arrive = self._place.send(self, packed.arrays)
+        return functools.partial(twin._assemble, packed.structure, arrive)
 
     def _assemble(
         self, structure: bytes | str | tuple[str, ...], arrive: Callable[[], list[Any]]

@@ -70,9 +70,7 @@ class CostMeter:
 class Reply:
     results: list[BatchResult]
     cost: TaskCost = TaskCost()  # noqa: RUF009  It is a tuple.
-    only_computes: bool = (
-        False  # Its maker has shown that nothing outside could tell how far it is.
-    )
+    only_computes: bool = False  # Its maker has shown that no one could tell how far it is.
     setup_error: Any = None  # The job could not be started; every task of it will say so.
     lane_lost: dict[int, str] | None = None  # The task reached a new executor, with these verdicts.
     origin: Any = None  # Where a lane's pass began, with its first batch.
@@ -84,14 +82,11 @@ class Reply:
 
     def dumps(self, class_table: ClassTable) -> bytes:
         """As plain tuples, which the training thread loads several times as fast as records."""
-        results = [
-            (
-                samples,
-                value if samples is None else (value.structure, [*map(tuple, value.arrays)]),
-                *more,
-            )
-            for samples, value, *more in self.results
-        ]
+        results = []
+        for samples, value, *more in self.results:
+            if samples is not None:
+                value = value.structure, [*map(tuple, value.arrays)]
+            results.append((samples, value, *more))
         _, cost, *others = vars(self).values()
         return class_table.dumps((results, tuple(cost), others))
 

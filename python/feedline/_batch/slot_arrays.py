@@ -36,10 +36,9 @@ class Packed(NamedTuple):
 class SlotArrays:
     """Arrays of up to `copy_limit` bytes get memory of their own."""
 
-    def __init__(self, memory: Array, copy_limit: int, slot: Any = None) -> None:
-        self.memory = memory
-        self.copy_limit = copy_limit
-        self.slot = slot  # The pool's, unless the memory is this process's own.
+    memory: Array
+    copy_limit: int
+    slot: Any  # The pool's, or None if the memory is this process's own.
 
     def array(self, info: ArrayInfo) -> Array:
         array: Array = np.ndarray(info.shape, info.code, self.memory, info.offset, info.strides)

@@ -429,30 +429,26 @@ def _of_class(kind: type) -> Variables:
 
 
 def _of_slots(holder: object, slots: dict[str, Any]) -> Variables:
-    def read() -> dict[str, Any]:
-        found = {}
-        for name, slot in slots.items():
-            with contextlib.suppress(AttributeError):
-                found[name] = slot.__get__(holder)
-        return found
-
-    return Variables(
-        read,
-        lambda name, value: slots[name].__set__(holder, value),
-        lambda name: slots[name].__delete__(holder),
-    )
+    return _of_descriptors({name: (slot, holder) for name, slot in slots.items()})
 
 
 def _of_cells(cells: dict[str, types.CellType]) -> Variables:
+    contents = vars(types.CellType)["cell_contents"]
+    return _of_descriptors({name: (contents, cell) for name, cell in cells.items()})
+
+
+def _of_descriptors(parts: dict[str, tuple[Any, object]]) -> Variables:
+    """Each name has a descriptor, and the object that it is read from."""
+
     def read() -> dict[str, Any]:
         found = {}
-        for name, cell in cells.items():
-            with contextlib.suppress(ValueError):
-                found[name] = cell.cell_contents
+        for name, (descriptor, holder) in parts.items():
+            with contextlib.suppress(AttributeError, ValueError):  # It is unset.
+                found[name] = descriptor.__get__(holder)
         return found
 
     return Variables(
         read,
-        lambda name, value: setattr(cells[name], "cell_contents", value),
-        lambda name: delattr(cells[name], "cell_contents"),
+        lambda name, value: parts[name][0].__set__(parts[name][1], value),
+        lambda name: parts[name][0].__delete__(parts[name][1]),
     )

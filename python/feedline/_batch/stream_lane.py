@@ -83,9 +83,8 @@ class StreamLaneMaker(DatasetMaker):
             if opens_only and self._wants_state:
                 return BatchResult(None, bookmark=self._with_state(self._place))
             if opens_only:
-                return BatchResult(
-                    None, bookmark=self._place._replace(random=seeding.save_globals())
-                )
+                place = self._place._replace(random=seeding.save_globals())
+                return BatchResult(None, bookmark=place)
             with self._side_effects.following(is_batch=True):
                 result = self._next_batch()
             if self._ended or (self._holders and self._wants_state):

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._imports import imported
-from feedline._snapshot import paths
+from feedline._snapshot import generators, paths
 
+_GLOBAL_NAMES = "the `random` module", "np.random", "torch's default generator"
 _MOST_GENERATORS = 256  # Any others count as the dataset's own state.
 _PRINT_BYTES = 16
 _SEARCHED_BYTES = 1 << 12, 1 << 20
@@ -29,8 +30,9 @@ class DrawTrace(NamedTuple):
 class WorkerDraws:
     def __init__(self, held: Iterable[Any], initialise: Callable[[], None] | None) -> None:
         """Calls `initialise`, which may seed these and the global generators, and make more."""
-        self._global = _global_generators()
-        found = [each for each in held if _is_generator(each)]
+        getters = generators.global_ones().values()
+        self._global = {name: get() for name, get in zip(_GLOBAL_NAMES, getters, strict=False)}
+        found = [each for each in held if _is_generator(type(each))]
         if initialise is None:
             unchanged = set(map(id, self._global.values()))
         else:
@@ -76,10 +78,10 @@ class WorkerDraws:
         names = self._names([generator for generator, _ in moved], roots) if moved else {}
         return [DrawTrace(names[id(generator)], signs) for generator, signs in moved]
 
-    def _names(self, generators: list[Any], roots: Mapping[str, object]) -> dict[int, str]:
+    def _names(self, moved: list[Any], roots: Mapping[str, object]) -> dict[int, str]:
         names = {id(each): name for name, each in self._global.items()}
-        names |= paths.find(roots, set(map(id, generators)) - set(names))
-        for generator in generators:
+        names |= paths.find(roots, set(map(id, moved)) - set(names))
+        for generator in moved:
             if id(generator) not in names:
                 names[id(generator)] = _name_in_a_module(generator)
         return names
@@ -107,29 +109,16 @@ def _name_in_a_module(generator: object) -> str:
     return f"a {type(generator).__module__}.{type(generator).__qualname__}"
 
 
-def _global_generators() -> dict[str, Any]:
-    found = {
-        "the `random` module": vars(random)["_inst"],
-        "np.random": vars(np.random.mtrand)["_rand"],
-    }
-    if torch := imported("torch"):
-        found["torch's default generator"] = torch.default_generator
-    return found
-
-
-def _is_generator(value: object) -> bool:
-    kind = type(value)
+def _is_generator(kind: type) -> bool:
     if issubclass(kind, random.Random):
         return not issubclass(kind, random.SystemRandom)
-    torch = imported("torch")
-    return issubclass(kind, np.random.RandomState | np.random.Generator) or (
-        torch is not None and kind is torch.Generator
-    )
+    is_torchs = kind is getattr(imported("torch"), "Generator", None)
+    return is_torchs or issubclass(kind, np.random.RandomState | np.random.Generator)
 
 
 def _new_generators() -> list[Any]:
     new = gc.get_objects()
-    kinds = {kind for kind, one in {type(each): each for each in new}.items() if _is_generator(one)}
+    kinds = set(filter(_is_generator, set(map(type, new))))
     return [each for each in new if type(each) in kinds]
 
 

@@ -20,6 +20,8 @@ from feedline._trainer.orders.stream import CheckedLanes, StreamOrder
 from feedline._trainer.runners import jobs, runner
 from feedline._trainer.runners.native_runner import NativeRunner
 
+_JOB_FIELDS = "dataset", "collate_fn", "worker_init_fn", "batch_size", "on_error", "seed", "native"
+
 
 class Engine:
     def __init__(self, spec: DatasetSpec, options: _native.Options, place: Placement) -> None:
@@ -122,16 +124,7 @@ class Engine:
 
     def _describe(self) -> DatasetJob:
         spec = self._spec
-        names = (
-            "dataset",
-            "collate_fn",
-            "worker_init_fn",
-            "batch_size",
-            "on_error",
-            "seed",
-            "native",
-        )
-        fields = {name: getattr(spec, name) for name in names}
+        fields = {name: getattr(spec, name) for name in _JOB_FIELDS}
         where = self.context, self._place, spec.shard
         if spec.is_stream:
             drop_last = spec.drop_last and spec.batch_size is not None

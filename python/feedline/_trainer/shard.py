@@ -20,9 +20,8 @@ def resolve(shard: object) -> tuple[int, int]:
         return find().shard
     if isinstance(shard, str) or not isinstance(shard, Sequence) or len(shard) != 2:
         raise ValueError(f'shard must be (rank, world_size) or "auto", got {shard!r}')
-    return _arguments.whole("shard's rank", shard[0]), _arguments.whole(
-        "shard's world_size", shard[1]
-    )
+    rank, size = shard
+    return _arguments.whole("shard's rank", rank), _arguments.whole("shard's world_size", size)
 
 
 def find() -> Found:

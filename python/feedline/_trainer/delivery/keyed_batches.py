@@ -48,9 +48,8 @@ class HeadStart:
     """The tasks of an epoch that the pass before it has begun, so that executors do not idle."""
 
     requests: Iterator[BatchRequest]
-    is_current: Callable[
-        [list[BatchRequest], Reply], bool
-    ]  # Whether a task would give the same now.
+    # Whether a task would give the same now.
+    is_current: Callable[[list[BatchRequest], Reply], bool]
     tasks: list[list[BatchRequest]] = dataclasses.field(default_factory=list)
     queue: Queue | None = None  # Once that pass has ended with no error.
 
@@ -66,12 +65,13 @@ class KeyedBatches(Batches):
         ahead_per_executor: int,
         replacements: Replacements | None = None,
         head_starts: tuple[HeadStart | None, HeadStart | None] = (None, None),
+        on_delivery: Callable[[], None] | None = None,
     ) -> None:
         """`draws` may give None for now. Without `replacements`, any index may be one.
 
         `head_starts` are the one that it takes over, and the one that it is to give the next epoch.
         """
-        self._draws = draws
+        self._draws, self._on_delivery = draws, on_delivery
         self._ahead_per_executor = ahead_per_executor
         self._replacements = replacements
         self._cursor, self._epoch = cursor, cursor.epoch
@@ -109,6 +109,8 @@ class KeyedBatches(Batches):
         return None
 
     def advance(self) -> None:
+        if self._on_delivery is not None:
+            self._on_delivery()
         if self._ready.popleft()[0].error is not None:
             self._next_start = None  # The user may mend a file before the next epoch.
         self._drawn.popleft()

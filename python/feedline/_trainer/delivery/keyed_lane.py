@@ -1,10 +1,9 @@
 """One lane of a map-style dataset. If it loses its executor, it goes on in another."""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from feedline import _native
 from feedline._batch import keyed
 from feedline._batch.keyed_task import BatchRequest, KeyedTask
 from feedline._batch.lane_task import Checkpoint, EarlierBatch, LaneStart, LaneTask
@@ -13,7 +12,8 @@ from feedline._batch.results import BatchResult
 from feedline._batch.worker_draws import DrawTrace
 from feedline._errors import Error, WorkerDied
 from feedline._trainer import log
-from feedline._trainer.delivery.epoch import Ready, batches_in
+from feedline._trainer.delivery.epoch import Ready
+from feedline._trainer.delivery.lane import Lane
 from feedline._trainer.delivery.lane_history import History, RecoveryRoute
 from feedline._trainer.runners.inputs import Input
 from feedline._trainer.runners.runner import Answer, Queue, Runner
@@ -25,29 +25,19 @@ class _Asked(NamedTuple):
     error: Error | None = None  # That kept it from being sent.
 
 
-class KeyedLane:
+class KeyedLane(Lane):
     def __init__(
         self,
-        number: int,
-        lanes: int,
-        runner: Runner,
-        context: _native.LoaderContext,
-        stopwatch: _native.Stopwatch,
-        *,
+        *common: Any,
         is_seeded_once: bool,
         compare: Callable[[int, list[DrawTrace]], None] | None,
     ) -> None:
-        """`compare` is given the lane's number and the trails of its generators."""
-        self.number = number
+        """`compare` is given the lane's number and the traces of its generators."""
+        super().__init__(*common)
         self.bookmark = Checkpoint()  # After its last batch delivered.
-        self.queue: Queue | None = None
         # Of its last batch: how long it took, and whether it has shown that it may go ahead.
         self.batch_seconds = 0.0
         self.only_computes = False
-        self._lanes = lanes
-        self._runner = runner
-        self._context = context
-        self._stopwatch = stopwatch
         self._compare = compare
         self._history = History() if is_seeded_once else None
         self._epoch = 0
@@ -55,13 +45,11 @@ class KeyedLane:
         self._routes = [RecoveryRoute(())]  # To catch up; the first is being tried.
         self._fatal_steps: dict[int, str] = {}
         self._asked: collections.deque[_Asked] = collections.deque()  # And not answered.
-        self._is_new = True  # Its queue has yet to answer.
-        self._ready: Ready | None = None
         self._start_error: BaseException | None = None
 
     def __len__(self) -> int:
         """The batches that have been asked for and not delivered."""
-        return sum(each.request is not None for each in self._asked) + (self._ready is not None)
+        return sum(each.request is not None for each in self._asked) + len(self._ready)
 
     def begin(self, epoch: int) -> None:
         """Starts a pass. The generators and the dataset run on from the last one."""
@@ -80,16 +68,14 @@ class KeyedLane:
     def ask(self, request: BatchRequest | None) -> None:
         """For one more batch. With no order, it only starts its executor."""
         try:
-            dumps = self._runner.class_table.dumps
-            asked = _Asked(
-                request, request and dumps(KeyedTask(self._epoch, [request]), introduce=True)
-            )
+            task = request and KeyedTask(self._epoch, [request])
+            asked = _Asked(request, task and self._runner.class_table.dumps(task, introduce=True))
         except Error as error:
             asked = _Asked(request, None, error)
         self._send(asked)
 
     def peek(self, wait: bool) -> Ready | None:
-        while self._ready is None and self._asked:
+        while not self._ready and self._asked:
             if (unsent := self._asked[0].error) is not None:
                 self._fail(unsent)
                 continue
@@ -106,18 +92,11 @@ class KeyedLane:
             else:
                 self._accept(answer)
                 self.queue.drop()
-        return self._ready
-
-    def upcoming(self) -> Iterator[Ready]:
-        if self._ready is not None:
-            yield self._ready
-        if self.queue is not None:
-            yield from batches_in(self.queue.arrived())
+        return self._ready[0] if self._ready else None
 
     def advance(self) -> None:
-        if self._ready is not None:
-            self.bookmark = self._ready[0].bookmark or Checkpoint()
-            self._ready = None
+        if self._ready:
+            self.bookmark = self._ready.popleft()[0].bookmark or Checkpoint()
 
     def recall(self, count: int) -> None:
         """Takes back its last requests. Its executor may have served them, so another goes on."""
@@ -138,16 +117,13 @@ class KeyedLane:
             self._routes = [RecoveryRoute(self._history.latest())]
 
     def close(self) -> None:
-        """Ends its executor, and abandons what was asked for."""
-        self.queue = self._ready = None
+        super().close()
         self._asked.clear()
         self._routes = self._all_routes()
 
     def retire(self) -> None:
-        """Also lets go of the job. Only its bookmark may be read afterwards."""
         self._history = None
-        self.close()
-        vars(self).pop("_runner", None)
+        super().retire()
 
     def describe(self, step: int | None) -> str:
         if (request := self._asked[0].request) is None:
@@ -158,9 +134,8 @@ class KeyedLane:
         if asked.error is None:
             queue = self.queue or self._runner.queue(self._stopwatch, self._lanes)
             try:
-                self._supply(
-                    queue, LaneTask(None if queue is self.queue else self._open(), asked.pickled)
-                )
+                start = None if queue is self.queue else self._open()
+                self._supply(queue, LaneTask(start, asked.pickled))
                 self.queue = queue
             except Error as error:
                 asked = asked._replace(error=error)
@@ -208,7 +183,7 @@ class KeyedLane:
             return
         result = reply.results[0]
         self.batch_seconds, self.only_computes = reply.cost.seconds, reply.only_computes
-        self._ready = result, answer.unpacker
+        self._ready.append((result, answer.unpacker))
         if self._history is not None:
             earlier = EarlierBatch(pickled, reply.fatal_steps)
             self._history.add(earlier, result.bookmark, reply.cost.seconds)
@@ -232,7 +207,7 @@ class KeyedLane:
         if self._asked.popleft().request is None:
             self._start_error = error
         else:
-            self._ready = BatchResult(None, None, error), None
+            self._ready.append((BatchResult(None, None, error), None))
 
     def _reopen(self, routes: list[RecoveryRoute], fatal_steps: dict[int, str]) -> None:
         """A batch must be the first task, since only then does the worker count its crashes."""
@@ -243,11 +218,9 @@ class KeyedLane:
             self._send(each)
 
     def _all_routes(self) -> list[RecoveryRoute]:
-        return (
-            [RecoveryRoute(())]
-            if self._history is None
-            else self._history.routes(self._sees_trainer())
-        )
+        if self._history is None:
+            return [RecoveryRoute(())]
+        return self._history.routes(self._sees_trainer())
 
     def _sees_trainer(self) -> bool:
         return self._runner.shares_with_trainer or self._runner.is_stale()

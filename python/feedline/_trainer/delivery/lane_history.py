@@ -16,15 +16,13 @@ _BYTES_PER_BATCH = 128  # Beside its request.
 
 class RecoveryRoute(NamedTuple):
     replay: Replay
-    is_sure: bool = True  # That the batches which follow are the same, if the recap's are.
+    is_sure: bool = True  # That the batches which follow are the same, if the replay's are.
 
 
 class History:
     def __init__(self) -> None:
         self.keeps_state = False  # Beside its generators, so only all of its batches restore it.
-        self._earlier: (
-            list[EarlierBatch] | None
-        ) = []  # Before the checkpoint; None once they are too many.
+        self._earlier: list[EarlierBatch] | None = []  # Before the checkpoint, unless too many.
         self._checkpoint = Checkpoint()
         self._recent: list[EarlierBatch] = []
         self._proof: Replay = ()

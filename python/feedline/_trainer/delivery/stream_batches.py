@@ -1,20 +1,18 @@
 """A pass over a stream's lanes, which take turns to give a batch until each has ended."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
 
 from feedline import _native
 from feedline._batch.results import BatchResult
 from feedline._trainer import log
 from feedline._trainer.delivery.epoch import Batches, Ready
+from feedline._trainer.delivery.lane import first_ready, in_turn
 from feedline._trainer.delivery.stream_lane import StreamLane
 from feedline._trainer.runners.runner import BatchTimeout
 from feedline._trainer.shard import resolve as resolve_shard
 
 _TASKS_AHEAD = 3  # For each lane, when a task has several batches.
-_POLL_SECONDS = 0.0005
-_SLICE_SECONDS = 0.1
 
 
 def is_empty(result: BatchResult) -> bool:
@@ -79,8 +77,7 @@ class StreamBatches(Batches):
 
     def upcoming(self) -> Iterator[Ready]:
         lanes = self.lanes[self.turn :] + self.lanes[: self.turn]
-        turns = itertools.cycle([lane.upcoming() for lane in lanes if lane.ahead])
-        return iter(lambda: next(next(turns, iter(())), None), None)
+        return in_turn(itertools.cycle([lane.upcoming() for lane in lanes if lane.ahead]))
 
     def close(self) -> None:
         for lane in self.lanes:
@@ -113,15 +110,7 @@ class StreamBatches(Batches):
 
     def _peek_any(self, wait: bool) -> Ready | None:
         lanes = [lane for lane in self.lanes[self.turn :] + self.lanes[: self.turn] if lane.ahead]
-        attended = time.monotonic()
-        while True:
-            for lane in lanes:
-                if found := lane.peek(wait and len(lanes) == 1):
-                    self.turn = lane.number
-                    return found
-            if not wait:
-                return None
-            time.sleep(_POLL_SECONDS)
-            if lanes[0].queue is not None and time.monotonic() > attended + _SLICE_SECONDS:
-                attended = time.monotonic()
-                lanes[0].queue.attend(lanes[0].describe)
+        if (found := first_ready(lanes, wait)) is None:
+            return None
+        self.turn = found[0].number
+        return found[1]

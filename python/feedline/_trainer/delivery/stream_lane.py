@@ -7,16 +7,15 @@ lane goes back to an earlier one, reads on from there, and checks that the batch
 import collections
 import contextlib
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from feedline import _native
 from feedline._batch import stream_lane
 from feedline._batch.results import BatchResult
 from feedline._batch.stream_task import Diverged, StreamPosition, StreamStart, StreamTask
 from feedline._errors import Error, WorkerDied
 from feedline._trainer import log
-from feedline._trainer.delivery.epoch import Ready, accept, batches_in
+from feedline._trainer.delivery.epoch import Ready, accept
+from feedline._trainer.delivery.lane import Lane
 from feedline._trainer.runners.runner import Answer, Queue, Runner
 
 # Up to this age a pass is simply read again, which is surer than any use of the stream's state.
@@ -30,40 +29,20 @@ class Bookmark(NamedTuple):
     before: StreamPosition | None = None
 
 
-class StreamLane:
-    def __init__(
-        self,
-        number: int,
-        lanes: int,
-        runner: Runner,
-        context: _native.LoaderContext,
-        stopwatch: _native.Stopwatch,
-    ) -> None:
-        self.number = number
+class StreamLane(Lane):
+    def __init__(self, number: int, *common: Any) -> None:
+        super().__init__(number, *common)
         self.place = StreamPosition()  # After its last batch delivered,
         self.before: StreamPosition | None = None  # and the one before.
-        self.state: StreamPosition = (
-            StreamPosition()
-        )  # The last place delivered that had the stream's own state.
+        self.state = StreamPosition()  # The last place delivered that had the stream's own state.
         self.ahead = 0  # The batches that have been asked for and not delivered.
-        self.queue: Queue | None = None
-        self._lanes = lanes
-        self._runner = runner
-        self._context = context
-        self._stopwatch = stopwatch
         self._pass = StreamStart(0, number)
-        self._earlier: list[
-            StreamStart
-        ] = []  # Its executor's, each with the place where it stopped.
+        self._earlier: list[StreamStart] = []  # Its executor's passes, each with where it stopped.
         self._has_begun = self._has_history = False
         self._has_opened = False  # Whether the executor has been sent the pass's opening.
-        self._origins: list[
-            StreamPosition
-        ] = []  # To try in turn, if the pass's own does not serve.
+        self._origins: list[StreamPosition] = []  # To try in turn, if the pass's own fails.
         self._tasks: collections.deque[tuple[int, bool]] = collections.deque()  # Unanswered.
-        self._ready: collections.deque[Ready] = collections.deque()
         self._unsent: Error | None = None
-        self._is_new = True  # Its queue has yet to give an answer.
         self._young_until = 0.0
         self._carried = StreamPosition()  # The global generators as the last pass left them.
 
@@ -111,11 +90,6 @@ class StreamLane:
                 self._recover({})
         return self._ready[0] if self._ready else None
 
-    def upcoming(self) -> Iterator[Ready]:
-        yield from self._ready
-        if self.queue is not None:
-            yield from batches_in(self.queue.arrived())
-
     def next_result(self, wait: bool) -> BatchResult | None:
         """The next batch if it has simply come. Unlike peek(), it acts on no failure."""
         if self._ready or self.queue is None:
@@ -156,16 +130,10 @@ class StreamLane:
         self._runner = runner
 
     def close(self) -> None:
-        """Ends its executor, and abandons what was asked for."""
-        self.queue, self.ahead, self._has_history = None, 0, False
+        super().close()
+        self.ahead, self._has_history = 0, False
         self._earlier.clear()
-        self._ready.clear()
         self._tasks.clear()
-
-    def retire(self) -> None:
-        """Also lets go of the job. Only its places may be read afterwards."""
-        self.close()
-        vars(self).pop("_runner", None)
 
     def describe(self, step: int | None) -> str:
         return stream_lane.describe_step(step, self.number)
@@ -214,9 +182,8 @@ class StreamLane:
 
     def _fail(self, error: BaseException | None) -> None:
         self.close()
-        self._ready.append(
-            (BatchResult(None, None, error, None, self.place._replace(ended=True)), None)
-        )
+        end = self.place._replace(ended=True)
+        self._ready.append((BatchResult(None, None, error, None, end), None))
         self.ahead = 1
 
     def _recover(self, fatal_steps: dict[int, str], is_told: bool = False) -> None:

@@ -71,21 +71,14 @@ class CudaMemory:
         """As Placement.send(), or None if that is left to torch."""
         if source.slot is None or (copier := self._open_copier()) is None:
             return None
-        tensors, pieces, host = (
-            [self._allocate(info) for info in infos],
-            [],
-            source.memory.ctypes.data,
-        )
-        owners = tensors.copy()
+        tensors = [self._allocate(info) for info in infos]
+        owners, pieces, host = tensors.copy(), [], source.memory.ctypes.data
         for tensor, info in zip(tensors, infos, strict=True):
             if info.lookup is not None:
                 owners.append(self._allocate(info.of_levels()))
             copy = tensor if info.lookup is None else owners[-1]
-            pieces.append(
-                Piece(
-                    host + info.offset, copy.nbytes, copy.data_ptr(), info.lookup, tensor.data_ptr()
-                )
-            )
+            span = host + info.offset, copy.nbytes, copy.data_ptr()
+            pieces.append(Piece(*span, info.lookup, tensor.data_ptr()))
         copied = copier.copy(True, source.slot, pieces, self.stream(), owners)
 
         def arrive() -> list[Any]:

@@ -10,41 +10,25 @@ from feedline import _native
 from feedline._batch.results import Reply
 from feedline._errors import SnapshotError
 from feedline._trainer.runners.inputs import Input
-from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner
+from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner, WrappingRunner
 
 
-class Fallback(Runner):
+class Fallback(WrappingRunner):
     def __init__(self, executors: Runner, open_other: Callable[[str], Runner]) -> None:
         """`open_other` is given the reason, and is called at most once."""
-        self.class_table = executors.class_table
-        self.shares_with_trainer = executors.shares_with_trainer
-        self.spare_inputs = []
-        self._runners = [executors]
+        super().__init__(executors)
         self._open_other = open_other
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> Queue:
-        queue = self._runners[-1].queue(stopwatch, lanes)
-        if len(self._runners) > 1:
+        queue = self.runners[-1].queue(stopwatch, lanes)
+        if len(self.runners) > 1:
             return queue
         return _Lane(self, queue) if lanes else _Unordered(self, queue, stopwatch)
 
     def other(self, reason: str) -> Runner:
-        if len(self._runners) == 1:
-            self._runners.append(self._open_other(reason))
-        return self._runners[1]
-
-    def discard(self) -> None:
-        self._runners[0].discard()
-
-    def is_stale(self) -> bool:
-        return any(runner.is_stale() for runner in self._runners)
-
-    def pids(self) -> list[int]:
-        return [pid for runner in self._runners for pid in runner.pids()]
-
-    def wind_down(self) -> None:
-        for runner in self._runners:
-            runner.wind_down()
+        if len(self.runners) == 1:
+            self.runners.append(self._open_other(reason))
+        return self.runners[1]
 
 
 class _Watched(Queue):
@@ -73,9 +57,8 @@ class _Watched(Queue):
         if not isinstance(answer, Answer):
             return answer, self._stuck_on
         failure = answer.reply.setup_error
-        return answer, str(failure) if isinstance(
-            failure, SnapshotError
-        ) else answer.reply.needs_fork
+        is_refused = isinstance(failure, SnapshotError)
+        return answer, str(failure) if is_refused else answer.reply.needs_fork
 
 
 class _Lane(_Watched):

@@ -6,6 +6,7 @@ or a shared file, could not be put back for another.
 
 import collections
 import contextlib
+import dataclasses
 import multiprocessing
 import multiprocessing.util
 import os
@@ -27,21 +28,20 @@ from feedline._batch.results import Reply
 from feedline._errors import WorkerDied
 from feedline._forked_worker import Cell, Work
 from feedline._snapshot.class_table import ClassTable
-from feedline._trainer import log
 from feedline._trainer.devices.placement import Placement
-from feedline._trainer.runners import replies
+from feedline._trainer.runners import replies, waiting
 from feedline._trainer.runners.inputs import Input
-from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner, batch_timeout
+from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner
 
 _SLICE_MILLISECONDS = 100
 _MOST_SENT = 32  # To one worker and unanswered, so that its socket never fills.
 _EXIT_PRIORITY = 20  # Before multiprocessing terminates its daemons.
 
 
+@dataclasses.dataclass
 class _Task:
-    def __init__(self, payload: bytes) -> None:
-        self.payload = payload
-        self.result: Array | None = None
+    payload: bytes
+    result: Array | None = None
 
 
 class _Worker:
@@ -137,7 +137,6 @@ class ForkRunner(Runner):
     ) -> None:
         """`timeouts` are for a batch, unless that is 0, and for a sample."""
         self.class_table = _Inherited(class_table)
-        self.spare_inputs = []
         self.place = place
         self.timeout, self.sample_timeout = timeouts
         self._work = Work(job, generators, self.class_table, rewind)
@@ -194,12 +193,12 @@ class _ForkQueue(Queue):
         self._supplied = 0
 
     def supply(self, task: Any, batches: int, given: Input | None = None) -> None:
-        waiting = _Task(self._runner.class_table.dumps(task, introduce=True))
+        unanswered = _Task(self._runner.class_table.dumps(task, introduce=True))
         worker = self._workers[self._supplied % len(self._workers)]
         self._supplied += 1
-        self._tasks.append((worker, waiting))
+        self._tasks.append((worker, unanswered))
         if not worker.cell.is_dismissed():
-            worker.unsent.append(waiting)
+            worker.unsent.append(unanswered)
             worker.send()
 
     def peek(self, describe: Describe | None) -> Answer | None:
@@ -226,12 +225,8 @@ class _ForkQueue(Queue):
         if limit and step != NO_STEP and now - worker.step[1] > limit * samples:
             worker.fault = f"{subject} took longer than the sample_timeout of {limit:g} s"
             worker.process.kill()
-        is_stalled, waited = self._stopwatch.is_stalled(), self._stopwatch.stalled_seconds()
-        story = f"for {subject}, in the forked worker {worker.process.pid}"
-        if is_stalled:
-            log.warn(f"still waiting after {waited:.0f} s {story}")
-        if 0 < runner.timeout < min(waited, now - worker.started_at):
-            raise batch_timeout(runner.timeout, f"It was waiting {story}")
+        story = f" for {subject}, in the forked worker {worker.process.pid}"
+        waiting.check(self._stopwatch, runner.timeout, worker.started_at, lambda: story)
 
     def pid(self) -> int | None:
         return self._workers[0].process.pid

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from feedline._trainer.delivery.epoch import Batches, Ready
 from feedline._trainer.delivery.keyed_batches import Draw, Replacements
 from feedline._trainer.delivery.keyed_lane import KeyedLane
+from feedline._trainer.delivery.lane import first_ready, in_turn
 from feedline._trainer.drop_in.extra_prefetch import ExtraPrefetch
 from feedline._trainer.drop_in.sampler_reader import SamplerKeys
-
-_POLL_SECONDS = 0.0005
-_SLICE_SECONDS = 0.1
 
 
 class LaneBatches(Batches):
@@ -91,8 +89,7 @@ class LaneBatches(Batches):
 
     def upcoming(self) -> Iterator[Ready]:
         batches = {lane: lane.upcoming() for lane in self._lanes}
-        turns = (batches[lane] for lane, _ in itertools.islice(self._asked, self.due))
-        return iter(lambda: next(next(turns, iter(())), None), None)
+        return in_turn(batches[lane] for lane, _ in itertools.islice(self._asked, self.due))
 
     def recall(self) -> list[Draw]:
         """Takes back the batches that were asked for early."""
@@ -121,17 +118,8 @@ class LaneBatches(Batches):
         firsts: dict[KeyedLane, int] = {}  # What a lane gives is always for its oldest request.
         for at, (lane, _) in enumerate(self._asked):
             firsts.setdefault(lane, at)
-        attended = time.monotonic()
-        while True:
-            for lane, at in firsts.items():
-                if found := lane.peek(False):
-                    return at, found
-            if not wait:
-                return None
-            time.sleep(_POLL_SECONDS)
-            if oldest.queue is not None and time.monotonic() > attended + _SLICE_SECONDS:
-                attended = time.monotonic()
-                oldest.queue.attend(oldest.describe)
+        first = first_ready(list(firsts), wait)
+        return first and (firsts[first[0]], first[1])
 
     def _ask(self) -> bool:
         if (draw := self._keys.draw()) is None:

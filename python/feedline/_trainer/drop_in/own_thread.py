@@ -9,22 +9,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from feedline._batch import arena, seeding
+from feedline._batch import arena
 from feedline._batch.keyed import KeyedMaker
 from feedline._batch.keyed_task import BatchRequest
-from feedline._batch.results import BatchResult, CostMeter
+from feedline._batch.results import CostMeter
 from feedline._snapshot.class_table import LocalClassTable
 from feedline._trainer.delivery.epoch import Batches, Ready
 from feedline._trainer.delivery.keyed_batches import Draw, Replacements
 from feedline._trainer.drop_in.session import Session
 from feedline._trainer.runners.inline_runner import answer_of
-
-
-class _Maker(KeyedMaker):
-    def make_unseeded(self, epoch: int, request: BatchRequest) -> BatchResult:
-        return self._make(
-            0, request, seeding.derive(self._job.seed, epoch, self._job.rank, request.position)
-        )
 
 
 class OwnThread(Batches):
@@ -36,7 +29,7 @@ class OwnThread(Batches):
         epoch: int,
         replacements: Replacements | None,
     ) -> None:
-        self._maker = _Maker(job, [0, 0], lambda: None, [])
+        self._maker = KeyedMaker(job, [0, 0], lambda: None, [])
         self._is_batched = job.batch_size is not None
         self._keys = zip(itertools.count(), keys)
         self._session = session
@@ -48,9 +41,8 @@ class OwnThread(Batches):
     def peek(self, wait: bool = True) -> Ready | None:
         if self._found is None and wait and (drawn := next(self._keys, None)) is not None:
             position, keys = drawn
-            self._found = self._make(
-                Draw(BatchRequest(position, list(keys) if self._is_batched else [keys]))
-            )
+            request = BatchRequest(position, list(keys) if self._is_batched else [keys])
+            self._found = self._make(Draw(request))
         return self._found
 
     def advance(self) -> None:

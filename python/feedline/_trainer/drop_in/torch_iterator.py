@@ -23,7 +23,7 @@ from feedline._batch.stream_task import StreamStart
 from feedline._errors import Error
 from feedline._routing_options import Options
 from feedline._trainer import log
-from feedline._trainer.delivery.epoch import Batches, Cursor, Epoch, OpenEpoch, Ready, ResumePoint
+from feedline._trainer.delivery.epoch import Batches, Cursor, Epoch, OpenEpoch, ResumePoint
 from feedline._trainer.delivery.keyed_batches import KeyedBatches, Replacements
 from feedline._trainer.delivery.keyed_lane import KeyedLane
 from feedline._trainer.delivery.prefetch import Prefetcher
@@ -114,12 +114,9 @@ class Iterator(TorchMembers):
         """torch calls it for each later epoch of persistent workers."""
         if first_iter and self._num_workers:
             self._start_executors(loader)  # As torch does, before the sampler is started again.
-        if (
-            isinstance(self._lane_batches, LaneBatches)
-            and len(self._lane_batches)
-            and self._pid == os.getpid()
-        ):
-            self._lane_batches.recall()
+        last = self._lane_batches
+        if isinstance(last, LaneBatches) and len(last) and self._pid == os.getpid():
+            last.recall()
             self._extra_prefetch = None
         super()._reset(loader, first_iter)
         if not first_iter:
@@ -218,6 +215,8 @@ class Iterator(TorchMembers):
             for lane in self._lanes:
                 lane.begin(self._epoch)
             self._on_lanes_begun()
+            # To take persistent workers back is costly, so an epoch must first have been whole.
+            is_unproven = self._persistent_workers and not self._epoch
             self._lane_batches = LaneBatches(
                 self._lanes,
                 SamplerKeys(loader, self._sampler_iter, position),
@@ -225,22 +224,16 @@ class Iterator(TorchMembers):
                 first=first_lane,
                 depth=loader.prefetch_factor,
                 in_order=self._in_order,
-                # To take persistent workers back is costly, so an epoch must first have been whole.
-                extra_prefetch=None
-                if self._persistent_workers and not self._epoch
-                else self._extra_prefetch,
+                extra_prefetch=None if is_unproven else self._extra_prefetch,
             )
             return self._lane_batches
         is_unseen = self._num_workers and not self._asks_state and not runner.shares_with_trainer
         keys = SamplerKeys(loader, self._sampler_iter, position)
         executors = context.pool_executors if is_unseen else None
         self._reader = reader = SamplerReader(loader, keys, self._num_workers, executors)
-        ahead, cursor = (
-            reader.ahead_per_executor or loader.prefetch_factor or 1,
-            Cursor(self._epoch),
-        )
-        keyed = KeyedBatches(reader, cursor, runner, context, self._stopwatch, ahead, replacements)
-        return _ReportingBatches(keyed, reader)
+        ahead = reader.ahead_per_executor or loader.prefetch_factor or 1
+        common = reader, Cursor(self._epoch), runner, context, self._stopwatch
+        return KeyedBatches(*common, ahead, replacements, on_delivery=reader.deliver)
 
     def _ask_streams(self, loader: Any, first_lane: int) -> Batches:
         for lane in self._streams:
@@ -323,21 +316,3 @@ class Iterator(TorchMembers):
             framework=worker.WorkerInfo,
             may_fork=self._may_fork,
         )
-
-
-class _ReportingBatches(Batches):
-    """Tells the reader of each delivery."""
-
-    def __init__(self, batches: KeyedBatches, reader: SamplerReader) -> None:
-        self._batches = batches
-        self._reader = reader
-
-    def peek(self, wait: bool = True) -> Ready | None:
-        return self._batches.peek(wait)
-
-    def upcoming(self) -> abc.Iterator[Ready]:
-        return self._batches.upcoming()
-
-    def advance(self) -> None:
-        self._reader.deliver()
-        self._batches.advance()

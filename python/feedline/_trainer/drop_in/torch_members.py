@@ -81,11 +81,8 @@ class TorchMembers(dataloader._BaseDataLoaderIter):
     # Checkpointed samplers take the difference of these two from what they have given.
     @property
     def _rcvd_idx(self) -> int:
-        return (
-            self._lane_batches.delivered
-            if isinstance(self._lane_batches, LaneBatches)
-            else self._num_yielded
-        )
+        batches = self._lane_batches
+        return batches.delivered if isinstance(batches, LaneBatches) else self._num_yielded
 
     @property
     def _send_idx(self) -> int:

@@ -110,11 +110,7 @@ class Iterator(torch_iterator.Iterator):
     def _begin(self, loader: Any, first_lane: int, position: int) -> None:
         self._own_keys = self._sampler_iter
         self._keys = RecordedKeys(
-            self._own_keys,
-            self._drawn,
-            self._skipped,
-            self._state_every,
-            Weak(self._main_state),
+            self._own_keys, self._drawn, self._skipped, self._state_every, Weak(self._main_state)
         )
         self._sampler_iter = self._keys
         self._last_lane = (first_lane - 1) % self._num_workers

@@ -45,24 +45,13 @@ class IndexOrder:
         has_seeds = self._spec.seeded_source is not None
         if self._context.executors and not runner.shares_with_trainer and not runner.is_stale():
             source = batch_source.plain(self._spec.dataset)
-            check = functools.partial(
-                _is_current,
-                None if source is None else source._stamp_check(),
-                self._context.is_remote,
-            )
+            stamps = None if source is None else source._stamp_check()
+            check = functools.partial(_is_current, stamps, self._context.is_remote)
             following = HeadStart(_requests(sequence, cursor.epoch + 1, 0, has_seeds), check)
         self._head_start = (runner, cursor.epoch + 1, 0, sequence.size), following
         draws = _draws(sequence, _requests(sequence, cursor.epoch, offset, has_seeds))
-        return KeyedBatches(
-            draws,
-            cursor,
-            runner,
-            self._context,
-            stopwatch,
-            FAR_AHEAD_PER_EXECUTOR,
-            None,
-            (own, following),
-        )
+        common = draws, cursor, runner, self._context, stopwatch
+        return KeyedBatches(*common, FAR_AHEAD_PER_EXECUTOR, head_starts=(own, following))
 
     def position(self, place: _Place) -> int:
         return place.offset

@@ -52,7 +52,6 @@ class InlineRunner(Runner):
         self._job = job
         self._place = place
         self.class_table = LocalClassTable()
-        self.spare_inputs = []
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> "_InlineQueue":
         return _InlineQueue(self._job, self._place, self.class_table)
@@ -68,11 +67,10 @@ class _InlineQueue(Queue):
         self._lane: StreamLaneMaker | None = None
         self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
-        self._generators = [] if isinstance(job, StreamJob) else generators_of(job)
-        self._kept = [
-            *self._generators,
-            *([] if isinstance(job, StreamJob) else generators_in(job, self._generators).values()),
-        ]
+        self._generators = self._kept = list[Any]()
+        if not isinstance(job, StreamJob):
+            self._generators = generators_of(job)
+            self._kept = [*self._generators, *generators_in(job, self._generators).values()]
         self._keyed: KeyedMaker | None = None
         self._caller: CallMaker | None = None
 

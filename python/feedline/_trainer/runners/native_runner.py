@@ -37,9 +37,8 @@ class NativeRunner(Runner):
         self._source, self._context = source, context
         self.executors = None
         if context.executors:
-            self.executors = Executors(
-                _native.Job(context, place.looks_up, source), context, set(), self
-            )
+            job = _native.Job(context, place.looks_up, source)
+            self.executors = Executors(job, context, set(), self)
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> PoolQueue:
         if self.executors is None:
@@ -74,10 +73,6 @@ class _Queue(PoolQueue):
 
     _UNPACKER = _AlignedUnpacker
 
-    def _relay(self) -> None:
-        if self._runner.executors is not None:
-            self._runner.executors.relay()
-
     def _send(self, task: Any, batches: int, given: Input | None) -> None:
         (request,) = task.requests
         self._queue.supply_indices(request.keys, *request.seeds)
@@ -85,25 +80,18 @@ class _Queue(PoolQueue):
     def _read(self, raw: RawResult) -> Answer:
         record, fields = self._queue.native_accounts(len(self._answers))
         cost = tuple.__new__(TaskCost, fields)
-        infos = [
-            tuple.__new__(
-                ArrayInfo,
-                (*_type_of(lookup.dtype if lookup else dtype, tuple(shape)), offset, None, lookup),
-            )
-            for dtype, shape, offset, lookup in raw.tensors
-        ]
+        infos = [_describe_array(*tensor) for tensor in raw.tensors]
         losses = Losses(record, None, raw.worker) if record else None
-        result = BatchResult(
-            cost.samples or None, Packed(self._runner.structure, infos), raw.error, losses
-        )
+        packed = Packed(self._runner.structure, infos)
+        result = BatchResult(cost.samples or None, packed, raw.error, losses)
         return Answer(Reply([result], cost, True), self._unpacker(raw))
 
 
-@functools.lru_cache(16)
-def _type_of(dtype: str, shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """The first fields of an ArrayInfo."""
-    return (
-        ("numpy", dtype, shape, "h")
-        if dtype == "bfloat16"
-        else ("numpy", None, shape, np.dtype(dtype).char)
-    )
+def _describe_array(dtype: str, shape: list[int], offset: int, lookup: Any) -> ArrayInfo:
+    type_name, code = _numpy_type(lookup.dtype if lookup else dtype)
+    return tuple.__new__(ArrayInfo, ("numpy", type_name, tuple(shape), code, offset, None, lookup))
+
+
+@functools.cache
+def _numpy_type(dtype: str) -> tuple[str | None, str]:
+    return (dtype, "h") if dtype == "bfloat16" else (None, np.dtype(dtype).char)

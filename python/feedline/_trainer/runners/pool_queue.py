@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import multiprocessing.util
 import threading
@@ -11,11 +12,13 @@ from typing import Any, NoReturn
 from feedline import _native
 from feedline._batch import packing
 from feedline._batch.job import FirstTask
-from feedline._errors import Error
+from feedline._errors import Error, SnapshotError
 from feedline._trainer.runners import replies, waiting
 from feedline._trainer.runners.inputs import Input
 from feedline._trainer.runners.replies import RawResult
 from feedline._trainer.runners.runner import Answer, Describe, Queue
+
+_STUCK_SECONDS = 2.0  # For an answer, once an executor has used what only a fork has.
 
 
 def raise_unless_exiting(error: Error) -> NoReturn:
@@ -72,12 +75,15 @@ class PoolQueue(Queue):
                 yield answer
 
     def attend(self, describe: Describe) -> None:
-        runner = self._runner
+        executors = self._runner.executors
         try:
             self._relay()
         except Error as error:
             raise_unless_exiting(error)
-        waiting.attend(self._queue, runner.executors, self.stopwatch, runner.timeout, describe)
+        if executors.needs_fork and self.stopwatch.stalled_seconds() > _STUCK_SECONDS:
+            raise SnapshotError(executors.needs_fork)
+        explain = functools.partial(self._queue.explain_wait, describe)
+        waiting.check(self.stopwatch, self._runner.timeout, executors.started_at, explain)
 
     def drop(self) -> None:
         self._queue.drop()
@@ -85,7 +91,8 @@ class PoolQueue(Queue):
         self._unanswered -= 1
 
     def _relay(self) -> None:
-        self._runner.executors.relay()
+        if self._runner.executors is not None:
+            self._runner.executors.relay()
 
     def _send(self, task: Any, batches: int, given: Input | None) -> None:
         if self._job_fields:

@@ -34,7 +34,6 @@ class PoolRunner(Runner):
         self.class_table = taken.class_table
         self.chunks = taken.chunks
         self.generators = taken.generators
-        self.spare_inputs = []
         self._kept, self._has_copies = taken.kept, taken.has_copies
         self.shares_with_trainer = taken.shares_with_trainer
         self.differences = differences  # Between workers and this host; each is told once.

@@ -1,5 +1,6 @@
 """What an epoch needs from whoever makes its batches: a pool's executors, or the trainer itself."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -20,12 +21,6 @@ Describe = Callable[[int | None], str]
 
 class BatchTimeout(Error, RuntimeError):
     """A batch has taken longer than a torch loader's `timeout`. It may still come."""
-
-
-def batch_timeout(timeout: float, story: str) -> BatchTimeout:
-    error = BatchTimeout(f"DataLoader timed out after {timeout} seconds")  # In torch's words.
-    error.add_note(story)
-    return error
 
 
 class Answer(NamedTuple):
@@ -68,9 +63,12 @@ class Queue:
 
 class Runner:
     class_table: ClassTable
-    spare_inputs: list[Input]
     is_native = False  # Then a task is one batch, and runs no code of the user's.
     shares_with_trainer = False  # Whether its executors may see the trainer's later writes.
+
+    @functools.cached_property
+    def spare_inputs(self) -> list[Input]:
+        return []
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> Queue:
         """With `lanes`, one of that many, whose tasks all go to one new executor."""
@@ -96,3 +94,25 @@ class Runner:
 
         Each finishes its task and cleans up, or is killed after a few seconds. New queues work.
         """
+
+
+class WrappingRunner(Runner):
+    """Its tasks go to the last of some other runners."""
+
+    def __init__(self, first: Runner) -> None:
+        self.runners = [first]
+        self.class_table = first.class_table
+        self.shares_with_trainer = first.shares_with_trainer
+
+    def discard(self) -> None:
+        self.runners[0].discard()
+
+    def is_stale(self) -> bool:
+        return any(runner.is_stale() for runner in self.runners)
+
+    def pids(self) -> list[int]:
+        return [pid for runner in self.runners for pid in runner.pids()]
+
+    def wind_down(self) -> None:
+        for runner in self.runners:
+            runner.wind_down()

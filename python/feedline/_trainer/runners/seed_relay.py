@@ -14,7 +14,7 @@ from feedline._batch.keyed_task import KeyedTask
 from feedline._batch.seeder import Fixed
 from feedline._errors import Error
 from feedline._trainer.runners.inputs import Input
-from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner
+from feedline._trainer.runners.runner import Answer, Describe, Queue, Runner, WrappingRunner
 
 
 def relayed(runner: Runner, job: Job, last: Runner | None = None) -> Runner:
@@ -24,12 +24,10 @@ def relayed(runner: Runner, job: Job, last: Runner | None = None) -> Runner:
     return last if isinstance(last, _Relay) and last.runner is runner else _Relay(runner, job)
 
 
-class _Relay(Runner):
+class _Relay(WrappingRunner):
     def __init__(self, runner: Runner, job: Job) -> None:
+        super().__init__(runner)
         self.runner = runner
-        self.class_table = runner.class_table
-        self.shares_with_trainer = runner.shares_with_trainer
-        self.spare_inputs = runner.spare_inputs
         self.fixed: Fixed | None = None
         self.question: Queue | None = None
         self._keeps_executors = not job.is_routed
@@ -53,18 +51,9 @@ class _Relay(Runner):
                 self.runner.discard()  # In the next epoch it may choose others, as from the clock.
         return self.fixed
 
-    def discard(self) -> None:
-        self.runner.discard()
-
-    def is_stale(self) -> bool:
-        return self.runner.is_stale()
-
-    def pids(self) -> list[int]:
-        return self.runner.pids()
-
     def wind_down(self) -> None:
         self.question = None
-        self.runner.wind_down()
+        super().wind_down()
 
 
 class _Queue(Queue):

@@ -32,14 +32,10 @@ class Stages:
         self._context = context
         self._place = place
         self._runs: list[DeviceRun | WorkerRun] = []
-        for number, (is_on_device, run) in enumerate(
-            itertools.groupby(stages, lambda stage: stage.is_on_device)
-        ):
-            self._runs.append(
-                DeviceRun(list(run), number)
-                if is_on_device
-                else WorkerRun(list(run), number, context, place)
-            )
+        groups = itertools.groupby(stages, lambda stage: stage.is_on_device)
+        for number, (is_on_device, run) in enumerate(groups):
+            own = list(run), number
+            self._runs.append(DeviceRun(*own) if is_on_device else WorkerRun(*own, context, place))
         # The place before each batch that the newest iterator has begun and not delivered.
         self._undelivered: collections.deque[State] = collections.deque()
 
