@@ -26,7 +26,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # What .ci/run runs, and each week the slow checks.
+        # What `.ci/run --all` runs, side by side, and each week the longest checks.
         command: >-
           ${{ fromJSON(github.event_name == 'schedule'
             && '["soak", "test-bare"]'
