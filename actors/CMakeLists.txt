@@ -4,9 +4,9 @@ feedline_library(feedline_protocol
   LINK Boost::headers)
 
 feedline_library(feedline_system
-  SOURCES system/affinity.cpp system/channel.cpp system/descriptor.cpp system/end_watch.cpp
+  SOURCES system/affinity.cpp system/channel.cpp system/end_watch.cpp
           system/fork_copy.cpp system/host.cpp system/host_memory.cpp system/process.cpp
-          system/progress_cell.cpp system/relatives.cpp system/segment.cpp
+          system/progress_cell.cpp system/segment.cpp
           system/signals.cpp system/stream_copy.cpp system/tcp_address.cpp system/unix_socket.cpp
   LINK feedline_protocol ${CMAKE_DL_LIBS} Threads::Threads)
 

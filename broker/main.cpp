@@ -52,7 +52,7 @@ void serve_pool(const Options& options) {
         } else if (core.has_worker_at(opening.relay_to)) {
           relay.connect(wire, runtime::locate_worker(opening.relay_to, kOwnHost));
         } else {
-          wire->say_farewell(protocol::frame::kClose, "the broker knows no such worker");
+          wire->send_last_frame(protocol::frame::kClose, "the broker knows no such worker");
         }
       });
   runtime::log(

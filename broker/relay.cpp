@@ -1,7 +1,5 @@
 #include "broker/relay.hpp"
 
-#include "actors/protocol/codec.hpp"
-
 namespace feedline::broker {
 
 using namespace protocol;
@@ -31,7 +29,7 @@ void Relay::pass(std::uint64_t id, Wire& from, Wire& to) {
     }
   };
   from.on_end = [this, id, &to](const LinkDown& loss) {
-    to.say_farewell(loss.refused ? frame::kRefusal : frame::kClose, loss.reason);
+    to.send_last_frame(loss.refused ? frame::kRefusal : frame::kClose, loss.reason);
     pairs_.erase(id);
   };
 }

@@ -55,10 +55,10 @@ class StatusClient : public Core {
 
   void tick(Effects& out) {
     const std::optional<Trouble> trouble = broker_.trouble();
-    if (trouble && (trouble->is_hopeless || (has_failed_ && !options_.watch))) {
-      out.emplace_back(Exit{trouble->story});
+    if (trouble && (trouble->is_permanent || (has_failed_ && !options_.watch))) {
+      out.emplace_back(Exit{trouble->message});
     } else if (!std::exchange(is_troubled_, trouble.has_value()) && trouble && options_.watch) {
-      out.emplace_back(Notice{trouble->story});
+      out.emplace_back(Notice{trouble->message});
     }
     if (broker_.tick(last_link_, out) || ++ticks_ == kTicksPerQuestion) {
       ticks_ = 0;

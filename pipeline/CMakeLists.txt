@@ -1,6 +1,6 @@
 file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp)
 feedline_library(feedline_plan
-  SOURCES plan/native_job.cpp plan/plan.cpp plan/value_table.cpp ${ops}
+  SOURCES plan/native_job.cpp plan/plan.cpp ${ops}
   LINK feedline_protocol fmt::fmt)
 
 # g++ 12.4 sees an overrun that is not there in fmt 9's formatting of floats.

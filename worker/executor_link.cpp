@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 using runtime::EventLoop;
 
 // How long a process is given to write its stack, and how often its progress is looked at.
-constexpr auto kGlancePeriod = 50ms;
+constexpr auto kPollPeriod = 50ms;
 
 constexpr int kReadsToEmptyASocket = 8;
 
@@ -33,8 +33,6 @@ class ExecutorLink : public runtime::ChannelLink {
         watched_(watched),
         orphans_(orphans),
         can_adopt_(can_adopt) {}
-  ExecutorLink(const ExecutorLink&) = delete;
-  ExecutorLink& operator=(const ExecutorLink&) = delete;
 
   // A large process takes a while to die, and the worker has others to serve.
   ~ExecutorLink() override {
@@ -60,13 +58,13 @@ class ExecutorLink : public runtime::ChannelLink {
   }
 
   void limit_samples(Time timeout) {
-    timing_ = network().loop().every(kGlancePeriod, [this, timeout] { time_sample(timeout); });
+    timing_ = network().loop().every(kPollPeriod, [this, timeout] { time_sample(timeout); });
   }
 
   // A fork gets nothing to do until it can be killed.
   void send(Message message) override {
     if (const auto* inspect = std::get_if<Inspect>(&message)) {
-      look_in(inspect->key);
+      inspect_task(inspect->key);
     } else if (std::holds_alternative<Dismiss>(message)) {
       dismiss();
     } else if (process_) {
@@ -103,17 +101,17 @@ class ExecutorLink : public runtime::ChannelLink {
   void on_end() override {
     if (is_leaving_) return;
     if (process_) return process_->kill_group();
-    network().lose({.link = id(), .reason = "could not fork", .unborn = true});
+    network().lose({.link = id(), .reason = "could not fork", .fork_failed = true});
   }
 
   void watch() {
     watched_.insert(process_->pid());
     watching_ = network().loop().watch(process_->fd(), EventLoop::Ready::kToRead, [this] {
-      network().guard(id(), [this](Link& /*self*/) { bury(); });
+      network().guard(id(), [this](Link& /*self*/) { handle_exit(); });
     });
   }
 
-  void bury() {
+  void handle_exit() {
     for (int turn = 0; turn < kReadsToEmptyASocket; ++turn) read();  // Its last words.
     const pid_t pid = process_->pid();
     if (!is_leaving_) process_->kill_group();
@@ -130,19 +128,19 @@ class ExecutorLink : public runtime::ChannelLink {
     network().lose(std::move(death));
   }
 
-  // Counts glances and not the clock, so that time in which the host was stopped is no one's fault.
+  // Counts polls and not the clock, so that time in which the host was stopped is no one's fault.
   void time_sample(Time timeout) {
     if (overrun_) return process_->kill_group();
     const sys::ProgressCell::Progress now = progress_.get();
-    spent_ = std::exchange(seen_, now) == now && now.sample ? spent_ + Time(kGlancePeriod) : Time{};
+    spent_ = std::exchange(seen_, now) == now && now.sample ? spent_ + Time(kPollPeriod) : Time{};
     if (spent_ < timeout * std::max<std::uint64_t>(now.samples_at_once, 1)) return;
     overrun_ = timeout;
     ask_for_stack();
   }
 
-  void look_in(const TaskKey& key) {
+  void inspect_task(const TaskKey& key) {
     ask_for_stack();
-    inspecting_ = network().loop().every(kGlancePeriod, [this, key] {
+    inspecting_ = network().loop().every(kPollPeriod, [this, key] {
       inspecting_.reset();
       network().guard(id(), [&](Link& /*self*/) {
         network().deliver(id(), Activity{key, progress_.get().sample, progress_.take_stack()});
@@ -209,9 +207,9 @@ Interpreter ExecutorTransport::choose(Interpreter wanted) const {
 // Relative entries of PYTHONPATH and LD_LIBRARY_PATH start here, and with one of those Python
 // cannot start in a directory that has been removed. A private worker follows its trainer.
 void ExecutorTransport::enter_directory() const {
-  const pid_t guide = python_ ? ::getpid() : ::getppid();
+  const pid_t followed = python_ ? ::getpid() : ::getppid();
   std::error_code error;
-  const auto wanted = std::filesystem::read_symlink(fmt::format("/proc/{}/cwd", guide), error);
+  const auto wanted = std::filesystem::read_symlink(fmt::format("/proc/{}/cwd", followed), error);
   if (!error) std::filesystem::current_path(wanted, error);
   if (error) std::filesystem::current_path("/", error);
 }
@@ -232,7 +230,7 @@ EventLoop::Registration ExecutorTransport::add_to(runtime::Network& network,
     if (dial.sample_timeout > Time{}) link->limit_samples(dial.sample_timeout);
     return link;
   });
-  return network.loop().every(kGlancePeriod, [this, tell = std::move(tell_memory)] {
+  return network.loop().every(kPollPeriod, [this, tell = std::move(tell_memory)] {
     sys::reap_strays(watched_);
     orphans_.check();
     tell(memory_.bytes(watched_));

@@ -4,7 +4,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <set>
 
@@ -24,8 +23,6 @@ class ExecutorTransport {
 
   // `native_program` runs the jobs that name no interpreter.
   ExecutorTransport(std::filesystem::path native_program, OwnPython python);
-  ExecutorTransport(const ExecutorTransport&) = delete;
-  ExecutorTransport& operator=(const ExecutorTransport&) = delete;
 
   // Waits a moment for closed links' processes, so it must outlive the network.
   ~ExecutorTransport();

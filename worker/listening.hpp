@@ -56,7 +56,7 @@ class Advertiser : public protocol::Core {
       : core_(core), listening_(listening), broker_(std::move(broker)) {}
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
-  std::string hindrance() const override { return core_.hindrance(); }
+  std::string unready_reason() const override { return core_.unready_reason(); }
 
  private:
   protocol::Core& core_;

@@ -107,11 +107,9 @@ int main(int argc, char** argv) {
     CLI::App app("Makes batches for a pool's trainers, on this host's CPUs.", "feedline worker");
     worker::Options options;
     worker::WorkerConfig& config = options.config;
-    config = {.incarnation = sys::random_id(),
-              .broker_endpoint = "",
-              .own_endpoint = "",
-              .executors = sys::available_resources().cpus,
-              .name = sys::process_name()};
+    config.incarnation = sys::random_id();
+    config.executors = sys::available_resources().cpus;
+    config.name = sys::process_name();
     app.add_option("--broker", config.broker_endpoint, "The broker's address")
         ->type_name("tcp://HOST:PORT")
         ->envname("FEEDLINE_BROKER")

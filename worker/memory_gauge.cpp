@@ -16,19 +16,19 @@ constexpr double kRestPerCost = 2000;
 }  // namespace
 
 std::uint64_t MemoryGauge::bytes(const std::set<pid_t>& processes) {
-  std::erase_if(weighings_, [&](const auto& entry) { return !processes.contains(entry.first); });
-  for (const pid_t process : processes) weighings_.try_emplace(process);
+  std::erase_if(measurements_, [&](const auto& entry) { return !processes.contains(entry.first); });
+  for (const pid_t process : processes) measurements_.try_emplace(process);
   const auto oldest = std::ranges::min_element(
-      weighings_, {}, [](const auto& entry) { return entry.second.expiry; });
-  if (oldest != weighings_.end() && oldest->second.expiry < sys::now()) {
-    oldest->second = weigh(oldest->first);
+      measurements_, {}, [](const auto& entry) { return entry.second.expiry; });
+  if (oldest != measurements_.end() && oldest->second.expiry < sys::now()) {
+    oldest->second = measure(oldest->first);
   }
   std::uint64_t total = 0;
-  for (const auto& [process, weighing] : weighings_) total += weighing.bytes;
+  for (const auto& [process, measurement] : measurements_) total += measurement.bytes;
   return total;
 }
 
-MemoryGauge::Weighing MemoryGauge::weigh(pid_t process) {
+MemoryGauge::Measurement MemoryGauge::measure(pid_t process) {
   const protocol::Time start = sys::now();
   std::ifstream file("/proc/" + std::to_string(process) + "/smaps_rollup");
   std::string word;

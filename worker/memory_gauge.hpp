@@ -12,21 +12,21 @@ namespace feedline::worker {
 
 // Sums the PSS of some processes, so that the pages which forks share count once.
 //
-// The kernel walks a process's page tables to give it. So one call weighs at most one process, and
-// the longer that takes, the longer its figure stands.
+// The kernel walks a process's page tables to give it. So one call measures at most one process,
+// and the longer that takes, the longer its figure stands.
 class MemoryGauge {
  public:
   std::uint64_t bytes(const std::set<pid_t>& processes);
 
  private:
-  struct Weighing {
+  struct Measurement {
     std::uint64_t bytes = 0;
     protocol::Time expiry{};
   };
 
-  static Weighing weigh(pid_t process);
+  static Measurement measure(pid_t process);
 
-  std::map<pid_t, Weighing> weighings_;
+  std::map<pid_t, Measurement> measurements_;
 };
 
 }  // namespace feedline::worker

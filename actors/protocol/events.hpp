@@ -51,7 +51,7 @@ struct LinkDown {
   std::optional<std::uint64_t> sample = {};  // The index that an executor was working on.
   std::string stack = {};                    // A Python executor's, if it had time to write it.
   bool timed_out = false;                    // It was killed for taking too long over that sample.
-  bool unborn = false;                       // Its template never forked it.
+  bool fork_failed = false;                  // Its template never forked it.
   bool refused = false;                      // The peer closed it for something that this side did.
   bool locked_out = false;                   // The peer was there, but the handshake failed.
 };
@@ -102,10 +102,9 @@ class Core {
  public:
   virtual ~Core() = default;
   virtual Effects handle(Event event, Time now) = 0;
-  virtual Readings readings() const { return {}; }
 
   // Why it can take no work just now, or else empty.
-  virtual std::string hindrance() const { return {}; }
+  virtual std::string unready_reason() const { return {}; }
 };
 
 }  // namespace feedline::protocol

@@ -111,8 +111,6 @@ struct Interpreter {
   std::vector<std::string> environment = {};  // As NAME=value.
   std::string preamble = {};                  // What to do before any job: see Prepare.
   FEEDLINE_FIELDS(command, environment, preamble)
-
-  bool operator==(const Interpreter&) const = default;
 };
 
 struct PartLabel {

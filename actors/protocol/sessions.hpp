@@ -6,6 +6,8 @@
 
 namespace feedline::protocol {
 
+inline constexpr const char* kOutOfPlace = "a message came that has no place here";
+
 // Who is on each accepted link. A peer may redial before its old link is seen to break, and the two
 // greetings may arrive in either order; only its newest link counts.
 class Sessions {

@@ -42,6 +42,7 @@ struct TaskKey {
 
 // Stands for the loading of a job, in a trial. Iterators count from 1.
 inline TaskKey loading_of(JobId job) { return {job, 0, 0}; }
+inline bool is_loading(const TaskKey& key) { return key == loading_of(key.job); }
 
 // A native job's task is one batch. Its n-th sample has the position `first_position + n *
 // position_stride` in the epoch, and that position, not the batch or the rank, decides the sample's

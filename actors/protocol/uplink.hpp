@@ -10,8 +10,8 @@ namespace feedline::protocol {
 
 // Why a pool cannot be used just now, with the remedy.
 struct Trouble {
-  std::string story;
-  bool is_hopeless = false;  // Waiting will not mend it.
+  std::string message;
+  bool is_permanent = false;  // Waiting will not mend it.
 };
 
 // A client's or worker's link to the broker: dials, pings, and dials again when it breaks or falls

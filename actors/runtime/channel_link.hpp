@@ -1,8 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <string>
-
 #include "actors/runtime/network.hpp"
 #include "actors/system/channel.hpp"
 

@@ -19,50 +19,25 @@ namespace {
 namespace asio = boost::asio;
 using Stream = asio::posix::stream_descriptor;
 
-// Waits on a source again and again, for as long as someone holds it.
-template <class Source>
-void repeat(const std::shared_ptr<Source>& source) {
-  source->wait([weak = std::weak_ptr(source)](const boost::system::error_code& cancelled) {
-    const std::shared_ptr<Source> alive = weak.lock();
+// An Asio object, and what to call each time that a wait on it ends.
+template <class Object>
+struct Source {
+  Object object;
+  EventLoop::Handler handler;
+};
+
+// Waits on a source again and again, for as long as someone holds it. `wait(object, callback)`
+// starts one wait.
+template <class Object, class Wait>
+void repeat(const std::shared_ptr<Source<Object>>& source, Wait wait) {
+  wait(source->object, [weak = std::weak_ptr(source), wait](
+                           const boost::system::error_code& cancelled, int /*signal*/ = 0) {
+    const std::shared_ptr<Source<Object>> alive = weak.lock();
     if (cancelled || !alive) return;
-    repeat(alive);  // First, so that a handler that throws is still called next time.
+    repeat(alive, wait);  // First, so that a handler that throws is still called next time.
     alive->handler();
   });
 }
-
-struct DescriptorSource {
-  template <class Callback>
-  void wait(Callback callback) {
-    stream.async_wait(direction, std::move(callback));
-  }
-
-  Stream stream;
-  Stream::wait_type direction;
-  EventLoop::Handler handler;
-};
-
-struct TimerSource {
-  template <class Callback>
-  void wait(Callback callback) {
-    timer.expires_after(period);
-    timer.async_wait(std::move(callback));
-  }
-
-  asio::steady_timer timer;
-  std::chrono::milliseconds period;
-  EventLoop::Handler handler;
-};
-
-struct SignalSource {
-  template <class Callback>
-  void wait(Callback callback) {
-    signals.async_wait([callback = std::move(callback)](const boost::system::error_code& cancelled,
-                                                        int /*number*/) { callback(cancelled); });
-  }
-
-  asio::signal_set signals;
-  EventLoop::Handler handler;
-};
 
 }  // namespace
 
@@ -77,29 +52,35 @@ EventLoop::Registration EventLoop::watch(int fd, Ready ready, Handler handler) {
   // Asio owns a copy, so that one descriptor can be watched in both directions. release() takes the
   // copy out of epoll; merely closing it would not while the original is open.
   const int copy = sys::checked(::fcntl(fd, F_DUPFD_CLOEXEC, 0), "watching a descriptor");
-  const std::shared_ptr<DescriptorSource> source(
-      new DescriptorSource{Stream(state_->context, copy),
-                           ready == Ready::kToRead ? Stream::wait_read : Stream::wait_write,
-                           std::move(handler)},
-      [](DescriptorSource* ended) {
-        const sys::Descriptor closed(ended->stream.release());
+  const std::shared_ptr<Source<Stream>> source(
+      new Source<Stream>{Stream(state_->context, copy), std::move(handler)},
+      [](Source<Stream>* ended) {
+        const sys::Descriptor closed(ended->object.release());
         delete ended;
       });
-  repeat(source);
+  const auto direction = ready == Ready::kToRead ? Stream::wait_read : Stream::wait_write;
+  repeat(source, [direction](Stream& stream, auto callback) {
+    stream.async_wait(direction, std::move(callback));
+  });
   return source;
 }
 
 EventLoop::Registration EventLoop::every(std::chrono::milliseconds period, Handler handler) {
-  const auto source = std::make_shared<TimerSource>(
-      TimerSource{asio::steady_timer(state_->context), period, std::move(handler)});
-  repeat(source);
+  using Timer = asio::steady_timer;
+  const auto source =
+      std::make_shared<Source<Timer>>(Source<Timer>{Timer(state_->context), std::move(handler)});
+  repeat(source, [period](Timer& timer, auto callback) {
+    timer.expires_after(period);
+    timer.async_wait(std::move(callback));
+  });
   return source;
 }
 
 EventLoop::Registration EventLoop::on_signal(int number, Handler handler) {
-  const std::shared_ptr<SignalSource> source(
-      new SignalSource{asio::signal_set(state_->context, number), std::move(handler)});
-  repeat(source);
+  using Signals = asio::signal_set;
+  const std::shared_ptr<Source<Signals>> source(
+      new Source<Signals>{Signals(state_->context, number), std::move(handler)});
+  repeat(source, [](Signals& signals, auto callback) { signals.async_wait(std::move(callback)); });
   return source;
 }
 

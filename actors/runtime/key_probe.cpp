@@ -37,7 +37,7 @@ std::string hello(const PoolKey::Bytes& listener) {
   constexpr std::size_t kPaddingBytes = 72;
   constexpr std::string_view kNoncePrefix = "CurveZMQHELLO---";
   PoolKey::Pair own;
-  ::crypto_box_keypair(own.shown.data(), own.secret.data());
+  ::crypto_box_keypair(own.public_key.data(), own.secret.data());
   std::array<std::uint8_t, crypto_box_NONCEBYTES> nonce{};
   std::ranges::copy(kNoncePrefix, nonce.begin());
   nonce.back() = 1;
@@ -50,7 +50,7 @@ std::string hello(const PoolKey::Bytes& listener) {
   return std::string(kHelloHead)
       .append("\x01\0"sv)  // CURVE's version.
       .append(kPaddingBytes, '\0')
-      .append(own.shown.begin(), own.shown.end())
+      .append(own.public_key.begin(), own.public_key.end())
       .append(nonce.begin() + kNoncePrefix.size(), nonce.end())
       .append(box.begin(), box.end());
 }
@@ -59,7 +59,7 @@ std::string hello(const PoolKey::Bytes& listener) {
 
 KeyProbe::KeyProbe(EventLoop& loop, const sys::TcpAddress& numeric, const PoolKey& key,
                    std::function<void(Verdict)> handler)
-    : hello_(hello(key.listener.shown)),
+    : hello_(hello(key.listener.public_key)),
       handler_(std::move(handler)),
       socket_(start_connecting(numeric)) {
   watching_ = loop.watch(socket_.get(), EventLoop::Ready::kToWrite, [this, &loop] {

@@ -7,6 +7,8 @@
 #include <charconv>
 #include <stdexcept>
 
+#include "actors/runtime/page_server.hpp"
+
 namespace feedline::runtime {
 namespace {
 
@@ -33,6 +35,20 @@ std::string as_text(const protocol::Readings& readings) {
   return prometheus::TextSerializer().Serialize(families);
 }
 
+Page page_at(const std::string& path, const std::function<protocol::Readings()>& read,
+             const Probes& probes) {
+  try {
+    if (path == "/metrics") return {200, as_text(read())};
+    const auto probe = probes.find(path);
+    if (probe == probes.end()) return {404, "the metrics are at /metrics\n"};
+    const std::string fault = probe->second();
+    if (fault.empty()) return {200, "ok\n"};
+    return {503, fault + "\n"};
+  } catch (const std::exception& error) {
+    return {500, error.what()};
+  }
+}
+
 }  // namespace
 
 MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
@@ -51,30 +67,19 @@ MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
   return address;
 }
 
-MetricsEndpoint::MetricsEndpoint(const MetricsAddress& address,
-                                 std::function<protocol::Readings()> read, Probes probes)
-    : read_(std::move(read)), probes_(std::move(probes)) {
+std::shared_ptr<void> open_metrics_endpoint(const MetricsAddress& address,
+                                            std::function<protocol::Readings()> read,
+                                            Probes probes) {
+  auto pages = [read = std::move(read), probes = std::move(probes)](const std::string& path) {
+    return page_at(path, read, probes);
+  };
   try {
-    server_.emplace(sys::TcpAddress{address.host, address.port},
-                    [this](const std::string& path) { return page(path); });
+    return serve_pages({address.host, address.port}, std::move(pages));
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(
         fmt::format("cannot serve metrics on {}: the port is taken or the address is not this "
                     "host's ({}); choose another metrics_port",
                     address.text(), error.what()));
-  }
-}
-
-PageServer::Page MetricsEndpoint::page(const std::string& path) const {
-  try {
-    if (path == "/metrics") return {200, as_text(read_())};
-    const auto probe = probes_.find(path);
-    if (probe == probes_.end()) return {404, "the metrics are at /metrics\n"};
-    const std::string fault = probe->second();
-    if (fault.empty()) return {200, "ok\n"};
-    return {503, fault + "\n"};
-  } catch (const std::exception& error) {
-    return {500, error.what()};
   }
 }
 

@@ -2,11 +2,10 @@
 
 #include <functional>
 #include <map>
-#include <optional>
+#include <memory>
 #include <string>
 
 #include "actors/protocol/reading.hpp"
-#include "actors/runtime/page_server.hpp"
 
 namespace feedline::runtime {
 
@@ -20,23 +19,13 @@ struct MetricsAddress {
   int port = 0;
 };
 
-// Serves /metrics, and any probes. Its functions are called on the server's own thread.
-class MetricsEndpoint {
- public:
-  // By path. Each gives what is wrong, which is answered with 503, or else nothing.
-  using Probes = std::map<std::string, std::function<std::string()>>;
+// By path. Each gives what is wrong, which is answered with 503, or else nothing.
+using Probes = std::map<std::string, std::function<std::string()>>;
 
-  MetricsEndpoint(const MetricsAddress& address, std::function<protocol::Readings()> read,
-                  Probes probes = {});
-  MetricsEndpoint(const MetricsEndpoint&) = delete;
-  MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
-
- private:
-  PageServer::Page page(const std::string& path) const;
-
-  std::function<protocol::Readings()> read_;
-  Probes probes_;
-  std::optional<PageServer> server_;
-};
+// Serves /metrics, and any probes, for as long as the result lives. The functions are called on the
+// server's own thread.
+[[nodiscard]] std::shared_ptr<void> open_metrics_endpoint(const MetricsAddress& address,
+                                                          std::function<protocol::Readings()> read,
+                                                          Probes probes = {});
 
 }  // namespace feedline::runtime

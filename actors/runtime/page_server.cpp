@@ -46,11 +46,9 @@ tcp::endpoint endpoint_of(const sys::TcpAddress& address) {
   return {asio::ip::make_address(numeric.bare_host()), static_cast<std::uint16_t>(numeric.port)};
 }
 
-}  // namespace
-
-class PageServer::Impl {
+class PageServer {
  public:
-  Impl(const sys::TcpAddress& address, Pages pages)
+  PageServer(const sys::TcpAddress& address, Pages pages)
       : pages_(std::move(pages)),
         acceptor_(context_, endpoint_of(address)),
         callers_(acceptor_.local_endpoint().port(), kMostCalls) {
@@ -58,10 +56,8 @@ class PageServer::Impl {
     accept();
     thread_ = std::thread([this] { context_.run(); });
   }
-  Impl(const Impl&) = delete;
-  Impl& operator=(const Impl&) = delete;
 
-  ~Impl() {
+  ~PageServer() {
     context_.stop();
     thread_.join();
   }
@@ -114,9 +110,10 @@ class PageServer::Impl {
   std::thread thread_;
 };
 
-PageServer::PageServer(const sys::TcpAddress& address, Pages pages)
-    : impl_(std::make_unique<Impl>(address, std::move(pages))) {}
+}  // namespace
 
-PageServer::~PageServer() = default;
+std::shared_ptr<void> serve_pages(const sys::TcpAddress& address, Pages pages) {
+  return std::make_shared<PageServer>(address, std::move(pages));
+}
 
 }  // namespace feedline::runtime

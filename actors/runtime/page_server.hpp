@@ -8,24 +8,14 @@
 
 namespace feedline::runtime {
 
-// Serves pages of plain text over HTTP, on a thread of its own.
-class PageServer {
- public:
-  struct Page {
-    unsigned status = 200;
-    std::string text;
-  };
-  using Pages = std::function<Page(const std::string& path)>;
-
-  // Throws std::runtime_error if it cannot listen.
-  PageServer(const sys::TcpAddress& address, Pages pages);
-  PageServer(const PageServer&) = delete;
-  PageServer& operator=(const PageServer&) = delete;
-  ~PageServer();
-
- private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+struct Page {
+  unsigned status = 200;
+  std::string text;
 };
+using Pages = std::function<Page(const std::string& path)>;
+
+// Serves pages of plain text over HTTP, on a thread of its own, for as long as the result lives.
+// Throws std::runtime_error if it cannot listen.
+[[nodiscard]] std::shared_ptr<void> serve_pages(const sys::TcpAddress& address, Pages pages);
 
 }  // namespace feedline::runtime

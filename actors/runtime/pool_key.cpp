@@ -47,7 +47,7 @@ PoolKey::Pair derive(const PoolKey::Bytes& secret, std::uint64_t number) {
   PoolKey::Pair pair;
   ::crypto_kdf_derive_from_key(pair.secret.data(), pair.secret.size(), number, "feedline",
                                secret.data());
-  ::crypto_scalarmult_base(pair.shown.data(), pair.secret.data());
+  ::crypto_scalarmult_base(pair.public_key.data(), pair.secret.data());
   return pair;
 }
 

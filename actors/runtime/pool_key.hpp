@@ -15,7 +15,7 @@ struct PoolKey {
 
   struct Pair {
     Bytes secret{};
-    Bytes shown{};
+    Bytes public_key{};
   };
 
   // Both throw std::runtime_error. write_new() never replaces a file.

@@ -20,17 +20,17 @@ constexpr std::chrono::milliseconds kPollPeriod{5};
 class Resolver::Name : public std::enable_shared_from_this<Name> {
  public:
   // Starts a look-up unless one is running.
-  void refresh(const LookUp& look_up, const std::string& name, const Timeouts& patience) {
+  void refresh(const LookUp& look_up, const std::string& name, const Timeouts& timeouts) {
     const std::scoped_lock lock(mutex_);
     if (is_running_) return;
     std::thread([self = shared_from_this(), look_up, name] { self->run(look_up, name); }).detach();
     is_running_ = true;
     const Clock::time_point now = Clock::now();
     if (host_.empty()) {
-      deadline_ = now + patience.with_no_address;
+      deadline_ = now + timeouts.with_no_address;
     } else {
-      const bool is_recent = now - ended_ < patience.recent;
-      deadline_ = now + (is_recent ? patience.after_recent_one : patience.with_old_address);
+      const bool is_recent = now - ended_ < timeouts.recent;
+      deadline_ = now + (is_recent ? timeouts.after_recent_one : timeouts.with_old_address);
     }
   }
 
@@ -75,7 +75,7 @@ EventLoop::Registration Resolver::find(const sys::TcpAddress& address,
   }
   std::shared_ptr<Name>& name = names_[address.host];
   if (!name) name = std::make_shared<Name>();
-  name->refresh(look_up_, address.host, patience_);
+  name->refresh(look_up_, address.host, timeouts_);
 
   const auto polling = std::make_shared<EventLoop::Registration>();
   *polling =

@@ -40,8 +40,8 @@ class Resolver {
   using LookUp = std::function<sys::TcpAddress(const sys::TcpAddress&)>;
 
   explicit Resolver(EventLoop& loop) : Resolver(loop, &sys::TcpAddress::numeric, {}) {}
-  Resolver(EventLoop& loop, LookUp look_up, const Timeouts& patience)
-      : loop_(loop), look_up_(std::move(look_up)), patience_(patience) {}
+  Resolver(EventLoop& loop, LookUp look_up, const Timeouts& timeouts)
+      : loop_(loop), look_up_(std::move(look_up)), timeouts_(timeouts) {}
 
   // Calls `handler` once, later, on the loop. The result may outlive the resolver.
   [[nodiscard]] EventLoop::Registration find(const sys::TcpAddress& address,
@@ -52,7 +52,7 @@ class Resolver {
 
   EventLoop& loop_;
   LookUp look_up_;
-  Timeouts patience_;
+  Timeouts timeouts_;
   std::map<std::string, std::shared_ptr<Name>> names_;
 };
 

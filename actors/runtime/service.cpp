@@ -47,16 +47,18 @@ void Service::serve_metrics(const std::string& port, std::function<Readings()> r
   report_.time = sys::now();
   registrations_.push_back(loop_.every(kTickPeriod, [this, read = std::move(read)] {
     const std::scoped_lock lock(mutex_);
-    report_ = {read(), core_->hindrance(), sys::now()};
+    report_ = {read(), core_->unready_reason(), sys::now()};
   }));
   const auto stuck = [this]() -> std::string {
     const bool is_stuck = sys::now() - report().time > kSilenceLimitTicks * kTickPeriod;
     return is_stuck ? "its event loop is stuck" : "";
   };
-  const auto unready = [this, stuck] { return stuck().empty() ? report().hindrance : stuck(); };
-  endpoint_ = std::make_unique<MetricsEndpoint>(
-      MetricsAddress::parse(port), [this] { return report().readings; },
-      MetricsEndpoint::Probes{{"/livez", stuck}, {"/readyz", unready}});
+  const auto unready = [this, stuck] {
+    return stuck().empty() ? report().unready_reason : stuck();
+  };
+  endpoint_ =
+      open_metrics_endpoint(MetricsAddress::parse(port), [this] { return report().readings; },
+                            {{"/livez", stuck}, {"/readyz", unready}});
 }
 
 Service::Report Service::report() {

@@ -40,7 +40,7 @@ class Service {
   // As of the latest tick.
   struct Report {
     protocol::Readings readings;
-    std::string hindrance = "it is starting";
+    std::string unready_reason = "it is starting";
     protocol::Time time{};
   };
 
@@ -56,7 +56,7 @@ class Service {
 
   std::mutex mutex_;  // Guards the report.
   Report report_;
-  std::unique_ptr<MetricsEndpoint> endpoint_;
+  std::shared_ptr<void> endpoint_;
 };
 
 // A program's main(): runs `body`, logging under `name`, and turns an exception into exit status 1.

@@ -17,18 +17,18 @@ void UnverifiedPeers::add(int fd) {
 }
 
 void UnverifiedPeers::forget(int fd) {
-  const auto stranger = by_fd_.extract(fd);
-  if (!stranger) return;
-  const auto host = by_host_.find(stranger.mapped().ends.peer_host);
-  host->second.erase(stranger.mapped().turn);
+  const auto peer = by_fd_.extract(fd);
+  if (!peer) return;
+  const auto host = by_host_.find(peer.mapped().ends.peer_host);
+  host->second.erase(peer.mapped().turn);
   if (host->second.empty()) by_host_.erase(host);
 }
 
 void UnverifiedPeers::cut_one_off() {
-  const auto greediest = std::ranges::min_element(by_host_, {}, [](const auto& host) {
+  const auto busiest = std::ranges::min_element(by_host_, {}, [](const auto& host) {
     return std::pair(-std::ssize(host.second), host.second.begin()->first);
   });
-  const int fd = greediest->second.begin()->second;
+  const int fd = busiest->second.begin()->second;
   if (TcpEnds::of(fd) == by_fd_.at(fd).ends) ::shutdown(fd, SHUT_RDWR);
   forget(fd);
 }

@@ -1,10 +1,8 @@
 #include "actors/runtime/wire.hpp"
 
 #include <algorithm>
-#include <string>
 #include <utility>
 
-#include "actors/protocol/codec.hpp"
 #include "actors/protocol/framing.hpp"
 
 namespace feedline::runtime {
@@ -30,11 +28,11 @@ bool Wire::try_to_send(std::string_view frame) {
   return transmit(frame.size(), [&](char* target) { std::ranges::copy(frame, target); });
 }
 
-void Wire::say_farewell(char kind, std::string_view reason) noexcept {
+void Wire::send_last_frame(char kind, std::string_view reason) noexcept {
   if (!std::exchange(has_ended_, true)) try_to_send(kind + as_label(reason));
 }
 
-void Wire::watch_pulse(EventLoop& loop) {
+void Wire::start_heartbeats(EventLoop& loop) {
   ticking_ = loop.every(kTickPeriod, [this] { tick(); });
 }
 

@@ -26,10 +26,10 @@ class Wire : public std::enable_shared_from_this<Wire> {
   void send(std::size_t bytes, const Fill& fill);
 
   // The last frame, kClose or kRefusal. Nothing is sent or heard afterwards.
-  void say_farewell(char kind, std::string_view reason) noexcept;
+  void send_last_frame(char kind, std::string_view reason) noexcept;
 
   // Sends beats, and breaks if the peer is silent. Both ends of a wire between hosts do so.
-  void watch_pulse(EventLoop& loop);
+  void start_heartbeats(EventLoop& loop);
 
   // For the transport.
   void receive(std::string_view frame);

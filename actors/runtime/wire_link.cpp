@@ -42,7 +42,7 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
       outgoing_.push_back({std::string(1, frame::kMessages)});
       ++queued_bytes_;
     }
-    TaskResult& last = outgoing_.back();
+    Outgoing& last = outgoing_.back();
     const std::size_t before = last.frame.size();
     frame::append_message(last.frame, message);
     queued_bytes_ += last.frame.size() - before;
@@ -56,11 +56,11 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
     write_soon();
   }
 
-  void refuse(std::string_view reason) override { wire_->say_farewell(frame::kRefusal, reason); }
+  void refuse(std::string_view reason) override { wire_->send_last_frame(frame::kRefusal, reason); }
 
  private:
   // A frame of messages, and the bulk of its last one.
-  struct TaskResult {
+  struct Outgoing {
     std::string frame;  // Empty once sent.
     Attachment bulk = {};
     std::uint64_t bulk_bytes = 0;
@@ -85,29 +85,29 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
 
   void write() {
     while (!outgoing_.empty() && ungranted_bytes_ < kWindowBytes) {
-      TaskResult& result = outgoing_.front();
-      if (const std::string messages = std::exchange(result.frame, {}); !messages.empty()) {
+      Outgoing& next = outgoing_.front();
+      if (const std::string messages = std::exchange(next.frame, {}); !messages.empty()) {
         wire_->send(messages);
         queued_bytes_ -= messages.size();
         ungranted_bytes_ += messages.size();
       } else {
-        write_chunk(result);
+        write_chunk(next);
       }
-      if (result.bulk_sent == result.bulk_bytes) outgoing_.pop_front();
+      if (next.bulk_sent == next.bulk_bytes) outgoing_.pop_front();
     }
   }
 
-  void write_chunk(TaskResult& result) {
-    const std::uint64_t bytes = std::min(kChunkBytes, result.bulk_bytes - result.bulk_sent);
+  void write_chunk(Outgoing& next) {
+    const std::uint64_t bytes = std::min(kChunkBytes, next.bulk_bytes - next.bulk_sent);
     wire_->send(1 + bytes, [&](char* chunk) {
       *chunk = frame::kChunk;
-      const ssize_t got = TEMP_FAILURE_RETRY(::pread(sys::as_file(result.bulk).fd(), chunk + 1,
-                                                     bytes, static_cast<off_t>(result.bulk_sent)));
+      const ssize_t got = TEMP_FAILURE_RETRY(::pread(sys::as_file(next.bulk).fd(), chunk + 1, bytes,
+                                                     static_cast<off_t>(next.bulk_sent)));
       if (sys::checked(got, "reading shared memory") != static_cast<ssize_t>(bytes)) {
         throw ProtocolError("an attachment is smaller than its message says");
       }
     });
-    result.bulk_sent += bytes;
+    next.bulk_sent += bytes;
     ungranted_bytes_ += 1 + bytes;
   }
 
@@ -158,7 +158,7 @@ class WireLink : public Link, public std::enable_shared_from_this<WireLink> {
   std::shared_ptr<Wire> wire_;
   ReceiverFactory make_receiver_;
 
-  std::deque<TaskResult> outgoing_;
+  std::deque<Outgoing> outgoing_;
   std::uint64_t queued_bytes_ = 0;     // Of their frames.
   std::uint64_t ungranted_bytes_ = 0;  // Sent, and not yet granted again.
   bool write_posted_ = false;

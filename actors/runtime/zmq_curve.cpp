@@ -43,8 +43,8 @@ class Authenticator {
 }  // namespace
 
 void secure_dialler(zmq::socket_t& socket, const PoolKey& key) {
-  set_key(socket, ZMQ_CURVE_SERVERKEY, key.listener.shown);
-  set_key(socket, ZMQ_CURVE_PUBLICKEY, key.dialler.shown);
+  set_key(socket, ZMQ_CURVE_SERVERKEY, key.listener.public_key);
+  set_key(socket, ZMQ_CURVE_PUBLICKEY, key.dialler.public_key);
   set_key(socket, ZMQ_CURVE_SECRETKEY, key.dialler.secret);
 }
 
@@ -54,7 +54,7 @@ std::shared_ptr<void> secure_listener(EventLoop& loop,
   socket.set(zmq::sockopt::curve_server, true);
   set_key(socket, ZMQ_CURVE_SECRETKEY, key.listener.secret);
   socket.set(zmq::sockopt::zap_domain, "feedline");
-  return std::make_shared<Authenticator>(loop, context, key.dialler.shown);
+  return std::make_shared<Authenticator>(loop, context, key.dialler.public_key);
 }
 
 }  // namespace feedline::runtime

@@ -1,8 +1,6 @@
-#include <algorithm>
 #include <utility>
 #include <vector>
 
-#include "actors/protocol/codec.hpp"
 #include "actors/runtime/key_probe.hpp"
 #include "actors/runtime/resolver.hpp"
 #include "actors/runtime/tcp_socket.hpp"
@@ -68,7 +66,7 @@ class Dealer : public Wire {
     for (zmq::message_t& frame : std::exchange(unsent_, {})) {
       if (!send_in_parts(frame)) throw ProtocolError("the peer has stopped reading");
     }
-    watch_pulse(loop_);
+    start_heartbeats(loop_);
   }
 
   bool transmit(std::size_t bytes, const Fill& fill) override {

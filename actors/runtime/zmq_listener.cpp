@@ -8,7 +8,6 @@
 #include <map>
 #include <set>
 
-#include "actors/protocol/codec.hpp"
 #include "actors/runtime/unverified_peers.hpp"
 #include "actors/runtime/zmq_curve.hpp"
 #include "actors/runtime/zmq_wires.hpp"
@@ -28,7 +27,7 @@ constexpr std::size_t kCipherBytes = 8 + 8 + 1 + 16;
 constexpr std::chrono::milliseconds kHandshakeLimit = 2 * kAnswerLimitTicks * kTickPeriod;
 
 // Most descriptors are left for peers and for shared memory.
-std::size_t most_strangers() {
+std::size_t max_unverified_peers() {
   constexpr rlim_t kMost = 1024;
   rlimit files{};
   sys::checked(::getrlimit(RLIMIT_NOFILE, &files), "reading the limit on open files");
@@ -82,7 +81,7 @@ class Router : public std::enable_shared_from_this<Router> {
     socket_.bind(numeric.text());
     const std::string bound = raw.get(zmq::sockopt::last_endpoint);
     const int port = std::stoi(bound.substr(bound.rfind(':') + 1));
-    unverified_.emplace(port, most_strangers());
+    unverified_.emplace(port, max_unverified_peers());
     return port;
   }
 
@@ -98,7 +97,7 @@ class Router : public std::enable_shared_from_this<Router> {
 
     ~Route() override {
       if (const auto router = router_.lock()) router->forget(peer_, fd_);
-      say_farewell(frame::kClose, "");
+      send_last_frame(frame::kClose, "");
     }
 
    private:
@@ -122,7 +121,8 @@ class Router : public std::enable_shared_from_this<Router> {
       return;
     }
     if (unverified_) unverified_->forget(fd);
-    // A stranger's end concerns no one. On TCP, the pulse finds a route that comes after its end.
+    // An unverified peer's end concerns no one. On TCP, heartbeats find a route that comes after
+    // its end.
     if (has_route || !unverified_) start_probing();
   }
 
@@ -167,12 +167,12 @@ class Router : public std::enable_shared_from_this<Router> {
     try {
       accept_(wire, frame::Opening::read(opening));
     } catch (const std::exception& error) {
-      return wire->say_farewell(frame::kRefusal, error.what());
+      return wire->send_last_frame(frame::kRefusal, error.what());
     }
     routes_[peer] = wire;
     route_fds_.insert(fd);
     if (unverified_) unverified_->forget(fd);
-    if (authenticator_) wire->watch_pulse(loop_);
+    if (authenticator_) wire->start_heartbeats(loop_);
     wire->receive({&frame::kBeat, 1});
     send(peer, zmq::message_t(&frame::kBeat, 1));
   }

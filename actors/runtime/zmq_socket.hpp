@@ -1,11 +1,9 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 #include <zmq.hpp>
 
 #include "actors/runtime/event_loop.hpp"
@@ -24,8 +22,6 @@ class ZmqSocket {
 
   ZmqSocket(EventLoop& loop, std::shared_ptr<zmq::context_t> context, zmq::socket_type type,
             std::function<void(Frames)> on_message);
-  ZmqSocket(const ZmqSocket&) = delete;
-  ZmqSocket& operator=(const ZmqSocket&) = delete;
   ~ZmqSocket();
 
   // For its options. Its other calls fail if a signal comes, which those below do not.

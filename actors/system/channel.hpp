@@ -18,8 +18,6 @@ class Channel {
   static constexpr std::size_t kMaxQueuedBytes = 64U << 20U;
 
   explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
   ~Channel();
 
   int fd() const { return socket_.get(); }

@@ -1,12 +1,19 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 namespace feedline::sys {
 
 // Throws std::system_error for errno, as "<action>: <cause>".
-[[noreturn]] void throw_errno(std::string_view action);
+[[noreturn]] inline void throw_errno(std::string_view action) {
+  const int code = errno;
+  throw std::system_error(code, std::generic_category(), std::string(action));
+}
 
 // Returns a system call's result, or throws if it is negative.
 template <class T>
@@ -25,7 +32,9 @@ class Descriptor {
     std::swap(fd_, other.fd_);
     return *this;
   }
-  ~Descriptor();
+  ~Descriptor() {
+    if (fd_ >= 0) ::close(fd_);
+  }
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }

@@ -16,8 +16,6 @@ namespace feedline::sys {
 class HostMemory {
  public:
   HostMemory(const std::string& name, std::size_t bytes);
-  HostMemory(const HostMemory&) = delete;
-  HostMemory& operator=(const HostMemory&) = delete;
   ~HostMemory();
 
   std::span<std::byte> bytes() const { return bytes_; }

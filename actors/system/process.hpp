@@ -29,8 +29,6 @@ class Process {
 
   // One that fork_for_parent() has made this process's child.
   explicit Process(pid_t adopted);
-  Process(const Process&) = delete;
-  Process& operator=(const Process&) = delete;
 
   // Kills the child, and reaps it unless the kernel holds it for long (on a dead NFS mount, say).
   ~Process();

@@ -7,8 +7,6 @@
 
 #include <string>
 
-#include "actors/protocol/codec.hpp"
-
 namespace feedline::sys {
 namespace {
 

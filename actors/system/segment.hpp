@@ -46,8 +46,6 @@ class Segment : public File, public std::enable_shared_from_this<Segment> {
   // the mapping into SIGBUS.
   explicit Segment(Descriptor file);
   Segment() : File({}) {}
-  Segment(const Segment&) = delete;
-  Segment& operator=(const Segment&) = delete;
   ~Segment() override;
 
   std::size_t size() const { return size_; }

@@ -24,7 +24,7 @@ bool is_from_outside(const siginfo_t& info) {
   return info.si_pid != self && (self == survivor || info.si_pid != ::getppid());
 }
 
-void sift(int number, siginfo_t* info, void* context) {
+void filter_signal(int number, siginfo_t* info, void* context) {
   if (is_from_outside(*info)) return;
   const Action& action = displaced[number];
   if (action.sa_handler == SIG_DFL) {
@@ -62,16 +62,16 @@ void survive_job_signals() {
 void survive_job_signal(int number) {
   Action present{};
   if (::sigismember(&job_signals(), number) != 1 || ::sigaction(number, nullptr, &present) != 0 ||
-      present.sa_handler == SIG_IGN || present.sa_sigaction == sift) {
+      present.sa_handler == SIG_IGN || present.sa_sigaction == filter_signal) {
     return;
   }
   if (survivor == 0) survivor = ::getpid();
   displaced.at(number) = present;
-  Action sifting{};
-  sifting.sa_sigaction = sift;
-  sifting.sa_mask = job_signals();  // Several at once would overflow Python's small signal stack.
-  sifting.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
-  ::sigaction(number, &sifting, nullptr);
+  Action filtering{};
+  filtering.sa_sigaction = filter_signal;
+  filtering.sa_mask = job_signals();  // Several at once would overflow Python's small signal stack.
+  filtering.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
+  ::sigaction(number, &filtering, nullptr);
 }
 
 }  // namespace feedline::sys

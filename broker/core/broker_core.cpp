@@ -9,12 +9,6 @@ namespace feedline::broker {
 
 using namespace protocol;
 
-namespace {
-
-constexpr const char* kOutOfPlace = "a message came that has no place here";
-
-}  // namespace
-
 Effects BrokerCore::handle(Event event, Time now) {
   const Time elapsed = now - std::exchange(last_event_, now).value_or(now);
   uptime_ += elapsed;

@@ -41,7 +41,7 @@ class NativeBatchMaker::Batch {
     const std::vector<std::exception_ptr> errors = decode(0, indices_.size());
     FailedSamples failed(source_.job.on_error);
     for (std::size_t row = 0; row < indices_.size() && !outcome_.error; ++row) {
-      if (!errors[row] || mend(row, errors[row], failed)) keep(row);
+      if (!errors[row] || handle_failure(row, errors[row], failed)) keep(row);
     }
     outcome_.losses = failed.losses(outcome_.samples);
     if (!outcome_.error && outcome_.samples > 0) describe();
@@ -100,7 +100,7 @@ class NativeBatchMaker::Batch {
   }
 
   // Whether another sample has taken the failed one's row.
-  bool mend(std::size_t row, std::exception_ptr error, FailedSamples& failed) {
+  bool handle_failure(std::size_t row, std::exception_ptr error, FailedSamples& failed) {
     using Action = FailedSamples::Action;
     for (std::uint64_t attempt = 0; error; ++attempt) {
       Failure failure = source_.failure_of(indices_[row], error);

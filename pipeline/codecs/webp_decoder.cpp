@@ -29,11 +29,7 @@ class WebpDecoder : public Decoder {
   Size size() const override { return {config_.input.width, config_.input.height}; }
 
   void decode(Rect window, Scratch& scratch, const StripSink& sink) override {
-    if (config_.input.has_animation != 0) {
-      sink(first_frame(window, scratch));
-    } else {
-      sink(still(window, scratch));
-    }
+    sink(config_.input.has_animation != 0 ? first_frame(window, scratch) : still(window, scratch));
   }
 
  private:

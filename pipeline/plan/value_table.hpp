@@ -13,8 +13,6 @@ namespace feedline::pipeline {
 struct ValueTable {
   static constexpr int kLevels = 256;
 
-  void set(int channel, int level, float value);
-
   protocol::DType dtype = protocol::DType::kFloat32;
   std::array<std::uint32_t, std::size_t{kChannels}* kLevels> bits = {};
 };

@@ -1,6 +1,5 @@
 #include "pipeline/render/pixel_format.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #include "pipeline/render/row_kernels.hpp"

@@ -15,17 +15,8 @@ double sinc(double at) {
 }
 
 double radius_of(Filter filter) {
-  switch (filter) {
-    case Filter::kBilinear:
-      return 1;
-    case Filter::kBicubic:
-      return 2;
-    case Filter::kLanczos:
-      return 3;
-    case Filter::kBox:
-      break;
-  }
-  return 0.5;
+  constexpr std::array kRadii{1.0, 2.0, 3.0, 0.5};  // Bilinear, bicubic, Lanczos and box.
+  return kRadii.at(static_cast<std::size_t>(filter));
 }
 
 double height_of(Filter filter, double at) {

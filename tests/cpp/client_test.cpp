@@ -158,32 +158,32 @@ TEST_F(SharedClient, ABatchOutsideItsBytesCostsTheWorkerItsLinkAndIsStillAwaited
 
 TEST_F(SharedClient, NamesWhatIsWrongWithThePool) {
   for (int ticks = 0; ticks < Uplink::kPatienceTicks; ++ticks) tick();
-  EXPECT_THAT(core_.trouble().value().story, HasSubstr("cannot reach the broker"));
+  EXPECT_THAT(core_.trouble().value().message, HasSubstr("cannot reach the broker"));
   hear("broker", Roster{});
-  EXPECT_THAT(core_.trouble().value().story, HasSubstr("has no workers"));
+  EXPECT_THAT(core_.trouble().value().message, HasSubstr("has no workers"));
   hear("broker", WorkerJoined{kFirst, "1", 1});
   EXPECT_FALSE(core_.trouble());
   lose("1");
   tick();
   lose("relay://1", {.reason = "it is far"});
-  EXPECT_THAT(core_.trouble().value().story, HasSubstr("it is far"));
-  EXPECT_FALSE(core_.trouble().value().is_hopeless);
+  EXPECT_THAT(core_.trouble().value().message, HasSubstr("it is far"));
+  EXPECT_FALSE(core_.trouble().value().is_permanent);
   lose("broker", {.reason = "upgrade feedline here", .refused = true});
-  EXPECT_THAT(core_.trouble().value().story, HasSubstr("upgrade feedline here"));
-  EXPECT_TRUE(core_.trouble().value().is_hopeless);
+  EXPECT_THAT(core_.trouble().value().message, HasSubstr("upgrade feedline here"));
+  EXPECT_TRUE(core_.trouble().value().is_permanent);
 }
 
 TEST_F(SharedClient, GivesUpOnlyAKeyThatHasNeverWorked) {
-  const auto is_hopeless_after_lockouts = [&] {
+  const auto is_permanent_after_lockouts = [&] {
     for (int tries = 0; tries < 10; ++tries) {
       lose("broker", {.locked_out = true});
       tick();
     }
-    return core_.trouble().value().is_hopeless;
+    return core_.trouble().value().is_permanent;
   };
-  EXPECT_TRUE(is_hopeless_after_lockouts());
+  EXPECT_TRUE(is_permanent_after_lockouts());
   hear("broker", Roster{});
-  EXPECT_FALSE(is_hopeless_after_lockouts());
+  EXPECT_FALSE(is_permanent_after_lockouts());
 }
 
 // One task, which one worker after another tries.

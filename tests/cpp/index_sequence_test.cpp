@@ -5,8 +5,6 @@
 #include <map>
 #include <numeric>
 
-#include "trainer_client/core/permutation.hpp"
-
 namespace feedline::client {
 namespace {
 
@@ -14,10 +12,9 @@ using Indices = std::vector<std::uint64_t>;
 using Remainder = IndexSequence::Remainder;
 
 Indices shuffled(std::uint64_t size, std::uint64_t key) {
-  const Permutation permutation(size, key);
   Indices indices;
   for (std::uint64_t position = 0; position < size; ++position)
-    indices.push_back(permutation(position));
+    indices.push_back(permute(position, size, key));
   return indices;
 }
 

@@ -30,7 +30,7 @@ class Templates : public ::testing::Test {
   }
 
   // Gives what a new executor is forked from, and how many parts of the start-up are left to it.
-  std::pair<LinkId, std::size_t> hire(const JobTemplates& templates) {
+  std::pair<LinkId, std::size_t> start_executor(const JobTemplates& templates) {
     EXPECT_TRUE(templates.is_ready());
     const auto [link, parent] = templates.start_executor(last_link_, out_);
     return {parent, sent<Prepare>(out_, link).size() + sent<OpenJob>(out_, link).size()};
@@ -45,19 +45,19 @@ TEST_F(Templates, ExecutorsAreForkedWithNothingLeftToLoad) {
   bring_up(job_);
   EXPECT_FALSE(job_.is_ready());
   const LinkId own = bring_up(job_);
-  EXPECT_EQ(hire(job_), std::pair(own, 0UL));
+  EXPECT_EQ(start_executor(job_), std::pair(own, 0UL));
 }
 
 TEST_F(Templates, AJobThatStartsAThreadIsLoadedByEachExecutor) {
   const LinkId libraries = bring_up(job_);
   const LinkId unfit = bring_up(job_, 2);
   EXPECT_THAT(links<Close>(out_), ElementsAre(unfit));
-  EXPECT_EQ(hire(job_), std::pair(libraries, 1UL));
+  EXPECT_EQ(start_executor(job_), std::pair(libraries, 1UL));
 }
 
 TEST_F(Templates, LibrariesThatStartAThreadMeanNoForkAtAll) {
   bring_up(job_, 2);
-  EXPECT_EQ(hire(job_), std::pair(kNoLink, 2UL));
+  EXPECT_EQ(start_executor(job_), std::pair(kNoLink, 2UL));
 }
 
 TEST_F(Templates, LibrariesAreSharedAndEndWithTheLastJob) {
@@ -90,14 +90,14 @@ TEST_F(Templates, LibrariesThatGrowAThreadAreForkedNoMore) {
   JobTemplates next = python_job(&job_, "more");
   bring_up(next, 2);
   EXPECT_THAT(links<Close>(out_), ElementsAre(libraries));
-  EXPECT_EQ(hire(next), std::pair(kNoLink, 2UL));
-  EXPECT_EQ(hire(job_), std::pair(own, 0UL));
+  EXPECT_EQ(start_executor(next), std::pair(kNoLink, 2UL));
+  EXPECT_EQ(start_executor(job_), std::pair(own, 0UL));
 }
 
 TEST_F(Templates, OneThatKeepsDyingIsReportedAndMayBeTriedAgain) {
   for (int death = 0; death < JobTemplates::kMaxDeaths; ++death) {
     EXPECT_EQ(job_.prepare(last_link_, out_), std::nullopt);
-    job_.bury({job_.starting(), "was killed by SIGBUS"}, out_);
+    job_.handle_death({job_.starting(), "was killed by SIGBUS"}, out_);
   }
   EXPECT_THAT(job_.prepare(last_link_, out_).value(), HasSubstr("SIGBUS (3 tries)"));
   EXPECT_NE(bring_up(job_), kNoLink);
@@ -106,7 +106,7 @@ TEST_F(Templates, OneThatKeepsDyingIsReportedAndMayBeTriedAgain) {
 TEST_F(Templates, AForkThatNeverCameRestartsItsParent) {
   const LinkId libraries = bring_up(job_);
   job_.prepare(last_link_, out_);
-  job_.bury({.link = job_.starting(), .unborn = true}, out_);
+  job_.handle_death({.link = job_.starting(), .fork_failed = true}, out_);
   EXPECT_FALSE(job_.has(libraries));
   const LinkId restarted = bring_up(job_);
   EXPECT_EQ(sent<Prepare>(out_, restarted).size(), 1);

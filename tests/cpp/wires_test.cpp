@@ -127,7 +127,7 @@ TEST_F(Tcp, AnotherPoolsKeyIsLockedOut) {
 
 TEST_F(Tcp, KnowingTheListenersPublicKeyIsNotEnough) {
   PoolKey key = make_key();
-  key.listener.shown = key_.listener.shown;
+  key.listener.public_key = key_.listener.public_key;
   EXPECT_TRUE(fate_of({frame_of(Ping{})}, key).locked_out);
   expect_no_harm();
 }

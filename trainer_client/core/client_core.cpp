@@ -152,7 +152,7 @@ void ClientCore::inspect(IteratorId id, Effects& out) {
 std::optional<StallReport> ClientCore::stall_report(IteratorId id) const {
   if (const auto cause = trouble()) {
     StallReport stall_report;
-    stall_report.pool_trouble = cause->story;
+    stall_report.pool_trouble = cause->message;
     return stall_report;
   }
   return is_running(id) ? iterators_.at(id).stall_report : std::nullopt;
@@ -258,8 +258,7 @@ void ClientCore::accept(WorkerLinks::Worker& worker, Result& result, Effects& ou
   }
 
   const auto found = iterators_.find(result.key.iterator);
-  if (found == iterators_.end() || found->second.job != result.key.job ||
-      !found->second.tasks.awaits(result.key.number) ||
+  if (awaited(result.key) == nullptr ||
       (found->second.lanes > 0 && found->second.home != worker.address.worker)) {
     release(delivery.loan, true, out);
     // A lane's last task may have reached the worker after the lane was closed.
@@ -341,7 +340,7 @@ void ClientCore::want_trial(LinkId link, const TaskKey& key, Effects& out) {
   if (Task* const task = awaited(key)) {
     task->lost_workers = std::max(task->lost_workers, kLossesBeforeTrial);
     trials_.request(link, *task, out);
-  } else if (key == loading_of(key.job) && jobs_.contains(key.job) && !trials_.error_of(key.job)) {
+  } else if (is_loading(key) && jobs_.contains(key.job) && !trials_.error_of(key.job)) {
     trials_.request(link, {.key = key, .indices = {}}, out);
   }
 }
@@ -349,7 +348,7 @@ void ClientCore::want_trial(LinkId link, const TaskKey& key, Effects& out) {
 void ClientCore::judge(Effects& out) {
   for (const Trials::Verdict& verdict : trials_.tick(workers_, broker_.is_up(), out)) {
     broker_.send(GaveUp{}, out);
-    if (verdict.key == loading_of(verdict.key.job)) {
+    if (is_loading(verdict.key)) {
       workers_.send_to_all(CloseJob{verdict.key.job}, out);
     } else if (verdict.error) {
       fail(verdict.key, *verdict.error, out);
@@ -447,7 +446,7 @@ void ClientCore::tick(Effects& out) {
   if (broker_.is_up()) has_counted_loss_ = false;
   judge(out);
   const auto is_lane = [](const auto& entry) { return entry.second.lanes > 0; };
-  if (std::ranges::none_of(iterators_, is_lane)) workers_.make_way(out);
+  if (std::ranges::none_of(iterators_, is_lane)) workers_.close_worst_link(out);
   dial_workers(out);
   broker_.send(AskMetrics{}, out);
   if (!is_shared_) workers_.send_to_all(AskMetrics{}, out);

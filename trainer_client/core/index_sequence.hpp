@@ -14,6 +14,10 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
+// A keyed shuffle of [0, size) that is computed from the position and needs no memory: a Feistel
+// network over the next power of four, applied again until the result is in range.
+std::uint64_t permute(std::uint64_t position, std::uint64_t size, std::uint64_t key);
+
 // Which samples this rank takes, and when. Ranks take an epoch's positions in turn, so a Position
 // means the same for every rank, world size and batch size.
 struct IndexSequence {

@@ -58,7 +58,6 @@ class TaskQueue {
   std::optional<Delivery> take();
 
   const std::deque<Entry>& entries() const { return entries_; }
-  std::uint64_t ready() const { return ready_; }
   std::uint64_t in_flight() const { return entries_.size() - ready_; }
 
  private:

@@ -25,7 +25,7 @@ std::uint32_t Trials::lost_workers(const Task& task) const {
   return task.in_lane && task.key.number == 0 && has_losses ? 1 : 0;
 }
 
-bool Trials::has_fatal_index(const Task& task) const { return !fatal_steps_indices(task).empty(); }
+bool Trials::has_fatal_index(const Task& task) const { return !known_fatal_steps(task).empty(); }
 
 void Trials::list(const WorkerJoined& worker) {
   deaths_.list(worker);
@@ -118,8 +118,6 @@ std::vector<Trials::Verdict> Trials::tick(const WorkerLinks& workers, bool broke
   return verdicts;
 }
 
-bool Trials::is_loading(const TaskKey& key) { return key == loading_of(key.job); }
-
 void Trials::note_passed(const Step& step) {
   const auto found = cases_.find(step.key);
   if (!step.step || found == cases_.end()) return;
@@ -136,7 +134,7 @@ void Trials::note_alive(Incarnation worker) {
   }
 }
 
-std::vector<Failure> Trials::fatal_steps_indices(const Task& task) const {
+std::vector<Failure> Trials::known_fatal_steps(const Task& task) const {
   const auto& by_iterator = jobs_.at(task.key.job).fatal_indices;
   const auto known = by_iterator.find(task.key.iterator);
   if (known == by_iterator.end()) return {};
@@ -158,7 +156,7 @@ void Trials::allow(Case& suspect, Effects& out) {
     return;
   }
   while (!suspect.waiting.empty() && (!is_needed || suspect.loader == kNoLink)) {
-    AllowTrial terms{key, is_needed, !suspect.losses.empty(), fatal_steps_indices(suspect.task)};
+    AllowTrial terms{key, is_needed, !suspect.losses.empty(), known_fatal_steps(suspect.task)};
     terms.fatal_steps.insert(terms.fatal_steps.end(), suspect.fatal_steps.begin(),
                              suspect.fatal_steps.end());
     const LinkId link = suspect.waiting.extract(suspect.waiting.begin()).value();

@@ -107,10 +107,9 @@ class Trials {
     std::set<protocol::LinkId> loaders;           // Also those that have outlasted their trial.
   };
 
-  static bool is_loading(const protocol::TaskKey& key);
   void note_passed(const protocol::Step& step);
   void note_alive(protocol::Incarnation worker);
-  std::vector<protocol::Failure> fatal_steps_indices(const protocol::Task& task) const;
+  std::vector<protocol::Failure> known_fatal_steps(const protocol::Task& task) const;
 
   // A trial waits for the outcome of the one before.
   void allow(Case& suspect, protocol::Effects& out);

@@ -10,7 +10,7 @@ using namespace protocol;
 using Worker = WorkerLinks::Worker;
 
 constexpr int kRoutes = 2;  // Direct, and by relay.
-constexpr int kLongestRestTicks = 8;
+constexpr int kMaxBackoffTicks = 8;
 
 // One that has only lost its link to the broker is back within a tick.
 constexpr int kRejoinTicks = 8;
@@ -75,9 +75,9 @@ void WorkerLinks::lose(const LinkDown& loss, Effects& out) {
     out.emplace_back(Notice{"cannot use " + worker.title() + ": " + loss.reason});
   }
   if (is_fault) {
-    worker.failures = kLongestRestTicks;
+    worker.failures = kMaxBackoffTicks;
   } else if (!worker.has_answered) {
-    worker.failures = std::min(worker.failures + 1, kLongestRestTicks);
+    worker.failures = std::min(worker.failures + 1, kMaxBackoffTicks);
   }
   unlink(worker);
 }
@@ -86,7 +86,7 @@ void WorkerLinks::unlink(Worker& worker) {
   linked_.erase(std::exchange(worker.link, kNoLink));
   worker.by_relay = is_shared_ && !worker.by_relay && !worker.has_answered;
   worker.has_answered = false;
-  worker.rest_ticks = is_shared_ ? std::max(worker.failures, 1) : 1;
+  worker.backoff_ticks = is_shared_ ? std::max(worker.failures, 1) : 1;
   worker.slots.clear();
   worker.executors.clear();
   if (!worker.listed) workers_.erase(Incarnation{worker.address.worker});
@@ -94,7 +94,7 @@ void WorkerLinks::unlink(Worker& worker) {
 
 void WorkerLinks::tick(bool broker_is_up) {
   for (auto& [id, worker] : workers_) {
-    if (worker.rest_ticks > 0) --worker.rest_ticks;
+    if (worker.backoff_ticks > 0) --worker.backoff_ticks;
     if (worker.grace_ticks > 0 && broker_is_up) --worker.grace_ticks;
   }
 }
@@ -115,7 +115,7 @@ std::vector<LinkId> WorkerLinks::dial(LinkId& last_link, Effects& out) {
   return links;
 }
 
-void WorkerLinks::make_way(Effects& out) {
+void WorkerLinks::close_worst_link(Effects& out) {
   if (linked_.size() < kMaxLinks) return;
   const std::vector<Worker*> waiting = candidates();
   const auto place = [](const auto& entry) {
@@ -131,7 +131,7 @@ void WorkerLinks::make_way(Effects& out) {
 std::vector<Worker*> WorkerLinks::candidates() {
   std::vector<Worker*> free;
   for (auto& [id, worker] : workers_) {
-    if (worker.link == kNoLink && worker.rest_ticks == 0) free.push_back(&worker);
+    if (worker.link == kNoLink && worker.backoff_ticks == 0) free.push_back(&worker);
   }
   std::ranges::sort(free, {}, precedence);
   return free;

@@ -32,7 +32,7 @@ class WorkerLinks {
     bool by_relay = false;      // That link, or the next.
     bool was_direct = false;    // It has answered directly, and not since by relay.
     int failures = 0;           // Links in a row that it has not answered, or has refused.
-    int rest_ticks = 0;
+    int backoff_ticks = 0;
     std::string last_failure = {};
     std::map<protocol::SlotId, protocol::Attachment> slots = {};
     std::map<std::uint64_t, protocol::ExecutorStatus> executors = {};  // The living, by pid.
@@ -55,7 +55,7 @@ class WorkerLinks {
   std::vector<protocol::LinkId> dial(protocol::LinkId& last_link, protocol::Effects& out);
 
   // Closes at most one link, if a worker that comes before its own could have the place.
-  void make_way(protocol::Effects& out);
+  void close_worst_link(protocol::Effects& out);
 
   bool has(protocol::LinkId link) const { return linked_.contains(link); }
   std::set<protocol::LinkId> answering() const;

@@ -16,8 +16,6 @@ class NativeLoader {
   // Starts no process; the first next() does.
   NativeLoader(pipeline::ImageSource source, const LoaderOptions& options, Warn warn,
                protocol::Time stall_warning_period = std::chrono::seconds(30));
-  NativeLoader(const NativeLoader&) = delete;
-  NativeLoader& operator=(const NativeLoader&) = delete;
   ~NativeLoader() { close(); }
 
   std::uint64_t size() const { return settings_.order.batches_from(0); }

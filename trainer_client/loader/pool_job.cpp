@@ -23,13 +23,11 @@ class SlotHold {
       : client_(std::move(client)), loan_(loan), memory_(std::move(memory)), fork_copy_(used) {
     ++alive;
   }
-  SlotHold(const SlotHold&) = delete;
-  SlotHold& operator=(const SlotHold&) = delete;
 
   ~SlotHold() {
     --alive;
     const bool has_forked = fork_copy_.end();
-    if (const auto client = client_.lock()) client->release(loan_, !has_forked);
+    if (const auto client = client_.lock()) client->tell(&ClientCore::release, loan_, !has_forked);
   }
 
   static inline std::atomic<std::size_t> alive = 0;
@@ -49,11 +47,11 @@ std::shared_ptr<Client> require_open(std::shared_ptr<Client> client) {
 }  // namespace
 
 PoolFeed::~PoolFeed() {
-  if (const auto client = client_.lock()) client->stop(iterator_);
+  if (const auto client = client_.lock()) client->tell(&ClientCore::stop, iterator_);
 }
 
 void PoolFeed::supply(Task task) {
-  require_open(client_.lock())->supply(iterator_, std::move(task));
+  require_open(client_.lock())->tell(&ClientCore::supply, iterator_, std::move(task));
 }
 
 std::optional<TaskResult> PoolFeed::take(std::chrono::milliseconds timeout) {
@@ -94,12 +92,12 @@ std::shared_ptr<PoolFeed> PoolJob::start(const IndexSequence& order, Position po
 
 std::shared_ptr<PoolFeed> PoolJob::start_supplied(std::uint32_t lanes) const {
   const auto open = client();
-  return std::make_shared<PoolFeed>(open, open->start_supplied(id_, lanes));
+  return std::make_shared<PoolFeed>(open, open->ask(&ClientCore::start_supplied, id_, lanes));
 }
 
-JobOutput PoolJob::take_output() const { return client()->take_output(id_); }
+JobOutput PoolJob::take_output() const { return client()->ask(&ClientCore::take_output, id_); }
 
-QueueDepths PoolJob::depths() const { return client()->depths(id_); }
+QueueDepths PoolJob::depths() const { return client()->ask(&ClientCore::depths, id_); }
 
 void PoolJob::watch_exits(bool dismisses_all) const {
   if (const auto open = client_if_open()) open->watch_exits(id_, dismisses_all);
@@ -112,7 +110,7 @@ bool PoolJob::exit_within(std::chrono::milliseconds timeout) const {
 
 std::map<std::uint64_t, IteratorId> PoolJob::processes() const {
   const auto open = client_if_open();
-  return open ? open->processes(id_) : std::map<std::uint64_t, IteratorId>();
+  return open ? open->ask(&ClientCore::processes, id_) : std::map<std::uint64_t, IteratorId>();
 }
 
 void PoolJob::close() {

@@ -2,8 +2,6 @@
 
 #include <memory>
 #include <mutex>
-#include <string>
-#include <vector>
 
 #include "pipeline/batch/image_source.hpp"
 #include "trainer_client/monitoring/monitor.hpp"
@@ -39,8 +37,6 @@ class PoolJob {
   // travel as levels stay so, and otherwise they get their values as they arrive.
   PoolJob(JobRequest request, const Settings& settings, std::shared_ptr<Monitor> monitor,
           bool is_for_device);
-  PoolJob(const PoolJob&) = delete;
-  PoolJob& operator=(const PoolJob&) = delete;
   ~PoolJob() { close(); }
 
   // False in a forked child, which must open a job of its own.

@@ -40,7 +40,8 @@ std::optional<std::string> explain_missing(const protocol::Failure& failure,
 
 protocol::Failure attribute(protocol::Failure failure, const std::string& worker) {
   if (worker.empty()) return failure;
-  if (auto story = explain_missing(failure, worker)) return {std::nullopt, std::move(*story)};
+  if (auto explanation = explain_missing(failure, worker))
+    return {std::nullopt, std::move(*explanation)};
   failure.message += " (on " + worker + ")";
   return failure;
 }

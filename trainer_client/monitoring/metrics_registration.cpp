@@ -17,7 +17,7 @@ using protocol::Readings;
 struct Registry {
   std::mutex mutex;
   std::map<std::size_t, std::function<Readings()>> loaders;
-  std::weak_ptr<runtime::MetricsEndpoint> endpoint;
+  std::weak_ptr<void> endpoint;
   std::string address;
 };
 
@@ -33,7 +33,8 @@ bool is_served_by_parent(const runtime::MetricsAddress& address) {
 
 Readings read_all() {
   Readings all;
-  if (const auto client = Client::if_running(std::nullopt)) all = client->pool_readings();
+  if (const auto client = Client::if_running(std::nullopt))
+    all = client->ask(&ClientCore::pool_readings);
   auto& registry = sys::per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);
   for (const auto& [label, read] : registry.loaders) {
@@ -55,8 +56,7 @@ MetricsRegistration::MetricsRegistration(std::function<Readings()> read,
     endpoint_ = registry.endpoint.lock();
     if (!endpoint_) {
       try {
-        registry.endpoint = endpoint_ =
-            std::make_shared<runtime::MetricsEndpoint>(*address, read_all);
+        registry.endpoint = endpoint_ = runtime::open_metrics_endpoint(*address, read_all);
       } catch (const std::runtime_error& error) {
         if (!is_served_by_parent(*address)) throw Error(error.what());
       }

@@ -23,7 +23,7 @@ class MetricsRegistration {
   ~MetricsRegistration();
 
  private:
-  std::shared_ptr<runtime::MetricsEndpoint> endpoint_;
+  std::shared_ptr<void> endpoint_;
   std::size_t label_ = 0;
 };
 

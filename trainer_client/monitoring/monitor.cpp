@@ -86,7 +86,7 @@ std::string Monitor::report(const Workload& workload) const {
 std::map<std::string, double> Monitor::stats() const {
   Readings all = readings();
   if (const auto client = Client::if_running(settings_.pool)) {
-    std::ranges::move(client->pool_readings(), std::back_inserter(all));
+    std::ranges::move(client->ask(&ClientCore::pool_readings), std::back_inserter(all));
   }
   std::map<std::string, double> stats;
   for (const Reading& reading : all) {
@@ -107,7 +107,8 @@ std::map<std::string, double> Monitor::stats() const {
 std::uint64_t Monitor::executors() const {
   if (!settings_.pool) return std::max<std::uint64_t>(settings_.executors, 1);
   const auto client = Client::if_running(settings_.pool);
-  const std::uint64_t pools = client ? client->executors(settings_.executors_per_worker()) : 0;
+  const std::uint64_t pools =
+      client ? client->ask(&ClientCore::executors, settings_.executors_per_worker()) : 0;
   return lanes_ > 0 ? std::min<std::uint64_t>(pools, lanes_) : pools;
 }
 
@@ -130,7 +131,7 @@ Readings Monitor::readings() const {
   QueueDepths total;
   if (const auto client = Client::if_running(settings_.pool)) {
     for (const JobId job : jobs) {
-      const QueueDepths depths = client->depths(job);
+      const QueueDepths depths = client->ask(&ClientCore::depths, job);
       total.in_flight += depths.in_flight;
       total.ready += depths.ready;
     }

@@ -20,8 +20,6 @@ class Monitor {
  public:
   // `lanes` is a stream's, and otherwise 0.
   explicit Monitor(const Settings& settings, std::uint32_t lanes = 0);
-  Monitor(const Monitor&) = delete;
-  Monitor& operator=(const Monitor&) = delete;
 
   // The jobs whose queues count as this loader's.
   void watch(protocol::JobId job);

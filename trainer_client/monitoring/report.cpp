@@ -97,8 +97,9 @@ std::string limit_in_executors(const Meters& meters, const std::deque<TaskCost>&
         "reads, or move the files to a faster disk.",
         100 * reading, settings.pool ? "the workers' --executors" : "num_workers");
   }
-  if (std::string story = slow_samples(recent, settings.pool.has_value()); !story.empty())
-    return story;
+  if (std::string explanation = slow_samples(recent, settings.pool.has_value());
+      !explanation.empty())
+    return explanation;
   const double transfer = total(recent, &TaskCost::transfer_seconds);
   if (const double share = transfer / total(recent, &TaskCost::seconds); share > 0.5) {
     return fmt::format(

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <memory>
-#include <optional>
 
 #include "trainer_client/monitoring/monitor.hpp"
 

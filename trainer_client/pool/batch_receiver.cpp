@@ -1,11 +1,9 @@
 #include "trainer_client/pool/batch_receiver.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <mutex>
 
-#include "actors/protocol/codec.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/process_local.hpp"
 #include "actors/system/segment.hpp"

@@ -23,7 +23,7 @@ constexpr Time kPatience{1.5};
 
 struct Instances {
   static auto name_of(const PoolChoice& pool) {
-    return pool ? std::pair(pool->broker, pool->key.dialler.shown)
+    return pool ? std::pair(pool->broker, pool->key.dialler.public_key)
                 : std::pair(std::string(), runtime::PoolKey::Bytes{});
   }
 
@@ -84,14 +84,6 @@ Client::~Client() {
   thread_.join();
 }
 
-template <class Change>
-void Client::change_core(Change change) {
-  if (!is_ours()) return;
-  const std::scoped_lock lock(mutex_);
-  change();
-  post_flush();
-}
-
 void Client::post_flush() {
   if (!outbox_.empty() && !std::exchange(flush_posted_, true)) loop_.post([this] { flush(); });
 }
@@ -117,24 +109,6 @@ IteratorId Client::start(JobId job, const IndexSequence& order, Position start) 
   return iterator;
 }
 
-IteratorId Client::start_supplied(JobId job, std::uint32_t lanes) {
-  IteratorId iterator = 0;
-  change_core([&] { iterator = core_.start_supplied(job, lanes); });
-  return iterator;
-}
-
-void Client::supply(IteratorId iterator, Task task) {
-  change_core([&] { core_.supply(iterator, std::move(task), outbox_); });
-}
-
-void Client::stop(IteratorId iterator) {
-  change_core([&] { core_.stop(iterator, outbox_); });
-}
-
-void Client::release(const Loan& loan, bool reusable) {
-  change_core([&] { core_.release(loan, reusable, outbox_); });
-}
-
 void Client::watch_exits(JobId job, bool dismisses_all) {
   change_core([&] {
     core_.watch_exits(job, dismisses_all, outbox_);
@@ -146,12 +120,6 @@ bool Client::exit_within(JobId job, std::chrono::milliseconds timeout) {
   if (!is_ours()) return true;
   std::unique_lock lock(mutex_);
   return changed_.wait_for(lock, timeout, [&] { return core_.have_exited(job); });
-}
-
-std::map<std::uint64_t, IteratorId> Client::processes(JobId job) {
-  std::map<std::uint64_t, IteratorId> lanes;
-  change_core([&] { lanes = core_.processes(job); });
-  return lanes;
 }
 
 std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseconds timeout) {
@@ -167,7 +135,7 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
     return delivery.has_value();
   };
   if (!arrived() && timeout.count() > 0 && !changed_.wait_for(lock, timeout, arrived)) {
-    heed_trouble(timeout);
+    check_trouble(timeout);
   }
   if (delivery) troubled_wait_ = {};
   post_flush();
@@ -175,47 +143,26 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
 }
 
 // Only someone who is kept waiting is told, and once: the loader's stall warnings repeat it.
-void Client::heed_trouble(Time waited) {
+void Client::check_trouble(Time waited) {
   const std::optional<Trouble> trouble = core_.trouble();
-  if (trouble && trouble->is_hopeless) throw Error(trouble->story);
+  if (trouble && trouble->is_permanent) throw Error(trouble->message);
   if (!trouble) {
     troubled_wait_ = {};
     told_trouble_.clear();
   } else if ((troubled_wait_ += waited) >= kPatience &&
-             std::exchange(told_trouble_, trouble->story) != trouble->story) {
-    notices_.push_back("waiting: " + trouble->story);
+             std::exchange(told_trouble_, trouble->message) != trouble->message) {
+    notices_.push_back("waiting: " + trouble->message);
   }
 }
 
 std::optional<StallReport> Client::inspect(IteratorId iterator) {
-  change_core([&] { core_.inspect(iterator, outbox_); });
+  tell(&ClientCore::inspect, iterator);
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, std::chrono::seconds(1), [&] {
     const std::optional<StallReport> stall_report = core_.stall_report(iterator);
     return stall_report && (pool_ || stall_report->seen.doing == Activity::Doing::kThisTask);
   });
   return core_.stall_report(iterator);
-}
-
-JobOutput Client::take_output(JobId job) {
-  JobOutput output;
-  change_core([&] { output = core_.take_output(job); });
-  return output;
-}
-
-QueueDepths Client::depths(JobId job) const {
-  const std::scoped_lock lock(mutex_);
-  return core_.depths(job);
-}
-
-std::uint64_t Client::executors(std::uint32_t per_worker) const {
-  const std::scoped_lock lock(mutex_);
-  return core_.executors(per_worker);
-}
-
-Readings Client::pool_readings() const {
-  const std::scoped_lock lock(mutex_);
-  return core_.pool_readings();
 }
 
 std::vector<std::string> Client::take_notices() {
@@ -276,14 +223,14 @@ std::unique_ptr<runtime::AttachmentReceiver> Client::receiver_for(const Message&
   return make_receiver(message, bytes);
 }
 
-void Client::report(const std::string& story, bool is_fault) {
+void Client::report(const std::string& message, bool is_fault) {
   const std::scoped_lock lock(mutex_);
   if (is_fault) {
-    last_fault_ = "the loader's pool is not working: " + story;
+    last_fault_ = "the loader's pool is not working: " + message;
     ++faults_;
     changed_.notify_all();
   } else if (notices_.size() < kMaxNotices) {
-    notices_.push_back(story);
+    notices_.push_back(message);
   }
 }
 

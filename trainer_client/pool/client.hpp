@@ -14,7 +14,7 @@
 #include "actors/system/process_local.hpp"
 #include "trainer_client/core/client_core.hpp"
 #include "trainer_client/pool/private_pool.hpp"
-#include "trainer_client/settings/pool_choice.hpp"
+#include "trainer_client/settings/settings.hpp"
 
 namespace feedline::client {
 
@@ -27,25 +27,29 @@ class Client {
   static std::shared_ptr<Client> if_running(const PoolChoice& pool);  // Or null.
 
   explicit Client(const PoolChoice& pool);
-  Client(const Client&) = delete;
-  Client& operator=(const Client&) = delete;
   ~Client();
 
-  // False in a forked child, where take() throws and the other calls do nothing.
-  bool is_ours() const { return owner_process_.is_current(); }
+  // Calls a method of the core that adds no effects, and gives its result.
+  template <class Method, class... Arguments>
+  auto ask(Method method, Arguments... arguments) {
+    if (!is_ours()) return std::invoke_result_t<Method, ClientCore&, Arguments...>();
+    const std::scoped_lock lock(mutex_);
+    return (core_.*method)(arguments...);
+  }
+
+  // Calls one that adds effects, which are its last argument.
+  template <class Method, class... Arguments>
+  void tell(Method method, Arguments... arguments) {
+    change_core([&] { (core_.*method)(std::move(arguments)..., outbox_); });
+  }
 
   // A shared pool's results arrive by way of `make_receiver`, on the client's thread.
   void open_job(JobRequest request, runtime::ReceiverFactory make_receiver);
   void close_job(protocol::JobId job);
   IteratorId start(protocol::JobId job, const IndexSequence& order, Position start);
-  IteratorId start_supplied(protocol::JobId job, std::uint32_t lanes);
-  void supply(IteratorId iterator, protocol::Task task);
-  void stop(IteratorId iterator);
-  void release(const Loan& loan, bool reusable);
 
   void watch_exits(protocol::JobId job, bool dismisses_all);
   bool exit_within(protocol::JobId job, std::chrono::milliseconds timeout);
-  std::map<std::uint64_t, IteratorId> processes(protocol::JobId job);
 
   // Empty after `timeout`. Throws Error if the job is closed, if a private pool faults during the
   // wait, or if a shared one will not have this trainer.
@@ -54,19 +58,23 @@ class Client {
   // What holds up the iterator's oldest task. Empty if the worker has not said within a second.
   std::optional<StallReport> inspect(IteratorId iterator);
 
-  JobOutput take_output(protocol::JobId job);
-  QueueDepths depths(protocol::JobId job) const;
-  std::uint64_t executors(std::uint32_t per_worker) const;
-  protocol::Readings pool_readings() const;
-
   // What the user should be told, since the last call.
   std::vector<std::string> take_notices();
 
  private:
+  // False in a forked child, where take() throws and the other calls do nothing.
+  bool is_ours() const { return owner_process_.is_current(); }
+
   template <class Change>
-  void change_core(Change change);
+  void change_core(Change change) {
+    if (!is_ours()) return;
+    const std::scoped_lock lock(mutex_);
+    change();
+    post_flush();
+  }
+
   void post_flush();
-  void heed_trouble(protocol::Time waited);
+  void check_trouble(protocol::Time waited);
 
   // These run on the client's thread.
   void serve();
@@ -74,7 +82,7 @@ class Client {
   void flush();
   std::unique_ptr<runtime::AttachmentReceiver> receiver_for(const protocol::Message& message,
                                                             std::uint64_t bytes);
-  void report(const std::string& story, bool is_fault);
+  void report(const std::string& message, bool is_fault);
 
   sys::OwnerProcess owner_process_;
   runtime::EventLoop loop_;
@@ -82,7 +90,7 @@ class Client {
   runtime::Network network_;
   runtime::EventLoop::Registration ticking_;
 
-  mutable std::mutex mutex_;  // Guards the rest.
+  std::mutex mutex_;  // Guards the rest.
   std::condition_variable changed_;
   ClientCore core_;
   protocol::Effects outbox_;

@@ -60,21 +60,21 @@ void PrivatePool::start(Program& program) {
                           std::vector{program.listener.get(), lifeline_.second.get()});
   try {
     program.watching = loop_.watch(program.process->fd(), runtime::EventLoop::Ready::kToRead,
-                                   [this, &program] { bury(program); });
+                                   [this, &program] { handle_exit(program); });
   } catch (...) {
     program.process.reset();  // Unwatched, its death would go unnoticed.
     throw;
   }
 }
 
-void PrivatePool::bury(Program& program) {
-  const std::string story = program.name + " " + program.process->reap();
+void PrivatePool::handle_exit(Program& program) {
+  const std::string message = program.name + " " + program.process->reap();
   program.watching.reset();
   program.process.reset();
   if (++program.early_deaths < kMaxEarlyDeaths) {
-    on_death_(story + "; starting it again, and no batch is lost", false);
+    on_death_(message + "; starting it again, and no batch is lost", false);
   } else {
-    on_death_(story + " each time it was started; see what it wrote to stderr", true);
+    on_death_(message + " each time it was started; see what it wrote to stderr", true);
   }
 }
 

@@ -15,12 +15,10 @@ namespace feedline::client {
 // take an address while they are down.
 class PrivatePool {
  public:
-  // `hopeless` is set once a program keeps dying as soon as it starts.
-  using DeathHandler = std::function<void(const std::string& story, bool hopeless)>;
+  // `is_permanent` is set once a program keeps dying as soon as it starts.
+  using DeathHandler = std::function<void(const std::string& message, bool is_permanent)>;
 
   PrivatePool(runtime::EventLoop& loop, DeathHandler on_death);
-  PrivatePool(const PrivatePool&) = delete;
-  PrivatePool& operator=(const PrivatePool&) = delete;
   ~PrivatePool();
 
   std::string broker_endpoint() const;
@@ -42,7 +40,7 @@ class PrivatePool {
   };
 
   void start(Program& program);
-  void bury(Program& program);
+  void handle_exit(Program& program);
 
   runtime::EventLoop& loop_;
   DeathHandler on_death_;

@@ -8,10 +8,12 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <stdexcept>
 
 #include "actors/system/descriptor.hpp"
-#include "actors/system/relatives.hpp"
 
 namespace feedline::client {
 namespace {
@@ -70,27 +72,61 @@ bool is_typed_at_slurms_shell() {
          sys::Descriptor(::open("/dev/tty", O_RDONLY | O_CLOEXEC));
 }
 
-std::string without_digits(std::string text) {
-  std::erase_if(text, [](char letter) { return letter >= '0' && letter <= '9'; });
-  return text;
+// Empty for a process that has ended or is hidden.
+std::string read_proc(pid_t pid, const char* file) {
+  std::ostringstream text;
+  text << std::ifstream("/proc/" + std::to_string(pid) + "/" + file).rdbuf();
+  return text.str();
+}
+
+// The line is "PID (NAME) STATE PARENT ...", and the name may hold any character.
+std::optional<pid_t> parent_of(pid_t pid) {
+  const std::string line = read_proc(pid, "stat");
+  char state = 0;
+  pid_t parent = 0;
+  std::istringstream rest(line.substr(line.rfind(')') + 1));
+  return rest >> state >> parent ? std::optional(parent) : std::nullopt;
+}
+
+// As it was when the process started.
+std::optional<std::string> variable_of(pid_t pid, std::string_view name) {
+  const std::string prefix = std::string(name) + "=";
+  std::istringstream entries(read_proc(pid, "environ"));
+  for (std::string entry; std::getline(entries, entry, '\0');) {
+    if (entry.starts_with(prefix)) return entry.substr(prefix.size());
+  }
+  return std::nullopt;
+}
+
+std::string command_without_digits(pid_t pid) {
+  std::string command = read_proc(pid, "cmdline");
+  std::erase_if(command, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return command;
 }
 
 // Ranks that one parent has started run one command, but for its numbers. Lightning's first rank is
 // the parent of the others, and gives each its LOCAL_RANK.
 void count_local_ranks(std::int64_t world_size, Launch& launch) {
-  const sys::Relative self{::getpid()};
-  const std::string command = without_digits(self.command());
+  const pid_t self = ::getpid();
+  const pid_t own_parent = ::getppid();
+  const std::string command = command_without_digits(self);
   std::int64_t alike = 1;
   std::int64_t older = 0;
   std::int64_t highest = launch.local_rank;
-  for (const sys::Relative& other : sys::relatives()) {
-    if (other.is_sibling && without_digits(other.command()) == command) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    const auto other =
+        static_cast<pid_t>(leading_number(entry.path().filename().native()).value_or(0));
+    if (other == 0 || other == self) continue;
+    const std::optional<pid_t> parent = parent_of(other);
+    if (parent != own_parent && parent != self) continue;
+    if (parent == own_parent && command_without_digits(other) == command) {
       ++alike;
-      older += other.pid < self.pid ? 1 : 0;
+      older += other < self ? 1 : 0;
     }
-    if (other.variable("WORLD_SIZE") == read_text("WORLD_SIZE")) {
-      highest =
-          std::max(highest, leading_number(other.variable("LOCAL_RANK").value_or("")).value_or(0));
+    if (variable_of(other, "WORLD_SIZE") == read_text("WORLD_SIZE")) {
+      const auto local_rank = leading_number(variable_of(other, "LOCAL_RANK").value_or(""));
+      highest = std::max(highest, local_rank.value_or(0));
     }
   }
   const std::int64_t counted = std::min(std::max(alike, highest + 1), world_size);

@@ -8,7 +8,7 @@
 namespace feedline::client {
 
 // This process's place among a job's ranks. Most launchers tell it through the environment; where
-// one does not say how many ranks share the host, they are counted among this process's relatives.
+// one does not say how many ranks share the host, they are counted among its siblings and children.
 struct Launch {
   // The job is known to have at least `least_world_size` ranks.
   // Throws std::invalid_argument for a variable that is not a number.

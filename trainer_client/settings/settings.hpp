@@ -3,11 +3,19 @@
 #include <optional>
 
 #include "actors/runtime/metrics_endpoint.hpp"
+#include "actors/runtime/pool_key.hpp"
 #include "feedline/options.hpp"
 #include "trainer_client/core/index_sequence.hpp"
-#include "trainer_client/settings/pool_choice.hpp"
 
 namespace feedline::client {
+
+// A pool that `feedline broker` runs.
+struct SharedPool {
+  std::string broker;
+  runtime::PoolKey key;
+};
+
+using PoolChoice = std::optional<SharedPool>;  // Empty for the process's private pool.
 
 // A loader's options, checked, with every default filled in.
 struct Settings {

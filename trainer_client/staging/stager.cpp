@@ -13,7 +13,7 @@ std::optional<TaskResult> Stager::take(Feed& feed, std::chrono::milliseconds tim
   api_->make_wait(stream, staged_.front().copied.get());
   TaskResult result = std::move(staged_.front().result);
   staged_.pop_front();
-  for (const auto& memory : result.data) allocator_->hand_over(memory, stream);
+  for (const auto& memory : result.data) BlockAllocator::hand_over(memory, stream);
   return result;
 }
 

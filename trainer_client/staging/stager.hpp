@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "trainer_client/pool/feed.hpp"
+#include "trainer_client/staging/block_allocator.hpp"
 #include "trainer_client/staging/copier.hpp"
-#include "trainer_client/staging/device_allocator.hpp"
 
 namespace feedline::client {
 
@@ -14,7 +14,7 @@ namespace feedline::client {
 class Stager {
  public:
   explicit Stager(const std::shared_ptr<DeviceApi>& api)
-      : api_(api), allocator_(make_block_allocator(api)), copier_(api) {}
+      : api_(api), allocator_(std::make_shared<BlockAllocator>(api)), copier_(api) {}
 
   // As Feed::take(). `stream` is where the tensors will be used.
   std::optional<TaskResult> take(Feed& feed, std::chrono::milliseconds timeout,
@@ -35,7 +35,7 @@ class Stager {
   bool stage_next(Feed& feed, std::chrono::milliseconds timeout, StreamHandle stream);
 
   std::shared_ptr<DeviceApi> api_;
-  std::shared_ptr<DeviceAllocator> allocator_;
+  std::shared_ptr<BlockAllocator> allocator_;
   std::optional<TaskResult> waiting_;  // Kept until it is staged, so that a failure loses no batch.
   std::deque<Staged> staged_;
   Copier copier_;

@@ -9,7 +9,6 @@ using namespace protocol;
 
 void DismissedExecutors::dismiss(LinkId executor, LinkId client, ExecutorStatus status,
                                  Effects& out) {
-  status.is_alive = false;
   leaving_[executor] = {client, status};
   out.emplace_back(Send{executor, Dismiss{}});
 }
@@ -21,7 +20,7 @@ void DismissedExecutors::hear(LinkId executor, Message& message, Effects& out) c
   }
 }
 
-void DismissedExecutors::bury(LinkId executor, Effects& out) {
+void DismissedExecutors::handle_exit(LinkId executor, Effects& out) {
   const Dismissed gone = leaving_.extract(executor).mapped();
   if (gone.status.pid != 0) out.emplace_back(Send{gone.client, gone.status});
   answer_if_gone({gone.client, gone.status.job}, out);
@@ -34,7 +33,7 @@ void DismissedExecutors::tick(Effects& out) {
   }
   for (const LinkId link : overdue) {
     out.emplace_back(Close{link});
-    bury(link, out);
+    handle_exit(link, out);
   }
 }
 

@@ -14,13 +14,13 @@ class DismissedExecutors {
   bool empty() const { return leaving_.empty(); }
   bool has(protocol::LinkId executor) const { return leaving_.contains(executor); }
 
-  // `status` has no pid if the client has not been told of this executor.
+  // `status` is sent once it has exited, unless it has no pid, since the client was never told it.
   void dismiss(protocol::LinkId executor, protocol::LinkId client, protocol::ExecutorStatus status,
                protocol::Effects& out);
 
   // Only what it prints is still wanted.
   void hear(protocol::LinkId executor, protocol::Message& message, protocol::Effects& out) const;
-  void bury(protocol::LinkId executor, protocol::Effects& out);
+  void handle_exit(protocol::LinkId executor, protocol::Effects& out);
   void tick(protocol::Effects& out);
 
   // Answers now, or when the last of the job's has gone.

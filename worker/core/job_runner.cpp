@@ -23,8 +23,9 @@ JobRunner::JobRunner(JobTemplates templates, LinkId client, bool is_remote,
       client_(client),
       is_remote_(is_remote),
       dismissed_(&dismissed),
-      clearance_(is_remote && job().lost_workers >= kLossesBeforeTrial ? Clearance::kAwaitsLeave
-                                                                       : Clearance::kFree),
+      clearance_(is_remote && job().lost_workers >= kLossesBeforeTrial
+                     ? Clearance::kAwaitsPermission
+                     : Clearance::kFree),
       slots_(32 * (std::size_t{job().executors} + 1)) {}
 
 bool JobRunner::start_loading() {
@@ -35,7 +36,7 @@ bool JobRunner::lacks_parts() const {
   return std::ranges::count(job().attachments, Attachment()) > 0;
 }
 
-// If the templates keep dying it is offered too, so that its tasks fail with their story.
+// If the templates keep dying it is offered too, so that its tasks fail with the cause.
 bool JobRunner::become_ready(Counters& counters, Effects& out) {
   if (is_offered_ || !has_started_loading_ || lacks_parts()) return false;
   is_offered_ = !is_remote_ || templates_.prepare(counters.last_link, out) || templates_.is_ready();
@@ -57,16 +58,17 @@ void JobRunner::accept(Lease lease, Effects& out) {
   const bool is_suspect = lease.task.lost_workers >= kLossesBeforeTrial;
   if (is_suspect) out.emplace_back(Send{client_, WantTrial{lease.task.key}});
   queue_.push_back({lease.id, Run{std::move(lease.task), {}},
-                    is_suspect ? Clearance::kAwaitsLeave : Clearance::kFree});
+                    is_suspect ? Clearance::kAwaitsPermission : Clearance::kFree});
 }
 
 void JobRunner::allow(AllowTrial terms) {
   Clearance allowed = terms.is_retrial ? Clearance::kAwaitsRetrial : Clearance::kAwaitsTrial;
   if (!terms.is_needed) allowed = Clearance::kFree;
-  if (terms.key == loading_of(job().job) && clearance_ == Clearance::kAwaitsLeave)
+  if (terms.key == loading_of(job().job) && clearance_ == Clearance::kAwaitsPermission)
     clearance_ = allowed;
   for (Attempt& attempt : queue_) {
-    if (attempt.run.task.key != terms.key || attempt.clearance != Clearance::kAwaitsLeave) continue;
+    if (attempt.run.task.key != terms.key || attempt.clearance != Clearance::kAwaitsPermission)
+      continue;
     attempt.clearance = allowed;
     attempt.run.fatal_steps = std::move(terms.fatal_steps);
     return;
@@ -132,8 +134,8 @@ void JobRunner::void_leases() {
 void JobRunner::prepare(Counters& counters, Effects& out) {
   if (templates_.is_ready() || !has_room() || executor_for(queue_.front().run.task) != kNoLink)
     return;
-  if (const auto story = templates_.prepare(counters.last_link, out)) {
-    for (const Attempt& attempt : std::exchange(queue_, {})) fail(attempt, *story, out);
+  if (const auto explanation = templates_.prepare(counters.last_link, out)) {
+    for (const Attempt& attempt : std::exchange(queue_, {})) fail(attempt, *explanation, out);
   }
 }
 
@@ -147,7 +149,7 @@ bool JobRunner::can_start() const {
 
 void JobRunner::start_next(Counters& counters, Effects& out) {
   LinkId link = executor_for(queue_.front().run.task);
-  if (link == kNoLink) link = hire(queue_.front().run.task, counters, out);
+  if (link == kNoLink) link = start_executor(queue_.front().run.task, counters, out);
   Executor& executor = executors_.at(link);
   Attempt& attempt = executor.attempt.emplace(std::move(queue_.front()));
   queue_.pop_front();
@@ -172,14 +174,14 @@ LinkId JobRunner::executor_for(const Task& task) const {
   return kNoLink;
 }
 
-LinkId JobRunner::hire(const Task& task, Counters& counters, Effects& out) {
+LinkId JobRunner::start_executor(const Task& task, Counters& counters, Effects& out) {
   std::set<std::uint32_t> taken;
   for (const auto& [link, executor] : executors_) taken.insert(executor.executor_number);
   const auto [link, parent] = templates_.start_executor(counters.last_link, out);
-  Executor& hired = executors_[link] = {parent};
-  if (task.in_lane) hired.lane = task.key.iterator;
-  hired.has_opened_lane = task.in_lane && task.key.number == 0;
-  while (taken.contains(hired.executor_number)) ++hired.executor_number;
+  Executor& started = executors_[link] = {parent};
+  if (task.in_lane) started.lane = task.key.iterator;
+  started.has_opened_lane = task.in_lane && task.key.number == 0;
+  while (taken.contains(started.executor_number)) ++started.executor_number;
   return link;
 }
 
@@ -252,30 +254,30 @@ std::uint32_t JobRunner::deliver(LinkId executor, Result result, Effects& out) {
   return attempt.run.task.batches;
 }
 
-bool JobRunner::bury(const LinkDown& death, Effects& out) {
+bool JobRunner::handle_death(const LinkDown& death, Effects& out) {
   Executor dead = remove(death.link, out);
   if (dead.pid != 0) out.emplace_back(Send{client_, status(dead, false)});
-  if (death.unborn) templates_.bury({dead.parent, death.reason}, out);
+  if (death.fork_failed) templates_.handle_death({dead.parent, death.reason}, out);
   const std::size_t queued_before = queued();
   if (dead.attempt) retry(std::move(*dead.attempt), death, out);
   return queued() > queued_before;
 }
 
 void JobRunner::retry(Attempt attempt, const LinkDown& death, Effects& out) {
-  if (!death.unborn) {
+  if (!death.fork_failed) {
     const bool same_sample = death.sample && death.sample == attempt.suspect;
     attempt.suspect = death.sample;
     if (death.timed_out || ++attempt.deaths == kMaxDeaths) {
-      const std::string story =
-          "its executor " + death_story(death, death.timed_out ? 1 : kMaxDeaths);
+      const std::string explanation =
+          "its executor " + describe_death(death, death.timed_out ? 1 : kMaxDeaths);
       if (!same_sample && !death.timed_out) {
         return fail(attempt,
                     "a batch could not be made; if memory is short, lower num_workers, batch_size "
                     "or prefetch_bytes: " +
-                        story,
+                        explanation,
                     out);
       }
-      attempt.run.fatal_steps.push_back({death.sample, story});
+      attempt.run.fatal_steps.push_back({death.sample, explanation});
       attempt.deaths = 0;
     }
   }
@@ -321,13 +323,13 @@ void JobRunner::dismiss_idle(bool spares_lanes, Effects& out) {
 }
 
 void JobRunner::inspect(const Inspect& request, Effects& out) const {
-  LinkId culprit = templates_.starting();
+  LinkId blocker = templates_.starting();
   for (const auto& [link, executor] : executors_) {
-    if (executor.attempt && (culprit == kNoLink || executor.attempt->run.task.key == request.key)) {
-      culprit = link;
+    if (executor.attempt && (blocker == kNoLink || executor.attempt->run.task.key == request.key)) {
+      blocker = link;
     }
   }
-  if (culprit != kNoLink) out.emplace_back(Send{culprit, request});
+  if (blocker != kNoLink) out.emplace_back(Send{blocker, request});
 }
 
 void JobRunner::report(LinkId process, Activity answer, Effects& out) const {

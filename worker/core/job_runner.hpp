@@ -25,7 +25,7 @@ class JobRunner {
   // A task's executor may die this many times before a sample, or the whole task, is given up.
   static constexpr int kMaxDeaths = 3;
 
-  // A task, or the job's loading, that has its client's leave for a trial.
+  // A task, or the job's loading, that has its client's permission for a trial.
   struct Suspect {
     protocol::TaskKey key;
     protocol::LeaseId lease = 0;
@@ -89,7 +89,7 @@ class JobRunner {
   void note_pid(protocol::LinkId executor, std::uint64_t pid, protocol::Effects& out);
 
   // True if the executor's task is to be run again.
-  bool bury(const protocol::LinkDown& death, protocol::Effects& out);
+  bool handle_death(const protocol::LinkDown& death, protocol::Effects& out);
   void close_lane(std::uint64_t iterator, protocol::Effects& out);
 
   // As WatchExits asks.
@@ -106,7 +106,7 @@ class JobRunner {
   void close(protocol::Effects& out);
 
  private:
-  enum class Clearance : std::uint8_t { kFree, kAwaitsLeave, kAwaitsTrial, kAwaitsRetrial };
+  enum class Clearance : std::uint8_t { kFree, kAwaitsPermission, kAwaitsTrial, kAwaitsRetrial };
 
   struct Attempt {
     protocol::LeaseId lease = 0;
@@ -135,7 +135,8 @@ class JobRunner {
 
   // The executor that the task must or can go to, or kNoLink if it needs a new one.
   protocol::LinkId executor_for(const protocol::Task& task) const;
-  protocol::LinkId hire(const protocol::Task& task, Counters& counters, protocol::Effects& out);
+  protocol::LinkId start_executor(const protocol::Task& task, Counters& counters,
+                                  protocol::Effects& out);
   Executor remove(protocol::LinkId executor, protocol::Effects& out);
   void dismiss(protocol::LinkId executor, protocol::Effects& out);
   void drop_queued(std::uint64_t first_iterator, std::uint64_t last_iterator);

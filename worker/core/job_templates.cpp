@@ -14,7 +14,7 @@ JobTemplates::JobTemplates(OpenJob job, const JobTemplates* sibling) : job_(std:
                 std::make_shared<Template>()};
 }
 
-bool JobTemplates::is_kin_of(const OpenJob& other) const {
+bool JobTemplates::can_share_libraries_with(const OpenJob& other) const {
   return job_.interpreter.command == other.interpreter.command &&
          job_.interpreter.environment == other.interpreter.environment;
 }
@@ -62,25 +62,25 @@ void JobTemplates::hear(LinkId link, const Threads& threads, Effects& out) {
   if (heard.state == State::kUnfit) out.emplace_back(Close{std::exchange(heard.link, kNoLink)});
 }
 
-// A process that was never born is its parent's failure.
-void JobTemplates::bury(const LinkDown& death, Effects& out) {
+// A fork that failed counts against its parent.
+void JobTemplates::handle_death(const LinkDown& death, Effects& out) {
   Template* const dead = find(death.link);
   if (dead == nullptr) return;
   out.emplace_back(Close{std::exchange(dead->link, kNoLink)});
   dead->state = State::kAbsent;
-  if (death.unborn) return bury({dead->parent, death.reason}, out);
+  if (death.fork_failed) return handle_death({dead->parent, death.reason}, out);
   ++dead->deaths;
-  dead->last_death = death_story(death, kMaxDeaths);
+  dead->last_death = describe_death(death, kMaxDeaths);
 }
 
 void JobTemplates::note_success() {
-  for (const auto& ancestor : templates_) ancestor->deaths = 0;
+  for (const auto& process : templates_) process->deaths = 0;
 }
 
 void JobTemplates::close(Effects& out) {
-  for (const auto& ancestor : templates_) {
-    if (ancestor.use_count() == 1 && ancestor->link != kNoLink) {
-      out.emplace_back(Close{ancestor->link});
+  for (const auto& process : templates_) {
+    if (process.use_count() == 1 && process->link != kNoLink) {
+      out.emplace_back(Close{process->link});
     }
   }
   templates_.clear();
@@ -101,8 +101,8 @@ Template* JobTemplates::pending() const {
 }
 
 Template* JobTemplates::find(LinkId link) const {
-  for (const auto& ancestor : templates_) {
-    if (link != kNoLink && ancestor->link == link) return ancestor.get();
+  for (const auto& process : templates_) {
+    if (link != kNoLink && process->link == link) return process.get();
   }
   return nullptr;
 }
@@ -122,7 +122,7 @@ std::pair<LinkId, LinkId> JobTemplates::start(std::size_t steps, Time timeout, L
   return {link, parent};
 }
 
-std::string death_story(const LinkDown& death, int tries) {
+std::string describe_death(const LinkDown& death, int tries) {
   return (death.faulted ? "failed: " : "") + death.reason +
          (tries > 1 ? " (" + std::to_string(tries) + " tries)" : "") +
          (death.stack.empty() ? "" : "\n" + death.stack);

@@ -41,7 +41,7 @@ class JobTemplates {
   void supply(std::size_t part, protocol::Attachment memory) {
     job_.attachments.at(part) = std::move(memory);
   }
-  bool is_kin_of(const protocol::OpenJob& other) const;
+  bool can_share_libraries_with(const protocol::OpenJob& other) const;
   bool has(protocol::LinkId link) const;
   bool is_ready() const { return pending() == nullptr; }
 
@@ -50,7 +50,7 @@ class JobTemplates {
   // The template that is being waited for, or kNoLink.
   protocol::LinkId starting() const;
 
-  // Starts or extends the next template that is needed. If it keeps dying, gives the story instead.
+  // Starts or extends the next template that is needed. If it keeps dying, gives the cause instead.
   std::optional<std::string> prepare(protocol::LinkId& last_link, protocol::Effects& out);
 
   // It must be ready. Gives the executor's link and that of the template it is forked from.
@@ -58,7 +58,7 @@ class JobTemplates {
                                                                protocol::Effects& out) const;
 
   void hear(protocol::LinkId link, const protocol::Threads& threads, protocol::Effects& out);
-  void bury(const protocol::LinkDown& death, protocol::Effects& out);
+  void handle_death(const protocol::LinkDown& death, protocol::Effects& out);
   void note_success();
   void close(protocol::Effects& out);
 
@@ -77,6 +77,6 @@ class JobTemplates {
 };
 
 // The end of a sentence about a process that has died `tries` times, with its stack if it left one.
-std::string death_story(const protocol::LinkDown& death, int tries);
+std::string describe_death(const protocol::LinkDown& death, int tries);
 
 }  // namespace feedline::worker

@@ -40,7 +40,6 @@ class SlotPool {
   void retire_idle(protocol::Effects& out);
   void retire_all(protocol::Effects& out);
 
-  std::size_t size() const { return slots_.size(); }
   std::size_t lent() const { return lent_.size(); }
 
  private:

@@ -42,7 +42,7 @@ class Trials {
     Phase phase = Phase::kBeginning;
     int unanswered = 0;
     int ticks = 0;                                 // Since its last step.
-    protocol::LinkId waiting = protocol::kNoLink;  // An executor, for leave to take a step.
+    protocol::LinkId waiting = protocol::kNoLink;  // An executor, for permission to take a step.
   };
 
   void begin(bool is_draining, protocol::Effects& out);

@@ -9,12 +9,6 @@ namespace feedline::worker {
 
 using namespace protocol;
 
-namespace {
-
-constexpr const char* kOutOfPlace = "a message came that has no place here";
-
-}  // namespace
-
 WorkerCore::WorkerCore(const WorkerConfig& config)
     : config_(config),
       broker_(config.broker_endpoint, Hello{.sender = config.incarnation,
@@ -39,10 +33,10 @@ Effects WorkerCore::handle(Event event, Time now) {
   return std::exchange(out_, {});
 }
 
-std::string WorkerCore::hindrance() const {
+std::string WorkerCore::unready_reason() const {
   if (draining_ticks_) return "it is draining";
   if (broker_.is_up()) return "";
-  return broker_.trouble().value_or(Trouble{"it has not joined its broker yet"}).story;
+  return broker_.trouble().value_or(Trouble{"it has not joined its broker yet"}).message;
 }
 
 Meters::Load WorkerCore::load() const {
@@ -56,8 +50,8 @@ void WorkerCore::receive(LinkId link, Message& message) {
     from_broker(message);
   } else if (JobRunner* const job = job_of_executor(link)) {
     from_executor(*job, link, message);
-  } else if (JobRunner* const heir = job_of_template(link)) {
-    from_template(*heir, link, message);
+  } else if (JobRunner* const owner = job_of_template(link)) {
+    from_template(*owner, link, message);
   } else if (dismissed_.has(link)) {
     dismissed_.hear(link, message, out_);
   } else if (clients_.contains(link)) {
@@ -65,7 +59,7 @@ void WorkerCore::receive(LinkId link, Message& message) {
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     greet(link, *hello);
   } else {
-    expel(link, kOutOfPlace);
+    drop_link(link, kOutOfPlace);
   }
 }
 
@@ -124,7 +118,7 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                  [&](AskMetrics&) {
                    out_.emplace_back(Send{link, Metrics{readings()}});
                  },
-                 [&](auto& /*unexpected*/) { expel(link, kOutOfPlace); },
+                 [&](auto& /*unexpected*/) { drop_link(link, kOutOfPlace); },
              },
              message);
 }
@@ -143,7 +137,7 @@ void WorkerCore::from_executor(JobRunner& job, LinkId link, Message& message) {
   } else if (const auto* step = std::get_if<Step>(&message)) {
     trials_.hear(link, *step, out_);
   } else {
-    expel(link);
+    drop_link(link);
   }
 }
 
@@ -154,16 +148,16 @@ void WorkerCore::from_template(JobRunner& job, LinkId link, Message& message) {
     if (JobRunner* const asker = find_job(answer->key.job))
       asker->report(link, std::move(*answer), out_);
   } else if (!std::holds_alternative<Hello>(message)) {
-    expel(link);
+    drop_link(link);
   }
 }
 
 // A restarted worker has its predecessor's address, and must not be mistaken for it.
 void WorkerCore::greet(LinkId link, const Hello& hello) {
   const LinkId stale = hello.addressee == config_.incarnation ? clients_.admit(link, hello) : link;
-  if (stale != kNoLink) expel(stale);
+  if (stale != kNoLink) drop_link(stale);
   if (stale == link) return;
-  if (clients_.is_overfull()) return expel(link, "it has its limit of trainers");
+  if (clients_.is_overfull()) return drop_link(link, "it has its limit of trainers");
   out_.emplace_back(Send{link, Ping{}});
 }
 
@@ -172,12 +166,12 @@ void WorkerCore::lose(const LinkDown& loss) {
     broker_.lost(loss);
   } else if (JobRunner* const job = job_of_executor(loss.link)) {
     ++meters_.deaths;
-    if (job->bury(loss, out_)) ++meters_.retries;
-  } else if (JobRunner* const heir = job_of_template(loss.link)) {
+    if (job->handle_death(loss, out_)) ++meters_.retries;
+  } else if (JobRunner* const owner = job_of_template(loss.link)) {
     ++meters_.deaths;
-    heir->templates().bury(loss, out_);
+    owner->templates().handle_death(loss, out_);
   } else if (dismissed_.has(loss.link)) {
-    dismissed_.bury(loss.link, out_);
+    dismissed_.handle_exit(loss.link, out_);
   } else {
     clients_.forget(loss.link);
     std::vector<JobId> orphans;
@@ -188,7 +182,7 @@ void WorkerCore::lose(const LinkDown& loss) {
   }
 }
 
-void WorkerCore::expel(LinkId link, const std::string& fault) {
+void WorkerCore::drop_link(LinkId link, const std::string& fault) {
   out_.emplace_back(Close{link, fault});
   if (!fault.empty()) out_.emplace_back(Notice{"dropped a connection: " + fault});
   lose({link, "sent an unexpected message"});
@@ -218,10 +212,10 @@ void WorkerCore::report_trouble() {
     logged_trouble_.clear();
   } else if (const std::optional<Trouble> trouble = broker_.trouble()) {
     has_joined_ = false;
-    if (trouble->is_hopeless) {
-      out_.emplace_back(Exit{trouble->story});
-    } else if (std::exchange(logged_trouble_, trouble->story) != trouble->story) {
-      out_.emplace_back(Notice{trouble->story});
+    if (trouble->is_permanent) {
+      out_.emplace_back(Exit{trouble->message});
+    } else if (std::exchange(logged_trouble_, trouble->message) != trouble->message) {
+      out_.emplace_back(Notice{trouble->message});
     }
   }
 }
@@ -264,15 +258,17 @@ void WorkerCore::exit_if_done() {
 
 void WorkerCore::open_job(LinkId client, OpenJob job) {
   const JobId id = job.job;
-  if (jobs_.contains(id)) return expel(client);
+  if (jobs_.contains(id)) return drop_link(client);
   if (jobs_.size() == kMaxJobsPerWorker) {
-    return expel(client, "it has its limit of " + std::to_string(kMaxJobsPerWorker) + " open jobs");
+    return drop_link(client,
+                     "it has its limit of " + std::to_string(kMaxJobsPerWorker) + " open jobs");
   }
-  if (job.parts.size() > kMaxAttachments) return expel(client, "a job has too many parts");
+  if (job.parts.size() > kMaxAttachments) return drop_link(client, "a job has too many parts");
   job.executors = std::clamp(job.executors, 1U, config_.executors);
   const JobTemplates* sibling = nullptr;
   for (auto& [other_id, other] : jobs_) {
-    if (other.client() == client && other.templates().is_kin_of(job)) sibling = &other.templates();
+    if (other.client() == client && other.templates().can_share_libraries_with(job))
+      sibling = &other.templates();
   }
   if (!job.parts.empty()) job.attachments.resize(job.parts.size());
   if (config_.is_shared && job.lost_workers >= kLossesBeforeTrial) {
@@ -297,7 +293,7 @@ void WorkerCore::fetch_parts(JobRunner& job) {
 void WorkerCore::take_part(JobRunner& job, const Part& part) {
   const std::vector<PartLabel>& labels = job.templates().job().parts;
   if (part.number >= labels.size() || part.bytes != labels[part.number].bytes || !part.attachment) {
-    return expel(job.client(), "a part does not belong to its job");
+    return drop_link(job.client(), "a part does not belong to its job");
   }
   std::weak_ptr<Memory>& known = parts_[labels[part.number].digest];
   if (known.expired()) known = part.attachment;
@@ -325,15 +321,14 @@ void WorkerCore::report_finished() {
 
 void WorkerCore::start_tasks() {
   for (std::size_t running = total(&JobRunner::running); running < config_.executors; ++running) {
-    JobRunner* neediest = nullptr;
+    JobRunner* next = nullptr;
     for (auto& [id, job] : jobs_) {
       if (!trials_.admits(job)) continue;
       job.prepare(counters_, out_);
-      if (job.can_start() && (neediest == nullptr || job.claim() < neediest->claim()))
-        neediest = &job;
+      if (job.can_start() && (next == nullptr || job.claim() < next->claim())) next = &job;
     }
-    if (neediest == nullptr) return;
-    neediest->start_next(counters_, out_);
+    if (next == nullptr) return;
+    next->start_next(counters_, out_);
   }
 }
 

@@ -36,8 +36,8 @@ class WorkerCore : public protocol::Core {
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
-  protocol::Readings readings() const override { return meters_.readings(load()); }
-  std::string hindrance() const override;
+  protocol::Readings readings() const { return meters_.readings(load()); }
+  std::string unready_reason() const override;
 
   // What its processes take, which only the runtime can measure.
   void note_memory(std::uint64_t bytes) { meters_.memory_bytes = bytes; }
@@ -51,7 +51,7 @@ class WorkerCore : public protocol::Core {
   void from_template(JobRunner& job, protocol::LinkId link, protocol::Message& message);
   void greet(protocol::LinkId link, const protocol::Hello& hello);
   void lose(const protocol::LinkDown& loss);
-  void expel(protocol::LinkId link, const std::string& fault = {});
+  void drop_link(protocol::LinkId link, const std::string& fault = {});
   void tick();
   void report_trouble();
   void terminate();

@@ -5,7 +5,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "actors/protocol/codec.hpp"
 #include "actors/protocol/overloaded.hpp"
 #include "actors/system/host.hpp"
 #include "actors/system/process.hpp"
@@ -31,7 +30,7 @@ TaskLoop::TaskLoop(int socket, int progress_cell) {
 void TaskLoop::serve(Program& program) {
   while (!is_over_) {
     if (std::optional<Message> message = channel_->pop()) {
-      obey(*message, program);
+      handle(*message, program);
     } else {
       program.idle([&] { is_over_ = !channel_->fill(); });
     }
@@ -75,7 +74,7 @@ void TaskLoop::working_on(std::optional<std::uint64_t> index) {
   progress_->set(index);
 }
 
-void TaskLoop::obey(Message& message, Program& program) {
+void TaskLoop::handle(Message& message, Program& program) {
   std::visit(Overloaded{
                  [&](Prepare& prepare) { program.prepare(prepare.preamble); },
                  [&](OpenJob& job) {

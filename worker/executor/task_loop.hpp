@@ -56,7 +56,7 @@ class TaskLoop : private protocol::TaskContext {
   void send(const protocol::Message& message);
 
  private:
-  void obey(protocol::Message& message, Program& program);
+  void handle(protocol::Message& message, Program& program);
   void answer(const protocol::Run& run, Program& program);
   void fork(const protocol::Fork& request, Program& program);
   void connect(sys::Descriptor socket, sys::Descriptor progress_cell);

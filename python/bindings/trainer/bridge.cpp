@@ -36,10 +36,6 @@ std::shared_ptr<void> share(nb::object object) {
           }};
 }
 
-nb::handle shared_object(const std::shared_ptr<void>& owner) {
-  return static_cast<PyObject*>(owner.get());
-}
-
 nb::object message_text(std::string_view message) {
   return steal_or_throw(
       PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
@@ -50,6 +46,13 @@ nb::object file_name(std::string_view bytes) {
 }
 
 std::string to_string(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+std::vector<std::string> to_strings(const std::vector<nb::bytes>& items) {
+  std::vector<std::string> texts;
+  texts.reserve(items.size());
+  for (const nb::bytes& item : items) texts.push_back(to_string(item));
+  return texts;
+}
 
 nb::object host_array(const protocol::TensorInfo& tensor, const std::shared_ptr<void>& data) {
   constexpr nb::dlpack::dtype kFloat16{static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16,

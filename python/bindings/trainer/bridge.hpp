@@ -28,12 +28,12 @@ struct Slot {
 
 // An owner of `object` that any thread may drop, with or without the GIL.
 std::shared_ptr<void> share(nb::object object);
-nb::handle shared_object(const std::shared_ptr<void>& owner);
 
 nb::object message_text(std::string_view message);
 nb::object file_name(std::string_view bytes);  // As os.fsdecode() gives.
 
 std::string to_string(const nb::bytes& bytes);
+std::vector<std::string> to_strings(const std::vector<nb::bytes>& items);
 
 // A NumPy view. NumPy has no bfloat16, so that comes as int16.
 nb::object host_array(const protocol::TensorInfo& tensor, const std::shared_ptr<void>& data);
@@ -50,7 +50,6 @@ void without_gil(const std::function<void()>& work);
 void register_exceptions();
 
 void bind_sources(nb::module_& module);
-void bind_launch(nb::module_& module);
 void bind_loader_context(nb::module_& module);
 void bind_copier(nb::module_& module);
 void bind_jobs(nb::module_& module);

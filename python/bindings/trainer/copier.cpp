@@ -33,8 +33,6 @@ class PythonCopier {
  public:
   explicit PythonCopier(int ordinal)
       : api_(client::open_cuda_device(ordinal)), copier_(sys::make_process_local<Copier>(api_)) {}
-  PythonCopier(const PythonCopier&) = delete;
-  PythonCopier& operator=(const PythonCopier&) = delete;
   ~PythonCopier() {
     without_gil([&] { copier_.reset(); });
   }

@@ -28,13 +28,6 @@ struct Sealed {
   std::string digest;
 };
 
-std::vector<std::string> to_strings(const std::vector<nb::bytes>& items) {
-  std::vector<std::string> texts;
-  texts.reserve(items.size());
-  for (const nb::bytes& item : items) texts.push_back(to_string(item));
-  return texts;
-}
-
 void open_python_job(PoolJob* self, const LoaderContext& context, bool is_for_device,
                      const std::vector<nb::bytes>& command,
                      const std::vector<nb::bytes>& environment, const nb::bytes& preamble,

@@ -4,13 +4,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
 #include "actors/protocol/codec.hpp"
 #include "python/bindings/trainer/bridge.hpp"
 #include "trainer_client/loader/saved_state.hpp"
 #include "trainer_client/monitoring/explanations.hpp"
 #include "trainer_client/monitoring/stopwatch.hpp"
+#include "trainer_client/settings/launcher.hpp"
 
 // A loader's settings, order and accounts, which Python's engine shares with the C++ loader.
 namespace feedline::python {
@@ -40,6 +39,21 @@ nb::object account(const LoaderContext& self, const nb::bytes& losses, Number sa
       losses.size() > 0 ? protocol::decode_losses(to_string(losses)) : protocol::Losses(), samples,
       has_error, worker, [&](const std::string& text) { warn(message_text(text)); });
   return error ? exception_of(*error) : nb::none();
+}
+
+void bind_launch(nb::module_& module) {
+  Launch::ask_framework([] {
+    const nb::gil_scoped_acquire gil;
+    const nb::module_ shard = nb::module_::import_("feedline._trainer.shard");
+    return nb::cast<std::int64_t>(shard.attr("frameworks_world_size")());
+  });
+  nb::class_<Launch>(module, "Launch")
+      .def_static("detect", &Launch::detect)
+      .def_static("from_variables", &Launch::from_variables)
+      .def_ro("rank", &Launch::rank)
+      .def_ro("world_size", &Launch::world_size)
+      .def_ro("source", &Launch::source)
+      .def_ro("local_ranks", &Launch::local_ranks);
 }
 
 void bind_options(nb::module_& module) {
@@ -115,11 +129,12 @@ void bind_context(nb::module_& module) {
         self.stop(samples, protocol::Time(device_seconds));
       });
 
-  module.def("explain_missing", [](const nb::bytes& path, const nb::bytes& variable,
-                                   const std::string& worker) {
-    const auto story = explain_missing({{}, "", to_string(path), to_string(variable)}, worker);
-    return story ? message_text(*story) : nb::none();
-  });
+  module.def("explain_missing",
+             [](const nb::bytes& path, const nb::bytes& variable, const std::string& worker) {
+               const auto explanation =
+                   explain_missing({{}, "", to_string(path), to_string(variable)}, worker);
+               return explanation ? message_text(*explanation) : nb::none();
+             });
 }
 
 void bind_index_sequence(nb::module_& module) {
@@ -151,6 +166,7 @@ void bind_index_sequence(nb::module_& module) {
 }  // namespace
 
 void bind_loader_context(nb::module_& module) {
+  bind_launch(module);
   bind_options(module);
   bind_context(module);
   bind_index_sequence(module);

@@ -33,10 +33,7 @@ nb::tuple list_folder(const nb::bytes& root) {
 }
 
 Listing list_files(const std::vector<nb::bytes>& paths, const std::vector<std::int64_t>& labels) {
-  std::vector<std::string> texts;
-  texts.reserve(paths.size());
-  for (const nb::bytes& path : paths) texts.push_back(to_string(path));
-  return {texts, labels};
+  return {to_strings(paths), labels};
 }
 
 nb::list samples(const Source& source) {
@@ -45,10 +42,6 @@ nb::list samples(const Source& source) {
     samples.append(nb::make_tuple(file_name(source.listing.path(i)), source.listing.label(i)));
   }
   return samples;
-}
-
-pipeline::Layout layout_of(bool channels_first) {
-  return channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc;
 }
 
 struct ImageLoader {
@@ -121,10 +114,8 @@ void bind_loading(nb::module_& module) {
 }
 
 nb::tuple save(const Source& source) {
-  const std::string job = source.job.encode();
   const auto listing = source.listing.bytes();
-  return nb::make_tuple(nb::bytes(job.data(), job.size()),
-                        nb::bytes(listing.data(), listing.size()));
+  return nb::make_tuple(to_bytes(source.job.encode()), nb::bytes(listing.data(), listing.size()));
 }
 
 void restore(Source& self, const std::tuple<nb::bytes, nb::bytes>& state) {
@@ -145,7 +136,8 @@ void bind_sources(nb::module_& module) {
       .def("__init__",
            [](Source* self, const Listing& listing, const std::vector<OpTuple>& ops,
               bool channels_first, std::uint64_t cache_bytes) {
-             new (self) Source(listing, to_specs(ops), layout_of(channels_first), cache_bytes);
+             const auto layout = channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc;
+             new (self) Source(listing, to_specs(ops), layout, cache_bytes);
            })
       .def("__len__", [](const Source& self) { return self.listing.size(); })
       .def("__getstate__", save)

@@ -76,8 +76,8 @@ void Fabric::dial(Node& node, const Dial& request) {
     if (!lineage.broken) origin = lineage.other(*end->second).node;
   }
   Connection& connection = *connections_.emplace_back(std::make_unique<Connection>());
-  connection.unborn = request.fork_from != kNoLink && origin == nullptr;
-  if (!connection.unborn) connection.route = resolve_(node, request.endpoint, origin);
+  connection.fork_failed = request.fork_from != kNoLink && origin == nullptr;
+  if (!connection.fork_failed) connection.route = resolve_(node, request.endpoint, origin);
   Node* const peer = connection.route.peer;
   connection.ends = {End{&connection, &node, request.link},
                      End{&connection, peer, peer != nullptr ? peer->next_accepted++ : 0}};
@@ -204,7 +204,7 @@ void Fabric::sever(Connection& connection) {
     post(end, LinkDown{.link = end.link,
                        .reason = "was killed",
                        .sample = peer != nullptr ? peer->progress() : std::nullopt,
-                       .unborn = connection.unborn});
+                       .fork_failed = connection.fork_failed});
   }
 }
 

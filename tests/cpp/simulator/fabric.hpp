@@ -84,7 +84,7 @@ struct Connection {
   std::array<End, 2> ends;
   Route route;
   bool broken = false;
-  bool unborn = false;  // A fork was asked of a template that had gone.
+  bool fork_failed = false;  // A fork was asked of a template that had gone.
 };
 
 // The links between nodes, as events.hpp describes them and no kinder: each direction is a queue

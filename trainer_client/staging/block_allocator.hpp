@@ -1,39 +1,46 @@
+#pragma once
+
 #include <algorithm>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 
+#include "actors/protocol/tensor.hpp"
 #include "actors/system/process_local.hpp"
 #include "feedline/error.hpp"
-#include "trainer_client/staging/device_allocator.hpp"
+#include "trainer_client/staging/device_api.hpp"
 
 namespace feedline::client {
-namespace {
 
-constexpr std::size_t kMaxIdleBlocks = 24;
-
-struct Block {
-  std::shared_ptr<void> memory;
-  std::size_t bytes = 0;
-  std::shared_ptr<void> released;  // An event, recorded after its last user's work.
-};
-
-class BlockAllocator : public DeviceAllocator, public std::enable_shared_from_this<BlockAllocator> {
+// Owns a C++ trainer's memory on the device. It reuses a few blocks, since CUDA's own allocation
+// stalls the device.
+class BlockAllocator : public std::enable_shared_from_this<BlockAllocator> {
  public:
   explicit BlockAllocator(std::shared_ptr<DeviceApi> api) : api_(std::move(api)) {}
 
-  std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor, StreamHandle stream) override {
+  // Memory that its last user may still be using, but only in work that `stream` is behind.
+  std::shared_ptr<void> allocate(const protocol::TensorInfo& tensor, StreamHandle stream) {
     Block block = take_block(protocol::aligned(tensor.bytes()));
     api_->make_wait(stream, block.released.get());
     void* const memory = block.memory.get();
     return {memory, Return{weak_from_this(), std::move(block)}};
   }
 
-  void hand_over(const std::shared_ptr<void>& memory, StreamHandle stream) override {
+  // The trainer will use `memory` on `stream`, and may drop it while that work is still queued.
+  static void hand_over(const std::shared_ptr<void>& memory, StreamHandle stream) {
     std::get_deleter<Return>(memory)->stream = stream;
   }
 
  private:
+  static constexpr std::size_t kMaxIdleBlocks = 24;
+
+  struct Block {
+    std::shared_ptr<void> memory;
+    std::size_t bytes = 0;
+    std::shared_ptr<void> released;  // An event, recorded after its last user's work.
+  };
+
   // Runs on whichever thread drops the last owner.
   struct Return {
     void operator()(void* /*memory*/) {
@@ -79,11 +86,5 @@ class BlockAllocator : public DeviceAllocator, public std::enable_shared_from_th
   std::mutex mutex_;
   std::list<Block> idle_;  // Oldest first.
 };
-
-}  // namespace
-
-std::shared_ptr<DeviceAllocator> make_block_allocator(std::shared_ptr<DeviceApi> api) {
-  return std::make_shared<BlockAllocator>(std::move(api));
-}
 
 }  // namespace feedline::client
