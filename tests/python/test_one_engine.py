@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import time
+from multiprocessing import shared_memory
 
 import numpy as np
 import pytest
@@ -156,6 +157,27 @@ def test_a_dataset_that_reaches_outside_gets_no_head_start(tmp_path, effect):
     loader = feedline.Loader(Calls(lambda index: [act(index), index][1], 100), 2, num_workers=1)
     list(loader)
     assert depth(loader, "in_flight") == depth(loader, "ready") == 0
+
+
+@pytest.mark.parametrize("kind", ["shared memory", "a map", "a map made on first use"])
+def test_a_write_to_mapped_memory_between_epochs_reaches_every_batch(tmp_path, kind):
+    (path := tmp_path / "value").write_bytes(b"\0")
+    memory = shared_memory.SharedMemory(create=True, size=1)
+    mapped = np.memmap(path, mode="c")
+    lazily = functools.cache(lambda: np.memmap(path, mode="r"))
+    read = {
+        "shared memory": lambda _: memory.buf[0],
+        "a map": lambda _: int(mapped[0]),
+        "a map made on first use": lambda _: int(lazily()[0]),
+    }[kind]
+    try:
+        with feedline.Loader(Calls(read, 400), 2, num_workers=1) as loader:
+            for value in range(3):
+                memory.buf[0] = np.memmap(path)[0] = value
+                assert set(np.concatenate(list(loader))) == {value}
+                wait_until_idle(loader)
+    finally:
+        memory.unlink()
 
 
 def test_a_head_start_is_dropped_if_the_dataset_or_the_epoch_is_another():

@@ -6,7 +6,7 @@ import itertools
 import operator
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 from feedline import _failures
@@ -319,5 +319,5 @@ class KeyedMaker(DatasetMaker):
 def _may_be_a_column(value: object) -> bool:
     """Of one row, and so not that row's sample."""
     with contextlib.suppress(TypeError):
-        return isinstance(value, Sized) and len(value) == 1
+        return isinstance(value, Sized) and not isinstance(value, Mapping) and len(value) == 1
     return False

@@ -1,6 +1,7 @@
 """Whether anything outside an executor could tell how far it has read its dataset.
 
-It could if the dataset writes, looks at a file for each batch, or talks to another process.
+It could if the dataset writes, looks at a file for each batch, maps one, or talks to another
+process.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ from os import listdir  # Bound now, since the script may patch it.
 from feedline._batch.call_watch import CallWatch
 
 _PROOF_BATCHES = 16
+_NOT_DATA = b"[", b"/memfd:feedline", b"/usr/lib/"  # The last has locales.
 _NOT_FOLLOWED = contextlib.nullcontext()
 
 
@@ -22,6 +24,7 @@ class SideEffectWatch:
         """It is strict where a script expects a framework's read-ahead."""
         self.is_proven = False
         self._is_possible = is_possible
+        self._is_strict = is_strict
         self._watch = CallWatch() if is_possible and is_strict else None
         self._descriptors = _descriptors() if is_possible else set()
         self._threads = threading.active_count()
@@ -92,7 +95,7 @@ class SideEffectWatch:
             return 0, 0
 
     def _has_opened_a_channel(self) -> bool:
-        if threading.active_count() > self._threads:
+        if threading.active_count() > self._threads or (self._is_strict and _maps_data()):
             return True
         for number in _descriptors() - self._descriptors:
             with contextlib.suppress(OSError):
@@ -102,6 +105,14 @@ class SideEffectWatch:
                 if not is_slot and (is_written or not is_file):
                     return True
         return False
+
+
+def _maps_data() -> bool:
+    """Whether another process could change what this one reads, with no call to show for it."""
+    with open("/proc/self/maps", "rb") as maps:
+        rows = [row for line in maps if len(row := line.split(maxsplit=5)) == 6]
+    code = {path for _, permissions, *_, path in rows if b"x" in permissions}
+    return any(path not in code and not path.startswith(_NOT_DATA) for *_, path in rows)
 
 
 def _descriptors() -> set[int]:

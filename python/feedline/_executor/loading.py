@@ -39,6 +39,10 @@ class Loading:
         self._done: list[Imports] = []
         self._threaded: list[str] = []  # The packages whose import started a thread.
 
+    @property
+    def is_remote(self) -> bool:
+        return self._trainers_versions is not None
+
     def prepare(self, pickled: bytes) -> None:
         preamble: Preamble = pickle.loads(pickled)
         self._trainers_versions = preamble.versions
@@ -76,7 +80,7 @@ class Loading:
             error.__notes__ = vars(failure).pop("__notes__", [])
             raise error from failure
         self.has_opened_files = not _open_files() <= self._files
-        if self._trainers_versions is not None:
+        if self.is_remote:
             restored.job = _sized_for_worker(restored.job, executors)
         return restored
 

@@ -95,6 +95,8 @@ class Program:
                 if self._restored.job.sends_levels:
                     widest, narrowed = slot.used, levels.narrow(reply.results, slot)
                     reply.cost = reply.cost._replace(size=slot.used)
+                    if not self._loading.is_remote:  # All that was written counts as prefetched.
+                        slot.used = widest
             trailer = reply.dumps(self._class_table)
         except fork_notice.ForkNeeded as need:
             trailer = Reply([], needs_fork=str(need)).dumps(self._class_table)

@@ -62,6 +62,10 @@ def _is_own(kind: type) -> bool:
     return project.is_own(kind.__module__) or kind.__module__.startswith(_DATAPIPES)
 
 
+def has_own_hook(kind: type) -> bool:
+    return any(map(_is_own, _hook_owners(kind)))
+
+
 def _is_rebuilt(kind: type) -> bool:
     """Whether pickle would run code to make one that may not give it back as it was."""
     base = _base(kind)
@@ -69,8 +73,8 @@ def _is_rebuilt(kind: type) -> bool:
         return False
     if (pillow := imported("PIL.Image")) and issubclass(kind, pillow.Image):
         return True  # Its hook reads the whole file, and keeps only one frame's pixels.
-    if owners := _hook_owners(kind):
-        return any(map(_is_own, owners))
+    if _hook_owners(kind):
+        return has_own_hook(kind)
     if base in _CONTAINERS:
         return True
     maker = next(each for each in kind.__mro__ if "__new__" in vars(each))

@@ -7,6 +7,7 @@ import itertools
 import marshal
 import pathlib
 import pickle
+import sys
 import weakref
 import zlib
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from feedline._graph import has_items
 
 _CHUNK_ITEMS = 1 << 14
+_MOST_ITEM_BYTES = 512  # On average. A copy of texts or images would cost too much to keep.
 _SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
 _COMPRESSED_FROM_ITEMS = 1 << 22  # Past that, two more copies of the text cost too much memory.
 
@@ -33,6 +35,8 @@ class Chunk:
         if kinds == {tuple}:
             scalars = tuple(itertools.chain.from_iterable(items))
         if not _SCALARS.issuperset(map(type, scalars)):
+            raise _NotPlainError
+        if sum(map(sys.getsizeof, scalars)) > _MOST_ITEM_BYTES * len(items):
             raise _NotPlainError
         # Those that could name something in the project.
         self.names = [it for it in scalars if type(it) is str and "/" not in it]

@@ -23,6 +23,7 @@ from feedline._errors import SnapshotError
 from feedline._snapshot import (
     edits,
     identities,
+    instances,
     paths,
     placeholder,
     process_bound,
@@ -91,7 +92,9 @@ class Snapshot:
     kept: list[object] = dataclasses.field(default_factory=list)
     has_copies: bool = False  # Of shared memory, which do not follow the trainer's later writes.
     shares_with_trainer: bool = False  # Whether either side can see the other's later writes.
-    files_may_stay_open: bool = False  # Those that it borrows, once its executors have ended.
+    # Whether, once loaded, it may be kept for a later epoch's executors. It must borrow no file
+    # that is to close in between, and run no hook of the user's, which might read one afresh.
+    may_stay_loaded: bool = False
     chunks: object = None  # Of long lists. While they are held, the next snapshot reuses them.
 
 
@@ -189,7 +192,8 @@ class _Attempt:
             [*mapped.kept, mapped.descriptors.hand_over()],
             mapped.has_copies,
             bool(mapped.kept),
-            all(entry.may_stay_open for entry in header.descriptors.entries if entry.is_lent),
+            all(entry.may_stay_open for entry in header.descriptors.entries if entry.is_lent)
+            and not any(instances.has_own_hook(it) for it in sent if isinstance(it, type)),
             pickler.chunks,
         )
 

@@ -8,6 +8,7 @@ from typing import Any
 from feedline import _native
 from feedline._errors import Error
 from feedline._snapshot import snapshot
+from feedline._snapshot.class_table import ClassTable
 from feedline._trainer.devices.placement import Placement
 from feedline._trainer.runners import interpreter, waiting
 from feedline._trainer.runners.executors import Executors
@@ -46,7 +47,7 @@ class PoolRunner(Runner):
         self.job_fields: dict[str, Any] = {}  # Those that its snapshot leaves to its tasks.
         # Where it puts itself once it is wound down, if its loaded job may serve another epoch.
         self.spares: list[PoolRunner] | None = None
-        self._is_self_contained = taken.files_may_stay_open and not taken.shares_with_trainer
+        self._is_self_contained = taken.may_stay_loaded and not taken.shares_with_trainer
         job = _native.Job(context, place.looks_up, *python, [sealed for _, sealed in parts])
         self.executors = Executors(job, context, differences, self)
 
@@ -79,10 +80,12 @@ class PoolRunner(Runner):
                 self._await_starts()
         self.executors.watch_exits(dismisses_all=True)
         spares, self.spares, executors = self.spares, None, self.executors
-        is_clean = self._is_self_contained and not (
-            executors.has_opened_files or executors.needs_fork
-        )
-        if spares is not None and is_clean and not self.is_stale():
+        if spares is None:
+            return
+        # The user's code may lead back to the loader, which must not be kept alive from here.
+        self.class_table, self.generators = ClassTable(), []
+        is_clean = not (executors.has_opened_files or executors.needs_fork or self.is_stale())
+        if self._is_self_contained and is_clean:
             executors.started_at, executors.starts = None, 0
             spares[:] = [self]
 
