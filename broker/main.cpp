@@ -41,9 +41,9 @@ void serve_pool(const Options& options) {
   runtime::Network& network = service.network();
   Relay relay(network.loop(), key);
   service.serve_metrics(options.metrics_port, [&] {
-    protocol::Readings readings = core.readings();
-    readings.push_back(relay.reading());
-    return readings;
+    protocol::MetricValues metrics = core.metrics();
+    metrics.push_back(relay.reading());
+    return metrics;
   });
   const auto listener = runtime::accept_tcp_wires(
       network.loop(), numeric, key, [&](const std::shared_ptr<Wire>& wire, const Opening& opening) {

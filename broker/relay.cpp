@@ -12,7 +12,7 @@ void Relay::connect(const std::shared_ptr<Wire>& trainer, const std::string& wor
   pass(last_id_, *worker, *trainer);
 }
 
-Reading Relay::reading() const {
+MetricValue Relay::reading() const {
   return {"feedline_broker_relayed_bytes_total",
           "Bytes passed between workers and the trainers that cannot dial them.",
           static_cast<double>(bytes_)};

@@ -17,7 +17,7 @@ class Relay {
 
   void connect(const std::shared_ptr<runtime::Wire>& trainer, const std::string& worker_endpoint);
 
-  protocol::Reading reading() const;
+  protocol::MetricValue reading() const;
 
  private:
   using Pair = std::pair<std::shared_ptr<runtime::Wire>, std::shared_ptr<runtime::Wire>>;

@@ -54,11 +54,11 @@ class StatusClient : public Core {
   static constexpr int kTicksPerQuestion = 4;
 
   void tick(Effects& out) {
-    const std::optional<Trouble> trouble = broker_.trouble();
-    if (trouble && (trouble->is_permanent || (has_failed_ && !options_.watch))) {
-      out.emplace_back(Exit{trouble->message});
-    } else if (!std::exchange(is_troubled_, trouble.has_value()) && trouble && options_.watch) {
-      out.emplace_back(Notice{trouble->message});
+    const std::optional<Outage> outage = broker_.outage();
+    if (outage && (outage->is_permanent || (has_failed_ && !options_.watch))) {
+      out.emplace_back(Exit{outage->message});
+    } else if (!std::exchange(is_troubled_, outage.has_value()) && outage && options_.watch) {
+      out.emplace_back(Notice{outage->message});
     }
     if (broker_.tick(last_link_, out) || ++ticks_ == kTicksPerQuestion) {
       ticks_ = 0;

@@ -90,7 +90,7 @@ void serve_pool(Options options) {
   WorkerCore core(config);
   add_wire_transport(network, key);
   const auto reaping = executors.add_to(network, [&](auto bytes) { core.note_memory(bytes); });
-  service.serve_metrics(options.metrics_port, [&] { return core.readings(); });
+  service.serve_metrics(options.metrics_port, [&] { return core.metrics(); });
   runtime::log({"listening on " + listening.own().text() + ", with " +
                     std::to_string(config.executors) + " executor(s)",
                 false});

@@ -4,7 +4,7 @@
 #include <tuple>
 #include <utility>
 
-#include "actors/protocol/wire.hpp"
+#include "actors/protocol/msgpack_adaptors.hpp"
 
 namespace feedline::protocol {
 namespace {

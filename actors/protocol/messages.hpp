@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "actors/protocol/fields.hpp"
-#include "actors/protocol/reading.hpp"
+#include "actors/protocol/metric_value.hpp"
 #include "actors/protocol/status.hpp"
 #include "actors/protocol/task.hpp"
 
@@ -198,8 +198,8 @@ struct AskMetrics {
 };
 
 struct Metrics {
-  Readings readings;
-  FEEDLINE_FIELDS(readings)
+  MetricValues values;
+  FEEDLINE_FIELDS(values)
 };
 
 // Worker to an interpreter with no job: do what jobs have in common, such as importing their

@@ -46,19 +46,19 @@ void Uplink::lost(const LinkDown& loss) {
 }
 
 // A key that has worked is not given up, since the broker may be started again with the right one.
-std::optional<Trouble> Uplink::trouble() const {
+std::optional<Outage> Uplink::outage() const {
   const std::string broker = "the broker at " + endpoint_;
-  if (last_loss_.refused) return Trouble{broker + " refused: " + last_loss_.reason, true};
+  if (last_loss_.refused) return Outage{broker + " refused: " + last_loss_.reason, true};
   if (lockouts_ == kConvincingLockouts) {
-    return Trouble{broker +
-                       " did not accept the key; use a copy of the broker's own key file, and "
-                       "check the address",
-                   !was_ever_up_};
+    return Outage{broker +
+                      " did not accept the key; use a copy of the broker's own key file, and "
+                      "check the address",
+                  !was_ever_up_};
   }
   if (down_ticks_ < kPatienceTicks || lockouts_ > 0) return std::nullopt;
-  return Trouble{"cannot reach " + broker + " (" +
-                 (last_loss_.reason.empty() ? kUnanswered : last_loss_.reason) +
-                 "); check the address, and that `feedline broker` listens there"};
+  return Outage{"cannot reach " + broker + " (" +
+                (last_loss_.reason.empty() ? kUnanswered : last_loss_.reason) +
+                "); check the address, and that `feedline broker` listens there"};
 }
 
 void Uplink::send(Message message, Effects& out) const {

@@ -9,7 +9,7 @@
 namespace feedline::protocol {
 
 // Why a pool cannot be used just now, with the remedy.
-struct Trouble {
+struct Outage {
   std::string message;
   bool is_permanent = false;  // Waiting will not mend it.
 };
@@ -35,7 +35,7 @@ class Uplink {
 
   // Whether the broker has answered on the present link.
   bool is_up() const { return is_up_; }
-  std::optional<Trouble> trouble() const;
+  std::optional<Outage> outage() const;
 
   // Dropped while there is no link.
   void send(Message message, Effects& out) const;

@@ -12,16 +12,16 @@
 namespace feedline::runtime {
 namespace {
 
-prometheus::MetricType type_of(const protocol::Reading& reading) {
+prometheus::MetricType type_of(const protocol::MetricValue& reading) {
   using enum prometheus::MetricType;
   if (!reading.buckets.empty()) return Histogram;
   return reading.name.ends_with("_total") ? Counter : Gauge;
 }
 
-std::string as_text(const protocol::Readings& readings) {
+std::string as_text(const protocol::MetricValues& metrics) {
   std::vector<prometheus::MetricFamily> families;
   std::map<std::string, std::size_t> places;
-  for (const protocol::Reading& reading : readings) {
+  for (const protocol::MetricValue& reading : metrics) {
     const auto [place, is_new] = places.try_emplace(reading.name, families.size());
     if (is_new) families.push_back({reading.name, reading.help, type_of(reading), {}});
     prometheus::ClientMetric& series = families[place->second].metric.emplace_back();
@@ -35,7 +35,7 @@ std::string as_text(const protocol::Readings& readings) {
   return prometheus::TextSerializer().Serialize(families);
 }
 
-Page page_at(const std::string& path, const std::function<protocol::Readings()>& read,
+Page page_at(const std::string& path, const std::function<protocol::MetricValues()>& read,
              const Probes& probes) {
   try {
     if (path == "/metrics") return {200, as_text(read())};
@@ -68,7 +68,7 @@ MetricsAddress MetricsAddress::parse(const std::string& text, int port_offset) {
 }
 
 std::shared_ptr<void> open_metrics_endpoint(const MetricsAddress& address,
-                                            std::function<protocol::Readings()> read,
+                                            std::function<protocol::MetricValues()> read,
                                             Probes probes) {
   auto pages = [read = std::move(read), probes = std::move(probes)](const std::string& path) {
     return page_at(path, read, probes);

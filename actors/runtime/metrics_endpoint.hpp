@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "actors/protocol/reading.hpp"
+#include "actors/protocol/metric_value.hpp"
 
 namespace feedline::runtime {
 
@@ -24,8 +24,8 @@ using Probes = std::map<std::string, std::function<std::string()>>;
 
 // Serves /metrics, and any probes, for as long as the result lives. The functions are called on the
 // server's own thread.
-[[nodiscard]] std::shared_ptr<void> open_metrics_endpoint(const MetricsAddress& address,
-                                                          std::function<protocol::Readings()> read,
-                                                          Probes probes = {});
+[[nodiscard]] std::shared_ptr<void> open_metrics_endpoint(
+    const MetricsAddress& address, std::function<protocol::MetricValues()> read,
+    Probes probes = {});
 
 }  // namespace feedline::runtime

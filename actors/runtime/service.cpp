@@ -41,9 +41,9 @@ void Service::follow_trainer(int trainer_pid) {
   }
 }
 
-void Service::serve_metrics(const std::string& port, std::function<Readings()> read) {
+void Service::serve_metrics(const std::string& port, std::function<MetricValues()> read) {
   if (port.empty()) return;
-  report_.readings = read();
+  report_.metrics = read();
   report_.time = sys::now();
   registrations_.push_back(loop_.every(kTickPeriod, [this, read = std::move(read)] {
     const std::scoped_lock lock(mutex_);
@@ -57,7 +57,7 @@ void Service::serve_metrics(const std::string& port, std::function<Readings()> r
     return stuck().empty() ? report().unready_reason : stuck();
   };
   endpoint_ =
-      open_metrics_endpoint(MetricsAddress::parse(port), [this] { return report().readings; },
+      open_metrics_endpoint(MetricsAddress::parse(port), [this] { return report().metrics; },
                             {{"/livez", stuck}, {"/readyz", unready}});
 }
 

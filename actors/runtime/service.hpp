@@ -31,7 +31,7 @@ class Service {
   void follow_trainer(int trainer_pid);
 
   // Unless `port` is empty, serves /livez, /readyz, and what `read` gave at the latest tick.
-  void serve_metrics(const std::string& port, std::function<protocol::Readings()> read);
+  void serve_metrics(const std::string& port, std::function<protocol::MetricValues()> read);
 
   // Until the core exits. Throws std::runtime_error if that is with an error.
   void run(protocol::Core& core);
@@ -39,7 +39,7 @@ class Service {
  private:
   // As of the latest tick.
   struct Report {
-    protocol::Readings readings;
+    protocol::MetricValues metrics;
     std::string unready_reason = "it is starting";
     protocol::Time time{};
   };

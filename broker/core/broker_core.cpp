@@ -23,7 +23,7 @@ Effects BrokerCore::handle(Event event, Time now) {
   return std::exchange(out_, {});
 }
 
-Readings BrokerCore::readings() const {
+MetricValues BrokerCore::metrics() const {
   return {
       {"feedline_broker_pending_tasks", "Tasks that no worker has taken yet.",
        static_cast<double>(scheduler_.pending_tasks())},
@@ -120,7 +120,7 @@ void BrokerCore::from_client(LinkId link, Message& message) {
                  [&](Submit& tasks) { submit(link, tasks); },
                  [&](Settle& settle) { scheduler_.settle(link, settle.keys, out_); },
                  [&](AskMetrics&) {
-                   out_.emplace_back(Send{link, Metrics{readings()}});
+                   out_.emplace_back(Send{link, Metrics{metrics()}});
                  },
                  [&](GaveUp&) {
                    ++given_up_;

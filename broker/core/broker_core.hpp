@@ -16,7 +16,7 @@ class BrokerCore : public protocol::Core {
  public:
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
-  protocol::Readings readings() const;
+  protocol::MetricValues metrics() const;
   bool has_worker_at(const std::string& endpoint) const;
   const Scheduler& scheduler() const { return scheduler_; }
 

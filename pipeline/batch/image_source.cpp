@@ -58,7 +58,7 @@ ImageSource::ImageSource(Listing files, NativeJob definition)
 
 std::string ImageSource::listing_digest() const { return digest_of(listing.bytes()); }
 
-ImageFiles ImageSource::open_files() const {
+CachedReader ImageSource::open_files() const {
   const std::uint64_t memory = cache ? sys::available_resources().memory_bytes : 0;
   if (job.cache_bytes > memory) {
     throw BatchFault(

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/protocol/events.hpp"
-#include "pipeline/files/image_files.hpp"
+#include "pipeline/files/cached_reader.hpp"
 #include "pipeline/plan/native_job.hpp"
 
 namespace feedline::pipeline {
@@ -16,7 +16,7 @@ struct ImageSource {
   std::string listing_digest() const;
 
   // Throws BatchFault if this host cannot hold the cache.
-  ImageFiles open_files() const;
+  CachedReader open_files() const;
 
   // Names the sample and its file beside the cause that BatchDecoder gave.
   protocol::Failure failure_of(std::uint64_t index, const std::exception_ptr& cause) const;

@@ -144,7 +144,7 @@ class NativeBatchMaker::Batch {
   }
 
   const ImageSource& source_;
-  ImageFiles& files_;
+  CachedReader& files_;
   BatchDecoder& decoder_;
   const std::vector<Failure>& fatal_steps_;
   TaskContext& context_;

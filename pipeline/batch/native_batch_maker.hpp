@@ -22,7 +22,7 @@ class NativeBatchMaker {
   class Batch;
 
   ImageSource source_;
-  std::optional<ImageFiles> files_;
+  std::optional<CachedReader> files_;
   BatchDecoder decoder_;
 };
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "actors/system/host_memory.hpp"
-#include "pipeline/files/image_file.hpp"
+#include "pipeline/files/local_storage.hpp"
 
 namespace feedline::pipeline {
 

@@ -1,6 +1,6 @@
 #include "pipeline/plan/native_job.hpp"
 
-#include "actors/protocol/wire.hpp"
+#include "actors/protocol/msgpack_adaptors.hpp"
 
 namespace feedline::pipeline {
 

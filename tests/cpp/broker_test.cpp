@@ -138,10 +138,12 @@ TEST_F(Broker, ReportsItsWorkersAndJobsWithNamesThatAreSafeToPrint) {
 TEST_F(Broker, CountsPendingTasksAndTheirWait) {
   submit(kJob, 5);
   core_.handle(Tick{}, Time(2));
-  const Readings readings = core_.readings();
-  EXPECT_EQ(std::ranges::find(readings, "feedline_broker_pending_tasks", &Reading::name)->value, 3);
+  const MetricValues metrics = core_.metrics();
+  EXPECT_EQ(std::ranges::find(metrics, "feedline_broker_pending_tasks", &MetricValue::name)->value,
+            3);
   EXPECT_EQ(
-      std::ranges::find(readings, "feedline_broker_wait_seconds_total", &Reading::name)->value, 6);
+      std::ranges::find(metrics, "feedline_broker_wait_seconds_total", &MetricValue::name)->value,
+      6);
 }
 
 TEST_F(Broker, CountsALostWorkerAgainstItsTasksButNotOneThatWasToldToStop) {

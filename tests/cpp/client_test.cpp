@@ -158,19 +158,19 @@ TEST_F(SharedClient, ABatchOutsideItsBytesCostsTheWorkerItsLinkAndIsStillAwaited
 
 TEST_F(SharedClient, NamesWhatIsWrongWithThePool) {
   for (int ticks = 0; ticks < Uplink::kPatienceTicks; ++ticks) tick();
-  EXPECT_THAT(core_.trouble().value().message, HasSubstr("cannot reach the broker"));
+  EXPECT_THAT(core_.outage().value().message, HasSubstr("cannot reach the broker"));
   hear("broker", Roster{});
-  EXPECT_THAT(core_.trouble().value().message, HasSubstr("has no workers"));
+  EXPECT_THAT(core_.outage().value().message, HasSubstr("has no workers"));
   hear("broker", WorkerJoined{kFirst, "1", 1});
-  EXPECT_FALSE(core_.trouble());
+  EXPECT_FALSE(core_.outage());
   lose("1");
   tick();
   lose("relay://1", {.reason = "it is far"});
-  EXPECT_THAT(core_.trouble().value().message, HasSubstr("it is far"));
-  EXPECT_FALSE(core_.trouble().value().is_permanent);
+  EXPECT_THAT(core_.outage().value().message, HasSubstr("it is far"));
+  EXPECT_FALSE(core_.outage().value().is_permanent);
   lose("broker", {.reason = "upgrade feedline here", .refused = true});
-  EXPECT_THAT(core_.trouble().value().message, HasSubstr("upgrade feedline here"));
-  EXPECT_TRUE(core_.trouble().value().is_permanent);
+  EXPECT_THAT(core_.outage().value().message, HasSubstr("upgrade feedline here"));
+  EXPECT_TRUE(core_.outage().value().is_permanent);
 }
 
 TEST_F(SharedClient, GivesUpOnlyAKeyThatHasNeverWorked) {
@@ -179,7 +179,7 @@ TEST_F(SharedClient, GivesUpOnlyAKeyThatHasNeverWorked) {
       lose("broker", {.locked_out = true});
       tick();
     }
-    return core_.trouble().value().is_permanent;
+    return core_.outage().value().is_permanent;
   };
   EXPECT_TRUE(is_permanent_after_lockouts());
   hear("broker", Roster{});
@@ -244,7 +244,7 @@ class ClientWithASuspect : public SharedClient {
   Incarnation worker_ = 0;
 };
 
-TEST_F(ClientWithASuspect, CondemnsAStepAfterThreeDeathsInARowThere) {
+TEST_F(ClientWithASuspect, BlamesAStepAfterThreeDeathsInARowThere) {
   die_at({4, 4, 5, 5, 5});
   const std::vector<Failure> fatal_steps = try_to(6);
   EXPECT_EQ(fatal_steps.at(0).index, 5);
@@ -289,7 +289,7 @@ TEST_F(ClientWithASuspect, WaitsForWorkersToFindANewBroker) {
   EXPECT_THAT(try_to(5), IsEmpty());
 }
 
-TEST_F(ClientWithASuspect, CondemnsNoSampleForWorkersThatFallSilentButDoesNotTryForEver) {
+TEST_F(ClientWithASuspect, BlamesNoSampleForWorkersThatFallSilentButDoesNotTryForEver) {
   for (std::size_t tries = 0; tries < client::Trials::kMaxLosses; ++tries) {
     EXPECT_EQ(error(), "");
     EXPECT_THAT(try_to(5), IsEmpty());
@@ -312,7 +312,7 @@ TEST_F(ClientWithASuspect, AllowsNoTrialUntilItKnowsHowTheLastOneEnded) {
 
 TEST_F(ClientWithASuspect, GivesUpTheBatchIfEverySampleIsFatal) {
   for (std::uint64_t step = 0; error().empty(); ++step) {
-    ASSERT_LE(step, client::Trials::kMaxCondemnedInARow);
+    ASSERT_LE(step, client::Trials::kMaxFatalStepsInARow);
     for (int deaths = step == 0 ? 3 : 2; deaths > 0; --deaths) {
       EXPECT_THAT(try_to(step), SizeIs(step));
       die();
@@ -321,7 +321,7 @@ TEST_F(ClientWithASuspect, GivesUpTheBatchIfEverySampleIsFatal) {
 }
 
 TEST_F(ClientWithASuspect, SkipsAnyNumberOfFatalSamplesThatHaveGoodOnesBetweenThem) {
-  for (std::uint64_t fatal = 0; fatal < client::Trials::kMaxCondemnedInARow + 3; ++fatal) {
+  for (std::uint64_t fatal = 0; fatal < client::Trials::kMaxFatalStepsInARow + 3; ++fatal) {
     for (int deaths = fatal == 0 ? 3 : 2; deaths > 0; --deaths) {
       ASSERT_THAT(try_to(2 * fatal), SizeIs(fatal));
       hear(endpoint(), Step{key_, 2 * fatal + 1});

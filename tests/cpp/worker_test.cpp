@@ -91,7 +91,7 @@ TEST_F(Worker, LetsGoOfSlotsThatTheUserKeeps) {
   EXPECT_TRUE(first.expired());
 }
 
-TEST_F(Worker, CondemnsASampleOnlyAfterItHasKilledExecutorsRepeatedly) {
+TEST_F(Worker, BlamesASampleOnlyAfterItHasKilledExecutorsRepeatedly) {
   lease();
   crash(6);
   crash(6);

@@ -150,7 +150,7 @@ void ClientCore::inspect(IteratorId id, Effects& out) {
 }
 
 std::optional<StallReport> ClientCore::stall_report(IteratorId id) const {
-  if (const auto cause = trouble()) {
+  if (const auto cause = outage()) {
     StallReport stall_report;
     stall_report.pool_trouble = cause->message;
     return stall_report;
@@ -158,9 +158,9 @@ std::optional<StallReport> ClientCore::stall_report(IteratorId id) const {
   return is_running(id) ? iterators_.at(id).stall_report : std::nullopt;
 }
 
-std::optional<Trouble> ClientCore::trouble() const {
+std::optional<Outage> ClientCore::outage() const {
   if (!is_shared_) return std::nullopt;
-  return broker_.is_up() ? workers_.trouble(broker_.endpoint()) : broker_.trouble();
+  return broker_.is_up() ? workers_.outage(broker_.endpoint()) : broker_.outage();
 }
 
 std::uint64_t ClientCore::executors(std::uint32_t per_worker) const {
@@ -183,10 +183,10 @@ QueueDepths ClientCore::depths(JobId job) const {
   return depths;
 }
 
-Readings ClientCore::pool_readings() const {
-  Readings readings = broker_readings_;
-  readings.insert(readings.end(), worker_readings_.begin(), worker_readings_.end());
-  return readings;
+MetricValues ClientCore::pool_metrics() const {
+  MetricValues metrics = broker_metrics_;
+  metrics.insert(metrics.end(), worker_metrics_.begin(), worker_metrics_.end());
+  return metrics;
 }
 
 void ClientCore::from_broker(Message& message, Effects& out) {
@@ -205,7 +205,7 @@ void ClientCore::from_broker(Message& message, Effects& out) {
     workers_.unlist(left->worker);
     trials_.unlist(left->worker);
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
-    broker_readings_ = std::move(metrics->readings);
+    broker_metrics_ = std::move(metrics->values);
   }
 }
 
@@ -241,7 +241,7 @@ void ClientCore::from_worker(WorkerLinks::Worker& worker, Message& message, Effe
     worker.executors.erase(status->pid);
     if (status->is_alive && !is_shared_) worker.executors[status->pid] = *status;
   } else if (auto* const metrics = std::get_if<Metrics>(&message)) {
-    worker_readings_ = std::move(metrics->readings);
+    worker_metrics_ = std::move(metrics->values);
   }
 }
 

@@ -92,7 +92,7 @@ class ClientCore {
   std::optional<StallReport> stall_report(IteratorId id) const;
 
   // Why a shared pool can give no batches just now.
-  std::optional<protocol::Trouble> trouble() const;
+  std::optional<protocol::Outage> outage() const;
 
   // How many tasks the pool can run at once, with at most `per_worker` on each worker.
   std::uint64_t executors(std::uint32_t per_worker) const;
@@ -102,7 +102,7 @@ class ClientCore {
 
   // The latest that the broker and a private worker have reported; at most a tick old while they
   // run.
-  protocol::Readings pool_readings() const;
+  protocol::MetricValues pool_metrics() const;
 
  private:
   struct Iterator {
@@ -157,8 +157,8 @@ class ClientCore {
   std::map<protocol::JobId, ExitWatch> exit_watches_;
   std::map<IteratorId, Iterator> iterators_;
   IteratorId last_iterator_ = 0;
-  protocol::Readings broker_readings_;
-  protocol::Readings worker_readings_;
+  protocol::MetricValues broker_metrics_;
+  protocol::MetricValues worker_metrics_;
 };
 
 }  // namespace feedline::client

@@ -214,7 +214,7 @@ std::optional<Trials::Verdict> Trials::judge(Case& suspect, Effects& out) {
                             tries + ", or have the dataset and worker_init_fn take less"};
   }
   const Failure fatal{step, "its whole worker died" + tries + ", or make it smaller"};
-  if (++job.fatal_steps_in_a_row > kMaxCondemnedInARow) {
+  if (++job.fatal_steps_in_a_row > kMaxFatalStepsInARow) {
     return Verdict{key, std::to_string(job.fatal_steps_in_a_row) +
                             " samples in a row have ended their workers; for the last, " +
                             fatal.message};

@@ -24,7 +24,7 @@ class Trials {
   // Losses in a task's trials, wherever and however they came, after which it fails.
   static constexpr std::size_t kMaxLosses = 10;
   // So that a dataset of which every sample is fatal does not cost the pool deaths for each.
-  static constexpr int kMaxCondemnedInARow = 5;
+  static constexpr int kMaxFatalStepsInARow = 5;
 
   struct Verdict {
     protocol::TaskKey key;

@@ -194,19 +194,19 @@ std::map<std::uint64_t, std::uint64_t> WorkerLinks::processes(JobId job) const {
   return lanes;
 }
 
-std::optional<Trouble> WorkerLinks::trouble(const std::string& broker) const {
+std::optional<Outage> WorkerLinks::outage(const std::string& broker) const {
   const Worker* example = nullptr;
   for (const auto& [id, worker] : workers_) {
     if (worker.listed && worker.failures < kRoutes) return std::nullopt;
     if (worker.listed) example = &worker;
   }
   if (example == nullptr) {
-    return Trouble{"the pool at " + broker + " has no workers; start one with `feedline worker " +
-                   "--broker " + broker + "`"};
+    return Outage{"the pool at " + broker + " has no workers; start one with `feedline worker " +
+                  "--broker " + broker + "`"};
   }
-  return Trouble{"no worker of the pool can be used, directly or through the broker; for " +
-                 example->title() + ", " + example->last_failure +
-                 "; check its log, and its --listen and --advertise"};
+  return Outage{"no worker of the pool can be used, directly or through the broker; for " +
+                example->title() + ", " + example->last_failure +
+                "; check its log, and its --listen and --advertise"};
 }
 
 }  // namespace feedline::client

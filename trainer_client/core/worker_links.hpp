@@ -75,7 +75,7 @@ class WorkerLinks {
   std::map<std::uint64_t, std::uint64_t> processes(protocol::JobId job) const;
 
   // Why no worker is usable, if that is so.
-  std::optional<protocol::Trouble> trouble(const std::string& broker) const;
+  std::optional<protocol::Outage> outage(const std::string& broker) const;
 
  private:
   static bool is_usable(const Worker& worker);

@@ -24,8 +24,8 @@ void Histogram::add_each(std::span<const float> durations) {
   sum_ += sum;
 }
 
-protocol::Reading Histogram::reading(std::string name, std::string help) const {
-  protocol::Reading reading{std::move(name), std::move(help), sum_};
+protocol::MetricValue Histogram::reading(std::string name, std::string help) const {
+  protocol::MetricValue reading{std::move(name), std::move(help), sum_};
   std::uint64_t count = 0;
   for (std::size_t i = 0; i < counts_.size(); ++i) {
     const double bound = i < kBounds.size() ? kBounds[i] : std::numeric_limits<double>::infinity();

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "actors/protocol/reading.hpp"
+#include "actors/protocol/metric_value.hpp"
 
 namespace feedline::client {
 
@@ -17,7 +17,7 @@ class Histogram {
   void add_each(std::span<const float> durations);
 
   double sum() const { return sum_; }
-  protocol::Reading reading(std::string name, std::string help) const;
+  protocol::MetricValue reading(std::string name, std::string help) const;
 
  private:
   static constexpr std::array kBounds{1e-5, 1e-4,  2.5e-4, 5e-4, 0.001, 0.0025, 0.005,

@@ -24,8 +24,8 @@ void Meters::count(const TaskCost& cost) {
   cache_bytes = std::max(cache_bytes.load(), cost.files.cache_bytes);
 }
 
-protocol::Readings Meters::readings(QueueDepths depths, std::uint64_t executors) const {
-  const auto depth = [](const char* queue, auto count) -> protocol::Reading {
+protocol::MetricValues Meters::metrics(QueueDepths depths, std::uint64_t executors) const {
+  const auto depth = [](const char* queue, auto count) -> protocol::MetricValue {
     return {"feedline_client_queue_depth",
             "Batches being made (in_flight), waiting on the host (ready) or sent to the device "
             "(staged).",

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "actors/protocol/reading.hpp"
+#include "actors/protocol/metric_value.hpp"
 #include "trainer_client/core/client_core.hpp"
 #include "trainer_client/monitoring/histogram.hpp"
 
@@ -30,7 +30,7 @@ struct TaskCost {
 struct Meters {
   void count(const TaskCost& cost);
 
-  protocol::Readings readings(QueueDepths depths, std::uint64_t executors) const;
+  protocol::MetricValues metrics(QueueDepths depths, std::uint64_t executors) const;
 
   std::atomic<std::int64_t> staged = 0;
   std::atomic<std::uint64_t> samples = 0;

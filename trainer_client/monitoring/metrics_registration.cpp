@@ -12,11 +12,11 @@
 namespace feedline::client {
 namespace {
 
-using protocol::Readings;
+using protocol::MetricValues;
 
 struct Registry {
   std::mutex mutex;
-  std::map<std::size_t, std::function<Readings()>> loaders;
+  std::map<std::size_t, std::function<MetricValues()>> loaders;
   std::weak_ptr<void> endpoint;
   std::string address;
 };
@@ -31,14 +31,14 @@ bool is_served_by_parent(const runtime::MetricsAddress& address) {
   return last_served.process != ::getpid() && last_served.address == address.text();
 }
 
-Readings read_all() {
-  Readings all;
+MetricValues read_all() {
+  MetricValues all;
   if (const auto client = Client::if_running(std::nullopt))
-    all = client->ask(&ClientCore::pool_readings);
+    all = client->ask(&ClientCore::pool_metrics);
   auto& registry = sys::per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);
   for (const auto& [label, read] : registry.loaders) {
-    for (protocol::Reading& reading : read()) {
+    for (protocol::MetricValue& reading : read()) {
       reading.labels["loader"] = std::to_string(label);
       all.push_back(std::move(reading));
     }
@@ -48,7 +48,7 @@ Readings read_all() {
 
 }  // namespace
 
-MetricsRegistration::MetricsRegistration(std::function<Readings()> read,
+MetricsRegistration::MetricsRegistration(std::function<MetricValues()> read,
                                          const std::optional<runtime::MetricsAddress>& address) {
   auto& registry = sys::per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);

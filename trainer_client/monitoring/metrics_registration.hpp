@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "actors/protocol/reading.hpp"
+#include "actors/protocol/metric_value.hpp"
 #include "actors/runtime/metrics_endpoint.hpp"
 
 namespace feedline::client {
@@ -16,7 +16,7 @@ class MetricsRegistration {
  public:
   // `read` is called from the server's thread, never after destruction. Throws Error if the
   // endpoint cannot be opened, or is open at another address.
-  MetricsRegistration(std::function<protocol::Readings()> read,
+  MetricsRegistration(std::function<protocol::MetricValues()> read,
                       const std::optional<runtime::MetricsAddress>& address);
   MetricsRegistration(const MetricsRegistration&) = delete;
   MetricsRegistration& operator=(const MetricsRegistration&) = delete;

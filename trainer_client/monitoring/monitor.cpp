@@ -26,7 +26,7 @@ constexpr std::uint64_t kProofBatches = 128;
 Monitor::Monitor(const Settings& settings, std::uint32_t lanes)
     : settings_(settings),
       lanes_(lanes),
-      registration_(sys::make_process_local<MetricsRegistration>([this] { return readings(); },
+      registration_(sys::make_process_local<MetricsRegistration>([this] { return metrics(); },
                                                                  settings.metrics)) {}
 
 void Monitor::watch(JobId job) {
@@ -84,12 +84,12 @@ std::string Monitor::report(const Workload& workload) const {
 }
 
 std::map<std::string, double> Monitor::stats() const {
-  Readings all = readings();
+  MetricValues all = metrics();
   if (const auto client = Client::if_running(settings_.pool)) {
-    std::ranges::move(client->ask(&ClientCore::pool_readings), std::back_inserter(all));
+    std::ranges::move(client->ask(&ClientCore::pool_metrics), std::back_inserter(all));
   }
   std::map<std::string, double> stats;
-  for (const Reading& reading : all) {
+  for (const MetricValue& reading : all) {
     std::string labels;
     for (const auto& [name, value] : reading.labels) {
       labels += fmt::format("{}{}=\"{}\"", labels.empty() ? "{" : ",", name, value);
@@ -124,7 +124,7 @@ void Monitor::unregister() {
   lock.unlock();
 }
 
-Readings Monitor::readings() const {
+MetricValues Monitor::metrics() const {
   std::unique_lock lock(mutex_);
   const std::set<JobId> jobs = jobs_;
   lock.unlock();
@@ -136,7 +136,7 @@ Readings Monitor::readings() const {
       total.ready += depths.ready;
     }
   }
-  return meters.readings(total, executors());
+  return meters.metrics(total, executors());
 }
 
 }  // namespace feedline::client

@@ -52,7 +52,7 @@ class Monitor {
   std::atomic<bool> is_closed = false;
 
  private:
-  protocol::Readings readings() const;
+  protocol::MetricValues metrics() const;
 
   const Settings settings_;
   const std::uint32_t lanes_;

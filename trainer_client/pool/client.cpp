@@ -137,21 +137,21 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
   if (!arrived() && timeout.count() > 0 && !changed_.wait_for(lock, timeout, arrived)) {
     check_trouble(timeout);
   }
-  if (delivery) troubled_wait_ = {};
+  if (delivery) outage_wait_ = {};
   post_flush();
   return delivery;
 }
 
 // Only someone who is kept waiting is told, and once: the loader's stall warnings repeat it.
 void Client::check_trouble(Time waited) {
-  const std::optional<Trouble> trouble = core_.trouble();
-  if (trouble && trouble->is_permanent) throw Error(trouble->message);
-  if (!trouble) {
-    troubled_wait_ = {};
+  const std::optional<Outage> outage = core_.outage();
+  if (outage && outage->is_permanent) throw Error(outage->message);
+  if (!outage) {
+    outage_wait_ = {};
     told_trouble_.clear();
-  } else if ((troubled_wait_ += waited) >= kPatience &&
-             std::exchange(told_trouble_, trouble->message) != trouble->message) {
-    notices_.push_back("waiting: " + trouble->message);
+  } else if ((outage_wait_ += waited) >= kPatience &&
+             std::exchange(told_trouble_, outage->message) != outage->message) {
+    notices_.push_back("waiting: " + outage->message);
   }
 }
 

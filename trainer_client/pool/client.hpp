@@ -96,7 +96,7 @@ class Client {
   protocol::Effects outbox_;
   std::map<protocol::JobId, runtime::ReceiverFactory> receiver_factories_;
   std::string told_trouble_;
-  protocol::Time troubled_wait_{};  // How long the user has waited through the present trouble.
+  protocol::Time outage_wait_{};  // How long the user has waited through the present outage.
   bool flush_posted_ = false;
   std::vector<std::string> notices_;
   std::string last_fault_;

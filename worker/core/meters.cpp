@@ -8,7 +8,7 @@ void Meters::pass_time(protocol::Time elapsed, const Load& load) {
   waited += elapsed * load.queued;
 }
 
-protocol::Readings Meters::readings(const Load& load) const {
+protocol::MetricValues Meters::metrics(const Load& load) const {
   return {
       {"feedline_worker_executors", "Tasks that the worker may run at once.",
        static_cast<double>(load.executors)},

@@ -15,7 +15,7 @@ struct Meters {
   };
 
   void pass_time(protocol::Time elapsed, const Load& load);
-  protocol::Readings readings(const Load& load) const;
+  protocol::MetricValues metrics(const Load& load) const;
 
   protocol::Time uptime{};
   protocol::Time worked{};

@@ -36,7 +36,7 @@ Effects WorkerCore::handle(Event event, Time now) {
 std::string WorkerCore::unready_reason() const {
   if (draining_ticks_) return "it is draining";
   if (broker_.is_up()) return "";
-  return broker_.trouble().value_or(Trouble{"it has not joined its broker yet"}).message;
+  return broker_.outage().value_or(Outage{"it has not joined its broker yet"}).message;
 }
 
 Meters::Load WorkerCore::load() const {
@@ -116,7 +116,7 @@ void WorkerCore::from_client(LinkId link, Message& message) {
                    if (JobRunner* const job = own_job(request.key.job)) job->inspect(request, out_);
                  },
                  [&](AskMetrics&) {
-                   out_.emplace_back(Send{link, Metrics{readings()}});
+                   out_.emplace_back(Send{link, Metrics{metrics()}});
                  },
                  [&](auto& /*unexpected*/) { drop_link(link, kOutOfPlace); },
              },
@@ -210,12 +210,12 @@ void WorkerCore::report_trouble() {
       out_.emplace_back(Notice{"joined the broker at " + broker_.endpoint(), false});
     }
     logged_trouble_.clear();
-  } else if (const std::optional<Trouble> trouble = broker_.trouble()) {
+  } else if (const std::optional<Outage> outage = broker_.outage()) {
     has_joined_ = false;
-    if (trouble->is_permanent) {
-      out_.emplace_back(Exit{trouble->message});
-    } else if (std::exchange(logged_trouble_, trouble->message) != trouble->message) {
-      out_.emplace_back(Notice{trouble->message});
+    if (outage->is_permanent) {
+      out_.emplace_back(Exit{outage->message});
+    } else if (std::exchange(logged_trouble_, outage->message) != outage->message) {
+      out_.emplace_back(Notice{outage->message});
     }
   }
 }

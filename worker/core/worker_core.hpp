@@ -36,7 +36,7 @@ class WorkerCore : public protocol::Core {
 
   protocol::Effects handle(protocol::Event event, protocol::Time now) override;
 
-  protocol::Readings readings() const { return meters_.readings(load()); }
+  protocol::MetricValues metrics() const { return meters_.metrics(load()); }
   std::string unready_reason() const override;
 
   // What its processes take, which only the runtime can measure.

@@ -46,7 +46,7 @@ nb::list samples(const Source& source) {
 
 struct ImageLoader {
   const Source& source;
-  pipeline::ImageFiles files = source.open_files();
+  pipeline::CachedReader files = source.open_files();
   pipeline::BatchDecoder decoder{source.job.ops, source.job.layout, false};
 };
 

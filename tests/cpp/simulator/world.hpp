@@ -23,8 +23,8 @@ class CoreNode : public Node {
   }
 
   double reading(std::string_view metric) const {
-    const protocol::Readings readings = core.readings();
-    return std::ranges::find(readings, metric, &protocol::Reading::name)->value;
+    const protocol::MetricValues metrics = core.metrics();
+    return std::ranges::find(metrics, metric, &protocol::MetricValue::name)->value;
   }
 
   Core core;

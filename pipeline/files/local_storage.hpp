@@ -35,7 +35,7 @@ struct ImageFile {
 
 // Reads a whole file into `scratch`, unless it has the `known` stamp or is over `most_bytes`.
 // Throws std::runtime_error, with the cause but not the path.
-ImageFile read_image_file(const std::filesystem::path& path, const std::optional<FileStamp>& known,
+ImageFile read_local_file(const std::filesystem::path& path, const std::optional<FileStamp>& known,
                           Scratch& scratch, std::int64_t most_bytes = kMaxFileBytes);
 
 }  // namespace feedline::pipeline

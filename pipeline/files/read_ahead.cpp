@@ -1,4 +1,4 @@
-#include "pipeline/files/file_reader.hpp"
+#include "pipeline/files/read_ahead.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -14,13 +14,13 @@ constexpr std::int64_t kLargestFileAhead = 8 << 20;
 
 }  // namespace
 
-void FileReader::expect(std::vector<Request> requests) {
+void ReadAhead::expect(std::vector<Request> requests) {
   notice_fork();
   expected_.clear();
   for (Request& request : requests) expected_.push_back({std::move(request)});
 }
 
-ImageFile FileReader::read(const Request& request) {
+ImageFile ReadAhead::read(const Request& request) {
   notice_fork();
   const auto own = std::ranges::find_if(expected_, [&](const Expected& each) {
     return each.request.path.native() == request.path.native();
@@ -43,13 +43,13 @@ ImageFile FileReader::read(const Request& request) {
     }
   }
   const protocol::Time start = sys::now();
-  const ImageFile file = read_image_file(request.path, request.known, memory_);
+  const ImageFile file = read_local_file(request.path, request.known, memory_);
   note_duration((sys::now() - start).count());
   return file;
 }
 
 // In bursts, since each wakening on its own would interrupt the decoder.
-void FileReader::read_ahead() {
+void ReadAhead::read_ahead() {
   if (expected_.size() > kMostFilesAhead / 4 && expected_[kMostFilesAhead / 4].fetched.valid())
     return;
   if (!threads_) threads_ = sys::make_process_local<ReadingThreads>();
@@ -60,7 +60,7 @@ void FileReader::read_ahead() {
         [request = expected_[i].request, memory = std::move(spare_.back())]() mutable {
           const protocol::Time start = sys::now();
           const ImageFile file =
-              read_image_file(request.path, request.known, memory, kLargestFileAhead);
+              read_local_file(request.path, request.known, memory, kLargestFileAhead);
           return Fetched{file, std::move(memory), (sys::now() - start).count()};
         });
     spare_.pop_back();
@@ -70,7 +70,7 @@ void FileReader::read_ahead() {
   }
 }
 
-void FileReader::notice_fork() {
+void ReadAhead::notice_fork() {
   if (owner_process_.is_current()) return;
   owner_process_ = {};
   expected_.clear();
@@ -78,7 +78,7 @@ void FileReader::notice_fork() {
 }
 
 // One long read, such as one that was preempted, is not to start threads.
-void FileReader::note_duration(double seconds) {
+void ReadAhead::note_duration(double seconds) {
   usual_seconds_ += (std::min(seconds, 4 * kSlowSeconds) - usual_seconds_) / 8;
 }
 

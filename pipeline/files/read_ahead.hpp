@@ -5,18 +5,18 @@
 #include <vector>
 
 #include "actors/system/process_local.hpp"
-#include "pipeline/files/image_file.hpp"
+#include "pipeline/files/local_storage.hpp"
 #include "pipeline/files/reading_threads.hpp"
 
 namespace feedline::pipeline {
 
 // Reads image files. While storage is slow, threads read the next ones ahead. While it is quick
 // they would cost more than they save, and none is started.
-class FileReader {
+class ReadAhead {
  public:
   struct Request {
     std::filesystem::path path;
-    std::optional<FileStamp> known;  // As for read_image_file().
+    std::optional<FileStamp> known;  // As for read_local_file().
   };
 
   // Those that read() is likely to be asked for next, in order. It forgets any earlier ones.

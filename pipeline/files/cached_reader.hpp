@@ -1,18 +1,18 @@
 #pragma once
 
 #include "actors/protocol/task.hpp"
-#include "pipeline/files/file_reader.hpp"
 #include "pipeline/files/image_cache.hpp"
 #include "pipeline/files/listing.hpp"
+#include "pipeline/files/read_ahead.hpp"
 #include "pipeline/render/batch_decoder.hpp"
 
 namespace feedline::pipeline {
 
 // Gives a listing's images by their indices, from the cache or else from their files.
-class ImageFiles {
+class CachedReader {
  public:
   // Relative paths start from `directory`. `cache` may be null.
-  ImageFiles(Listing listing, std::filesystem::path directory, std::shared_ptr<ImageCache> cache);
+  CachedReader(Listing listing, std::filesystem::path directory, std::shared_ptr<ImageCache> cache);
 
   // Those that read() is likely to be asked for next, in order.
   void expect(std::span<const std::uint64_t> indices);
@@ -25,12 +25,12 @@ class ImageFiles {
 
  private:
   const ImageCache::Image* cached(std::uint64_t index) const;
-  FileReader::Request request_for(std::uint64_t index, const ImageCache::Image* known) const;
+  ReadAhead::Request request_for(std::uint64_t index, const ImageCache::Image* known) const;
 
   Listing listing_;
   std::filesystem::path directory_;
   std::shared_ptr<ImageCache> cache_;
-  FileReader reader_;
+  ReadAhead reader_;
   Scratch strips_;
   protocol::FileWork work_;
 };

@@ -1,4 +1,4 @@
-#include "pipeline/files/image_file.hpp"
+#include "pipeline/files/local_storage.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -46,7 +46,7 @@ std::optional<FileStamp> stamp_of(const std::filesystem::path& path) {
   return ::stat(path.c_str(), &status) == 0 ? std::optional(stamp_of(status)) : std::nullopt;
 }
 
-ImageFile read_image_file(const std::filesystem::path& path, const std::optional<FileStamp>& known,
+ImageFile read_local_file(const std::filesystem::path& path, const std::optional<FileStamp>& known,
                           Scratch& scratch, std::int64_t most_bytes) {
   if (known && stamp_of(path) == known) return {*known, {}};
 

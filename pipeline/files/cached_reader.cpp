@@ -1,4 +1,4 @@
-#include "pipeline/files/image_files.hpp"
+#include "pipeline/files/cached_reader.hpp"
 
 #include <utility>
 
@@ -6,18 +6,18 @@
 
 namespace feedline::pipeline {
 
-ImageFiles::ImageFiles(Listing listing, std::filesystem::path directory,
-                       std::shared_ptr<ImageCache> cache)
+CachedReader::CachedReader(Listing listing, std::filesystem::path directory,
+                           std::shared_ptr<ImageCache> cache)
     : listing_(std::move(listing)), directory_(std::move(directory)), cache_(std::move(cache)) {}
 
-void ImageFiles::expect(std::span<const std::uint64_t> indices) {
-  std::vector<FileReader::Request> requests;
+void CachedReader::expect(std::span<const std::uint64_t> indices) {
+  std::vector<ReadAhead::Request> requests;
   requests.reserve(indices.size());
   for (const std::uint64_t index : indices) requests.push_back(request_for(index, cached(index)));
   reader_.expect(std::move(requests));
 }
 
-ImageData ImageFiles::read(std::uint64_t index) {
+ImageData CachedReader::read(std::uint64_t index) {
   const ImageCache::Image* const known = cached(index);
   const protocol::Time start = sys::now();
   const ImageFile file = reader_.read(request_for(index, known));
@@ -42,17 +42,17 @@ ImageData ImageFiles::read(std::uint64_t index) {
   }
 }
 
-protocol::FileWork ImageFiles::take_work() {
+protocol::FileWork CachedReader::take_work() {
   if (cache_) work_.cache_bytes = cache_->used_bytes();
   return std::exchange(work_, {});
 }
 
-const ImageCache::Image* ImageFiles::cached(std::uint64_t index) const {
+const ImageCache::Image* CachedReader::cached(std::uint64_t index) const {
   return cache_ && index < listing_.size() ? cache_->find(index) : nullptr;
 }
 
-FileReader::Request ImageFiles::request_for(std::uint64_t index,
-                                            const ImageCache::Image* known) const {
+ReadAhead::Request CachedReader::request_for(std::uint64_t index,
+                                             const ImageCache::Image* known) const {
   return {directory_ / listing_.path(index),
           known != nullptr ? std::optional(known->stamp) : std::nullopt};
 }

@@ -17,7 +17,7 @@ struct Bucket {
 
 // The present value of one metric series. One with buckets is a histogram, whose value is its sum.
 // Otherwise, as in Prometheus, a name that ends in "_total" is a counter and any other a gauge.
-struct Reading {
+struct MetricValue {
   std::string name;
   std::string help;
   double value = 0;
@@ -26,6 +26,6 @@ struct Reading {
   FEEDLINE_FIELDS(name, help, value, labels, buckets)
 };
 
-using Readings = std::vector<Reading>;
+using MetricValues = std::vector<MetricValue>;
 
 }  // namespace feedline::protocol
