@@ -10,9 +10,8 @@ from collections import abc as _abc
 
 import numpy as _np
 
-from feedline import _arguments, _errors, _native
+from feedline import _arguments, _errors, _native, _source_base
 from feedline import ops as _ops
-from feedline._batch import batch_source as _batch_source
 from feedline._batch import host_arrays as _host_arrays
 
 __all__ = ["ImageFolder", "ImageList"]
@@ -71,7 +70,7 @@ class _Loaders(_threading.local):
         return type(self), ()
 
 
-class _ImageSource(_batch_source.BatchSource):
+class _ImageSource(_source_base.BatchSource):
     def __init__(
         self,
         list_files: _abc.Callable[[], _native.Listing],
@@ -120,7 +119,7 @@ class _ImageSource(_batch_source.BatchSource):
     ) -> list[_typing.Any]:
         loader, type_name = self._loader(), self._type_name()
         rows = loader.load(indices, seeds, begin_row)
-        _batch_source.count(_batch_source.FileWork(*loader.take_work()))
+        _source_base.count(_source_base.FileWork(*loader.take_work()))
         return [
             _refusal(index, *row)
             if isinstance(row, tuple)
@@ -138,7 +137,7 @@ class _ImageSource(_batch_source.BatchSource):
             return _native.sample_seeds(count, *places)
         return [_random.getrandbits(64) for _ in range(count)]
 
-    def _stamp_check(self) -> _batch_source.StampCheck:
+    def _stamp_check(self) -> _source_base.StampCheck:
         return _functools.partial(_native.StampCheck().is_unchanged, self._source)
 
     def _expect(self, indices: _abc.Sequence[int]) -> None:

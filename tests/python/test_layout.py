@@ -70,7 +70,7 @@ SOURCES = [
 LAYERS = [
     "_errors _imports _isolation _stage _worker_info _semaphores",
     "_native _task_loop _pixels _failures _graph _set_tables",
-    "_arguments _floors _routing_options",
+    "_arguments _floors _routing_options _source_base",
     "_snapshot _pillow ops",
     "_batch",
     "sources _executor",

@@ -58,7 +58,7 @@ def test_a_file_that_passes_for_plain_never_fails_in_pillow_and_has_its_pixels()
                 except OSError:  # Its header has already refused it.
                     continue
                 passed += 1
-                ours = plans.Planned.of(plans.Source(content, image.size, True)).render()
+                ours = plans.Planned.of(plans.Origin(content, image.size, True)).render()
                 assert ours == opened.convert("RGB").tobytes()
     assert passed > 500
 

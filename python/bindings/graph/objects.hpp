@@ -18,7 +18,7 @@ using Digest = std::uint64_t;
 
 enum class Items : std::uint8_t { none, mapping, members, sequence, cells };
 
-// How to read the instances of one type. feedline/_snapshot/shapes.py decides, and explains each.
+// How to read the instances of one type. _snapshot/type_layouts.py decides, and explains each.
 struct Shape {
   struct Field {
     nb::object name, reader;

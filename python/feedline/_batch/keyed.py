@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-from feedline import _failures
-from feedline._batch import batch_source, seeding
+from feedline import _failures, _source_base
+from feedline._batch import seeding
 from feedline._batch.drawn_once import DrawnOnce
 from feedline._batch.failures import FailedSamples
 from feedline._batch.fixed_seeds import SeedWatch
@@ -172,7 +172,7 @@ class KeyedMaker(DatasetMaker):
         if self._in_bulk:
             return self._fetch_all(request, step, seed, failed)
         fetch = functools.partial(operator.getitem, self._job.dataset)
-        if (found := batch_source.behind(self._job.dataset, request.keys)) is not None:
+        if (found := _source_base.behind(self._job.dataset, request.keys)) is not None:
             source, indices = found
             if not self.fatal_steps:
                 source._expect(indices)
@@ -187,7 +187,7 @@ class KeyedMaker(DatasetMaker):
 
     def _read(
         self,
-        source: batch_source.BatchSource,
+        source: _source_base.BatchSource,
         indices: list[int],
         request: BatchRequest,
         step: int,
@@ -209,7 +209,7 @@ class KeyedMaker(DatasetMaker):
 
     def _read_rows(
         self,
-        source: batch_source.BatchSource,
+        source: _source_base.BatchSource,
         indices: list[int],
         seeds: list[int],
         steps: Sequence[int],

@@ -4,7 +4,7 @@ import array
 import dataclasses
 from typing import Any, NamedTuple
 
-from feedline._batch import batch_source
+from feedline import _source_base
 from feedline._batch.failures import Losses
 from feedline._batch.keyed_task import brief
 from feedline._batch.slot_arrays import ArrayInfo, Packed
@@ -32,7 +32,7 @@ class TaskCost(NamedTuple):
     sample_seconds: bytes = b""  # As float32.
     slowest_seconds: float = 0.0
     slowest_sample: str = ""
-    files: Any = None  # A batch_source.FileWork.
+    files: Any = None  # A _source_base.FileWork.
     is_first: bool = False
 
 
@@ -61,7 +61,7 @@ class CostMeter:
             self.sample_seconds.tobytes(),
             self.slowest_seconds,
             brief(self.slowest_sample).encode(errors="backslashreplace").decode(),
-            (files := batch_source.take_work()) and tuple(files),
+            (files := _source_base.take_work()) and tuple(files),
             is_first,
         )
 

@@ -10,9 +10,9 @@ import os
 import stat
 import threading
 from collections.abc import Iterator
-from os import listdir  # Bound now, since the script may patch it.
 
 from feedline._batch.call_watch import CallWatch
+from feedline._snapshot.descriptors import open_numbers
 
 _PROOF_BATCHES = 16
 _NOT_DATA = b"[", b"/memfd:feedline", b"/usr/lib/"  # The last has locales.
@@ -26,7 +26,7 @@ class SideEffectWatch:
         self._is_possible = is_possible
         self._is_strict = is_strict
         self._watch = CallWatch() if is_possible and is_strict else None
-        self._descriptors = _descriptors() if is_possible else set()
+        self._descriptors = open_numbers() if is_possible else set()
         self._threads = threading.active_count()
         self._batches = self._reads = 0
         self._before: tuple[int, int] | None = None
@@ -97,7 +97,7 @@ class SideEffectWatch:
     def _has_opened_a_channel(self) -> bool:
         if threading.active_count() > self._threads or (self._is_strict and _maps_data()):
             return True
-        for number in _descriptors() - self._descriptors:
+        for number in open_numbers() - self._descriptors:
             with contextlib.suppress(OSError):
                 is_slot = os.readlink(f"/proc/self/fd/{number}").startswith("/memfd:")
                 is_file = stat.S_ISREG(os.fstat(number).st_mode)
@@ -113,8 +113,3 @@ def _maps_data() -> bool:
         rows = [row for line in maps if len(row := line.split(maxsplit=5)) == 6]
     code = {path for _, permissions, *_, path in rows if b"x" in permissions}
     return any(path not in code and not path.startswith(_NOT_DATA) for *_, path in rows)
-
-
-def _descriptors() -> set[int]:
-    listed = map(int, listdir("/proc/self/fd"))
-    return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}

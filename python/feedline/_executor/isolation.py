@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 
 from feedline._isolation import HIDDEN_DEVICES
-from feedline._snapshot import placeholder, stand_ins
+from feedline._snapshot import empty_modules, placeholder
 
 _MAPPING_MODULES = ("os", "collections.abc", __name__)
 
@@ -47,7 +47,7 @@ def _is_read_by_the_project() -> bool:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in _MAPPING_MODULES:
         frame = frame.f_back
-    return stand_ins.holds(frame.f_globals)
+    return empty_modules.holds(frame.f_globals)
 
 
 def pin_hidden_devices() -> None:

@@ -13,7 +13,7 @@ from feedline._batch import exceptions
 from feedline._batch.job import GROWTH_SHARE, CallJob, Job
 from feedline._errors import SnapshotError
 from feedline._executor import isolation, quiet_imports
-from feedline._snapshot import baseline, project, restoring, surroundings, versions
+from feedline._snapshot import baseline, descriptors, project, restoring, surroundings, versions
 from feedline._snapshot.class_table import ClassTable
 from feedline._snapshot.preamble import Imports, Preamble
 from feedline._snapshot.snapshot import Restored, without_collection
@@ -35,7 +35,7 @@ class Loading:
         self.differences: list[str] = []  # From the trainer's host; each ends a sentence.
         self._trainers_versions: versions.Versions | None = None  # If it may be on another host.
         self.has_opened_files = False  # Such as a database, whose content it may have cached.
-        self._files: set[str] = set()  # Those that were open before any object was loaded.
+        self._files: set[int] = set()  # Those that were open before any object was loaded.
         self._done: list[Imports] = []
         self._threaded: list[str] = []  # The packages whose import started a thread.
 
@@ -79,7 +79,7 @@ class Loading:
             )
             error.__notes__ = vars(failure).pop("__notes__", [])
             raise error from failure
-        self.has_opened_files = not _open_files() <= self._files
+        self.has_opened_files = not descriptors.open_numbers() <= self._files
         if self.is_remote:
             restored.job = _sized_for_worker(restored.job, executors)
         return restored
@@ -88,7 +88,7 @@ class Loading:
         if (difference := surroundings.enter(trainers)) is not None:
             self.differences.append(difference)
         isolation.watch(trainers.withheld or {})
-        self._files = _open_files()
+        self._files = descriptors.open_numbers()
 
     def _import(self, imports: Imports) -> None:
         surroundings.enter(imports.surroundings)
@@ -115,10 +115,6 @@ class Loading:
             for name in dict.fromkeys(unsent)
             if os.fsencode(name) not in os.environb
         ]
-
-
-def _open_files() -> set[str]:
-    return {it for it in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{it}")}
 
 
 def _count_threads() -> int:

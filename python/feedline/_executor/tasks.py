@@ -23,7 +23,7 @@ from feedline._batch.results import BatchResult, CostMeter, Reply
 from feedline._batch.stream_lane import StreamLaneMaker
 from feedline._errors import SampleError, SnapshotError
 from feedline._executor.growth import Growth
-from feedline._executor.trial import AnnouncedProgress
+from feedline._executor.suspect_progress import AnnouncedProgress
 from feedline._snapshot import placeholder
 from feedline._snapshot.snapshot import Restored
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from feedline._pillow import cores, operations, plans
 from feedline._pillow.cores import Core, Size
-from feedline._pillow.plans import Planned, Source
+from feedline._pillow.plans import Origin, Planned
 
 # Before and after. The last three lie on both sides of the rule for starting along y.
 _RESIZES = [((37, 23), (16, 31)), ((30, 41), (21, 22)), ((30, 40), (21, 22)), ((9, 40), (14, 13))]
@@ -57,7 +57,7 @@ def decodes() -> bool:
     for image, subsampling in ((picture, 0), (picture, 1), (picture, 2), (grey, 0)):
         image.save(file := io.BytesIO(), "JPEG", subsampling=subsampling)
         expected = plans.decode_with_pillow(file.getvalue(), size, image.mode)
-        if not _gives(Planned.of(Source(file.getvalue(), size, True), image.mode), expected):
+        if not _gives(Planned.of(Origin(file.getvalue(), size, True), image.mode), expected):
             return False
     return True
 

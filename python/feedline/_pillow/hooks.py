@@ -11,8 +11,8 @@ from PIL import Image
 from feedline import _pixels
 from feedline._pillow import checks, cores, operations
 from feedline._pillow.cores import Core
-from feedline._pillow.plans import Planned, Source
-from feedline._pillow.stand_ins import Deferred, StandIn
+from feedline._pillow.deferred import Deferred, StandIn
+from feedline._pillow.plans import Origin, Planned
 
 # Methods of Pillow's that only call their core's methods, and never hand it to C. The first have
 # quicker forms for any core, and the others only for one that is deferred.
@@ -135,5 +135,5 @@ def _defer(image: Any) -> None:
         file.close()
     elif (whole_blocks := length + -length % image.decodermaxblock) < len(content):
         file.seek(whole_blocks)
-    image.im = Deferred(Planned.of(Source(content[:length], image.size, True), image.mode))
+    image.im = Deferred(Planned.of(Origin(content[:length], image.size, True), image.mode))
     image.tile, image.readonly, image.map, image.fp = [], 0, None, None

@@ -21,7 +21,7 @@ def decode_with_pillow(file: bytes, size: Size, mode: str) -> Core:
     return Image.frombytes(mode, size, file, "jpeg", mode, "").im
 
 
-class Source(NamedTuple):
+class Origin(NamedTuple):
     content: bytes  # A JPEG that is known to be plain, or else packed pixels.
     size: Size
     is_jpeg: bool = False
@@ -29,14 +29,14 @@ class Source(NamedTuple):
 
 @dataclasses.dataclass(slots=True)
 class Planned:
-    source: Source
+    source: Origin
     plan: _pixels.Plan | None  # None takes all of the source as it is.
     size: Size
     mode: str  # "RGB", or "L" if its three channels are equal and one is wanted.
     fourth: int  # The byte that Pillow would have after each pixel's three.
 
     @classmethod
-    def of(cls, source: Source, mode: str = "RGB", fourth: int = 255) -> "Planned":
+    def of(cls, source: Origin, mode: str = "RGB", fourth: int = 255) -> "Planned":
         return cls(source, None, source.size, mode, fourth)
 
     @property
@@ -75,4 +75,4 @@ class Planned:
 
 def of_core(core: Core) -> Planned:
     """It is RGB, and its pixels are copied."""
-    return Planned.of(Source(cores.read_packed(core), core.size))
+    return Planned.of(Origin(cores.read_packed(core), core.size))

@@ -9,14 +9,22 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from feedline._graph import is_address
-from feedline._snapshot import baseline, caches, placeholder, project, remaking, shapes, stand_ins
+from feedline._snapshot import (
+    baseline,
+    caches,
+    empty_modules,
+    placeholder,
+    project,
+    remaking,
+    type_layouts,
+)
 from feedline._snapshot.definitions import Datum
 from feedline._snapshot.edits import Change, Edit
 from feedline._snapshot.process_bound import stays
 from feedline._snapshot.reach import Namespace, Reach
 from feedline._snapshot.secret_filter import SecretFilter
+from feedline._snapshot.size_check import SizeCheck, Verdict
 from feedline._snapshot.steps import Call
-from feedline._snapshot.weighing import Verdict, Weigher
 
 _MOST_CACHED = 8
 _MANY_CHANGES = 32
@@ -29,13 +37,13 @@ class Admission:
         self,
         fresh: baseline.Baseline,
         reach: Reach,
-        weigher: Weigher,
+        size_check: SizeCheck,
         secrets: SecretFilter | None,
         may_fork: bool,
     ) -> None:
         """`secrets` is given for a job on other hosts."""
         self._secrets = secrets
-        self._fresh, self._reach, self._judge = fresh, reach, weigher.judge
+        self._fresh, self._reach, self._judge = fresh, reach, size_check.judge
         self._is_remote, self._may_fork = secrets is not None, may_fork
         self._remade: dict[int, Call | None] = {}
 
@@ -174,7 +182,7 @@ class Admission:
 
 
 def _is_changeable(kind: type) -> bool:
-    shape = shapes.classify(kind)
+    shape = type_layouts.classify(kind)
     return shape.has_identity and not shape.label and (kind in _BUILT_IN or bool(shape.attributes))
 
 
@@ -193,7 +201,7 @@ def _broken(edit: Edit, change: Change, verdict: Verdict) -> Change:
 
 
 def _unnamed(datum: Datum) -> object:
-    return _in_place_of(datum.name, datum.value, stand_ins.unnamed_reason(datum.path))
+    return _in_place_of(datum.name, datum.value, empty_modules.unnamed_reason(datum.path))
 
 
 def _in_place_of(name: object, value: Any, reason: str) -> object:

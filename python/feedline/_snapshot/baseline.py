@@ -11,7 +11,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any, NamedTuple
 
 from feedline import _graph
-from feedline._snapshot import project, shapes
+from feedline._snapshot import project, type_layouts
 from feedline._snapshot.process_bound import stays
 
 
@@ -25,11 +25,14 @@ def survey(names: Iterable[str]) -> Survey:
     modules = {
         name: module
         for name in names
-        if name not in project.SCRIPT_NAMES and shapes.is_whole(module := sys.modules.get(name))
+        if name not in project.SCRIPT_NAMES
+        and type_layouts.is_whole(module := sys.modules.get(name))
     }
     roots = {name: it for name, it in modules.items() if project.package_of(name) != "feedline"}
-    objects = _graph.Objects(shapes.classify)
-    return Survey(list(modules), objects.survey(roots, lambda it: not stays(it), shapes.IGNORED))
+    objects = _graph.Objects(type_layouts.classify)
+    return Survey(
+        list(modules), objects.survey(roots, lambda it: not stays(it), type_layouts.IGNORED)
+    )
 
 
 class Baseline:
@@ -39,7 +42,9 @@ class Baseline:
         self.modules = frozenset(taken.modules)
         self.asked = frozenset(asked)  # Those that are not among `modules` failed to import.
         self.known = self.modules | self.asked
-        self.comparison = _graph.Comparison(taken.graph, shapes.classify, shapes.IGNORED)
+        self.comparison = _graph.Comparison(
+            taken.graph, type_layouts.classify, type_layouts.IGNORED
+        )
         self._imports: dict[str, set[str]] = {}
 
     def is_sent_by_value(self, name: str) -> bool:
@@ -55,7 +60,7 @@ class Baseline:
             is_source = isinstance(getattr(spec, "loader", None), SourceFileLoader)
             if not (is_source or str(variables.get("__file__")).endswith(".py")):
                 return False
-            return name in self.asked or (not shapes.is_whole(module) and name in under_way())
+            return name in self.asked or (not type_layouts.is_whole(module) and name in under_way())
         package = project.package_of(name)
         return (package == name or not self.lacks(package)) and _is_made_in_python(variables)
 
@@ -70,7 +75,7 @@ class Baseline:
         found = list(packages)
         for package in found:
             if package not in self._imports:
-                whole = map(project.namespace, filter(shapes.is_whole, members[package]))
+                whole = map(project.namespace, filter(type_layouts.is_whole, members[package]))
                 self._imports[package] = set().union(*map(packages_in, whole))
             found += self._imports[package].difference(found)
         return set(found)
@@ -80,12 +85,12 @@ def under_way() -> list[str]:
     """The modules that this thread is in the middle of importing."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     names = (it.f_globals.get("__name__") for it in frames if it.f_code.co_name == "<module>")
-    return [it for it in names if it in sys.modules and not shapes.is_whole(sys.modules[it])]
+    return [it for it in names if it in sys.modules and not type_layouts.is_whole(sys.modules[it])]
 
 
 def _is_made_in_python(variables: dict[str, Any]) -> bool:
     """Extensions make modules by hand too, for what they share in C."""
-    kinds = {shapes.class_label(type(value)) for value in list(variables.values())}
+    kinds = {type_layouts.class_label(type(value)) for value in list(variables.values())}
     is_native = "builtins:PyCapsule" in kinds or any(it.startswith("_cffi") for it in kinds)
     return not is_native and "cython" not in str(variables.get("__name__"))
 
@@ -93,7 +98,7 @@ def _is_made_in_python(variables: dict[str, Any]) -> bool:
 def is_importable(name: str) -> bool:
     """Whether it is a library's module of this process, which is known by its own name."""
     package = project.package_of(name)
-    if package == "feedline" or not shapes.is_whole(module := sys.modules.get(name)):
+    if package == "feedline" or not type_layouts.is_whole(module := sys.modules.get(name)):
         return False
     spec = project.namespace(module).get("__spec__")
     return getattr(spec, "name", None) == name and not (
@@ -112,7 +117,7 @@ def home_of(value: Any) -> str:
     if kind is types.FunctionType:
         return str(value.__globals__.get("__name__", ""))
     if issubclass(kind, type):
-        return shapes.class_label(value).partition(":")[0]
+        return type_layouts.class_label(value).partition(":")[0]
     if issubclass(kind, types.ModuleType):
         return str(project.namespace(value).get("__name__", ""))
     is_named = kind is types.BuiltinFunctionType and type(value.__module__) is str
@@ -144,4 +149,4 @@ def parts_of(holder: object) -> dict[int, tuple[Any, Any]]:
 
 @functools.cache
 def _reader() -> _graph.Objects:
-    return _graph.Objects(shapes.classify)
+    return _graph.Objects(type_layouts.classify)

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from feedline._snapshot import project, skeletons, stand_ins
+from feedline._snapshot import empty_modules, project, skeletons
 from feedline._snapshot.reach import Namespace, Reach, Variable
 from feedline._snapshot.steps import Call, Later, first
 
@@ -71,11 +71,11 @@ class Definitions:
 
     def reduce_module(self, space: Namespace) -> Any:
         self._reach.open(space, is_searched=self._linking is None)
-        return stand_ins.module_of, (self.variables_of(space),)
+        return empty_modules.module_of, (self.variables_of(space),)
 
     def variables_of(self, space: Namespace) -> Call:
         if space not in self._homes:
-            self._homes[space] = Call(stand_ins.variables_of, space.outline)
+            self._homes[space] = Call(empty_modules.variables_of, space.outline)
         return self._homes[space]
 
     def sending(self, variables: Iterable[Variable]) -> Later:

@@ -91,7 +91,7 @@ class Descriptors:
         global _highest
         if self._is_remote:
             return Described(0, [], [], None, 0)
-        numbers = sorted(_open_numbers() if include_unreached else self._reached)
+        numbers = sorted(open_numbers() if include_unreached else self._reached)
         entries, blocked, allowance = [], [], _MOST_LENT_UNREACHED
         shares_pipes = include_unreached and not self.awaits_replies
         for number in numbers:
@@ -127,8 +127,10 @@ class Descriptors:
         return loan
 
 
-def _open_numbers() -> list[int]:
-    return [number for number in map(int, listdir("/proc/self/fd")) if number >= _FIRST]
+def open_numbers() -> set[int]:
+    """Of this process's descriptors, without the standard streams and the listing's own."""
+    listed = (number for number in map(int, listdir("/proc/self/fd")) if number >= _FIRST)
+    return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}
 
 
 def _holds_lock(number: int) -> bool:
@@ -275,7 +277,7 @@ def is_placed(number: int) -> bool:
 
 def separate_positions() -> None:
     """Gives a forked executor its own place in each file that it reads; a fork shares that."""
-    for number in _open_numbers():
+    for number in open_numbers():
         if number in _shared or number in _reserved:
             continue
         link = f"/proc/self/fd/{number}"

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedline._graph import is_address
-from feedline._snapshot import baseline, project, shapes
+from feedline._snapshot import baseline, project, type_layouts
 from feedline._snapshot.baseline import Baseline
 from feedline._snapshot.process_bound import stays
 
@@ -238,8 +238,8 @@ def native_metaclass(metaclass: type) -> Any:
 
 def _attributes(holder: Any) -> Any:
     if issubclass(type(holder), threading.local):
-        return shapes.locals_of(holder)
+        return type_layouts.locals_of(holder)
     return object.__getattribute__(holder, "__dict__")
 
 
-_shape: Callable[[type], shapes.Shape] = functools.cache(shapes.classify)
+_shape: Callable[[type], type_layouts.Shape] = functools.cache(type_layouts.classify)

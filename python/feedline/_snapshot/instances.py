@@ -19,9 +19,9 @@ import cloudpickle
 
 from feedline._graph import may_be_address
 from feedline._imports import imported
-from feedline._snapshot import attributes, project, sets, trial
+from feedline._snapshot import attributes, pickle_probe, project, sets
+from feedline._snapshot.pickle_probe import Reducer
 from feedline._snapshot.process_bound import stays
-from feedline._snapshot.trial import Reducer
 
 _REDUCING = "__reduce_ex__", "__reduce__"
 _HOOKS = (*_REDUCING, "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__")
@@ -119,7 +119,7 @@ class Instances:
         self._shape: Callable[[type], tuple[Any, bool]] = functools.cache(
             lambda kind: (_base(kind), bool(_hook_owners(kind)))
         )
-        self._trial = trial.Trial(functools.partial(_choose_for_trial, choose))
+        self._trial = pickle_probe.Trial(functools.partial(_choose_for_trial, choose))
         self._failures: collections.Counter[object] = collections.Counter()
 
     def table(self) -> list[tuple[Any, Reducer]]:
@@ -191,7 +191,7 @@ def _choose_for_trial(choose: Callable[[type], Reducer], kind: type) -> Reducer:
     if not issubclass(kind, _REBUILT):
         return choose(kind)
     if _hook_owners(kind):
-        return trial.whole  # It has a trial of its own.
+        return pickle_probe.whole  # It has a trial of its own.
     base = _base(kind)
     return lambda value: (tuple, (attributes.read(value), _contents(value, base)))
 

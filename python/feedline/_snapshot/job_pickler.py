@@ -22,9 +22,9 @@ from feedline._snapshot import (
     long_lists,
     project,
     sets,
-    shapes,
     skeletons,
     type_forms,
+    type_layouts,
 )
 from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.mappings import Mappings
@@ -60,7 +60,7 @@ class JobPickler(Pickler):
         self._node_of = fresh.comparison.node_of
         self._stand_ins: dict[int, tuple[object, object]] = {}
         self._is_plain: Callable[[type], bool] = functools.cache(
-            lambda kind: shapes.classify(kind).is_plain_value
+            lambda kind: type_layouts.classify(kind).is_plain_value
         )
 
     @contextlib.contextmanager
@@ -208,7 +208,9 @@ class JobPickler(Pickler):
             return type_forms.reduce(value)
         if not is_by_value:
             return super()._reduce_named(value, name)
-        if not shapes.classify(type(value)).attributes or not _is_written_in_python(type(value)):
+        if not type_layouts.classify(type(value)).attributes or not _is_written_in_python(
+            type(value)
+        ):
             raise TypeError(f"it pickles as a name in {module}, which executors do not run")
         return (
             object.__new__,

@@ -24,7 +24,7 @@ _SMAPS_LINES = re.compile(rb"^(?:([0-9a-f]+)-|(?:Anonymous|Swap): +[1-9])", re.M
 _MAPS_DESCRIPTOR = object.__basicsize__ + 5 * 8  # Its offset in an mmap object.
 
 
-class Source(NamedTuple):
+class MappedFile(NamedTuple):
     path: str
     inode: int  # It makes the snapshot differ when another file has taken the path.
 
@@ -48,14 +48,14 @@ def is_forbidden(path: str) -> bool:
     return False
 
 
-def source_of(descriptor: int) -> Source:
-    return Source(f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino)
+def source_of(descriptor: int) -> MappedFile:
+    return MappedFile(f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino)
 
 
 class Region:
     """One mapping. It arrives as an mmap."""
 
-    def __init__(self, start: int, size: int, offset: int, access: int, source: Source) -> None:
+    def __init__(self, start: int, size: int, offset: int, access: int, source: MappedFile) -> None:
         self.start, self.offset, self.source = start, offset, source
         self.size = min(size, os.stat(source.path).st_size - offset)
         self.access = access
@@ -156,7 +156,7 @@ class Mappings:
     def _locate(self, start: int, end: int, fields: list[bytes]) -> Region | None:
         modes, offset, _, inode, path = fields
         if os.path.isfile(path):
-            source = Source(os.fsdecode(path), int(inode))
+            source = MappedFile(os.fsdecode(path), int(inode))
         elif not self.is_remote and (path, int(inode)) in self._descriptors:
             source = source_of(self._descriptors[path, int(inode)])
         else:
@@ -170,7 +170,7 @@ def address_of(mapping: mmap.mmap) -> int:
     return np.frombuffer(mapping, np.uint8).ctypes.data
 
 
-def map_again(size: int, position: int, source: Source, offset: int, access: int) -> mmap.mmap:
+def map_again(size: int, position: int, source: MappedFile, offset: int, access: int) -> mmap.mmap:
     with open(source.checked(), "r+b" if access == mmap.ACCESS_WRITE else "rb") as file:
         mapping = mmap.mmap(file.fileno(), size, access=access, offset=offset)
     mapping.seek(position)

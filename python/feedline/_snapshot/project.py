@@ -16,7 +16,7 @@ _NOT_THE_PROJECT = tuple(
     for folder in (sysconfig.get_path("stdlib"), os.path.dirname(os.path.dirname(__file__)))
 )
 
-stand_ins: set[str] = set()  # In an executor: the modules that came from the trainer by value.
+sent_modules: set[str] = set()  # In an executor: the modules that came from the trainer by value.
 is_importing_again = False  # In a template, while it imports what the trainer has.
 
 
@@ -80,7 +80,7 @@ def file_of(name: str) -> str | None:
 
 
 def is_own(module: str) -> bool:
-    if module in SCRIPT_NAMES or module in stand_ins or file_of(module) is not None:
+    if module in SCRIPT_NAMES or module in sent_modules or file_of(module) is not None:
         return True
     if type(package := sys.modules.get(module)) is not types.ModuleType:
         return False

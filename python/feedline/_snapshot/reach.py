@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from feedline._snapshot import baseline, bytecode, identities, project, sources, stand_ins
+from feedline._snapshot import baseline, bytecode, empty_modules, identities, project, project_text
 
 # Code with these names may look up what it does not name: in its own module, in any, or any class.
 _OWN_LOOKUPS = frozenset({"globals", "exec", "__globals__", "f_globals"})
@@ -44,7 +44,7 @@ class Reach:
         self.namespaces: dict[int, Namespace] = {}  # By the ids of their variables.
         self.libraries: dict[int, types.ModuleType] = {}  # Likewise.
         self.late_imports: dict[str, None] = {}  # Libraries that the code imports as it runs.
-        self.unimported: sources.Sources = {}  # And such modules of the project.
+        self.unimported: project_text.ModuleTexts = {}  # And such modules of the project.
         self.heard: list[str] = []  # Strings in the job that are among `listened`.
         self.texts: set[str] = set()  # Those of them that have been dealt with.
         self.identified: set[str] = set()  # Strings that the code compares by `is`.
@@ -221,12 +221,12 @@ class Reach:
                 self.late_imports[name] = None
             elif name not in self._imported:
                 self._imported.add(name)
-                if (source := sources.find(name)) is not None:
+                if (source := project_text.find(name)) is not None:
                     self.unimported[name] = source
-                    self._read(*sources.compiled(name, source))
+                    self._read(*project_text.compiled(name, source))
 
     def _add(self, variables: dict[str, Any], key: str | None) -> Namespace:
-        space = Namespace(variables, stand_ins.outline(key, variables), key)
+        space = Namespace(variables, empty_modules.outline(key, variables), key)
         return self.namespaces.setdefault(id(variables), space)
 
 

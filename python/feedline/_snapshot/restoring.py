@@ -14,11 +14,11 @@ from feedline._snapshot import (
     definitions,
     descriptors,
     edits,
+    empty_modules,
     placeholder,
+    project_text,
     registrations,
     settings,
-    sources,
-    stand_ins,
     versions,
 )
 from feedline._snapshot.class_table import ClassTable
@@ -41,8 +41,8 @@ def restore(
         sys.argv[:] = header.argv
         descriptors.install(header.descriptors)
         enter(header.surroundings)
-        stand_ins.install(header.outlines)
-        sources.install(header.sources, header.lines)
+        empty_modules.install(header.outlines)
+        project_text.install(header.sources, header.lines)
         placeholder.reasons[:] = header.reasons
         settings.write(header.settings)
         buffers = [memoryview(others[part])[at : at + size] for part, at, size in header.buffers]

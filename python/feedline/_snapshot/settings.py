@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feedline._imports import imported, when_whole
-from feedline._snapshot import hashing, mappings, placeholder, ranks, warning_filters
+from feedline._snapshot import hashing, mappings, placeholder, ranks, surroundings, warning_filters
 
 # In an executor: what could not be written, and whose use would go unnoticed.
 missed: list[str] = []
@@ -89,16 +89,11 @@ def _write_limits(_: object, limits: dict[int, tuple[int, int]]) -> None:
 
 def _read_zone(_: object) -> tuple[Any, ...]:
     """A change of TZ counts only from the next tzset(), so the zone may be the first one."""
-    return os.environ.get("TZ"), _first_zone(), (time.tzname, time.timezone)
-
-
-@functools.cache
-def _first_zone() -> str | None:
-    with contextlib.suppress(OSError):
-        for variable in Path("/proc/self/environ").read_bytes().split(b"\0"):
-            if variable.startswith(b"TZ="):
-                return os.fsdecode(variable[3:])
-    return None
+    return (
+        os.environ.get("TZ"),
+        surroundings.first_variables().get("TZ"),
+        (time.tzname, time.timezone),
+    )
 
 
 def _write_zone(_: object, zone: tuple[Any, ...]) -> None:
@@ -176,12 +171,12 @@ def _write_levels(_: object, values: tuple[Any, ...]) -> None:
         logging.getLogger(name).setLevel(level)
 
 
-def _read_tracker(module: Any) -> mappings.Source | None:
+def _read_tracker(module: Any) -> mappings.MappedFile | None:
     pipe = module._resource_tracker._fd
     return None if pipe is None else mappings.source_of(pipe)
 
 
-def _write_tracker(module: Any, pipe: mappings.Source | None) -> None:
+def _write_tracker(module: Any, pipe: mappings.MappedFile | None) -> None:
     """A tracker of the executor's own would delete each SharedMemory that it had opened."""
     if pipe is not None and module._resource_tracker._fd is None:
         module._resource_tracker._fd = os.open(pipe.checked(), os.O_WRONLY)

@@ -14,7 +14,7 @@ from typing import Any
 from feedline import _semaphores
 from feedline._imports import imported
 from feedline._snapshot import files, mappings
-from feedline._snapshot.mappings import Mappings, Source
+from feedline._snapshot.mappings import MappedFile, Mappings
 from feedline._snapshot.placeholder import HostBoundError
 
 _FLUSH_SECONDS = 5.0
@@ -110,7 +110,7 @@ def _reduce_lock(mapped: Mappings, lock: Any) -> Any:
     return _lock, (type(lock), inner.kind, inner.maxvalue, inner.name, source)
 
 
-def _lock(kind: Any, flavour: int, most: int, name: str | None, source: Source | None) -> Any:
+def _lock(kind: Any, flavour: int, most: int, name: str | None, source: MappedFile | None) -> Any:
     address = 0
     if source is not None:
         _mapped_semaphores.append(mappings.map_again(0, 0, source, 0, mmap.ACCESS_WRITE))
@@ -127,7 +127,7 @@ def _reduce_pipe(mapped: Mappings, end: Any) -> Any:
     return _pipe, (type(end), mappings.source_of(end.fileno()), end.readable)
 
 
-def _pipe(kind: Any, source: Source, is_read: bool) -> Any:
+def _pipe(kind: Any, source: MappedFile, is_read: bool) -> Any:
     file = os.open(source.checked(), (os.O_RDONLY if is_read else os.O_WRONLY) | os.O_NONBLOCK)
     os.set_blocking(file, True)
     return kind(file, readable=is_read, writable=not is_read)

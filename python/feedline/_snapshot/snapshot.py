@@ -22,18 +22,18 @@ from feedline import _floors
 from feedline._errors import SnapshotError
 from feedline._snapshot import (
     edits,
+    empty_modules,
     identities,
     instances,
     paths,
     placeholder,
     process_bound,
     project,
+    project_text,
     registrations,
     secret_filter,
     settings,
     sharing,
-    sources,
-    stand_ins,
     subclasses,
     surroundings,
 )
@@ -44,8 +44,8 @@ from feedline._snapshot.definitions import Definitions
 from feedline._snapshot.job_pickler import JobPickler
 from feedline._snapshot.mappings import Mappings
 from feedline._snapshot.reach import Reach, Variable
+from feedline._snapshot.size_check import SizeCheck, is_race
 from feedline._snapshot.steps import Call
-from feedline._snapshot.weighing import Weigher, is_race
 
 Part = list[memoryview]
 
@@ -72,8 +72,8 @@ class Header:
     argv: list[str]
     surroundings: surroundings.Surroundings
     outlines: list[bytes]
-    lines: sources.Lines
-    sources: sources.Sources
+    lines: project_text.Lines
+    sources: project_text.ModuleTexts
     entries: list[Entry]
     settings: dict[int, Any]
     reasons: list[str]
@@ -154,19 +154,19 @@ class _Attempt:
         self._sent_edits: list[edits.Edit] = []
         self._reach = reach = Reach(fresh)
         self._mapped = Mappings(is_remote)
-        self._weigher = weigher = Weigher(is_remote, fresh, reach)
-        self._admission = Admission(fresh, reach, weigher, secrets, job.may_fork)
+        self._size_check = size_check = SizeCheck(is_remote, fresh, reach)
+        self._admission = Admission(fresh, reach, size_check, secrets, job.may_fork)
         self._definitions = Definitions(reach, self._admission.of_datum)
         keep_in_band = _keeping_large_in(self._buffers)
         self._pickler = JobPickler(self._stream, keep_in_band, self._mapped, fresh, reach)
         self._pickler.identified = identified
         self._pickler.definitions = self._definitions
-        self._pickler.can_travel = lambda value: weigher.judge(value).failure is None
+        self._pickler.can_travel = lambda value: size_check.judge(value).failure is None
 
     def take(self, most_parts: int, is_changing: bool) -> Snapshot:
         pickler, reach, mapped = self._pickler, self._reach, self._mapped
-        pickler.is_changing = self._weigher.is_changing = is_changing
-        with pickler.routing(reach.listened, reach.heard), self._weigher.routing(set(), []):
+        pickler.is_changing = self._size_check.is_changing = is_changing
+        with pickler.routing(reach.listened, reach.heard), self._size_check.routing(set(), []):
             libraries = self._dump_all()
         parts, places = _lay_out(self._buffers, most_parts - 1)
         sent = self._definitions.sent
@@ -175,7 +175,7 @@ class _Attempt:
             secret_filter.arguments(reach) if self._is_remote else sys.argv,
             surroundings.read(self._is_remote),
             [space.outline for space in reach.namespaces.values() if space.key],
-            sources.lines_of(codes, self._is_remote),
+            project_text.lines_of(codes, self._is_remote),
             reach.unimported if self._is_remote else {},
             self._entries,
             settings.read(self._is_remote),
@@ -256,7 +256,7 @@ class _Attempt:
         for space in list(self._reach.namespaces.values()):
             if space.is_open and (kind := space.kind) is not None:
                 space.kind, variables = None, self._definitions.variables_of(space)
-                self._dump(role, space.title, Call(stand_ins.set_class, variables, kind))
+                self._dump(role, space.title, Call(empty_modules.set_class, variables, kind))
 
     def _dump_family(self, packages: set[str]) -> list[type]:
         """The classes that __subclasses__() may give, in its order."""
@@ -275,7 +275,9 @@ class _Attempt:
         for space in self._reach.namespaces.values():
             if space.is_searched and len(space.sent) > 1:
                 names = marshal.dumps([it for it in list(space.variables) if it in space.sent], 2)
-                steps.append(Call(stand_ins.arrange, self._definitions.variables_of(space), names))
+                steps.append(
+                    Call(empty_modules.arrange, self._definitions.variables_of(space), names)
+                )
         self._dump(Role.spare, "", steps)
 
     def _dump_ids(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import os
 import sys
 from pathlib import Path
@@ -49,7 +50,7 @@ def read(is_remote: bool) -> Surroundings:
     patterns = os.environ.get("FEEDLINE_FORWARD_ENV", "").replace(",", " ").split()
     left = [*_OF_THE_HOST.split(), *(it[1:] for it in patterns if it.startswith("-"))]
     forwarded = {name: value for name, value in variables.items() if _matches(name, patterns)}
-    started = _at_start()
+    started = first_variables()
     withheld = {
         name: started.get(name) != value
         for name, value in sorted(os.environ.items())
@@ -70,7 +71,8 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _at_start() -> dict[str, str]:
+@functools.cache
+def first_variables() -> dict[str, str]:
     with contextlib.suppress(OSError):
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         return dict(entry.partition("=")[::2] for entry in entries)

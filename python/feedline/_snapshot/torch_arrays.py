@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from feedline._snapshot import attributes
-from feedline._snapshot.mappings import Mappings, Source
+from feedline._snapshot.mappings import MappedFile, Mappings
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _MOST_COPIED_BYTES = 64 << 10
@@ -164,7 +164,7 @@ def _finish(tensor: torch.Tensor, state: tuple[Any, torch.Tensor | None]) -> Non
 
 
 def _share(
-    source: Source, size: int, dtype: torch.dtype, layout: Any, extras: tuple[Any, ...] | None
+    source: MappedFile, size: int, dtype: torch.dtype, layout: Any, extras: tuple[Any, ...] | None
 ) -> Any:
     """As shared memory in torch's eyes too, or share_memory_() would move it elsewhere."""
     storage = torch.UntypedStorage.from_file(source.checked(), True, size)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from feedline._batch import batch_source
+from feedline import _source_base
 
 # Their subclasses are streams, though they inherit a __getitem__.
 _STREAM_CLASSES = frozenset({"IterableDataset", "IterDataset"})
@@ -79,10 +79,10 @@ class DatasetSpec:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     @functools.cached_property
-    def seeded_source(self) -> batch_source.BatchSource | None:
+    def seeded_source(self) -> _source_base.BatchSource | None:
         """The dataset, if it is a source whose samples' draws follow from their places alone."""
         is_own_order = self.user_order is None and self.worker_init_fn is None
-        return batch_source.plain(self.dataset) if is_own_order else None
+        return _source_base.plain(self.dataset) if is_own_order else None
 
     def set_epoch(self, epoch: int) -> None:
         parts = (self.dataset, self.user_order, getattr(self.batch_sampler, "sampler", None))

@@ -5,8 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from feedline import _native
-from feedline._batch import batch_source
+from feedline import _native, _source_base
 from feedline._batch.keyed_task import BatchRequest
 from feedline._batch.results import Reply
 from feedline._trainer.dataset_spec import DatasetSpec
@@ -44,7 +43,7 @@ class IndexOrder:
             own = None
         has_seeds = self._spec.seeded_source is not None
         if self._context.executors and not runner.shares_with_trainer and not runner.is_stale():
-            source = batch_source.plain(self._spec.dataset)
+            source = _source_base.plain(self._spec.dataset)
             stamps = None if source is None else source._stamp_check()
             check = functools.partial(_is_current, stamps, self._context.is_remote)
             following = HeadStart(_requests(sequence, cursor.epoch + 1, 0, has_seeds), check)
@@ -90,7 +89,7 @@ def _draws(
 
 
 def _is_current(
-    check: batch_source.StampCheck | None,
+    check: _source_base.StampCheck | None,
     is_remote: bool,
     requests: list[BatchRequest],
     reply: Reply,
@@ -98,5 +97,5 @@ def _is_current(
     if not reply.only_computes or reply.cost.files is None:
         return reply.only_computes
     keys = [key for request in requests for key in request.keys]
-    stamps = batch_source.FileWork(*reply.cost.files).stamps
+    stamps = _source_base.FileWork(*reply.cost.files).stamps
     return check is not None and check(keys, stamps, reply.cost.seconds, is_remote)

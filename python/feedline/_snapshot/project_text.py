@@ -17,12 +17,12 @@ from pathlib import Path
 
 from feedline._snapshot import project
 
-Source = tuple[str, bytes]  # A module's file and text.
-Sources = dict[str, Source]
+ModuleText = tuple[str, bytes]  # A module's file and text.
+ModuleTexts = dict[str, ModuleText]
 Lines = dict[str, dict[int, str]]  # For each file, by number.
 
 
-def find(name: str) -> Source | None:
+def find(name: str) -> ModuleText | None:
     """That of a module of the project that has not been imported."""
     file = _locate(name)[0]
     if file is not None and project.is_project_file(file):
@@ -32,7 +32,7 @@ def find(name: str) -> Source | None:
 
 
 @functools.lru_cache(1024)
-def compiled(name: str, source: Source) -> tuple[types.CodeType, str]:
+def compiled(name: str, source: ModuleText) -> tuple[types.CodeType, str]:
     """Its code and its package."""
     file, text = source
     package = name if Path(file).name == "__init__.py" else name.rpartition(".")[0]
@@ -71,7 +71,7 @@ def lines_of(codes: Iterable[types.CodeType], is_remote: bool) -> Lines:
     return found
 
 
-def install(sources: Sources, lines: Lines) -> None:
+def install(sources: ModuleTexts, lines: Lines) -> None:
     """In an executor."""
     if sources:
         sys.meta_path.insert(0, _Finder(sources))
@@ -82,7 +82,7 @@ def install(sources: Sources, lines: Lines) -> None:
 
 
 class _Finder:
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: ModuleTexts) -> None:
         self._sources = sources
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
@@ -95,7 +95,7 @@ class _Finder:
 class _NamespaceFinder:
     """For a package with no __init__.py, whose folder is only on the trainer's host."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: ModuleTexts) -> None:
         self._sources = sources
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from feedline._pillow import checks, cores, operations, plans
 from feedline._pillow.cores import Core, Size
-from feedline._pillow.plans import Planned, Source
+from feedline._pillow.plans import Origin, Planned
 
 _FLIPS: dict[int, tuple[bool, bool]] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (True, False),
@@ -108,7 +108,7 @@ class Deferred(StandIn):
         if (planned := self._planned) is None or self.is_made:
             return None
         packed = planned.render()
-        self._planned = Planned.of(Source(packed, planned.size), planned.mode, planned.fourth)
+        self._planned = Planned.of(Origin(packed, planned.size), planned.mode, planned.fourth)
         return packed
 
     def pixel_access(self, *arguments: Any) -> "PixelAccess":

@@ -36,7 +36,7 @@ class _Budget:
             raise _TooLarge
 
 
-class Weigher(JobPickler):
+class SizeCheck(JobPickler):
     """It does not look into classes, functions and modules, whose parts are judged one by one."""
 
     def __init__(self, is_remote: bool, fresh: baseline.Baseline, reach: Reach) -> None:

@@ -61,7 +61,7 @@ def install(outlines: Iterable[bytes]) -> None:
 
 def variables_of(packed: bytes) -> dict[str, Any]:
     key, basics, names = Outline(*marshal.loads(packed))
-    if key in project.stand_ins:
+    if key in project.sent_modules:
         return vars(sys.modules[key])
     module = StandIn(basics.get("__name__", ""))
     vars(module).update(basics, __builtins__=vars(sys.modules["builtins"]))
@@ -73,7 +73,7 @@ def variables_of(packed: bytes) -> dict[str, Any]:
             module.__spec__ = _spec(key, basics)
             module.__loader__ = module.__spec__.loader
         sys.modules[key] = module
-        project.stand_ins.add(key)
+        project.sent_modules.add(key)
     return vars(module)
 
 
