@@ -57,7 +57,7 @@ class StatusClient : public Core {
     const std::optional<Outage> outage = broker_.outage();
     if (outage && (outage->is_permanent || (has_failed_ && !options_.watch))) {
       out.emplace_back(Exit{outage->message});
-    } else if (!std::exchange(is_troubled_, outage.has_value()) && outage && options_.watch) {
+    } else if (!std::exchange(is_outaged_, outage.has_value()) && outage && options_.watch) {
       out.emplace_back(Notice{outage->message});
     }
     if (broker_.tick(last_link_, out) || ++ticks_ == kTicksPerQuestion) {
@@ -85,7 +85,7 @@ class StatusClient : public Core {
   LinkId last_link_ = kNoLink;
   int ticks_ = 0;
   bool has_failed_ = false;  // Until a dial has, the broker's name may still be being looked up.
-  bool is_troubled_ = false;
+  bool is_outaged_ = false;
   std::optional<std::pair<Status, Time>> previous_;
 };
 

@@ -57,24 +57,24 @@ def plain(dataset: object) -> BatchSource | None:
     return dataset if isinstance(dataset, BatchSource) and dataset._is_plain() else None
 
 
-def behind(dataset: Any, keys: Sequence[Any]) -> tuple[BatchSource, list[int]] | None:
-    """The source that is or underlies the dataset, and its indices, unless a key is wrong."""
+def is_behind(dataset: Any) -> bool:
+    """Whether the dataset is a source, or torch's Subset of one."""
     data = imported("torch.utils.data")
-    subsets = []
     while data is not None and type(dataset) is data.Subset:
-        subsets.append(dataset.indices)
         dataset = dataset.dataset
-    if not isinstance(dataset, BatchSource):
-        return None
+    return isinstance(dataset, BatchSource)
+
+
+def locate(dataset: Any, keys: Sequence[Any]) -> tuple[BatchSource, list[int]] | None:
+    """The source that is behind the dataset, and its indices, unless a key is wrong."""
     try:
-        for indices in subsets:
-            keys = [indices[key] for key in keys]
+        while not isinstance(dataset, BatchSource):
+            keys, dataset = [dataset.indices[key] for key in keys], dataset.dataset
         every = range(len(dataset))
-        return (
-            None if bool in map(type, keys) else (dataset, [every[operator.index(k)] for k in keys])
-        )
-    except (TypeError, LookupError):
+        indices = [every[operator.index(key)] for key in keys]
+    except (TypeError, LookupError, AttributeError):
         return None
+    return None if bool in map(type, keys) else (dataset, indices)
 
 
 def count(work: FileWork) -> None:

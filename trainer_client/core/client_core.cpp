@@ -152,7 +152,7 @@ void ClientCore::inspect(IteratorId id, Effects& out) {
 std::optional<StallReport> ClientCore::stall_report(IteratorId id) const {
   if (const auto cause = outage()) {
     StallReport stall_report;
-    stall_report.pool_trouble = cause->message;
+    stall_report.pool_outage = cause->message;
     return stall_report;
   }
   return is_running(id) ? iterators_.at(id).stall_report : std::nullopt;

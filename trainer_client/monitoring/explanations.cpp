@@ -9,7 +9,7 @@
 namespace feedline::client {
 
 std::string explain_stall(const std::optional<StallReport>& report, const std::string& subject) {
-  if (report && !report->pool_trouble.empty()) return ": " + report->pool_trouble;
+  if (report && !report->pool_outage.empty()) return ": " + report->pool_outage;
   const std::string start =
       fmt::format(" for {}; {}", subject,
                   report && !report->worker.empty() ? "on " + report->worker + ", " : "");

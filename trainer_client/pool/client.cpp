@@ -135,7 +135,7 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
     return delivery.has_value();
   };
   if (!arrived() && timeout.count() > 0 && !changed_.wait_for(lock, timeout, arrived)) {
-    check_trouble(timeout);
+    check_outage(timeout);
   }
   if (delivery) outage_wait_ = {};
   post_flush();
@@ -143,14 +143,14 @@ std::optional<Delivery> Client::take(IteratorId iterator, std::chrono::milliseco
 }
 
 // Only someone who is kept waiting is told, and once: the loader's stall warnings repeat it.
-void Client::check_trouble(Time waited) {
+void Client::check_outage(Time waited) {
   const std::optional<Outage> outage = core_.outage();
   if (outage && outage->is_permanent) throw Error(outage->message);
   if (!outage) {
     outage_wait_ = {};
-    told_trouble_.clear();
+    told_outage_.clear();
   } else if ((outage_wait_ += waited) >= kPatience &&
-             std::exchange(told_trouble_, outage->message) != outage->message) {
+             std::exchange(told_outage_, outage->message) != outage->message) {
     notices_.push_back("waiting: " + outage->message);
   }
 }

@@ -74,7 +74,7 @@ class Client {
   }
 
   void post_flush();
-  void check_trouble(protocol::Time waited);
+  void check_outage(protocol::Time waited);
 
   // These run on the client's thread.
   void serve();
@@ -95,7 +95,7 @@ class Client {
   ClientCore core_;
   protocol::Effects outbox_;
   std::map<protocol::JobId, runtime::ReceiverFactory> receiver_factories_;
-  std::string told_trouble_;
+  std::string told_outage_;
   protocol::Time outage_wait_{};  // How long the user has waited through the present outage.
   bool flush_posted_ = false;
   std::vector<std::string> notices_;

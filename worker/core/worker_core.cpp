@@ -189,7 +189,7 @@ void WorkerCore::drop_link(LinkId link, const std::string& fault) {
 }
 
 void WorkerCore::tick() {
-  if (config_.is_shared) report_trouble();
+  if (config_.is_shared) report_outage();
   const bool redialled = broker_.tick(counters_.last_link, out_);
   if (redialled && draining_ticks_) broker_.send(Drain{}, out_);
   for (auto& [id, job] : jobs_) {
@@ -204,17 +204,17 @@ void WorkerCore::tick() {
   exit_if_done();
 }
 
-void WorkerCore::report_trouble() {
+void WorkerCore::report_outage() {
   if (broker_.is_up()) {
     if (!std::exchange(has_joined_, true)) {
       out_.emplace_back(Notice{"joined the broker at " + broker_.endpoint(), false});
     }
-    logged_trouble_.clear();
+    logged_outage_.clear();
   } else if (const std::optional<Outage> outage = broker_.outage()) {
     has_joined_ = false;
     if (outage->is_permanent) {
       out_.emplace_back(Exit{outage->message});
-    } else if (std::exchange(logged_trouble_, outage->message) != outage->message) {
+    } else if (std::exchange(logged_outage_, outage->message) != outage->message) {
       out_.emplace_back(Notice{outage->message});
     }
   }

@@ -53,7 +53,7 @@ class WorkerCore : public protocol::Core {
   void lose(const protocol::LinkDown& loss);
   void drop_link(protocol::LinkId link, const std::string& fault = {});
   void tick();
-  void report_trouble();
+  void report_outage();
   void terminate();
   void exit_if_done();
   void fetch_parts(JobRunner& job);
@@ -80,7 +80,7 @@ class WorkerCore : public protocol::Core {
   std::optional<int> draining_ticks_;
   int idle_ticks_ = 0;
   bool has_joined_ = false;  // As the log last had it.
-  std::string logged_trouble_;
+  std::string logged_outage_;
   std::optional<protocol::Time> last_event_;
   Meters meters_;
   protocol::Effects out_;

@@ -1,5 +1,6 @@
 """A batch's failed samples. What becomes of them is decided in C++, for every kind of source."""
 
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -21,8 +22,13 @@ class Losses(NamedTuple):
 class FailedSamples:
     def __init__(self, on_error: str) -> None:
         self.first_story = ""
-        self._policy = _failures.FailedSamples(_ON_ERROR.index(on_error))
+        self._on_error = on_error
         self._keys: list[Any] = []
+
+    @functools.cached_property
+    def _policy(self) -> _failures.FailedSamples:
+        """Most batches never need it."""
+        return _failures.FailedSamples(_ON_ERROR.index(self._on_error))
 
     def add(self, key: object, failure: BaseException, story: str, good: int) -> _failures.Action:
         """`good` is how many samples the batch has so far. It raises at too many in a row."""

@@ -76,6 +76,10 @@ class KeyedMaker(DatasetMaker):
         """Whether a batch that it makes before its epoch begins is as good as one made then."""
         return self._side_effects.is_proven and not self._side_effects.has_read
 
+    @functools.cached_property
+    def _has_source(self) -> bool:
+        return _source_base.is_behind(self._job.dataset)
+
     def start(self, worker: int, epoch: int) -> None:
         """Sets the scene for worker_init_fn."""
         seed = seeding.derive(self._job.seed, epoch, self._job.rank) + worker
@@ -172,7 +176,7 @@ class KeyedMaker(DatasetMaker):
         if self._in_bulk:
             return self._fetch_all(request, step, seed, failed)
         fetch = functools.partial(operator.getitem, self._job.dataset)
-        if (found := _source_base.behind(self._job.dataset, request.keys)) is not None:
+        if self._has_source and (found := _source_base.locate(self._job.dataset, request.keys)):
             source, indices = found
             if not self.fatal_steps:
                 source._expect(indices)

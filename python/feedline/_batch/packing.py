@@ -56,6 +56,15 @@ def plain_type(dtype: np.dtype[Any]) -> tuple[np.dtype[Any], str | None]:
     return dtype, None
 
 
+def _is_bare_array(value: Any) -> bool:
+    """Whether its values in the slot are all there is to it."""
+    if (kind := type(value)) is np.ndarray:
+        return bool(value.dtype.kind in "biufc" and value.dtype.isnative)
+    if (torch := imported("torch")) and kind is torch.Tensor:
+        return torch_side().is_strided(value) and torch_side().trimmings(value) is None
+    return kind is TensorToBe
+
+
 class Packer(Sender):
     def __init__(self, class_table: ClassTable) -> None:
         self._file = io.BytesIO()
@@ -63,36 +72,33 @@ class Packer(Sender):
 
     def pack(self, batch: object, arena: Arena, *, introduce: bool = False) -> Packed:
         self._arena, self._arrays = arena, list[ArrayInfo]()
-        self._whole: list[int] = []  # The ids of the objects that are no more than one of those.
         try:
-            self.send(batch, introduce=introduce)
-            return Packed(self._flat_structure(batch) or self._file.getvalue(), self._arrays)
+            return Packed(self._pack_flat(batch) or self._pickle(batch, introduce), self._arrays)
         finally:
             del self._arena
+
+    def _pack_flat(self, batch: Any) -> str | tuple[str, ...] | None:
+        """Its structure, if it is one array or a plain container of different ones."""
+        kind = type(batch)
+        items = batch.values() if kind is dict else batch if kind in (tuple, list) else [batch]
+        if not all(map(_is_bare_array, items)) or len(set(map(id, items))) != len(items):
+            return None
+        if kind is dict and set(map(type, batch)) != {str}:
+            return None
+        for item in items:
+            self.reducer_override(item)
+        return tuple(batch) if kind is dict else kind.__name__ if items is batch else "array"
+
+    def _pickle(self, batch: object, introduce: bool) -> bytes:
+        try:
+            self.send(batch, introduce=introduce)
+            return self._file.getvalue()
+        finally:
             self.reset()
             self._file.seek(0)
             self._file.truncate()
 
-    def _flat_structure(self, batch: Any) -> str | tuple[str, ...] | None:
-        if self._whole == [id(batch)]:
-            return "array"
-        kind = type(batch)
-        if kind not in (tuple, list, dict) or len(self._whole) != len(self._arrays):
-            return None
-        items = batch.values() if kind is dict else batch
-        if len(items) != len(self._whole) or self._whole != list(map(id, items)):
-            return None
-        if kind is dict:
-            return tuple(batch) if set(map(type, batch)) == {str} else None
-        return kind.__name__
-
     def reducer_override(self, value: Any) -> Any:
-        reduced = self._reduce(value)
-        if type(reduced) is tuple and reduced[0] is slot_array:
-            self._whole.append(id(value))
-        return reduced
-
-    def _reduce(self, value: Any) -> Any:
         kind = type(value)
         if value is slot_array:
             return NotImplemented
