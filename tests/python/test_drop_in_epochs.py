@@ -4,6 +4,7 @@ import gc
 import os
 import pathlib
 import random
+import select
 import sqlite3
 import tracemalloc
 import weakref
@@ -11,6 +12,7 @@ import weakref
 import pytest
 
 import feedline
+from feedline._snapshot import descriptors
 from feedline.torch import DataLoader
 from processes import eventually, helpers
 from toys import Calls
@@ -18,6 +20,14 @@ from toys import Calls
 pytestmark = pytest.mark.shares_libraries
 
 LONG = 40_000
+
+
+@pytest.fixture(autouse=True)
+def _without_pytests_files(monkeypatch):
+    """A job that borrows a file, such as that of the captured output, is loaded for each epoch."""
+    listed = descriptors.open_numbers
+    pytests = listed()
+    monkeypatch.setattr(descriptors, "open_numbers", lambda: listed() - pytests)
 
 
 def loader_of(dataset, **options):
@@ -90,6 +100,17 @@ def test_a_hook_that_reads_a_file_runs_for_each_epoch(tmp_path):
         (tmp_path / "label").write_text(label)
         dataset.__setstate__(None)
         assert list(loader) == [label]
+
+
+def test_a_file_that_the_trainer_closes_between_epochs_is_closed():
+    reading, writing = os.pipe()
+    loader = loader_of(Calls(lambda _: os.write(writing, b"once"), 1))
+    assert list(loader) == [4]
+    os.close(writing)
+    assert os.read(reading, 9) == b"once"
+    eventually(lambda: select.select([reading], [], [], 0)[0])
+    assert os.read(reading, 9) == b""
+    os.close(reading)
 
 
 def test_a_database_is_opened_again_for_each_epoch(tmp_path):

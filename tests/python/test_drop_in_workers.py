@@ -93,7 +93,7 @@ def test_a_killed_worker_does_not_empty_a_queue_that_it_reads(caplog):
     tickets = multiprocessing.get_context("spawn").Value("i")
     batches = iter(DataLoader(Calls(take, 40), None, num_workers=1, prefetch_factor=1))
     assert [next(batches) for _ in range(30)] == list(range(1, 31))
-    batches._next_data(), batches._turns.peek()  # It is now idle, and holds no lock.
+    batches._next_data(), batches._lane_batches.peek()  # It is now idle, and holds no lock.
     os.kill(batches._workers[0].pid, signal.SIGKILL)
     assert list(batches) == [32, *range(34, 42)]
     assert "its earlier batches cannot be made again" in caplog.text
@@ -175,7 +175,7 @@ def test_lanes_pass_slow_batches_only_as_far_as_no_script_can_tell(tmp_path, sur
         for step, batch in enumerate(batches := iter(loader)):
             found.append(batch.tolist())
             if step == 50:
-                ahead = len(batches._turns)
+                ahead = len(batches._lane_batches)
                 if surprise not in ("another batch size", "that with drop_last"):
                     break
                 loader.batch_sampler.batch_size = 3

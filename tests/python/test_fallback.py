@@ -105,6 +105,15 @@ def test_the_batches_are_torchs_whenever_the_need_shows(make, when, persistent, 
     assert not multiprocessing.active_children()
 
 
+def test_a_late_fork_has_a_long_list_as_it_was_when_the_epoch_began():
+    def with_long_list():
+        dataset = Late(5)
+        dataset.rows = list(range(40_000))
+        return dataset
+
+    assert train(DataLoader, with_long_list()) == train(data.DataLoader, with_long_list())
+
+
 def test_seeding_by_batch_keeps_its_draws_and_repeats_only_the_batch_that_failed(tmp_path):
     def epoch(pointer, log):
         held = np.random.default_rng(0)

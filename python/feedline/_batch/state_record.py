@@ -19,7 +19,7 @@ import numpy as np
 from feedline._batch import seeding
 from feedline._batch.job import Job
 from feedline._imports import imported
-from feedline._snapshot import generators, project
+from feedline._snapshot import generators, long_lists, project
 
 # A dataset may hold millions of objects. Those nearest to it are the ones that code rebinds.
 _MOST_OBJECTS = 5000
@@ -98,13 +98,15 @@ class Entries(Variables):
 
 
 class _Items(Place):
-    def __init__(self, container: Any) -> None:
-        self._container = container
+    def __init__(self, container: Any, chunks: list[long_lists.Chunk] | None) -> None:
+        self._container, self._chunks = container, chunks
         self._kind: Any = next(kind for kind in _CONTAINERS if isinstance(container, kind))
-        self._noted = self._kind(container)
-        self.size = len(self._noted)
+        self._noted = None if chunks else self._kind(container)
+        self.size = len(container)
 
     def changes(self) -> list[Change]:
+        if self._noted is None:
+            self._noted = [item for chunk in self._chunks or () for item in chunk.items]
         noted, now = self._noted, self._container
         with contextlib.suppress(Exception):  # Two arrays in one place do not compare.
             if self._kind.__eq__(now, noted):
@@ -113,9 +115,8 @@ class _Items(Place):
 
     def undo(self, change: Change) -> None:
         self._container.clear()
-        (self._container.update if self._kind in (dict, set) else self._container.extend)(
-            self._noted
-        )
+        fill = self._container.update if self._kind in (dict, set) else self._container.extend
+        fill(change.before)
 
 
 class _Length(Place):
@@ -176,9 +177,14 @@ class StateRecord:
     A library's object that wraps a handle is left out, since the handle could not be put back too.
     """
 
-    def __init__(self, job: Job, *, copies: bool = True) -> None:
-        """Without `copies`, it notes only a sample of each array, and the length of each list."""
-        self._copies = copies
+    def __init__(
+        self, job: Job, *, copies: bool = True, chunks: long_lists.ByList | None = None
+    ) -> None:
+        """Without `copies`, it notes only a sample of each array, and the length of each list.
+
+        `chunks`, from a snapshot just taken, serve as the copies of their lists.
+        """
+        self._copies, self._chunks = copies, chunks or {}
         self.places: list[Place] = []
         self.generators: dict[str, Any] = {}  # By path.
         self._array_bytes = 0
@@ -238,7 +244,8 @@ class StateRecord:
         if isinstance(value, dict) and len(value) <= _MOST_NAMES:
             self.places.append(_of_dict(Entries, value))
         elif not isinstance(value, tuple):
-            self.places.append(_Items(value) if self._copies else _Length(value))
+            chunks = self._chunks.get(id(value))
+            self.places.append(_Items(value, chunks) if self._copies else _Length(value))
         items = dict.items(value) if isinstance(value, dict) else enumerate(value)
         for key, item in itertools.islice(items, _MOST_ITEMS):
             if type(item) not in _LEAVES:

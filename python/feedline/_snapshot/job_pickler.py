@@ -55,7 +55,7 @@ class JobPickler(Pickler):
         self.is_changing = False  # Another thread is at work, so each container is read at once.
         self.identified: set[str] = set()  # Strings whose identity is to be kept.
         self.tables_by_id: list[dict[Any, Any]] = []
-        self.chunks: list[long_lists.Chunk] = []
+        self.chunks: long_lists.ByList = {}
         self._fresh, self._reach = fresh, reach
         self._node_of = fresh.comparison.node_of
         self._stand_ins: dict[int, tuple[object, object]] = {}
@@ -133,7 +133,7 @@ class JobPickler(Pickler):
     def _reduce_list(self, whole: list[Any]) -> Any:
         if self.identified or (chunks := long_lists.encode(whole)) is None:
             return list, (), None, iter(whole)
-        self.chunks += chunks
+        self.chunks[id(whole)] = chunks
         for chunk in chunks:
             self._reach.hear(chunk.names)
         return long_lists.reduce(chunks)

@@ -44,6 +44,8 @@ class Chunk:
         self.data = zlib.compress(data, 1) if self.is_compressed else data
 
 
+ByList = dict[int, list[Chunk]]  # By the id of the list.
+
 _known: weakref.WeakValueDictionary[tuple[int, int], Chunk] = weakref.WeakValueDictionary()
 
 

@@ -25,6 +25,7 @@ from feedline._snapshot import (
     empty_modules,
     identities,
     instances,
+    long_lists,
     paths,
     placeholder,
     process_bound,
@@ -95,7 +96,8 @@ class Snapshot:
     # Whether, once loaded, it may be kept for a later epoch's executors. It must borrow no file
     # that is to close in between, and run no hook of the user's, which might read one afresh.
     may_stay_loaded: bool = False
-    chunks: object = None  # Of long lists. While they are held, the next snapshot reuses them.
+    # While they are held, the next snapshot reuses them.
+    chunks: long_lists.ByList = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass

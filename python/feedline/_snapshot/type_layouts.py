@@ -223,9 +223,22 @@ def _of_native(kind: type, name: str, has_identity: bool) -> Shape:
         is_constant = (
             name in _CONSTANTS or "__members__" in vars(kind) or issubclass(kind, enum.Enum)
         )
-        may_change = has_identity and not is_constant
-        return Shape(name, label=pickled, is_volatile=may_change, has_identity=has_identity)
+        if is_constant:
+            return Shape(name, label=_once_each(pickled), has_identity=has_identity)
+        return Shape(name, label=pickled, is_volatile=has_identity, has_identity=has_identity)
     return Shape(name, label=shown, has_identity=has_identity)
+
+
+def _once_each(label: Callable[[object], str]) -> Callable[[object], str]:
+    """By identity, since functools.cache would run the value's own __hash__ and __eq__."""
+    known: dict[int, tuple[object, str]] = {}
+
+    def remembered(value: object) -> str:
+        if id(value) not in known:
+            known[id(value)] = value, label(value)
+        return known[id(value)][1]
+
+    return remembered
 
 
 def _tensor_label(tensor: Any) -> str | None:

@@ -5,13 +5,14 @@ import os
 
 from feedline._batch.job import Job
 from feedline._batch.state_record import StateRecord
+from feedline._snapshot import long_lists
 
 
 class ForkState:
     """What a fork would have inherited just now, as far as that can be noted cheaply."""
 
-    def __init__(self, job: Job) -> None:
-        self._record = StateRecord(job)
+    def __init__(self, job: Job, chunks: long_lists.ByList | None = None) -> None:
+        self._record = StateRecord(job, chunks=chunks)
         self._record.let_go()
         self._environment = os.environ.copy()
         self._directory = None

@@ -109,7 +109,7 @@ class Session:
         return runner
 
     def _guard(self, runner: PoolRunner, job: DatasetJob) -> Runner:
-        fork_state = ForkState(job)
+        fork_state = ForkState(job, runner.chunks)
 
         def fork(reason: str) -> Runner:
             self._tell(reason)

@@ -66,6 +66,7 @@ def open_runner(
         digests = [_digest(part) for part in taken.parts]
         python = shared.remote(taken.libraries) if context.is_remote else shared.local()
         if last is not None and last.is_reusable_for(python, digests):
+            last.chunks = taken.chunks
             if job.is_routed:  # Its executors are new, and its last table has been let go of.
                 last.class_table, last.generators = taken.class_table, taken.generators
             return last
