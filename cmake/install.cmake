@@ -1,5 +1,4 @@
 if(SKBUILD)
-  install(TARGETS _native _graph _pixels _set_tables _task_loop hash_secret DESTINATION feedline)
   install(TARGETS ${FEEDLINE_COMPANIONS} DESTINATION feedline/feedline-programs)
   set_target_properties(feedline PROPERTIES EXCLUDE_FROM_ALL ON)
   return()

@@ -30,12 +30,15 @@ add_library(hash_secret MODULE bindings/copies/hash_secret.cpp)
 set_target_properties(hash_secret PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS LINKER:--as-needed)
 target_link_libraries(hash_secret PRIVATE ${CMAKE_DL_LIBS})
 
-add_dependencies(_native _failures _graph _pixels _set_tables _task_loop hash_secret)
+set(other_modules _failures _graph _pixels _set_tables _task_loop hash_secret)
+add_dependencies(_native ${other_modules})
+if(SKBUILD)
+  install(TARGETS _native ${other_modules} DESTINATION feedline)
+endif()
 
 # An importable package in the build tree, made of links to the sources: ./dev puts it on PYTHONPATH.
 set(package ${PROJECT_BINARY_DIR}/python/feedline)
-set_target_properties(_native _failures _graph _pixels _set_tables _task_loop hash_secret
-  PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(_native ${other_modules} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
 file(GLOB entries CONFIGURE_DEPENDS feedline/*)
 foreach(entry IN LISTS entries FEEDLINE_PROGRAMS_DIR)
