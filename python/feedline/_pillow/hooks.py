@@ -108,9 +108,10 @@ def _are_pillows(*steps: object) -> bool:
 
 def _is_as_opened(image: Any) -> bool:
     """It is not after draft(), for one."""
+    whole = (0, 0, *image.size), None  # The second is how Pillow says it from 13.1.
     return (
         image.mode in ("RGB", "L")
-        and image.tile == [("jpeg", (0, 0, *image.size), 0, (image.mode, ""))]
+        and any(image.tile == [("jpeg", part, 0, (image.mode, ""))] for part in whole)
         and not (image.decoderconfig or image.info.get("progressive"))
         and image.fp is not None
         and not getattr(image.fp, "closed", False)
