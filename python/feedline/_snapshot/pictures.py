@@ -11,11 +11,8 @@ PIXELS = type(Image.new("L", (1, 1)).im)
 
 def reduce(pixels: Any) -> Any:
     holder = Image.Image()._new(pixels)
-    try:
-        colours = pixels.getpalettemode()
-        palette = pixels.getpalette(colours, colours), colours
-    except ValueError:
-        palette = None
+    levels = holder.getpalette(None)
+    palette = None if levels is None else (bytes(levels), pixels.getpalettemode())
     return _pixels, (holder.mode, holder.size, holder.tobytes(), palette)
 
 
