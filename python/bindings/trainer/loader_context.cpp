@@ -27,10 +27,10 @@ void count_task(const LoaderContext& self, std::uint32_t batches, Number samples
   std::vector<float> each(sample_seconds.size() / sizeof(float));
   std::copy_n(sample_seconds.c_str(), each.size() * sizeof(float),
               reinterpret_cast<char*>(each.data()));
-  self.monitor->count(
-      {batches, samples, bytes, seconds, transfer_seconds, std::move(each), slowest_seconds,
-       std::move(slowest_sample),
-       files ? std::make_from_tuple<protocol::FileWork>(*files) : protocol::FileWork(), is_first});
+  const auto to_work = [](auto... fields) { return protocol::FileWork{fields...}; };
+  self.monitor->count({batches, samples, bytes, seconds, transfer_seconds, std::move(each),
+                       slowest_seconds, std::move(slowest_sample),
+                       files ? std::apply(to_work, *files) : protocol::FileWork(), is_first});
 }
 
 nb::object account(const LoaderContext& self, const nb::bytes& losses, Number samples,
