@@ -63,6 +63,15 @@ def test_a_file_that_passes_for_plain_never_fails_in_pillow_and_has_its_pixels()
     assert passed > 500
 
 
+@pytest.mark.parametrize("colours", ["RGB", "RGBA"])
+def test_an_image_reaches_an_executor_with_its_palette(colours):
+    image = Image.new("P", (1, 1), 1)
+    image.putpalette(range(12), colours)
+    image.load()
+    (seen,) = feedline.Loader(Calls(lambda _: image.convert(colours).tobytes(), 1), None)
+    assert seen == bytes(range(len(colours), 2 * len(colours)))
+
+
 def is_deferred(path):
     return "Deferred" in repr(vars(Image.open(path).convert("RGB").resize((90, 90))))
 
