@@ -8,7 +8,7 @@ feedline_library(feedline_client
   LINK feedline_client_core feedline_runtime feedline_batch nlohmann_json::nlohmann_json)
 target_include_directories(feedline_client PUBLIC include)
 
-add_library(feedline SHARED api/batch.cpp api/loader.cpp api/sources.cpp)
+add_library(feedline SHARED api/batch.cpp api/loader.cpp api/ops.cpp api/sources.cpp)
 add_library(feedline::feedline ALIAS feedline)
 target_link_libraries(feedline PRIVATE feedline_client dlpack::dlpack)
 target_include_directories(feedline PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

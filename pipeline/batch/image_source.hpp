@@ -3,6 +3,7 @@
 #include "actors/protocol/events.hpp"
 #include "pipeline/files/cached_reader.hpp"
 #include "pipeline/plan/native_job.hpp"
+#include "pipeline/render/batch_decoder.hpp"
 
 namespace feedline::pipeline {
 

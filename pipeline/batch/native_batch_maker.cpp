@@ -66,7 +66,7 @@ class NativeBatchMaker::Batch {
       if (const Failure* verdict = fatal(indices_[current]))
         throw std::runtime_error(verdict->message);
       context_.working_on(indices_[current]);
-      return files_.read(indices_[current]);
+      return files_.open(indices_[current]);
     };
     auto errors = decoder_.decode(read, std::span(seeds_).subspan(first, count),
                                   [&](std::size_t row, Size size, bool is_first) {

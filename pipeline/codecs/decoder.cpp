@@ -17,7 +17,7 @@ std::unique_ptr<Decoder> open_by_signature(Bytes file) {
   if (text.starts_with("RIFF") && text.size() >= 12 && text.substr(8, 4) == "WEBP")
     return open_webp(file);
   if (text.starts_with("BM")) return open_bmp(file);
-  throw std::runtime_error("its content is not JPEG, PNG, WebP or BMP");
+  throw Undecodable("its content is not JPEG, PNG, WebP or BMP");
 }
 
 }  // namespace
@@ -33,11 +33,10 @@ std::unique_ptr<Decoder> open_image(Bytes file) {
   return decoder;
 }
 
-void throw_truncated() { throw std::runtime_error("the file is truncated"); }
+void throw_truncated() { throw Undecodable("the file is truncated"); }
 
 void throw_corrupt(const char* format, const char* detail) {
-  throw std::runtime_error(
-      fmt::format("the {} data is corrupt or unsupported ({})", format, detail));
+  throw Undecodable(fmt::format("the {} data is corrupt or unsupported ({})", format, detail));
 }
 
 }  // namespace feedline::pipeline

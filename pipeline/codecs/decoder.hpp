@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
 
 #include "pipeline/codecs/scratch.hpp"
 #include "pipeline/plan/geometry.hpp"
@@ -59,6 +60,13 @@ std::unique_ptr<Decoder> open_pixels(Pixels pixels);
 // decoding shows is a warning to it.
 std::size_t plain_jpeg_length(Bytes file, Size size, int channels);
 
+// A file that is damaged or of another kind, as opposed to one past a limit. Pillow may read it.
+class Undecodable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Both throw Undecodable.
 [[noreturn]] void throw_truncated();
 [[noreturn]] void throw_corrupt(const char* format, const char* detail);
 

@@ -17,7 +17,7 @@ void CachedReader::expect(std::span<const std::uint64_t> indices) {
   reader_.expect(std::move(requests));
 }
 
-ImageData CachedReader::read(std::uint64_t index) {
+std::unique_ptr<Decoder> CachedReader::open(std::uint64_t index) {
   const ImageCache::Image* const known = cached(index);
   const protocol::Time start = sys::now();
   const ImageFile file = reader_.read(request_for(index, known));
@@ -26,20 +26,21 @@ ImageData CachedReader::read(std::uint64_t index) {
   work_.stamps += file.stamp.is_within_a_clock_step() ? 1 : file.stamp.fingerprint();
   if (known != nullptr && known->stamp == file.stamp) {
     ++work_.cache_hits;
-    return known->pixels();
+    return open_pixels(known->pixels());
   }
 
   const Bytes content = file.content.value();
-  if (!cache_) return content;
-  const std::unique_ptr<Decoder> decoder = open_image(content);
+  std::unique_ptr<Decoder> decoder = open_image(content);
+  if (!cache_) return decoder;
   ++work_.cache_misses;
-  if (!cache_->wants(file.stamp, decoder->size())) return content;
+  if (!cache_->wants(file.stamp, decoder->size())) return decoder;
   try {
     const ImageCache::Image* const added = cache_->add(index, file.stamp, *decoder, strips_);
-    return added != nullptr ? ImageData(added->pixels()) : content;
+    if (added != nullptr) return open_pixels(added->pixels());
   } catch (const std::runtime_error&) {
-    return content;  // The damage may lie outside the window, as it may with no cache.
+    // The damage may lie outside the window, as it may with no cache.
   }
+  return open_image(content);
 }
 
 protocol::FileWork CachedReader::take_work() {

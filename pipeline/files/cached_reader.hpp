@@ -4,7 +4,6 @@
 #include "pipeline/files/image_cache.hpp"
 #include "pipeline/files/listing.hpp"
 #include "pipeline/files/read_ahead.hpp"
-#include "pipeline/render/batch_decoder.hpp"
 
 namespace feedline::pipeline {
 
@@ -14,11 +13,11 @@ class CachedReader {
   // Relative paths start from `directory`. `cache` may be null.
   CachedReader(Listing listing, std::filesystem::path directory, std::shared_ptr<ImageCache> cache);
 
-  // Those that read() is likely to be asked for next, in order.
+  // Those that open() is likely to be asked for next, in order.
   void expect(std::span<const std::uint64_t> indices);
 
   // It lasts until the next call. Throws std::runtime_error, with the cause but not the path.
-  ImageData read(std::uint64_t index);
+  std::unique_ptr<Decoder> open(std::uint64_t index);
 
   // Since the last call.
   protocol::FileWork take_work();

@@ -23,6 +23,9 @@ class Recipe {
     return ops_.empty() ? nullptr : ops_.back().values;
   }
 
+  // Whether the output is a function of 8-bit levels alone, through values().
+  bool travels_as_levels() const { return true; }
+
  private:
   std::vector<Op> ops_;
 };

@@ -1,7 +1,5 @@
 #include "pipeline/render/batch_decoder.hpp"
 
-#include "actors/protocol/overloaded.hpp"
-
 namespace feedline::pipeline {
 
 BatchDecoder::BatchDecoder(const std::vector<OpSpec>& ops, Layout layout, bool keeps_uint8)
@@ -10,13 +8,11 @@ BatchDecoder::BatchDecoder(const std::vector<OpSpec>& ops, Layout layout, bool k
 std::vector<std::exception_ptr> BatchDecoder::decode(const Column& column,
                                                      std::span<const std::uint64_t> seeds,
                                                      const Target& target) {
-  const protocol::Overloaded open{[](Bytes file) { return open_image(file); },
-                                  [](Pixels pixels) { return open_pixels(pixels); }};
   std::vector<std::exception_ptr> errors(seeds.size());
   bool is_first = true;
   for (std::size_t row = 0; row < seeds.size(); ++row) {
     try {
-      const std::unique_ptr<Decoder> decoder = std::visit(open, column(row));
+      const std::unique_ptr<Decoder> decoder = column(row);
       const Plan plan = recipe_.plan(decoder->size(), seeds[row]);
       check_output_size(plan.size());
       renderer_.render(*decoder, plan, format_, target(row, plan.size(), is_first));

@@ -3,7 +3,6 @@
 #include <exception>
 #include <functional>
 #include <stdexcept>
-#include <variant>
 #include <vector>
 
 #include "pipeline/ops/recipe.hpp"
@@ -17,14 +16,11 @@ class BatchFault : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// An image file's content, or the pixels that it has given before.
-using ImageData = std::variant<Bytes, Pixels>;
-
 // Takes a batch of images through a recipe. It does no I/O, and applies no `on_error`.
 class BatchDecoder {
  public:
   // Gives a row's image, which lasts until the next call. Later rows may still be on their way.
-  using Column = std::function<ImageData(std::size_t row)>;
+  using Column = std::function<std::unique_ptr<Decoder>(std::size_t row)>;
   // Gives memory for a row's result of this size. With `is_first`, all rows before it have failed.
   using Target = std::function<std::byte*(std::size_t row, Size, bool is_first)>;
 

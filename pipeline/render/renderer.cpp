@@ -95,6 +95,11 @@ void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& for
   }
 }
 
+Rect source_window(const Plan& plan) {
+  const std::deque<Step> steps = trace_back(plan);
+  return {steps.front().x.input, steps.front().y.input};
+}
+
 void check_output_size(Size size) {
   if (size.pixels() > kMaxPixels) {
     throw std::runtime_error(

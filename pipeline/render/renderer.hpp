@@ -22,6 +22,9 @@ class Renderer {
   Scratch row_;
 };
 
+// The part of the source that render() asks its decoder for.
+Rect source_window(const Plan& plan);
+
 // Throws std::runtime_error for a result past kMaxPixels.
 void check_output_size(Size size);
 

@@ -28,15 +28,12 @@ class _Op:
         self._description = ", ".join(
             f"{key}={value!r}" for key, value in (numbers | (words or {})).items()
         )
-        self._spec = (
-            name,
-            {key: _arguments.numbers(f"{name}: {key}", value) for key, value in numbers.items()},
-            words or {},
-        )
-        _native.check_op(self._spec)
+        values = {key: _arguments.numbers(f"{name}: {key}", it) for key, it in numbers.items()}
+        self._specs = [(name, values, words or {})]  # Its own, then those of any ops inside it.
+        _native.check_ops(self._specs)
 
     def __repr__(self) -> str:
-        return f"{self._spec[0]}({self._description})"
+        return f"{self._specs[0][0]}({self._description})"
 
 
 def _filter(interpolation: object, antialias: bool | None) -> dict[str, str]:

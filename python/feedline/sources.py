@@ -40,7 +40,7 @@ def _split(transform: _Transform) -> "tuple[list[_native.OpTuple], list[_Step]]"
     callables: list[_Step] = []
     for place, step in enumerate(steps):
         if isinstance(step, _ops._Op) and not callables:
-            specs.append(step._spec)
+            specs += step._specs
         elif isinstance(step, _ops._Op):
             raise ValueError(
                 f"transform[{place}], {step!r}, follows a Python callable; put feedline's ops first"

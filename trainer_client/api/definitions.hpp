@@ -10,4 +10,6 @@ struct sources::ImageList::Definition : pipeline::ImageSource {
   using ImageSource::ImageSource;
 };
 
+std::vector<pipeline::OpSpec> specs(const std::vector<ops::Op>& transform);
+
 }  // namespace feedline

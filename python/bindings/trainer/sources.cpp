@@ -60,7 +60,7 @@ nb::list load(ImageLoader& self, const Numbers& indices, const Numbers& seeds,
       const nb::gil_scoped_acquire gil;
       begin_row(row);
     }
-    return self.files.read(indices.at(row));
+    return self.files.open(indices.at(row));
   };
   const auto place = [&](std::size_t row, pipeline::Size size, bool /*is_first*/) {
     auto& [tensor, memory] = images[row];
@@ -127,7 +127,8 @@ void restore(Source& self, const std::tuple<nb::bytes, nb::bytes>& state) {
 }  // namespace
 
 void bind_sources(nb::module_& module) {
-  module.def("check_op", [](const OpTuple& op) { const pipeline::Recipe checked(to_specs({op})); });
+  module.def("check_ops",
+             [](const std::vector<OpTuple>& ops) { const pipeline::Recipe checked(to_specs(ops)); });
   module.def("list_folder", list_folder);
   module.def("list_files", list_files);
 
