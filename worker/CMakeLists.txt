@@ -9,6 +9,6 @@ add_executable(feedline-worker main.cpp executor_link.cpp orphan_groups.cpp list
 target_link_libraries(feedline-worker PRIVATE feedline_worker_core feedline_runtime CLI11::CLI11)
 feedline_companion(feedline-worker)
 
-add_executable(feedline-executor executor/main.cpp)
+add_executable(feedline-executor executor/main.cpp executor/pillow_process.cpp)
 target_link_libraries(feedline-executor PRIVATE feedline_task_loop feedline_batch)
 feedline_companion(feedline-executor)

@@ -187,7 +187,11 @@ ExecutorTransport::~ExecutorTransport() {
 }
 
 Interpreter ExecutorTransport::choose(Interpreter wanted) const {
-  if (wanted.command.empty()) return {{native_program_}};
+  if (wanted.command.empty()) {
+    Interpreter native{python_.value_or(std::vector<std::string>())};
+    native.command.insert(native.command.begin(), native_program_);
+    return native;
+  }
   if (!python_) return wanted;
   if (python_->empty()) {
     throw std::runtime_error("this worker has no Python; start it with `feedline worker`");

@@ -9,7 +9,7 @@
 // On the wire a message is the msgpack array [protocol version, tag, [fields...]].
 namespace feedline::protocol {
 
-inline constexpr unsigned kProtocolVersion = 4;
+inline constexpr unsigned kProtocolVersion = 5;
 
 // Both throw ProtocolError, and leave attachments to the transport.
 std::string encode(const Message& message);

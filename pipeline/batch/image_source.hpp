@@ -1,33 +1,51 @@
 #pragma once
 
+#include <set>
+
 #include "actors/protocol/events.hpp"
 #include "pipeline/files/cached_reader.hpp"
+#include "pipeline/files/table.hpp"
 #include "pipeline/plan/native_job.hpp"
-#include "pipeline/render/batch_decoder.hpp"
+#include "pipeline/render/sample_decoder.hpp"
 
 namespace feedline::pipeline {
 
-// Image files, and what to do with each.
+// A table of image files and numbers, and what to make of each row.
 struct ImageSource {
   // Throws std::invalid_argument for a wrong op. Relative paths start from the present directory.
-  ImageSource(const Listing& files, std::vector<OpSpec> ops, Layout layout,
-              std::uint64_t cache_bytes = 0);
-  ImageSource(Listing files, NativeJob definition);
+  // Only a table of one column may have a cache.
+  ImageSource(const Table& columns, std::vector<Output> outputs, std::uint64_t cache_bytes = 0);
+  ImageSource(Table columns, NativeJob definition);
 
-  std::string listing_digest() const;
+  std::string table_digest() const;
+
+  std::set<std::size_t> image_columns() const;
+  std::size_t main_column() const;  // By which a whole sample is named.
 
   // Throws BatchFault if this host cannot hold the cache.
-  CachedReader open_files() const;
+  CachedReader open_files(std::size_t column) const;
+  std::filesystem::path file_of(std::size_t column, std::uint64_t index) const;
 
-  // Names the sample and its file beside the cause that BatchDecoder gave.
-  protocol::Failure failure_of(std::uint64_t index, const std::exception_ptr& cause) const;
+  bool is_missing(const Output& output, std::uint64_t index) const;
+  void write_number(const Output& output, std::uint64_t index, std::byte* target) const;
+
+  // These name the sample and its file or column beside the cause.
+  protocol::Failure failure_of(std::uint64_t index, const SampleDecoder::Fault& fault) const;
+  protocol::Failure failure_of(std::uint64_t index, std::size_t column,
+                               std::string_view cause) const;
+
+  // Its path, or else its row and column.
+  std::string describe_cell(std::size_t column, std::uint64_t index) const;
 
   // What a native executor is loading at this step of the batch that begins with sample `first`.
   std::string describe_step(std::optional<std::uint64_t> step, std::uint64_t first) const;
 
-  Listing listing;
+  Table table;
   NativeJob job;
   std::shared_ptr<ImageCache> cache;  // Held here, it outlasts this host's executors.
+
+ private:
+  std::string describe_sample(std::size_t column, std::uint64_t index) const;
 };
 
 // Tells whether the files of batches that were made before their epoch began are still the same.

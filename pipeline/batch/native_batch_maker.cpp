@@ -6,42 +6,38 @@
 #include <cstring>
 
 #include "actors/system/host.hpp"
+#include "pipeline/batch/slot_layout.hpp"
 
 namespace feedline::pipeline {
-namespace {
 
 using namespace protocol;
-
-// The labels come first.
-std::uint64_t images_offset(std::uint64_t samples) {
-  return aligned(samples * sizeof(std::int64_t));
-}
-
-}  // namespace
 
 class NativeBatchMaker::Batch {
  public:
   Batch(NativeBatchMaker& maker, const Task& task, const std::vector<Failure>& fatal_steps,
         TaskContext& context, Outcome& outcome)
       : source_(maker.source_),
-        files_(*maker.files_),
-        decoder_(maker.decoder_),
+        outputs_(source_.job.outputs),
+        loader_(*maker.loader_),
+        task_(task),
         fatal_steps_(fatal_steps),
         context_(context),
         outcome_(outcome),
         indices_(task.indices) {
-    for (std::size_t row = 0; row < indices_.size(); ++row) seeds_.push_back(task.sample_seed(row));
     outcome_.sample_seconds.resize(indices_.size());
   }
 
   void make() {
     std::vector<std::uint64_t> wanted = indices_;
     std::erase_if(wanted, [&](std::uint64_t index) { return fatal(index) != nullptr; });
-    files_.expect(wanted);
-    const std::vector<std::exception_ptr> errors = decode(0, indices_.size());
+    loader_.expect(wanted);
+    // Every row is tried before any is replaced, so that the files are read in the expected order.
+    std::vector<std::optional<Failure>> failures;
+    failures.reserve(indices_.size());
+    for (std::size_t row = 0; row < indices_.size(); ++row) failures.push_back(load(row));
     FailedSamples failed(source_.job.on_error);
     for (std::size_t row = 0; row < indices_.size() && !outcome_.error; ++row) {
-      if (!errors[row] || handle_failure(row, errors[row], failed)) keep(row);
+      if (mend(row, std::move(failures[row]), failed)) keep(row);
     }
     outcome_.losses = failed.losses(outcome_.samples);
     if (!outcome_.error && outcome_.samples > 0) describe();
@@ -53,133 +49,138 @@ class NativeBatchMaker::Batch {
     return found != fatal_steps_.end() ? &*found : nullptr;
   }
 
-  std::vector<std::exception_ptr> decode(std::size_t first, std::size_t count) {
-    std::size_t current = first;
-    Time mark = sys::now();
-    const auto move_to = [&](std::size_t row) {
-      const Time before = std::exchange(mark, sys::now());
-      outcome_.sample_seconds[std::exchange(current, row)] +=
-          static_cast<float>((mark - before).count());
-    };
-    const auto read = [&](std::size_t row) {
-      move_to(first + row);
-      if (const Failure* verdict = fatal(indices_[current]))
-        throw std::runtime_error(verdict->message);
-      context_.working_on(indices_[current]);
-      return files_.open(indices_[current]);
-    };
-    auto errors = decoder_.decode(read, std::span(seeds_).subspan(first, count),
-                                  [&](std::size_t row, Size size, bool is_first) {
-                                    return place(first + row, size, is_first && !has_image_);
-                                  });
-    has_image_ = has_image_ || std::ranges::count(errors, std::exception_ptr()) > 0;
-    if (count > 0) move_to(first);
-    return errors;
-  }
-
-  std::byte* place(std::size_t row, Size size, bool is_first) {
-    if (is_first) {
-      const std::uint64_t rows = indices_.size();
-      const std::uint64_t bytes = images_offset(rows) + rows * decoder_.format().bytes(size);
-      try {
-        sys::require_memory_for_batch(bytes);
-        memory_ = context_.reserve(bytes).first(bytes);
-      } catch (const std::runtime_error& error) {
-        throw BatchFault(fmt::format("{}; lower batch_size or the image size", error.what()));
-      }
-      size_ = size;
-      size_setter_ = indices_[row];
-    } else if (size != size_) {
-      throw BatchFault(fmt::format(
-          "images of different sizes cannot form a batch: {:?} comes out as {}x{} and {:?} as "
-          "{}x{}; end the transform with a crop or Resize((height, width)), or use batch_size=None",
-          source_.listing.path(size_setter_), size_.width, size_.height,
-          source_.listing.path(indices_[row]), size.width, size.height));
+  std::optional<Failure> load(std::size_t row) {
+    const std::uint64_t index = indices_[row];
+    if (const Failure* verdict = fatal(index)) {
+      return source_.failure_of(index, source_.main_column(), verdict->message);
     }
-    return image(row);
+    const Time start = sys::now();
+    context_.working_on(index);
+    auto failure = loader_.load(index, task_.sample_seed(row),
+                                [&](const std::vector<Size>& sizes) { return place(row, sizes); });
+    outcome_.sample_seconds[row] += static_cast<float>((sys::now() - start).count());
+    if (!failure && !size_setter_) size_setter_ = index;
+    return failure;
   }
 
-  // Whether another sample has taken the failed one's row.
-  bool handle_failure(std::size_t row, std::exception_ptr error, FailedSamples& failed) {
+  std::vector<std::byte*> place(std::size_t row, const std::vector<Size>& sizes) {
+    if (!size_setter_) {
+      lay_out(sizes);
+    } else if (sizes != sizes_) {
+      refuse_sizes(row, sizes);
+    }
+    std::vector<std::byte*> targets;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i].kind == Output::Kind::kImage) targets.push_back(cell(i, row));
+    }
+    return targets;
+  }
+
+  void lay_out(const std::vector<Size>& sizes) {
+    const std::uint64_t bytes =
+        layout_.emplace(outputs_, loader_.views(), sizes, indices_.size()).bytes();
+    try {
+      sys::require_memory_for_batch(bytes);
+      memory_ = context_.reserve(bytes).first(bytes);
+    } catch (const std::runtime_error& error) {
+      throw BatchFault(fmt::format("{}; lower batch_size or the image size", error.what()));
+    }
+    sizes_ = sizes;
+  }
+
+  [[noreturn]] void refuse_sizes(std::size_t row, const std::vector<Size>& sizes) const {
+    const auto [first, other] = std::ranges::mismatch(sizes_, sizes);
+    const std::size_t column = loader_.views()[first - sizes_.begin()].column;
+    throw BatchFault(fmt::format(
+        "images of different sizes cannot form a batch: {} comes out as {}x{} and {} as "
+        "{}x{}; end the transform with a crop or Resize((height, width)), or use batch_size=None",
+        source_.describe_cell(column, *size_setter_), first->width, first->height,
+        source_.describe_cell(column, indices_[row]), other->width, other->height));
+  }
+
+  // Whether the row holds a sample, which may be another that has taken a failed one's place.
+  bool mend(std::size_t row, std::optional<Failure> failure, FailedSamples& failed) {
     using Action = FailedSamples::Action;
-    for (std::uint64_t attempt = 0; error; ++attempt) {
-      Failure failure = source_.failure_of(indices_[row], error);
-      const Action action = failed.add(failure, outcome_.samples);
+    for (std::uint64_t attempt = 0; failure; ++attempt) {
+      const Action action = failed.add(*failure, outcome_.samples);
       if (action == Action::kRaise) {
-        failure.message += R"(; fix or remove the file, or set on_error to "skip" or "replace")";
-        outcome_.error = std::move(failure);
+        failure->message +=
+            fmt::format(R"(; fix or remove the {}, or set on_error to "skip" or "replace")",
+                        outputs_.front().key.empty() ? "file" : "row");
+        outcome_.error = failure;
       }
       if (action == Action::kGiveUp) outcome_.error = failed.losses(outcome_.samples).too_many();
       if (action != Action::kReplace) return false;
-      indices_[row] = replacement_index(seeds_[row], attempt, source_.listing.size());
-      error = decode(row, 1).front();
+      indices_[row] = replacement_index(task_.sample_seed(row), attempt, source_.table.size());
+      failure = load(row);
     }
     return true;
   }
 
   void keep(std::size_t row) {
     const std::uint64_t place = outcome_.samples++;
-    if (place != row) std::memcpy(image(place), image(row), decoder_.format().bytes(size_));
-    const std::int64_t label = source_.listing.label(indices_[row]);
-    std::memcpy(&memory_[place * sizeof label], &label, sizeof label);
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i].kind != Output::Kind::kImage) {
+        source_.write_number(outputs_[i], indices_[row], cell(i, place));
+      } else if (place != row) {
+        std::memcpy(cell(i, place), cell(i, row), layout_->row_bytes(i));
+      }
+    }
   }
 
   void describe() {
-    const auto count = static_cast<std::int64_t>(outcome_.samples);
-    TensorInfo images = decoder_.format().batch(count, size_);
-    images.offset = images_offset(indices_.size());
-    if (const auto values = decoder_.recipe().values(); values && source_.job.keep_uint8) {
-      const std::uint64_t stride = source_.job.layout == Layout::kChw ? size_.pixels() : 1;
-      const auto* const table = reinterpret_cast<const char*>(values->bits.data());
-      images.lookup = {values->dtype, stride, {table, TableLookup::kBytes}};
-    }
     outcome_.bytes = memory_.size();
-    outcome_.tensors = {std::move(images), {DType::kInt64, {count}, 0}};
+    outcome_.tensors = layout_->tensors(outcome_.samples);
     const auto& seconds = outcome_.sample_seconds;
     outcome_.slowest_index = indices_[std::ranges::max_element(seconds) - seconds.begin()];
   }
 
-  std::byte* image(std::size_t row) const {
-    return &memory_[images_offset(indices_.size()) + row * decoder_.format().bytes(size_)];
+  std::byte* cell(std::size_t output, std::size_t row) const {
+    return &memory_[layout_->offset(output, row)];
   }
 
   const ImageSource& source_;
-  CachedReader& files_;
-  BatchDecoder& decoder_;
+  const std::vector<Output>& outputs_;
+  SampleLoader& loader_;
+  const Task& task_;
   const std::vector<Failure>& fatal_steps_;
   TaskContext& context_;
   Outcome& outcome_;
-  std::vector<std::uint64_t> indices_;  // With each replacement in its row.
-  std::vector<std::uint64_t> seeds_;
+  std::vector<std::uint64_t> indices_;        // With each replacement in its row.
+  std::optional<std::uint64_t> size_setter_;  // The first sample that loaded,
+  std::vector<Size> sizes_;                   // and the sizes of its images.
+  std::optional<SlotLayout> layout_;
   std::span<std::byte> memory_;
-  bool has_image_ = false;
-  Size size_;                      // Of each image, once there is one;
-  std::uint64_t size_setter_ = 0;  // and the index of the sample that decided it.
 };
 
-NativeBatchMaker::NativeBatchMaker(ImageSource source)
-    : source_(std::move(source)),
-      decoder_(source_.job.ops, source_.job.layout, source_.job.keep_uint8) {}
+NativeBatchMaker::NativeBatchMaker(ImageSource source, PillowReader pillow)
+    : source_(std::move(source)), pillow_(std::move(pillow)) {}
 
 Outcome NativeBatchMaker::make(const Task& task, const std::vector<Failure>& fatal_steps,
                                TaskContext& context) {
   const Time start = sys::now();
   Outcome outcome;
   try {
-    if (!files_) files_.emplace(source_.open_files());
+    if (!loader_) loader_.emplace(source_, pillow_);
     Batch(*this, task, fatal_steps, context, outcome).make();
   } catch (const BatchFault& fault) {
     outcome.error = {std::nullopt, fault.what()};
   }
   if (outcome.error) outcome.samples = 0;
-  if (files_) outcome.files = files_->take_work();
+  if (loader_) outcome.files = loader_->take_work();
   outcome.busy_seconds = (sys::now() - start).count();
   return outcome;
 }
 
-std::uint64_t NativeBatchMaker::batch_bytes(std::uint64_t samples) const {
-  const std::optional<Size> size = decoder_.recipe().output_size();
-  return size ? images_offset(samples) + samples * decoder_.format().bytes(*size) : 0;
+std::uint64_t batch_bytes(const NativeJob& job, std::uint64_t samples) {
+  const SampleDecoder decoder(job.outputs, job.keep_uint8);
+  std::vector<Size> sizes;
+  for (const SampleDecoder::View& view : decoder.views()) {
+    const std::optional<Size> size = view.recipe.output_size();
+    if (!size) return 0;
+    sizes.push_back(*size);
+  }
+  return SlotLayout(job.outputs, decoder.views(), sizes, samples).bytes();
 }
 
 }  // namespace feedline::pipeline

@@ -12,8 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// torchvision's list. Files in the formats that feedline cannot decode are listed too, so that
-// indices agree with torchvision's and such a file is an error instead of a silent gap.
+// torchvision's list.
 constexpr auto kExtensions = std::to_array<std::string_view>(
     {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"});
 
@@ -38,6 +37,11 @@ bool has_image_extension(std::string name) {
   return std::ranges::any_of(kExtensions,
                              [&](std::string_view end) { return name.ends_with(end); });
 }
+
+// macOS leaves "._NAME" beside each file that it copies, and its zip files hold them in such a folder.
+constexpr std::string_view kSidecarFolder = "__MACOSX";
+
+bool is_sidecar(std::string_view path) { return path.substr(path.rfind('/') + 1).starts_with("._"); }
 
 // Follows links; a broken one counts as a file.
 bool is_folder(const fs::directory_entry& entry) {
@@ -72,31 +76,43 @@ void walk(const fs::path& folder, std::vector<fs::path>& ancestors, ImagesByFold
 FolderContents list_image_folder(const fs::path& root) {
   constexpr auto kNotFound = std::errc::no_such_file_or_directory;
   if (!fs::exists(root)) refuse(kNotFound, root, "does not exist; check the image folder's path");
-  std::vector<std::string> classes;
+  std::vector<std::string> folders;
   for (const fs::directory_entry& entry : fs::directory_iterator(root)) {
-    if (is_folder(entry)) classes.push_back(entry.path().filename());
+    if (is_folder(entry)) folders.push_back(entry.path().filename());
+  }
+  std::ranges::sort(folders);
+
+  std::vector<std::string> classes;
+  std::vector<std::string> paths;
+  std::vector<std::int64_t> folder_labels;  // For each of the paths.
+  std::vector<std::int64_t> labels;         // For each that is a sample.
+  for (const std::string& name : folders) {
+    ImagesByFolder found;
+    std::vector<fs::path> ancestors{fs::canonical(root)};
+    walk(root / name, ancestors, found);
+    std::size_t samples = 0;
+    for (auto& [folder, images] : found) {
+      samples += images.size() - std::ranges::count_if(images, is_sidecar);
+      std::ranges::move(images, std::back_inserter(paths));
+    }
+    folder_labels.resize(paths.size(), &name - folders.data());
+    if (samples == 0 && name == kSidecarFolder) continue;
+    if (samples == 0) {
+      refuse(kNotFound, root / name,
+             fmt::format("is a class folder with no images ({}); add some or remove the folder",
+                         fmt::join(kExtensions, " ")));
+    }
+    labels.resize(labels.size() + samples, std::ssize(classes));
+    classes.push_back(name);
   }
   if (classes.empty()) {
     refuse(kNotFound, root,
            "has no class folders; arrange the images as ROOT/CLASS/IMAGE, or use ImageList");
   }
-  std::ranges::sort(classes);
-
-  std::vector<std::string> paths;
-  std::vector<std::int64_t> labels;
-  for (std::size_t label = 0; label < classes.size(); ++label) {
-    ImagesByFolder found;
-    std::vector<fs::path> ancestors{fs::canonical(root)};
-    walk(root / classes[label], ancestors, found);
-    for (auto& [folder, images] : found) std::ranges::move(images, std::back_inserter(paths));
-    if (paths.size() == labels.size()) {
-      refuse(kNotFound, root / classes[label],
-             fmt::format("is a class folder with no images ({}); add some or remove the folder",
-                         fmt::join(kExtensions, " ")));
-    }
-    labels.resize(paths.size(), static_cast<std::int64_t>(label));
-  }
-  return {std::move(classes), Listing(paths, labels)};
+  std::optional<Listing> with_sidecars;
+  if (paths.size() != labels.size()) with_sidecars.emplace(paths, folder_labels);
+  std::erase_if(paths, is_sidecar);
+  return {std::move(classes), Listing(paths, labels), std::move(with_sidecars)};
 }
 
 }  // namespace feedline::pipeline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,8 @@ namespace feedline::pipeline {
 struct FolderContents {
   std::vector<std::string> classes;
   Listing listing;
+  // If there are "._" files: the listing in which they count, as in states that were saved with it.
+  std::optional<Listing> with_sidecars;
 };
 
 // Lists the images under root/<class>/ with torchvision's classes, files and order. Throws

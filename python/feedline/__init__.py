@@ -8,7 +8,7 @@ from feedline._stage import on_device, on_workers
 from feedline._worker_info import worker_info
 
 if _typing.TYPE_CHECKING:
-    from feedline import ops, sources
+    from feedline import decode, ops, sources
     from feedline import torch as torch
     from feedline._patch import patch
     from feedline._trainer.cpu_pool import CpuPool
@@ -36,6 +36,7 @@ __all__ = [
     "Loader",
     "SampleError",
     "SnapshotError",
+    "decode",
     "on_device",
     "on_workers",
     "ops",

@@ -52,6 +52,13 @@ class BatchSource:
     def _native_source(self) -> Any:
         """What executors with no interpreter need to load it, if they can."""
 
+    def _names(self) -> tuple[str, ...] | None:
+        """The keys of its samples, if they are dicts and not tuples."""
+
+    def _as_counted(self, size: object) -> "BatchSource":
+        """The source whose places a state with this size means."""
+        return self
+
 
 def plain(dataset: object) -> BatchSource | None:
     return dataset if isinstance(dataset, BatchSource) and dataset._is_plain() else None

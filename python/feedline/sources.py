@@ -1,5 +1,6 @@
 """Sources: datasets that feedline reads and decodes itself, a batch at a time."""
 
+import copy as _copy
 import errno as _errno
 import functools as _functools
 import os as _os
@@ -8,50 +9,13 @@ import threading as _threading
 import typing as _typing
 from collections import abc as _abc
 
-import numpy as _np
-
-from feedline import _arguments, _errors, _native, _source_base
-from feedline import ops as _ops
+from feedline import _arguments, _columns, _errors, _native, _source_base
+from feedline import decode as _decode
 from feedline._batch import host_arrays as _host_arrays
 
-__all__ = ["ImageFolder", "ImageList"]
+__all__ = ["ImageFolder", "ImageList", "Table"]
 
-_INDEXING = "__getitem__", "__len__"
 _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
-_Step = _abc.Callable[[_typing.Any], _typing.Any]
-_Transform = _abc.Sequence[_ops._Op | _Step] | None
-
-
-def _encode_path(name: str, path: _Path) -> bytes:
-    if not isinstance(path, str | bytes | _os.PathLike):
-        raise TypeError(f"{name} must be a path, got {path!r}")
-    encoded = _os.fsencode(path)
-    if b"\0" in encoded:
-        raise ValueError(f"{name} must be a path with no NUL in it, got {path!r}")
-    return encoded
-
-
-def _split(transform: _Transform) -> "tuple[list[_native.OpTuple], list[_Step]]":
-    """The native ops, and the callables after them."""
-    steps = [] if transform is None else transform
-    if not isinstance(steps, _abc.Sequence):
-        raise TypeError(f"transform must be a list of feedline.ops, got {transform!r}")
-    specs: list[_native.OpTuple] = []
-    callables: list[_Step] = []
-    for place, step in enumerate(steps):
-        if isinstance(step, _ops._Op) and not callables:
-            specs += step._specs
-        elif isinstance(step, _ops._Op):
-            raise ValueError(
-                f"transform[{place}], {step!r}, follows a Python callable; put feedline's ops first"
-            )
-        elif callable(step) and not (isinstance(step, type) and issubclass(step, _ops._Op)):
-            callables.append(step)
-        else:
-            raise TypeError(
-                f"transform[{place}] must be made by feedline.ops or be callable, got {step!r}"
-            )
-    return specs, callables
 
 
 def _refusal(index: int, message: str, missing_path: str) -> _errors.SampleError:
@@ -70,46 +34,30 @@ class _Loaders(_threading.local):
         return type(self), ()
 
 
-class _ImageSource(_source_base.BatchSource):
-    def __init__(
-        self,
-        list_files: _abc.Callable[[], _native.Listing],
-        transform: _Transform,
-        layout: str,
-        cache_bytes: int,
-    ) -> None:
-        # Listing can take minutes, so the arguments are checked first.
-        specs, self._callables = _split(transform)
-        channels_first = _arguments.choice("layout", layout, ("HWC", "CHW")) == "CHW"
-        cache_bytes = _arguments.whole("cache_bytes", cache_bytes, range(2**46))
-        self._source = _native.Source(list_files(), specs, channels_first, cache_bytes)
-        self._loaders = _Loaders()
+class _Source(_source_base.BatchSource):
+    """One whose rows are in a native table."""
 
-    @_functools.cached_property
-    def samples(self) -> list[tuple[str, int]]:
-        """Each (path, label). It is a copy: to load other files, make an ImageList."""
-        return self._source.samples()
-
-    @_functools.cached_property
-    def targets(self) -> list[int]:
-        """Each label. It is a copy, like `samples`."""
-        return [label for _, label in self._source.samples()]
+    _source: _native.Source
+    _loaders: _Loaders
 
     def __len__(self) -> int:
-        return len(self._source)
+        return self._size()
 
-    def __getitem__(self, index: int) -> tuple[_typing.Any, _typing.Any]:
-        """Loads one (image, label) in this process. Random ops draw from Python's `random`."""
+    def __getitem__(self, index: int) -> _typing.Any:
+        """Loads one sample in this process. Random ops draw from Python's `random`."""
         number = _arguments.whole("index", index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self)}")
-        (sample,) = self._read([number % len(self)], self._seeds(1, None), lambda _: None)
+        return self._sample(number % len(self))
+
+    def _size(self) -> int:
+        return len(self._source)
+
+    def _sample(self, index: int) -> _typing.Any:
+        (sample,) = self._read([index], self._seeds(1, None), lambda _: None)
         if isinstance(sample, Exception):
             raise sample
-        image, label = sample
-        for step in self._callables:
-            image = step(image)
-        return image, label
+        return sample
 
     def _read(
         self,
@@ -117,20 +65,30 @@ class _ImageSource(_source_base.BatchSource):
         seeds: _abc.Sequence[int],
         begin_row: _abc.Callable[[int], None],
     ) -> list[_typing.Any]:
-        loader, type_name = self._loader(), self._type_name()
+        loader, names = self._loader(), self._names()
         rows = loader.load(indices, seeds, begin_row)
         _source_base.count(_source_base.FileWork(*loader.take_work()))
+        odd_types = [it if it == "bfloat16" else None for it in self._source.dtypes()]
+
+        def assemble(arrays: list[_typing.Any]) -> _typing.Any:
+            values = [
+                array[0] if array.ndim == 1 else _host_arrays.as_numpy(array, type_name)
+                for array, type_name in zip(arrays, odd_types, strict=True)
+            ]
+            return tuple(values) if names is None else dict(zip(names, values, strict=True))
+
         return [
-            _refusal(index, *row)
-            if isinstance(row, tuple)
-            else (_host_arrays.as_numpy(row, type_name), _np.int64(self._source.label(index)))
+            _refusal(index, *row) if isinstance(row, tuple) else assemble(row)
             for index, row in zip(indices, rows, strict=True)
         ]
 
     def _is_plain(self) -> bool:
         kind = type(self)
-        is_own = all(getattr(kind, name) is vars(_ImageSource)[name] for name in _INDEXING)
-        return is_own and not self._callables and not getattr(self, "__getitems__", None)
+        is_own = kind.__getitem__ is _Source.__getitem__ and kind.__len__ is _Source.__len__
+        return is_own and not self._runs_python() and not getattr(self, "__getitems__", None)
+
+    def _runs_python(self) -> bool:
+        raise NotImplementedError
 
     def _seeds(self, count: int, places: tuple[int, int, int] | None) -> list[int]:
         if places is not None:
@@ -150,13 +108,64 @@ class _ImageSource(_source_base.BatchSource):
         self._loaders.own = self._loaders.own or _native.ImageLoader(self._source)
         return self._loaders.own
 
-    def _type_name(self) -> str | None:
-        """That of the images, if NumPy lacks it."""
-        return "bfloat16" if self._source.dtype() == "bfloat16" else None
+
+class _ImageSource(_Source):
+    _with_sidecars: _native.Source | None = None
+
+    def __init__(
+        self,
+        list_files: _abc.Callable[[], _abc.Sequence[_native.Listing | None]],
+        transform: _decode._Transform,
+        layout: str,
+        cache_bytes: int,
+    ) -> None:
+        """`list_files` gives the listing, and any in which the "._" files of macOS count."""
+        # Listing can take minutes, so the arguments are checked first.
+        image = _decode.Image("", transform, layout=layout)
+        cache_bytes = _arguments.whole("cache_bytes", cache_bytes, range(2**46))
+        outputs = [image._output(0, ""), _decode.Int("")._output(0, "")]
+        self._source, *others = (
+            _native.Source([it], outputs, cache_bytes) for it in list_files() if it is not None
+        )
+        if others:
+            (self._with_sidecars,) = others
+        self._callables = image._callables
+        self._loaders = _Loaders()
+
+    @_functools.cached_property
+    def samples(self) -> list[tuple[str, int]]:
+        """Each (path, label). It is a copy: to load other files, make an ImageList."""
+        return self._source.samples()
+
+    @_functools.cached_property
+    def targets(self) -> list[int]:
+        """Each label. It is a copy, like `samples`."""
+        return [label for _, label in self._source.samples()]
+
+    def _sample(self, index: int) -> tuple[_typing.Any, _typing.Any]:
+        image, label = super()._sample(index)
+        return _apply(self._callables, image), label
+
+    def _runs_python(self) -> bool:
+        return bool(self._callables)
+
+    def _as_counted(self, size: object) -> "_ImageSource":
+        if self._with_sidecars is None or size != len(self._with_sidecars):
+            return self
+        other = _copy.copy(self)
+        other._source, other._with_sidecars = self._with_sidecars, self._source
+        other._loaders = _Loaders()
+        return other
+
+
+def _apply(steps: _abc.Iterable[_decode._Step], value: _typing.Any) -> _typing.Any:
+    for step in steps:
+        value = step(value)
+    return value
 
 
 class ImageList(_ImageSource):
-    """JPEG, PNG, WebP or BMP files with an integer label each.
+    """Image files with an integer label each.
 
     Images are RGB, uint8 unless `transform` ends with Normalize, and in `layout` "HWC" or "CHW".
     Callables may follow the ops, and the first gets that image as a NumPy array. Each host keeps up
@@ -167,7 +176,7 @@ class ImageList(_ImageSource):
         self,
         paths: _abc.Iterable[_Path],
         labels: _abc.Iterable[int],
-        transform: _Transform = None,
+        transform: _decode._Transform = None,
         *,
         layout: str = "HWC",
         cache_bytes: int = 0,
@@ -176,11 +185,10 @@ class ImageList(_ImageSource):
             if isinstance(values, str | bytes) or not isinstance(values, _abc.Iterable):
                 raise TypeError(f"{name} must be a sequence, one for each sample, got {values!r}")
 
-        def list_files() -> _native.Listing:
-            return _native.list_files(
-                [_encode_path(f"paths[{i}]", path) for i, path in enumerate(paths)],
-                [_arguments.whole(f"labels[{i}]", label) for i, label in enumerate(labels)],
-            )
+        def list_files() -> list[_native.Listing]:
+            encoded = [_columns.encode_path(f"paths[{i}]", it) for i, it in enumerate(paths)]
+            numbers = [_columns.label(f"labels[{i}]", it) for i, it in enumerate(labels)]
+            return [_native.list_files(encoded, numbers)]
 
         super().__init__(list_files, transform, layout, cache_bytes)
 
@@ -194,16 +202,88 @@ class ImageFolder(_ImageSource):
     def __init__(
         self,
         root: _Path,
-        transform: _Transform = None,
+        transform: _decode._Transform = None,
         *,
         layout: str = "HWC",
         cache_bytes: int = 0,
     ) -> None:
-        def list_files() -> _native.Listing:
-            self.classes, listing = _native.list_folder(
-                _os.path.expanduser(_encode_path("root", root))
+        def list_files() -> list[_native.Listing | None]:
+            self.classes, listing, with_sidecars = _native.list_folder(
+                _os.path.expanduser(_columns.encode_path("root", root))
             )
             self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-            return listing
+            return [listing, with_sidecars]
 
         super().__init__(list_files, transform, layout, cache_bytes)
+
+
+class Table(_Source):
+    """The rows of a dict of sequences, or of a pandas or Arrow table. Each sample is a dict.
+
+    `fields` maps each name in a sample to one of feedline.decode, and only their columns are read.
+    With none, a sample is the row as it is stored. `transform` is a function of the sample.
+    """
+
+    def __init__(
+        self,
+        columns: _typing.Any,
+        fields: _abc.Mapping[str, _decode._Decoder] | None = None,
+        *,
+        transform: _decode._Step | None = None,
+    ) -> None:
+        self._transform = _arguments.function_or_none("transform", transform)
+        self._stored: dict[_abc.Hashable, _typing.Any] | None = None
+        self._callables: dict[str, list[_decode._Step]] = {}  # For every field.
+        self._loaders = _Loaders()
+        if fields is None:
+            self._stored = _columns.take(columns, _columns.names_of(columns))
+        else:
+            self._source = _native_table(columns, _checked(fields))
+            self._callables = {name: it._callables for name, it in fields.items()}
+
+    def _size(self) -> int:
+        return len(self._source if self._stored is None else next(iter(self._stored.values())))
+
+    def _sample(self, index: int) -> _typing.Any:
+        if self._stored is None:
+            decoded = super()._sample(index)
+            sample = {name: _apply(self._callables[name], it) for name, it in decoded.items()}
+        else:
+            sample = {name: column[index] for name, column in self._stored.items()}
+        return sample if self._transform is None else self._transform(sample)
+
+    def _runs_python(self) -> bool:
+        has_callables = self._transform is not None or any(self._callables.values())
+        return has_callables or self._stored is not None
+
+    def _expect(self, indices: _abc.Sequence[int]) -> None:
+        if self._stored is None:
+            super()._expect(indices)
+
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self._callables)
+
+
+def _checked(fields: object) -> list[_decode._Decoder]:
+    if not isinstance(fields, _abc.Mapping) or not fields:
+        raise TypeError(f"fields must be a dict from names to feedline.decode's, got {fields!r}")
+    for name, decoder in fields.items():
+        if not isinstance(name, str) or not isinstance(decoder, _decode._Decoder):
+            raise TypeError(
+                "fields must map names to decoders, such as decode.Image('path'), "
+                f"got {name!r}: {decoder!r}"
+            )
+    return list(fields.values())
+
+
+def _native_table(table: _typing.Any, decoders: list[_decode._Decoder]) -> _native.Source:
+    """Decoders of one kind that have one key share a column."""
+    every = _columns.names_of(table)
+    found = {(it._KIND, it._key): _columns.find(it._key, every) for it in decoders}
+    columns = _columns.take(table, dict.fromkeys(name for it in found.values() for name in it))
+    listings = [
+        _columns.listing(kind, key, [columns[name] for name in names])
+        for (kind, key), names in found.items()
+    ]
+    outputs = [it._output(list(found).index((it._KIND, it._key)), repr(it._key)) for it in decoders]
+    return _native.Source(listings, outputs, 0)

@@ -119,7 +119,7 @@ TEST_F(CppLoader, AStallIsLoggedWithItsFile) {
   std::optional<int> stopped;
   std::size_t delivered = 0;
   client::NativeLoader loader(
-      pipeline::ImageSource({paths_, count_up(paths_.size())}, {}, pipeline::Layout::kHwc),
+      pipeline::ImageSource(pipeline::Table({pipeline::Listing(paths_, count_up(paths_.size()))}), pipeline::image_and_label({}, pipeline::Layout::kHwc)),
       {.num_workers = 1},
       [&](const std::string& text) {
         if (!stopped) return;

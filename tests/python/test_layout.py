@@ -70,11 +70,11 @@ SOURCES = [
 LAYERS = [
     "_errors _imports _isolation _stage _worker_info _semaphores",
     "_native _task_loop _pixels _failures _graph _set_tables",
-    "_arguments _floors _routing_options _source_base",
-    "_snapshot _pillow ops",
-    "_batch",
+    "_arguments _floors _routing_options _source_base _pillow_reader",
+    "_snapshot _pillow ops _columns",
+    "_batch decode",
     "sources _executor",
-    "_forked_worker",
+    "_forked_worker _start",
     "_trainer.log _trainer.shard _trainer.dataset_spec",
     "_trainer.devices",
     "_trainer.runners",
@@ -154,6 +154,7 @@ def test_only_the_documented_names_are_public():
     reference = (ROOT / "docs/reference.md").read_text()
     for holder in (
         feedline,
+        feedline.decode,
         feedline.ops,
         feedline.sources,
         feedline.Loader,

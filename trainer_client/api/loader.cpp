@@ -21,8 +21,9 @@ Shard Shard::detect() {
 Loader::Loader(const sources::ImageList& source, const LoaderOptions& options) {
   const auto log = std::make_shared<spdlog::logger>(
       "feedline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  state_ = std::make_unique<State>(*source.definition_, options,
+  state_ = std::make_unique<State>(source.definition_->source, options,
                                    [log](const std::string& text) { log->warn("{}", text); });
+  state_->may_resume_with(source.definition_->with_sidecars);
 }
 
 Loader::Loader(Loader&& other) noexcept = default;

@@ -18,7 +18,8 @@ inline std::shared_ptr<std::byte> heap_memory(std::uint64_t bytes) {
 // A source's batches, made by the thread that waits for them.
 class InlineFeed : public Feed, protocol::TaskContext {
  public:
-  explicit InlineFeed(pipeline::ImageSource source) : maker_(std::move(source)) {}
+  explicit InlineFeed(pipeline::ImageSource source, pipeline::PillowReader pillow = {})
+      : maker_(std::move(source), std::move(pillow)) {}
 
   void supply(protocol::Task task) override { tasks_.push_back(std::move(task)); }
 

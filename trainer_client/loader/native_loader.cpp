@@ -30,7 +30,7 @@ void copy_out_of_slot(TaskResult& result) {
 NativeLoader::NativeLoader(pipeline::ImageSource source, const LoaderOptions& options, Warn warn,
                            Time stall_warning_period)
     : source_(std::move(source)),
-      settings_(options, source_.listing.size()),
+      settings_(options, source_.table.size()),
       warn_(std::move(warn)),
       monitor_(std::make_shared<Monitor>(settings_)),
       stopwatch_(monitor_, stall_warning_period) {
@@ -74,6 +74,14 @@ std::string NativeLoader::state() const { return write_state(settings_.order, po
 
 void NativeLoader::load_state(const std::string& json) {
   const std::scoped_lock lock(mutex_);
+  if (other_ && is_state_of_size(json, other_->table.size())) {
+    drop_feed();
+    job_.reset();
+    other_->job.on_error = source_.job.on_error;
+    other_->job.keep_uint8 = source_.job.keep_uint8;
+    std::swap(source_, *other_);
+    settings_.order.size = source_.table.size();
+  }
   move_to(read_state(settings_.order, json));
 }
 

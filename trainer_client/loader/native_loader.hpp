@@ -22,6 +22,9 @@ class NativeLoader {
   const Monitor& monitor() const { return *monitor_; }
   std::optional<int> cuda_device() const { return cuda_device_; }
 
+  // A state that was saved with this other listing of the folder goes on with it.
+  void may_resume_with(std::optional<pipeline::ImageSource> other) { other_ = std::move(other); }
+
   // As feedline::Loader's.
   std::optional<TaskResult> next(StreamHandle stream);
   void set_epoch(std::uint64_t epoch);
@@ -39,7 +42,8 @@ class NativeLoader {
   void account_for(const TaskResult& result);
 
   pipeline::ImageSource source_;
-  const Settings settings_;
+  std::optional<pipeline::ImageSource> other_;
+  Settings settings_;
   const Warn warn_;
   const std::shared_ptr<Monitor> monitor_;
   std::optional<int> cuda_device_;

@@ -132,14 +132,15 @@ JobRequest native_request(pipeline::ImageSource source, const Settings& settings
                           bool is_for_device) {
   source.job.on_error = settings.on_error;
   source.job.keep_uint8 = is_for_device || settings.pool;
+  if (settings.pool) source.job.pillow.python.clear();
   JobRequest request;
   request.open.definition = source.job.encode();
-  request.open.attachments = {sys::Segment::sealed_copy(source.listing.bytes())};
+  request.open.attachments = {sys::Segment::sealed_copy(source.table.bytes())};
   if (settings.pool)
-    request.open.parts = {{source.listing_digest(), source.listing.bytes().size()}};
+    request.open.parts = {{source.table_digest(), source.table.bytes().size()}};
   source.job.keep_uint8 = is_for_device;
-  const std::uint64_t samples = std::min(settings.order.batch_size, source.listing.size());
-  request.batch_bytes = pipeline::NativeBatchMaker(source).batch_bytes(samples);
+  const std::uint64_t samples = std::min(settings.order.batch_size, source.table.size());
+  request.batch_bytes = pipeline::batch_bytes(source.job, samples);
   return request;
 }
 

@@ -47,6 +47,11 @@ std::string write_state(const IndexSequence& order, Position position) {
       .dump();
 }
 
+bool is_state_of_size(const std::string& json, std::uint64_t size) {
+  const Json state = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  return state.contains("size") && state["size"] == size;
+}
+
 Position read_state(const IndexSequence& order, const std::string& json) {
   const Json state = Json::parse(json, nullptr, /*allow_exceptions=*/false);
   if (!state.is_object()) refuse("it is not a JSON object; pass what state_dict() returned");

@@ -10,6 +10,8 @@ namespace feedline::client {
 
 std::string write_state(const IndexSequence& order, Position position);
 
+bool is_state_of_size(const std::string& json, std::uint64_t size);
+
 // Ignores keys that it does not know. Throws std::invalid_argument if the text is no loader state,
 // or stands for a place in another order than this one.
 Position read_state(const IndexSequence& order, const std::string& json);

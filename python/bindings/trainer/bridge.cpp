@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "feedline/error.hpp"
-#include "pipeline/render/batch_decoder.hpp"
+#include "pipeline/render/sample_decoder.hpp"
 
 namespace feedline::python {
 namespace {

@@ -8,6 +8,7 @@
 #include "actors/protocol/codec.hpp"
 #include "actors/system/host.hpp"
 #include "python/bindings/trainer/bridge.hpp"
+#include "python/bindings/trainer/pillow.hpp"
 #include "trainer_client/loader/inline_feed.hpp"
 #include "trainer_client/loader/pool_job.hpp"
 #include "trainer_client/monitoring/explanations.hpp"
@@ -43,8 +44,9 @@ void open_python_job(PoolJob* self, const LoaderContext& context, bool is_for_de
 }
 
 void open_native_job(PoolJob* self, const LoaderContext& context, bool is_for_device,
-                     const pipeline::ImageSource& source) {
-  new (self) PoolJob(native_request(source, context.settings, is_for_device), context.settings,
+                     pipeline::ImageSource source, std::string pillow_settings, const std::vector<nb::bytes>& python) {
+  source.job.pillow = {std::move(pillow_settings), to_strings(python)};
+  new (self) PoolJob(native_request(std::move(source), context.settings, is_for_device), context.settings,
                      context.monitor, is_for_device);
 }
 
@@ -155,7 +157,7 @@ void bind_jobs(nb::module_& module) {
       .def("__init__",
            [](Queue* self, const LoaderContext& context, pipeline::ImageSource source) {
              source.job.on_error = context.settings.on_error;
-             new (self) Queue{std::make_shared<InlineFeed>(std::move(source))};
+             new (self) Queue{std::make_shared<InlineFeed>(std::move(source), read_with_pillow)};
            })
       .def("supply",
            [](const Queue& self, const nb::bytes& payload, std::uint32_t batches) {

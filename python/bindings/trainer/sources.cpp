@@ -4,9 +4,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "pipeline/batch/image_source.hpp"
+#include "pipeline/batch/slot_layout.hpp"
 #include "pipeline/files/image_folder.hpp"
 #include "python/bindings/trainer/bridge.hpp"
+#include "python/bindings/trainer/pillow.hpp"
 
 namespace feedline::python {
 namespace {
@@ -16,6 +17,10 @@ using Numbers = std::vector<std::uint64_t>;
 using pipeline::Listing;
 using OpTuple =
     std::tuple<std::string, decltype(pipeline::OpSpec::numbers), decltype(pipeline::OpSpec::words)>;
+using OutputTuple = std::tuple<std::string, std::uint32_t, std::string, std::vector<OpTuple>, bool>;
+using Kind = pipeline::Output::Kind;
+
+constexpr int kPickleVersion = 2;
 
 std::vector<pipeline::OpSpec> to_specs(const std::vector<OpTuple>& ops) {
   std::vector<pipeline::OpSpec> specs;
@@ -24,61 +29,114 @@ std::vector<pipeline::OpSpec> to_specs(const std::vector<OpTuple>& ops) {
   return specs;
 }
 
+void make_source(Source* self, const std::vector<Listing>& columns,
+                 const std::vector<OutputTuple>& described, std::uint64_t cache_bytes) {
+  std::vector<pipeline::Output> outputs;
+  outputs.reserve(described.size());
+  const std::map<std::string, Kind> kinds{
+      {"image", Kind::kImage}, {"int", Kind::kInt}, {"float", Kind::kFloat}};
+  for (const auto& [kind, column, key, ops, channels_first] : described) {
+    outputs.push_back({kinds.at(kind), column, key, to_specs(ops),
+                       channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc});
+  }
+  new (self) Source(pipeline::Table(columns), std::move(outputs), cache_bytes);
+}
+
 nb::tuple list_folder(const nb::bytes& root) {
   std::optional<pipeline::FolderContents> contents;
   without_gil([&, path = to_string(root)] { contents = pipeline::list_image_folder(path); });
   nb::list classes;
   for (const std::string& name : contents->classes) classes.append(file_name(name));
-  return nb::make_tuple(classes, std::move(contents->listing));
+  return nb::make_tuple(classes, std::move(contents->listing), std::move(contents->with_sidecars));
 }
 
 Listing list_files(const std::vector<nb::bytes>& paths, const std::vector<std::int64_t>& labels) {
   return {to_strings(paths), labels};
 }
 
+Listing list_cells(const std::vector<nb::bytes>& texts, const std::vector<std::int64_t>& numbers) {
+  std::vector<std::string_view> views;
+  views.reserve(texts.size());
+  for (const nb::bytes& text : texts) views.emplace_back(text.c_str(), text.size());
+  return Listing::of_cells(views, numbers);
+}
+
 nb::list samples(const Source& source) {
+  const Listing& files = source.table.column(0);
   nb::list samples;
-  for (std::uint64_t i = 0; i < source.listing.size(); ++i) {
-    samples.append(nb::make_tuple(file_name(source.listing.path(i)), source.listing.label(i)));
+  for (std::uint64_t i = 0; i < files.size(); ++i) {
+    samples.append(nb::make_tuple(file_name(files.path(i)), files.label(i)));
   }
   return samples;
 }
 
+nb::list dtypes(const Source& source) {
+  const pipeline::SampleDecoder decoder(source.job.outputs, false);
+  const std::vector<pipeline::Size> sizes(decoder.views().size());
+  nb::list names;
+  for (const auto& tensor :
+       pipeline::SlotLayout(source.job.outputs, decoder.views(), sizes, 0).tensors(0)) {
+    names.append(dtype_name(tensor.dtype));
+  }
+  return names;
+}
+
 struct ImageLoader {
   const Source& source;
-  pipeline::CachedReader files = source.open_files();
-  pipeline::BatchDecoder decoder{source.job.ops, source.job.layout, false};
+  pipeline::SampleLoader samples{source, read_with_pillow};
 };
 
-// For each row its image, or the message and the missing path of its failure. `begin_row` is called
-// before each.
+// A sample's outputs, each in memory of its own.
+struct Row {
+  std::vector<protocol::TensorInfo> tensors;
+  std::vector<std::shared_ptr<std::byte[]>> memory;
+  std::optional<protocol::Failure> failure;
+};
+
+Row load_row(ImageLoader& self, std::uint64_t index, std::uint64_t seed) {
+  const std::vector<pipeline::Output>& outputs = self.source.job.outputs;
+  Row row;
+  const auto place = [&](const std::vector<pipeline::Size>& sizes) {
+    row.tensors = pipeline::SlotLayout(outputs, self.samples.views(), sizes, 1).tensors(1);
+    row.memory.clear();
+    std::vector<std::byte*> images;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      protocol::TensorInfo& tensor = row.tensors[i];
+      tensor.offset = 0;
+      std::byte* const memory =
+          row.memory.emplace_back(std::make_unique_for_overwrite<std::byte[]>(tensor.bytes())).get();
+      if (outputs[i].kind == Kind::kImage) {
+        tensor.shape.erase(tensor.shape.begin());
+        images.push_back(memory);
+      } else {
+        self.source.write_number(outputs[i], index, memory);
+      }
+    }
+    return images;
+  };
+  row.failure = self.samples.load(index, seed, place);
+  return row;
+}
+
+// For each row the list of its arrays, or the message and the missing path of its failure. A number
+// is an array of one. `begin_row` is called before each.
 nb::list load(ImageLoader& self, const Numbers& indices, const Numbers& seeds,
               const nb::callable& begin_row) {
-  std::vector<std::pair<protocol::TensorInfo, std::shared_ptr<std::byte[]>>> images(seeds.size());
-  const auto read = [&](std::size_t row) {
-    {
-      const nb::gil_scoped_acquire gil;
-      begin_row(row);
-    }
-    return self.files.open(indices.at(row));
-  };
-  const auto place = [&](std::size_t row, pipeline::Size size, bool /*is_first*/) {
-    auto& [tensor, memory] = images[row];
-    tensor = self.decoder.format().batch(1, size);
-    tensor.shape.erase(tensor.shape.begin());
-    memory = std::make_unique_for_overwrite<std::byte[]>(tensor.bytes());
-    return memory.get();
-  };
-  std::vector<std::exception_ptr> errors;
-  without_gil([&] { errors = self.decoder.decode(read, seeds, place); });
   nb::list rows;
-  for (std::size_t row = 0; row < errors.size(); ++row) {
-    if (errors[row]) {
-      const protocol::Failure failure = self.source.failure_of(indices[row], errors[row]);
-      rows.append(nb::make_tuple(message_text(failure.message), file_name(failure.missing_path)));
-    } else {
-      rows.append(host_array(images[row].first, images[row].second));
+  for (std::size_t number = 0; number < seeds.size(); ++number) {
+    begin_row(number);
+    Row row;
+    without_gil([&] { row = load_row(self, indices.at(number), seeds[number]); });
+    if (row.failure) {
+      rows.append(
+          nb::make_tuple(message_text(row.failure->message), file_name(row.failure->missing_path)));
+      continue;
     }
+    nb::list arrays;
+    for (std::size_t i = 0; i < row.tensors.size(); ++i) {
+      arrays.append(host_array(row.tensors[i], row.memory[i]));
+    }
+    rows.append(arrays);
   }
   return rows;
 }
@@ -89,9 +147,9 @@ void bind_loading(nb::module_& module) {
           "__init__",
           [](ImageLoader* self, const Source& source) { new (self) ImageLoader{source}; },
           nb::keep_alive<1, 2>())
-      .def("expect", [](ImageLoader& self, const Numbers& indices) { self.files.expect(indices); })
+      .def("expect", [](ImageLoader& self, const Numbers& indices) { self.samples.expect(indices); })
       .def("load", load)
-      .def("take_work", [](ImageLoader& self) { return to_tuple(self.files.take_work()); });
+      .def("take_work", [](ImageLoader& self) { return to_tuple(self.samples.take_work()); });
 
   nb::class_<pipeline::StampCheck>(module, "StampCheck")
       .def(nb::init())
@@ -114,13 +172,19 @@ void bind_loading(nb::module_& module) {
 }
 
 nb::tuple save(const Source& source) {
-  const auto listing = source.listing.bytes();
-  return nb::make_tuple(to_bytes(source.job.encode()), nb::bytes(listing.data(), listing.size()));
+  const auto table = source.table.bytes();
+  return nb::make_tuple(to_bytes(source.job.encode()), nb::bytes(table.data(), table.size()),
+                        kPickleVersion);
 }
 
-void restore(Source& self, const std::tuple<nb::bytes, nb::bytes>& state) {
-  const auto job = pipeline::NativeJob::decode(to_string(std::get<0>(state)));
-  const auto block = std::make_shared<std::string>(to_string(std::get<1>(state)));
+void restore(Source& self, const nb::tuple& state) {
+  const int version = state.size() > 2 ? nb::cast<int>(state[2]) : 1;
+  if (version > kPickleVersion) {
+    throw std::invalid_argument("this source was pickled by a later feedline; upgrade feedline");
+  }
+  const auto decode = version == 1 ? pipeline::NativeJob::decode_version_1 : pipeline::NativeJob::decode;
+  const pipeline::NativeJob job = decode(to_string(nb::cast<nb::bytes>(state[0])));
+  const auto block = std::make_shared<std::string>(to_string(nb::cast<nb::bytes>(state[1])));
   new (&self) Source({std::as_bytes(std::span(*block)), block}, job);
 }
 
@@ -131,26 +195,16 @@ void bind_sources(nb::module_& module) {
              [](const std::vector<OpTuple>& ops) { const pipeline::Recipe checked(to_specs(ops)); });
   module.def("list_folder", list_folder);
   module.def("list_files", list_files);
+  module.def("list_cells", list_cells);
 
   [[maybe_unused]] const nb::class_<Listing> opaque(module, "Listing");
   nb::class_<Source>(module, "Source")
-      .def("__init__",
-           [](Source* self, const Listing& listing, const std::vector<OpTuple>& ops,
-              bool channels_first, std::uint64_t cache_bytes) {
-             const auto layout = channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc;
-             new (self) Source(listing, to_specs(ops), layout, cache_bytes);
-           })
-      .def("__len__", [](const Source& self) { return self.listing.size(); })
+      .def("__init__", make_source)
+      .def("__len__", [](const Source& self) { return self.table.size(); })
       .def("__getstate__", save)
       .def("__setstate__", restore)
-      .def("dtype",
-           [](const Source& self) {
-             return dtype_name(
-                 pipeline::PixelFormat{.values = pipeline::Recipe(self.job.ops).values()}.dtype());
-           })
+      .def("dtypes", dtypes)
       .def("samples", samples)
-      .def("label",
-           [](const Source& self, std::uint64_t index) { return self.listing.label(index); })
       .def("describe_step", &Source::describe_step, nb::arg().none(), nb::arg());
   bind_loading(module);
 }

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline._batch.arena import Arena, Array
 from feedline._batch.host_arrays import HostArrays, torch_side
-from feedline._batch.slot_arrays import ArrayInfo, Packed, SlotArrays
+from feedline._batch.slot_arrays import ArrayInfo, FirstRows, Packed, SlotArrays, Structure
 from feedline._imports import imported
 from feedline._snapshot.class_table import ClassTable, Resolvers, Sender
 
@@ -22,7 +22,6 @@ FLAT: dict[str, Callable[[list[Any]], Any]] = {
     "tuple": tuple,
     "list": list,
     "array": operator.itemgetter(0),
-    "first rows": lambda arrays: tuple(array[0] for array in arrays),
 }
 
 _LENGTH = struct.Struct("<Q")
@@ -175,8 +174,10 @@ class Unpacker(SlotArrays):
         return functools.partial(twin._assemble, packed.structure, arrive)
 
     def _assemble(
-        self, structure: bytes | str | tuple[str, ...], arrive: Callable[[], list[Any]]
+        self, structure: Structure | FirstRows, arrive: Callable[[], list[Any]]
     ) -> Any:
+        if isinstance(structure, FirstRows):
+            return self._assemble(structure.of, lambda: [array[0] for array in arrive()])
         if isinstance(structure, str):
             return FLAT[structure](arrive())
         if isinstance(structure, tuple):

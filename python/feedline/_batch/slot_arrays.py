@@ -26,10 +26,19 @@ class ArrayInfo(NamedTuple):
         return ArrayInfo(self.framework, None, self.shape, "B", self.offset, strides)
 
 
+Structure = bytes | str | tuple[str, ...]  # A pickle, a key of packing.FLAT, or a dict's keys.
+
+
+class FirstRows(NamedTuple):
+    """One sample, whose arrays are batches of one."""
+
+    of: Structure
+
+
 class Packed(NamedTuple):
     """Arrays are listed apart, so that they can go to a device before a class's code sees them."""
 
-    structure: bytes | str | tuple[str, ...]  # A pickle, a key of packing.FLAT, or a dict's keys.
+    structure: Structure | FirstRows
     arrays: list[ArrayInfo]
 
 

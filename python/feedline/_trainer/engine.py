@@ -1,11 +1,12 @@
 """Runs a loader's epochs, whatever its source, and keeps its place in the run."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Mapping
 from typing import Any
 
-from feedline import _native
+from feedline import _native, _source_base
 from feedline._batch import host_arrays
 from feedline._batch.job import DatasetJob, KeyedJob, StreamJob
 from feedline._errors import Error
@@ -27,10 +28,9 @@ class Engine:
     def __init__(self, spec: DatasetSpec, options: _native.Options, place: Placement) -> None:
         self._spec = spec
         self._place = place
-        source = spec.seeded_source if spec.collate_fn is None else None
-        self._native_source = None if source is None else source._native_source()
         is_numpy = type(place) in (Placement, NumpyOnHost)
-        if is_numpy and self._native_source and self._native_source.dtype() == "bfloat16":
+        source = self._native_source()
+        if is_numpy and source is not None and "bfloat16" in source._native_source().dtypes():
             host_arrays.require_numpy_type("bfloat16")
         self.context = _native.LoaderContext(options, spec.is_stream)
         self._order = self._new_order()
@@ -79,6 +79,7 @@ class Engine:
     def load_state(self, state: Mapping[str, Any], is_repeated: bool = False) -> None:
         """If another engine has loaded it, a sampler has its part, and may have moved on since."""
         with self._lock:
+            self._count_as(state)
             reached = self._order.read(state)
             if isinstance(self._order, SamplerOrder) and not is_repeated:
                 self._order.restore_sampler(state)
@@ -89,7 +90,7 @@ class Engine:
 
     def report(self, slowest_stage: str) -> str:
         return self.context.report(
-            self._native_source is not None, self._spec.is_stream, slowest_stage
+            self._native_source() is not None, self._spec.is_stream, slowest_stage
         )
 
     def close(self) -> None:
@@ -101,6 +102,20 @@ class Engine:
             if self._native_runner is not None:
                 self._native_runner.close()
 
+    def _native_source(self) -> _source_base.BatchSource | None:
+        """The dataset, if executors with no interpreter can make its batches."""
+        source = self._spec.seeded_source if self._spec.collate_fn is None else None
+        return None if source is None or source._native_source() is None else source
+
+    def _count_as(self, state: Mapping[str, Any]) -> None:
+        """A state that was saved while a folder's "._" files were samples goes on with them."""
+        source = self._spec.dataset
+        if not isinstance(source, _source_base.BatchSource) or not isinstance(state, Mapping):
+            return
+        if (counted := source._as_counted(state.get("size"))) is not source:
+            self._spec = dataclasses.replace(self._spec, dataset=counted)
+            self._order, self._native_runner = self._new_order(), None
+
     def _new_order(self) -> Order:
         if self._spec.is_stream:
             return StreamOrder(self._spec, self.context)
@@ -108,12 +123,12 @@ class Engine:
         return kind(self._spec, self.context)
 
     def _open_runner(self) -> runner.Runner:
-        if self._native_source is None:
+        if (source := self._native_source()) is None:
             return self._runners.open(self._describe())
         if self._native_runner is None or self._native_runner.is_stale():  # As in a forked child.
             is_batched = self._spec.batch_size is not None
             self._native_runner = NativeRunner(
-                self._native_source, self.context, self._place, is_batched
+                source, self.context, self._place, is_batched
             )
         return self._native_runner
 

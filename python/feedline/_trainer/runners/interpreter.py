@@ -9,10 +9,7 @@ from typing import NamedTuple
 from feedline._snapshot import hashing, project
 from feedline._snapshot.preamble import Preamble
 
-_PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[1:]; from feedline._snapshot import hashing; "
-    "hashing.match_trainer(); from feedline._executor.program import main; main()"
-)
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from feedline._start import main; main()"
 
 
 class Interpreter(NamedTuple):

@@ -1,18 +1,20 @@
 """Runs a source that needs no interpreter: on native executors, or with none on this thread."""
 
 import functools
+import os
 from typing import Any
 
 import numpy as np
 
-from feedline import _native
+from feedline import _native, _pillow_reader, _source_base
 from feedline._batch import arena, packing
 from feedline._batch.failures import Losses
 from feedline._batch.keyed_task import BatchRequest
 from feedline._batch.results import BatchResult, Reply, TaskCost
-from feedline._batch.slot_arrays import ArrayInfo, Packed
+from feedline._batch.slot_arrays import ArrayInfo, FirstRows, Packed
 from feedline._snapshot.class_table import ClassTable
 from feedline._trainer.devices.placement import Placement
+from feedline._trainer.runners import interpreter
 from feedline._trainer.runners.executors import Executors
 from feedline._trainer.runners.inputs import Input
 from feedline._trainer.runners.pool_queue import PoolQueue
@@ -26,18 +28,22 @@ class NativeRunner(Runner):
 
     def __init__(
         self,
-        source: _native.Source,
+        source: _source_base.BatchSource,
         context: _native.LoaderContext,
         place: Placement,
         is_batched: bool,
     ) -> None:
         self.class_table = ClassTable()
         self.place = place
-        self.structure = "tuple" if is_batched else "first rows"
-        self._source, self._context = source, context
+        structure = source._names() or "tuple"
+        self.structure = structure if is_batched else FirstRows(structure)
+        self._source: _native.Source = source._native_source()
+        self._context = context
+        self._pillow_settings = _pillow_reader.settings()
         self.executors = None
         if context.executors:
-            job = _native.Job(context, place.looks_up, source)
+            python = [os.fsencode(word) for word in interpreter.command()]
+            job = _native.Job(context, place.looks_up, self._source, self._pillow_settings, python)
             self.executors = Executors(job, context, set(), self)
 
     def queue(self, stopwatch: _native.Stopwatch, lanes: int = 0) -> PoolQueue:
@@ -49,7 +55,8 @@ class NativeRunner(Runner):
         return self._source.describe_step(step, requests[0].keys[0])
 
     def is_stale(self) -> bool:
-        return self.executors is None or not self.executors.is_open()
+        is_open = self.executors is not None and self.executors.is_open()
+        return not is_open or self._pillow_settings != _pillow_reader.settings()
 
     def close(self) -> None:
         if self.executors is not None:

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "pipeline/batch/image_source.hpp"
+
+namespace feedline::pipeline {
+
+// Pillow's pixels for a file, as packed RGB.
+struct PillowImage {
+  Size size;
+  std::vector<std::uint8_t> rgb;
+};
+
+// Is given a cell as Listing has it, with any path made absolute. Throws std::runtime_error with
+// what Pillow said.
+using PillowReader = std::function<PillowImage(std::string_view cell)>;
+
+// Reads a source's samples and makes their images. A file that the native decoders cannot read goes
+// to Pillow, where there is one.
+class SampleLoader {
+ public:
+  // `source` outlives it, and `pillow` may be empty. Throws BatchFault.
+  SampleLoader(const ImageSource& source, PillowReader pillow);
+
+  const std::vector<SampleDecoder::View>& views() const { return decoder_.views(); }
+
+  // Those that load() is likely to be asked for next, in order.
+  void expect(std::span<const std::uint64_t> indices);
+
+  // Throws BatchFault.
+  std::optional<protocol::Failure> load(std::uint64_t index, std::uint64_t seed,
+                                        const SampleDecoder::Place& place);
+
+  // Since the last call.
+  protocol::FileWork take_work();
+
+ private:
+  std::unique_ptr<Decoder> open(std::size_t column, std::uint64_t index);
+  bool hand_to_pillow(SampleDecoder::Fault& fault, std::uint64_t index);
+
+  const ImageSource& source_;
+  PillowReader pillow_;
+  SampleDecoder decoder_;
+  std::map<std::size_t, CachedReader> files_;       // By column.
+  std::map<std::size_t, PillowImage> from_pillow_;  // By column, for the present sample.
+};
+
+}  // namespace feedline::pipeline

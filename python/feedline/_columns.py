@@ -1,0 +1,151 @@
+"""Takes the columns out of users' tables, and turns their cells into what a listing holds."""
+
+import contextlib
+import decimal
+import math
+import os
+import struct
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline import _arguments, _native
+from feedline._imports import imported
+
+_PATH_MAX = 4096
+_MISSING = b"missing"  # In place of a number's empty text.
+
+
+def names_of(table: Any) -> list[Hashable]:
+    if isinstance(table, Mapping):
+        return list(table)
+    names = getattr(table, "column_names", None) or getattr(table, "columns", None)
+    if names is None:
+        raise TypeError(
+            "columns must be a dict of sequences, or a pandas or Arrow table, "
+            f"got a {type(table).__name__}"
+        )
+    return list(names)
+
+
+def take(table: Any, names: Iterable[Hashable]) -> dict[Hashable, Any]:
+    """Equally long sequences that go by position, whatever a data frame's index is."""
+    every, columns = names_of(table), {}
+    for name in names:
+        if every.count(name) > 1:
+            raise ValueError(f"the table has several columns named {name!r}; rename them")
+        column = table[name]
+        if hasattr(column, "to_pylist"):
+            column = column.to_pylist()
+        elif hasattr(column, "to_list"):
+            column = column.to_list()
+        is_sequence = hasattr(column, "__len__") and hasattr(column, "__getitem__")
+        if not is_sequence or isinstance(column, str | bytes | Mapping):
+            raise TypeError(
+                f"column {name!r} must be a sequence, one for each row, got {_brief(column)}"
+            )
+        columns[name] = column
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) != 1 or not any(lengths.values()):
+        raise ValueError(f"the columns must be equally long and not empty, got lengths {lengths}")
+    return columns
+
+
+def find(key: Hashable, names: Sequence[Hashable]) -> list[Hashable]:
+    """The columns that a decoder's key stands for."""
+    wanted = key.split(";") if isinstance(key, str) and key not in names else [key]
+    if found := [name for name in wanted if name in names]:
+        return found
+    raise ValueError(f"the table has no column {key!r}; its columns are {_brief(list(names))}")
+
+
+def listing(kind: str, key: Hashable, alternatives: Sequence[Any]) -> _native.Listing:
+    """Each row has the value of the first column in which it is not missing."""
+    convert, texts, numbers = _CONVERTERS[kind], [], []
+    plain = [it.tolist() if hasattr(it, "tolist") else it for it in alternatives]
+    for row, values in enumerate(zip(*plain, strict=True)):
+        for value in values:
+            if not _is_missing(value):
+                break
+        else:
+            value = None
+        text, number = convert(f"row {row} of column {key!r}", value)
+        texts.append(text)
+        numbers.append(number)
+    return _native.list_cells(texts, numbers)
+
+
+def encode_path(name: str, path: Any) -> bytes:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"{name} must be a path, got {_brief(path)}")
+    encoded = os.fsencode(path)
+    if b"\0" in encoded:
+        raise ValueError(f"{name} must be a path with no NUL in it, got {_brief(path)}")
+    return encoded
+
+
+def label(name: str, value: Any) -> int:
+    """pandas gives floats for a column that once had a gap, and text for one read as such."""
+    number = value
+    with contextlib.suppress(ValueError, ArithmeticError):
+        if isinstance(value, str | bytes):
+            number = decimal.Decimal(os.fsdecode(value))
+        is_real = isinstance(number, bool | float | np.bool_ | np.floating | decimal.Decimal)
+        if is_real and abs(number) <= 2**64 and number == int(number):
+            number = int(number)
+    if isinstance(value, str) and not isinstance(number, int):
+        raise TypeError(
+            f"{name} must be an integer, got {_brief(value)}; to number the classes, "
+            "use pandas.factorize(labels, sort=True)"
+        )
+    return _arguments.whole(name, number)
+
+
+def _image_cell(name: str, value: Any) -> tuple[bytes, int]:
+    if isinstance(value, Mapping) and "bytes" in value:  # As Hugging Face stores an image.
+        value = value["bytes"] or value.get("path")
+    if value is None:
+        return b"", 0
+    if isinstance(value, bytes | bytearray | memoryview):
+        return b"\0" + bytes(value), 0
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path or an image file's bytes, got {_brief(value)}")
+    if len(path := encode_path(name, value)) >= _PATH_MAX:
+        raise ValueError(f"{name} must be a path under {_PATH_MAX} bytes, got {_brief(value)}")
+    return path, 0
+
+
+def _int_cell(name: str, value: Any) -> tuple[bytes, int]:
+    return (_MISSING, 0) if value is None else (b"", label(name, value))
+
+
+def _float_cell(name: str, value: Any) -> tuple[bytes, int]:
+    """The number is the bits of a float32."""
+    try:
+        packed = struct.pack("<f", math.nan if value is None else float(value))
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number, got {_brief(value)}") from None
+    except OverflowError:
+        raise ValueError(f"{name} must fit in a float32, got {_brief(value)}") from None
+    return b"", int.from_bytes(packed, "little")
+
+
+_CONVERTERS: dict[str, Callable[[str, Any], tuple[bytes, int]]] = {
+    "image": _image_cell,
+    "int": _int_cell,
+    "float": _float_cell,
+}
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return value is None or value is getattr(imported("pandas"), "NA", None)
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 200 else f"{text[:200]}..."
