@@ -9,6 +9,9 @@ import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from PIL import Image
 
 import overheads
 import turns
@@ -31,6 +34,11 @@ _PYTHON_PEERS = "drop_in", "drop_in_not_persistent", "torch", "torch_no_workers"
 _TOO_SLOW_ALONE = *PHOTO_WORKLOADS, "stragglers"
 _GAIN_BY_BATCH = ("tiny",)
 _HEAVY_PEERS = "torch_fork", "torch_spawn"
+_FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
+    "progressive JPEG": (".jpg", {"quality": 90, "progressive": True}),
+    "PNG": (".png", {}),
+    "TIFF": (".tif", {"compression": "tiff_lzw"}),
+}
 _LIGHT_WORKLOADS = [name for name in WORKLOADS if name != "heavy"]
 
 
@@ -108,6 +116,31 @@ def native(folder: Path, options: argparse.Namespace) -> None:
     overheads.report(folder, options.epochs)
 
 
+def _own_ops(name: str, folder: Path) -> Command:
+    return [sys.executable, _HERE / "recipes.py", name, folder, "--normalize"]
+
+
+def recipes(folder: Path, options: argparse.Namespace) -> None:
+    commands = {name: _own_ops(f"{name}_erasing", folder) for name in ("feedline", "torch")}
+    tabulate("photos with RandAugment and RandomErasing", compare(commands, options.rounds))
+    commands = {
+        "feedline": _own_ops("feedline_two_views", folder),
+        "torch": [*_TRIAL, "rate", "torch", "two-views", folder],
+    }
+    tabulate("two-views, with feedline's ops", compare(commands, options.rounds))
+
+
+def formats(folder: Path, options: argparse.Namespace) -> None:
+    for title, (suffix, settings) in _FORMATS.items():
+        with tempfile.TemporaryDirectory() as saved, tempfile.TemporaryDirectory() as linked:
+            for file in options.folder.glob("*/*"):
+                (own := Path(saved, file.parent.name)).mkdir(exist_ok=True)
+                Image.open(file).convert("RGB").save(own / f"{file.stem}{suffix}", **settings)
+            link_copies(Path(saved), Path(linked), options.copies)
+            commands = {name: _own_ops(name, Path(linked)) for name in ("feedline", "torch_usual")}
+            tabulate(f"photos as {title}", compare(commands, options.rounds))
+
+
 def unedited(folder: Path, options: argparse.Namespace) -> None:
     scripts: dict[str, Command] = {
         "RandAugment": [_HERE / "recipes.py", "torch_augmented", folder, "--normalize"],
@@ -125,7 +158,7 @@ def training(folder: Path, options: argparse.Namespace) -> None:
 
 
 def storage(folder: Path, options: argparse.Namespace) -> None:
-    script: Command = [sys.executable, _HERE / "recipes.py", "feedline", folder, "--normalize"]
+    script = _own_ops("feedline", folder)
     slowed = ["env", f"LD_PRELOAD={_BUILT / 'libslow_storage.so'}", f"SLOW_FOLDER={folder}"]
     commands: dict[str, Command] = {
         "5 ms more for each file": [*slowed, *script],
@@ -226,13 +259,7 @@ def network(folder: Path, options: argparse.Namespace) -> None:
     tabulate("big over TCP, in MB", compare(commands, options.rounds))
     commands = {
         "feedline, over TCP": [*_REMOTE, "photos", folder],
-        "feedline, local": [
-            sys.executable,
-            _HERE / "recipes.py",
-            "feedline",
-            folder,
-            "--normalize",
-        ],
+        "feedline, local": _own_ops("feedline", folder),
     }
     if "tf_data" not in options.without:
         python = interpreter("tf_data", options.environments)
@@ -260,6 +287,8 @@ def device(folder: Path, options: argparse.Namespace) -> None:
 def main() -> None:
     every = (
         native,
+        recipes,
+        formats,
         unedited,
         storage,
         python,

@@ -27,7 +27,7 @@ Epoch = Callable[[], Iterator[int]]
 def feedline_loader(root: Path, normalize: bool, cache_bytes: int = 0, **options: Any) -> Any:
     from feedline import Loader, ops, sources
 
-    recipe = [ops.RandomResizedCrop(SIDE), ops.RandomHorizontalFlip()]
+    recipe = _geometry(ops)
     steps = [*recipe, ops.Normalize(MEAN, STD)] if normalize else recipe
     photos = sources.ImageFolder(root, steps, layout="CHW", cache_bytes=cache_bytes)
     return Loader(photos, BATCH_SIZE, shuffle=True, **options)
@@ -41,11 +41,54 @@ def feedline_cached(root: Path, normalize: bool) -> Epoch:
     return _counting(feedline_loader(root, normalize, CACHE_BYTES))
 
 
+def feedline_erasing(root: Path, normalize: bool) -> Epoch:
+    from feedline import Loader, ops, sources
+
+    steps = [*_geometry(ops), ops.RandAugment(), ops.Normalize(MEAN, STD), ops.RandomErasing()]
+    return _counting(
+        Loader(sources.ImageFolder(root, steps, layout="CHW"), BATCH_SIZE, shuffle=True)
+    )
+
+
+def torch_erasing(root: Path, normalize: bool) -> Epoch:
+    from torchvision import transforms
+
+    dataset = torchvision_dataset(root, normalize=True, augment=True)
+    dataset.transform.transforms.append(transforms.RandomErasing())
+    return _torch_epoch(dataset)
+
+
+def view_steps(library: Any) -> list[Any]:
+    """Those of `two-views` before it normalises, from torchvision's transforms or feedline's ops."""
+    return [
+        *_geometry(library),
+        library.RandomApply([library.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
+        library.RandomGrayscale(0.2),
+        library.RandomApply([library.GaussianBlur(23)]),
+    ]
+
+
+def _geometry(library: Any) -> list[Any]:
+    return [library.RandomResizedCrop(SIDE), library.RandomHorizontalFlip()]
+
+
+def feedline_two_views(root: Path, normalize: bool) -> Epoch:
+    from feedline import Loader, decode, ops, sources
+
+    paths = sorted(root.glob("*/*"))
+    view = decode.Image("path", [*view_steps(ops), ops.Normalize(MEAN, STD)], layout="CHW")
+    table = sources.Table(
+        {"path": paths, "label": [number % 10 for number in range(len(paths))]},
+        {"one": view, "two": view, "label": decode.Int("label")},
+    )
+    loader = Loader(table, 32, shuffle=True)
+    return lambda: (len(batch["label"]) for batch in loader)
+
+
 def torchvision_dataset(root: Path, normalize: bool, augment: bool = False) -> Any:
     from torchvision import datasets, transforms
 
-    steps = [transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()]
-    steps += [transforms.RandAugment()] * augment
+    steps = _geometry(transforms) + [transforms.RandAugment()] * augment
     if normalize:
         steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     else:
@@ -172,7 +215,10 @@ CONTESTANTS = {
     make.__name__: make
     for make in (feedline, feedline_cached, torch_usual, torch_tuned, dali, tf_data)
 }
-_EVERY = CONTESTANTS | {"torch_augmented": torch_augmented}
+_EVERY = CONTESTANTS | {
+    make.__name__: make
+    for make in (torch_augmented, torch_erasing, feedline_erasing, feedline_two_views)
+}
 
 
 def main() -> None:

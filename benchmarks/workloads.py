@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from recipes import CORES, MEAN, SIDE, STD, torchvision_dataset
+from recipes import CORES, MEAN, SIDE, STD, torchvision_dataset, view_steps
 
 TOKENS_PER_WINDOW = 2048
 USUAL_SECONDS, SLOW_SECONDS, SLOW_EVERY = 0.001, 0.2, 100
@@ -30,12 +30,12 @@ def photos(scale: float, folder: Path) -> Any:
     return dataset
 
 
-def _recipe(*more: Any) -> Any:
+def _recipe(is_view: bool = False) -> Any:
     from torchvision import transforms
 
     geometry = transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()
     values = transforms.ToTensor(), transforms.Normalize(MEAN, STD)
-    return transforms.Compose([*geometry, *more, *values])
+    return transforms.Compose([*(view_steps(transforms) if is_view else geometry), *values])
 
 
 def _paths(scale: float, folder: Path) -> list[str]:
@@ -55,14 +55,8 @@ class ByHand(Dataset):
 
 class TwoViews(ByHand):
     def __init__(self, scale: float, folder: Path) -> None:
-        from torchvision import transforms
-
         super().__init__(scale, folder)
-        self.transform = _recipe(
-            transforms.RandomApply([transforms.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
-            transforms.RandomGrayscale(0.2),
-            transforms.RandomApply([transforms.GaussianBlur(23)]),
-        )
+        self.transform = _recipe(is_view=True)
 
     def __getitem__(self, index: int) -> Any:
         image = Image.open(self.paths[index]).convert("RGB")

@@ -27,7 +27,8 @@ SlotLayout::SlotLayout(const std::vector<Output>& outputs,
       tensors_.push_back(one_image(views[view], sizes[view]));
       ++view;
     } else {
-      tensors_.push_back({output.kind == Output::Kind::kInt ? DType::kInt64 : DType::kFloat32, {1}});
+      tensors_.push_back(
+          {output.kind == Output::Kind::kInt ? DType::kInt64 : DType::kFloat32, {1}});
     }
     row_bytes_.push_back(tensors_.back().bytes());
   }

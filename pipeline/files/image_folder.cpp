@@ -38,10 +38,13 @@ bool has_image_extension(std::string name) {
                              [&](std::string_view end) { return name.ends_with(end); });
 }
 
-// macOS leaves "._NAME" beside each file that it copies, and its zip files hold them in such a folder.
+// macOS leaves "._NAME" beside each file that it copies, and its zip files hold them in such a
+// folder.
 constexpr std::string_view kSidecarFolder = "__MACOSX";
 
-bool is_sidecar(std::string_view path) { return path.substr(path.rfind('/') + 1).starts_with("._"); }
+bool is_sidecar(std::string_view path) {
+  return path.substr(path.rfind('/') + 1).starts_with("._");
+}
 
 // Follows links; a broken one counts as a file.
 bool is_folder(const fs::directory_entry& entry) {

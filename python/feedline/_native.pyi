@@ -160,7 +160,15 @@ class Queue:
 
 class Job:
     @overload
-    def __init__(self, context: LoaderContext, is_for_device: bool, source: Source, pillow_settings: str, python: Sequence[bytes], /) -> None: ...
+    def __init__(
+        self,
+        context: LoaderContext,
+        is_for_device: bool,
+        source: Source,
+        pillow_settings: str,
+        python: Sequence[bytes],
+        /,
+    ) -> None: ...
     @overload
     def __init__(
         self,

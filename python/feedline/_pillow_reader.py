@@ -56,7 +56,9 @@ def _decode(file: io.BytesIO | str) -> tuple[int, int, bytes]:
 
 
 def _is_16_bit_grey(image: Any) -> bool:
-    return bool(image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG")))
+    return bool(
+        image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG"))
+    )
 
 
 def _scaled(image: Any) -> Any:
@@ -66,7 +68,9 @@ def _scaled(image: Any) -> Any:
 
     bits = image.tag_v2.get(258, (16,))[0] if image.format == "TIFF" else 16
     top = 2**bits - 1
-    return Image.fromarray(((np.asarray(image, np.uint32) * 255 + top // 2) // top).astype(np.uint8))
+    return Image.fromarray(
+        ((np.asarray(image, np.uint32) * 255 + top // 2) // top).astype(np.uint8)
+    )
 
 
 def settings() -> str:

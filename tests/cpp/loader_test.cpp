@@ -119,7 +119,8 @@ TEST_F(CppLoader, AStallIsLoggedWithItsFile) {
   std::optional<int> stopped;
   std::size_t delivered = 0;
   client::NativeLoader loader(
-      pipeline::ImageSource(pipeline::Table({pipeline::Listing(paths_, count_up(paths_.size()))}), pipeline::image_and_label({}, pipeline::Layout::kHwc)),
+      pipeline::ImageSource(pipeline::Table({pipeline::Listing(paths_, count_up(paths_.size()))}),
+                            pipeline::image_and_label({}, pipeline::Layout::kHwc)),
       {.num_workers = 1},
       [&](const std::string& text) {
         if (!stopped) return;
@@ -174,6 +175,19 @@ TEST_F(CppLoader, ADlpackExportOwnsItsMemory) {
   EXPECT_TRUE(expected_epoch().front().starts_with(
       std::string_view(static_cast<const char*>(tensor.data), sizeof(float) * 4 * 48 * 48 * 3)));
   exported->deleter(exported);
+}
+
+TEST_F(CppLoader, AStateThatCountedTheFilesThatMacosLeavesGoesOnWithThem) {
+  const std::filesystem::path own = folder_.path() / "root/class";
+  std::filesystem::create_directories(own);
+  const std::vector<std::string> files{own / "._a.jpg", own / "a.jpg", own / "b.jpg"};
+  for (std::size_t i = 0; i < files.size(); ++i) std::filesystem::copy(paths_[i], files[i]);
+  Loader counted(sources::ImageList(files, {0, 0, 0}), {.batch_size = 1, .shuffle = true});
+  Loader loader(sources::ImageFolder(own.parent_path()), {.batch_size = 1, .shuffle = true});
+  EXPECT_EQ(read_epoch(loader).size(), 2);
+  counted.next();
+  loader.load_state_dict(counted.state_dict());
+  EXPECT_TRUE(read_epoch(loader) == read_epoch(counted));
 }
 
 TEST_F(CppLoader, WrongArgumentsAreNamed) {

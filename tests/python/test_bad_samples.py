@@ -43,7 +43,7 @@ def sparse(path):
             (damaged(kind, lambda data: data[:-500]), "truncated")
             for kind in ("JPEG", "PNG", "WEBP", "BMP")
         ),
-        (damaged("JPEG", lambda data: data[:700] + data[-2:]), "corrupt"),
+        (damaged("JPEG", lambda data: data.replace(b"\xff\xdb", b"\xff\xfe")), "corrupt"),
         (damaged("PNG", lambda data: data[:-99] + b"damage" + data[-93:]), "corrupt"),
     ],
 )

@@ -113,8 +113,7 @@ def test_damage_below_the_crop_is_as_unseen_as_without_it(tmp_path):
     content = path.read_bytes()
     path.write_bytes(content[:-600] + b"\xff\xd9" + content[-598:])
     make = functools.partial(sources.ImageList, [settled(tmp_path) / path.name], [0])
-    with pytest.raises(feedline.SampleError, match="corrupt"):
-        make(cache_bytes=10**6)[0]
+    assert np.array_equal(make(cache_bytes=10**6)[0][0], Image.open(path))
     crop = [ops.CenterCrop(16)]
     assert np.array_equal(make(crop, cache_bytes=10**6)[0][0], make(crop)[0][0])
 

@@ -3,6 +3,7 @@ import pickle
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 from torchvision import datasets
 
@@ -63,6 +64,13 @@ def test_a_folder_is_listed_as_torchvision_lists_it(tmp_path, monkeypatch, spell
     assert loaded == [label for path, label in theirs.samples if "broken" not in path]
 
 
+def test_the_files_that_macos_leaves_are_not_samples(tmp_path):
+    fill(tmp_path, ["A/x.jpg", "A/._x.jpg", "b/deep/._y.png", "b/deep/y.png", "__MACOSX/A/._x.jpg"])
+    source = sources.ImageFolder(tmp_path)
+    assert source.classes == ["A", "b"]
+    assert source.samples == [(f"{tmp_path}/A/x.jpg", 0), (f"{tmp_path}/b/deep/y.png", 1)]
+
+
 def test_a_folder_that_cannot_be_used_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r'absent" does not exist'):
         sources.ImageFolder(tmp_path / "absent")
@@ -102,6 +110,11 @@ def test_a_list_takes_numpy_arrays_and_any_labels(photos):
     paths = np.array([str(path) for path in photos.glob("class_0/000*")])
     source = sources.ImageList(paths, np.array([-1, 2**40, 0]), AUGMENT)
     assert epoch(source)[0][1] == [-1, 2**40, 0]
+
+
+def test_a_list_takes_the_columns_of_a_data_frame(photos):
+    frame = pd.DataFrame({"path": sorted(photos.glob("*/*"))[:3], "label": [None, 4, 2]}).dropna()
+    assert sources.ImageList(frame["path"], frame["label"]).targets == [4, 2]
 
 
 @pytest.mark.parametrize(

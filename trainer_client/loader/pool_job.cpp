@@ -136,8 +136,7 @@ JobRequest native_request(pipeline::ImageSource source, const Settings& settings
   JobRequest request;
   request.open.definition = source.job.encode();
   request.open.attachments = {sys::Segment::sealed_copy(source.table.bytes())};
-  if (settings.pool)
-    request.open.parts = {{source.table_digest(), source.table.bytes().size()}};
+  if (settings.pool) request.open.parts = {{source.table_digest(), source.table.bytes().size()}};
   source.job.keep_uint8 = is_for_device;
   const std::uint64_t samples = std::min(settings.order.batch_size, source.table.size());
   request.batch_bytes = pipeline::batch_bytes(source.job, samples);

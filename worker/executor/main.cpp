@@ -18,7 +18,8 @@ class NativeProgram : public Program {
     const auto definition = pipeline::NativeJob::decode(job.definition);
     pipeline::PillowReader pillow;
     if (const auto& [settings, python] = definition.pillow; !settings.empty()) {
-      const auto process = std::make_shared<PillowProcess>(python.empty() ? python_ : python, settings);
+      const auto process =
+          std::make_shared<PillowProcess>(python.empty() ? python_ : python, settings);
       pillow = std::bind_front(&PillowProcess::read, process);
     }
     maker_.emplace(pipeline::ImageSource({data->bytes(), data}, definition), pillow);

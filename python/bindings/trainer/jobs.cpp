@@ -44,10 +44,11 @@ void open_python_job(PoolJob* self, const LoaderContext& context, bool is_for_de
 }
 
 void open_native_job(PoolJob* self, const LoaderContext& context, bool is_for_device,
-                     pipeline::ImageSource source, std::string pillow_settings, const std::vector<nb::bytes>& python) {
+                     pipeline::ImageSource source, std::string pillow_settings,
+                     const std::vector<nb::bytes>& python) {
   source.job.pillow = {std::move(pillow_settings), to_strings(python)};
-  new (self) PoolJob(native_request(std::move(source), context.settings, is_for_device), context.settings,
-                     context.monitor, is_for_device);
+  new (self) PoolJob(native_request(std::move(source), context.settings, is_for_device),
+                     context.settings, context.monitor, is_for_device);
 }
 
 nb::object take_output(const PoolJob& job, const LoaderContext& context) {

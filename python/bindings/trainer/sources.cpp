@@ -104,7 +104,8 @@ Row load_row(ImageLoader& self, std::uint64_t index, std::uint64_t seed) {
       protocol::TensorInfo& tensor = row.tensors[i];
       tensor.offset = 0;
       std::byte* const memory =
-          row.memory.emplace_back(std::make_unique_for_overwrite<std::byte[]>(tensor.bytes())).get();
+          row.memory.emplace_back(std::make_unique_for_overwrite<std::byte[]>(tensor.bytes()))
+              .get();
       if (outputs[i].kind == Kind::kImage) {
         tensor.shape.erase(tensor.shape.begin());
         images.push_back(memory);
@@ -147,7 +148,8 @@ void bind_loading(nb::module_& module) {
           "__init__",
           [](ImageLoader* self, const Source& source) { new (self) ImageLoader{source}; },
           nb::keep_alive<1, 2>())
-      .def("expect", [](ImageLoader& self, const Numbers& indices) { self.samples.expect(indices); })
+      .def("expect",
+           [](ImageLoader& self, const Numbers& indices) { self.samples.expect(indices); })
       .def("load", load)
       .def("take_work", [](ImageLoader& self) { return to_tuple(self.samples.take_work()); });
 
@@ -182,7 +184,8 @@ void restore(Source& self, const nb::tuple& state) {
   if (version > kPickleVersion) {
     throw std::invalid_argument("this source was pickled by a later feedline; upgrade feedline");
   }
-  const auto decode = version == 1 ? pipeline::NativeJob::decode_version_1 : pipeline::NativeJob::decode;
+  const auto decode =
+      version == 1 ? pipeline::NativeJob::decode_version_1 : pipeline::NativeJob::decode;
   const pipeline::NativeJob job = decode(to_string(nb::cast<nb::bytes>(state[0])));
   const auto block = std::make_shared<std::string>(to_string(nb::cast<nb::bytes>(state[1])));
   new (&self) Source({std::as_bytes(std::span(*block)), block}, job);
@@ -191,8 +194,9 @@ void restore(Source& self, const nb::tuple& state) {
 }  // namespace
 
 void bind_sources(nb::module_& module) {
-  module.def("check_ops",
-             [](const std::vector<OpTuple>& ops) { const pipeline::Recipe checked(to_specs(ops)); });
+  module.def("check_ops", [](const std::vector<OpTuple>& ops) {
+    const pipeline::Recipe checked(to_specs(ops));
+  });
   module.def("list_folder", list_folder);
   module.def("list_files", list_files);
   module.def("list_cells", list_cells);

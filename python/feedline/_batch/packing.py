@@ -173,9 +173,7 @@ class Unpacker(SlotArrays):
         arrive = self._place.send(self, packed.arrays)
         return functools.partial(twin._assemble, packed.structure, arrive)
 
-    def _assemble(
-        self, structure: Structure | FirstRows, arrive: Callable[[], list[Any]]
-    ) -> Any:
+    def _assemble(self, structure: Structure | FirstRows, arrive: Callable[[], list[Any]]) -> Any:
         if isinstance(structure, FirstRows):
             return self._assemble(structure.of, lambda: [array[0] for array in arrive()])
         if isinstance(structure, str):

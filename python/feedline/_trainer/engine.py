@@ -127,9 +127,7 @@ class Engine:
             return self._runners.open(self._describe())
         if self._native_runner is None or self._native_runner.is_stale():  # As in a forked child.
             is_batched = self._spec.batch_size is not None
-            self._native_runner = NativeRunner(
-                source, self.context, self._place, is_batched
-            )
+            self._native_runner = NativeRunner(source, self.context, self._place, is_batched)
         return self._native_runner
 
     def _next_start(self) -> Cursor:
