@@ -59,7 +59,7 @@ def torch_erasing(root: Path, normalize: bool) -> Epoch:
 
 
 def view_steps(library: Any) -> list[Any]:
-    """Those of `two-views` before it normalises, from torchvision's transforms or feedline's ops."""
+    """Those of `two-views` before it normalises, from torchvision or from feedline's ops."""
     return [
         *_geometry(library),
         library.RandomApply([library.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),

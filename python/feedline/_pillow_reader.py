@@ -52,7 +52,7 @@ def _decode(file: io.BytesIO | str) -> tuple[int, int, bytes]:
             )
         image.info.pop("transparency", None)  # Which Pillow would warn of, and ignore.
         rgb = (_scaled(image) if _is_16_bit_grey(image) else image).convert("RGB")
-        return *rgb.size, rgb.tobytes()
+        return rgb.width, rgb.height, rgb.tobytes()
 
 
 def _is_16_bit_grey(image: Any) -> bool:

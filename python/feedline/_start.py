@@ -1,4 +1,4 @@
-"""Where each Python that a worker or a native executor starts begins. It must be quick to import."""
+"""The entry of each Python that a worker or an executor starts. It must be quick to import."""
 
 import os
 
