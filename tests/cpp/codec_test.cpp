@@ -36,7 +36,7 @@ TEST(Codec, IgnoresNewFieldsAndDefaultsMissingOnes) {
 
 TEST(Codec, NamesBothVersionsWhenTheyDiffer) {
   EXPECT_THAT([] { decode("\x93\x09\x01\x90"); },
-              ThrowsMessage<ProtocolError>(HasSubstr("version 9 and this program version 4")));
+              ThrowsMessage<ProtocolError>(HasSubstr("version 9 and this program version 5")));
 }
 
 TEST(Codec, RefusesMalformedMessages) {
