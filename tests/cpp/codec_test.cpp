@@ -30,8 +30,8 @@ TEST(Codec, KeepsEveryField) {
 }
 
 TEST(Codec, IgnoresNewFieldsAndDefaultsMissingOnes) {
-  EXPECT_EQ(std::get<Finished>(decode("\x93\x04\x0a\x92\x05\xa3new")).lease, 5);
-  EXPECT_TRUE(std::get<Release>(decode("\x93\x04\x0f\x92\x01\x02")).reusable);
+  EXPECT_EQ(std::get<Finished>(decode("\x93\x05\x0a\x92\x05\xa3new")).lease, 5);
+  EXPECT_TRUE(std::get<Release>(decode("\x93\x05\x0f\x92\x01\x02")).reusable);
 }
 
 TEST(Codec, NamesBothVersionsWhenTheyDiffer) {
@@ -44,9 +44,9 @@ TEST(Codec, RefusesMalformedMessages) {
            ""s,
            "\xdd\xff\xff\xff\xff"s,  // Claims four billion elements.
            encode(Ping{}) + "x",
-           "\x93\x04\x7f\x90"s,       // An unknown tag.
-           "\x93\x04\x0a\x91\xa1x"s,  // Text for a number.
-           "\x93\x04\x0a\x91\xff"s,   // A negative id.
+           "\x93\x05\x7f\x90"s,       // An unknown tag.
+           "\x93\x05\x0a\x91\xa1x"s,  // Text for a number.
+           "\x93\x05\x0a\x91\xff"s,   // A negative id.
            std::string(100, '\x91') + "\x01",
            std::string(kMaxMessageBytes + 1, '\x01'),
            encode(Settle{std::vector<TaskKey>(kMaxContainers)}),
@@ -59,7 +59,7 @@ TEST(Codec, RefusesMalformedMessages) {
 TEST(Codec, ShortAndLongMessagesMayNestEquallyDeep) {
   for (const std::string& leaf : {"\x01"s, "\xda\x20\x00"s + std::string(0x2000, 'x')}) {
     const auto ping = [&](std::size_t levels) {
-      return "\x93\x04\x01" + std::string(levels - 1, '\x91') + leaf;
+      return "\x93\x05\x01" + std::string(levels - 1, '\x91') + leaf;
     };
     EXPECT_NO_THROW(decode(ping(kMaxNesting)));
     EXPECT_THROW(decode(ping(kMaxNesting + 1)), ProtocolError);
