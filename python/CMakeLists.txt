@@ -13,7 +13,7 @@ nanobind_add_module(_failures ${stable_abi} bindings/failures/module.cpp)
 target_link_libraries(_failures PRIVATE feedline_protocol)
 
 nanobind_add_module(_pixels ${stable_abi} bindings/pixels/module.cpp)
-target_link_libraries(_pixels PRIVATE feedline_pillow)
+target_link_libraries(_pixels PRIVATE feedline_render)
 include(jpeg_by_path.cmake)
 
 nanobind_add_module(_task_loop ${stable_abi} bindings/executor/module.cpp)

@@ -28,12 +28,13 @@ feedline_test(cores
   LINK feedline_broker_core feedline_client_core feedline_worker_core)
 feedline_test(images
   SOURCES cpp/decoder_test.cpp cpp/levels_test.cpp cpp/pillow_test.cpp cpp/plan_test.cpp
-  LINK feedline_pillow)
+          cpp/retouch_test.cpp
+  LINK feedline_render)
 feedline_test(runtime THREADED
   SOURCES cpp/host_test.cpp cpp/links_test.cpp cpp/wires_test.cpp
   LINK feedline_runtime)
 feedline_test(loader THREADED
-  SOURCES cpp/loader_test.cpp cpp/report_test.cpp
+  SOURCES cpp/loader_test.cpp cpp/ops_test.cpp cpp/report_test.cpp
   LINK feedline feedline_client dlpack::dlpack)
 
 add_library(simulated_cuda SHARED

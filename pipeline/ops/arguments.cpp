@@ -30,6 +30,13 @@ std::vector<int> Arguments::integers(const std::string& name,
   return values;
 }
 
+Range Arguments::range(const std::string& name) const {
+  const std::vector<double> ends = reals(name, {2});
+  require(ends[0] >= 0 && ends[0] <= ends[1] && ends[1] > 0, name,
+          "be (low, high) with 0 <= low <= high and high > 0");
+  return {ends[0], ends[1]};
+}
+
 std::size_t Arguments::choice(const std::string& name,
                               std::initializer_list<std::string_view> choices) const {
   const auto word = spec_.words.find(name);
@@ -54,6 +61,13 @@ double Arguments::probability() const {
   const double p = reals("p", {1}).front();
   require(p >= 0 && p <= 1, "p", "be from 0 to 1");
   return p;
+}
+
+Rgb Arguments::fill() const {
+  const std::vector<int> levels = integers("fill", {1, 3}, 0, 255);
+  Rgb fill{};
+  for (std::size_t c = 0; c < fill.size(); ++c) fill[c] = levels[c % levels.size()];
+  return fill;
 }
 
 void Arguments::require(bool holds, const std::string& name, std::string_view rule) const {

@@ -13,9 +13,7 @@ Op make_RandomCrop(const Arguments& arguments) {
   const bool pad_if_needed = arguments.integers("pad_if_needed", {1}, 0, 1).front() != 0;
   const auto border = static_cast<Border>(
       arguments.choice("padding_mode", {"constant", "edge", "reflect", "symmetric"}));
-  const std::vector<int> levels = arguments.integers("fill", {1, 3}, 0, 255);
-  Rgb fill{};
-  for (std::size_t c = 0; c < fill.size(); ++c) fill[c] = levels[c % levels.size()];
+  const Rgb fill = arguments.fill();
 
   const auto edit = [=](Plan& plan, Random& random) {
     if (const std::size_t n = sides.size(); n != 0) {

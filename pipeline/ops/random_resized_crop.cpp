@@ -8,18 +8,6 @@ namespace {
 
 constexpr int kDraws = 10;
 
-struct Range {
-  double low = 0;
-  double high = 0;
-};
-
-Range read_range(const Arguments& arguments, const std::string& name) {
-  const std::vector<double> ends = arguments.reals(name, {2});
-  arguments.require(ends[0] >= 0 && ends[0] <= ends[1] && ends[1] > 0, name,
-                    "be (low, high) with 0 <= low <= high and high > 0");
-  return {ends[0], ends[1]};
-}
-
 void crop_at_random(Plan& plan, Random& random, Range scale, Range ratio) {
   const Size input = plan.size();
   for (int draw = 0; draw < kDraws; ++draw) {
@@ -52,8 +40,8 @@ void crop_at_random(Plan& plan, Random& random, Range scale, Range ratio) {
 Op make_RandomResizedCrop(const Arguments& arguments) {
   const Size size = arguments.size();
   const Filter filter = arguments.filter();
-  const Range scale = read_range(arguments, "scale");
-  const Range ratio = read_range(arguments, "ratio");
+  const Range scale = arguments.range("scale");
+  const Range ratio = arguments.range("ratio");
   arguments.require(ratio.low > 0, "ratio", "be positive");
   const auto edit = [=](Plan& plan, Random& random) {
     crop_at_random(plan, random, scale, ratio);

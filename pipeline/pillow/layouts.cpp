@@ -9,6 +9,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace feedline::pipeline::pillow::HWY_NAMESPACE {
 
+namespace hn = hwy::HWY_NAMESPACE;
+
 void drop_fourth(const std::uint8_t* HWY_RESTRICT wide, std::size_t pixels,
                  std::uint8_t* HWY_RESTRICT rgb) {
   for (std::size_t i = 0; i < pixels; ++i) {
@@ -18,7 +20,6 @@ void drop_fourth(const std::uint8_t* HWY_RESTRICT wide, std::size_t pixels,
 
 void add_fourth(const std::uint8_t* HWY_RESTRICT rgb, std::size_t pixels, std::uint8_t fourth,
                 std::uint8_t* HWY_RESTRICT wide) {
-  namespace hn = hwy::HWY_NAMESPACE;
   const hn::ScalableTag<std::uint8_t> d;
   std::size_t i = 0;
   for (; i + hn::Lanes(d) <= pixels; i += hn::Lanes(d)) {
@@ -34,6 +35,35 @@ void add_fourth(const std::uint8_t* HWY_RESTRICT rgb, std::size_t pixels, std::u
   }
 }
 
+void split(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane) {
+  const hn::ScalableTag<std::uint8_t> d;
+  std::size_t x = 0;
+  for (; x + hn::Lanes(d) <= width; x += hn::Lanes(d)) {
+    auto red = hn::Zero(d);
+    auto green = red;
+    auto blue = red;
+    hn::LoadInterleaved3(d, rgb + x * kChannels, red, green, blue);
+    hn::StoreU(red, d, out + x);
+    hn::StoreU(green, d, out + plane + x);
+    hn::StoreU(blue, d, out + 2 * plane + x);
+  }
+  for (; x < width; ++x) {
+    for (std::size_t c = 0; c < kChannels; ++c) out[c * plane + x] = rgb[x * kChannels + c];
+  }
+}
+
+void merge(const std::uint8_t* planes, std::size_t plane, std::size_t width, std::uint8_t* rgb) {
+  const hn::ScalableTag<std::uint8_t> d;
+  std::size_t x = 0;
+  for (; x + hn::Lanes(d) <= width; x += hn::Lanes(d)) {
+    hn::StoreInterleaved3(hn::LoadU(d, planes + x), hn::LoadU(d, planes + plane + x),
+                          hn::LoadU(d, planes + 2 * plane + x), d, rgb + x * kChannels);
+  }
+  for (; x < width; ++x) {
+    for (std::size_t c = 0; c < kChannels; ++c) rgb[x * kChannels + c] = planes[c * plane + x];
+  }
+}
+
 }  // namespace feedline::pipeline::pillow::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -42,6 +72,8 @@ namespace feedline::pipeline::pillow {
 
 HWY_EXPORT(drop_fourth);
 HWY_EXPORT(add_fourth);
+HWY_EXPORT(split);
+HWY_EXPORT(merge);
 
 void pack(Canvas image, std::uint8_t* rgb) {
   HWY_DYNAMIC_DISPATCH(drop_fourth)(image.bytes, image.pixels(), rgb);
@@ -49,6 +81,16 @@ void pack(Canvas image, std::uint8_t* rgb) {
 
 void unpack(const std::uint8_t* rgb, std::uint8_t fourth, Canvas image) {
   HWY_DYNAMIC_DISPATCH(add_fourth)(rgb, image.pixels(), fourth, image.bytes);
+}
+
+void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out,
+                    std::size_t plane) {
+  HWY_DYNAMIC_DISPATCH(split)(rgb, width, out, plane);
+}
+
+void merge_channels(const std::uint8_t* planes, std::size_t plane, std::size_t width,
+                    std::uint8_t* rgb) {
+  HWY_DYNAMIC_DISPATCH(merge)(planes, plane, width, rgb);
 }
 
 }  // namespace feedline::pipeline::pillow

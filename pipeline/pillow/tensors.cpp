@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "pipeline/render/row_kernels.hpp"
+#include "pipeline/pillow/layouts.hpp"
 
 // Highway compiles this file once for each instruction set.
 #undef HWY_TARGET_INCLUDE

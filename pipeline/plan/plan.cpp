@@ -38,15 +38,6 @@ void keep(Axis& axis, int begin, int size) {
   axis.picks.erase(axis.picks.begin(), axis.picks.begin() + begin);
 }
 
-// The place in [0, size) that stands for `at`, which may lie outside, as in numpy.pad.
-int fold(int at, int size, Border border) {
-  if (border == Border::kEdge || size == 1) return std::clamp(at, 0, size - 1);
-  const int repeats_edge = border == Border::kSymmetric ? 1 : 0;
-  const int period = 2 * (size - 1 + repeats_edge);
-  const int phase = (at % period + period) % period;
-  return phase < size ? phase : period - phase - repeats_edge;
-}
-
 void extend(Axis& axis, int before, int after, Border border) {
   const int size = static_cast<int>(axis.picks.size());
   check_side(before + size + after);
@@ -60,6 +51,14 @@ void extend(Axis& axis, int before, int after, Border border) {
 
 }  // namespace
 
+int fold(int at, int size, Border border) {
+  if (border == Border::kEdge || size == 1) return std::clamp(at, 0, size - 1);
+  const int repeats_edge = border == Border::kSymmetric ? 1 : 0;
+  const int period = 2 * (size - 1 + repeats_edge);
+  const int phase = (at % period + period) % period;
+  return phase < size ? phase : period - phase - repeats_edge;
+}
+
 Plan::Plan(Size source) { begin_step(source); }
 
 Size Plan::size() const {
@@ -68,6 +67,8 @@ Size Plan::size() const {
 }
 
 void Plan::crop(int left, int top, Size size) {
+  if (size == this->size()) return;
+  end_retouching();
   keep(steps_.back().x, left, size.width);
   keep(steps_.back().y, top, size.height);
 }
@@ -83,6 +84,7 @@ void Plan::resize(Size size, Filter filter, bool may_start_along_y) {
     resize(size, filter);
     return;
   }
+  end_retouching();
   Rect window{{0, before.width}, {0, before.height}};
   const auto x = as_plain_crop(steps_.back().x);
   const auto y = as_plain_crop(steps_.back().y);
@@ -94,6 +96,7 @@ void Plan::resize(Size size, Filter filter, bool may_start_along_y) {
 }
 
 void Plan::pad(Padding padding, Border border, Rgb fill) {
+  end_retouching();
   if (border == Border::kConstant) {
     if (steps_.back().fill.value_or(fill) != fill) begin_step(size());
     steps_.back().fill = fill;
@@ -102,12 +105,25 @@ void Plan::pad(Padding padding, Border border, Rgb fill) {
   extend(steps_.back().y, padding.top, padding.bottom, border);
 }
 
-void Plan::flip_left_right() { std::ranges::reverse(steps_.back().x.picks); }
-void Plan::flip_top_bottom() { std::ranges::reverse(steps_.back().y.picks); }
+void Plan::flip_left_right() { std::ranges::reverse(step_to_flip().x.picks); }
+void Plan::flip_top_bottom() { std::ranges::reverse(step_to_flip().y.picks); }
 
 void Plan::begin_step(Size input) {
   steps_.push_back(
       {resampling({0, input.width}, input.width), resampling({0, input.height}, input.height)});
+}
+
+void Plan::end_retouching() {
+  if (!steps_.back().retouches.empty()) begin_step(size());
+}
+
+// Most retouches give the same bytes before a flip as after it, which saves a step.
+Resample& Plan::step_to_flip() {
+  const auto has_direction = [](const Retouch& retouch) {
+    return std::holds_alternative<Warp>(retouch) || std::holds_alternative<Erase>(retouch);
+  };
+  if (std::ranges::any_of(steps_.back().retouches, has_direction)) begin_step(size());
+  return steps_.back();
 }
 
 }  // namespace feedline::pipeline

@@ -17,4 +17,7 @@ struct ValueTable {
   std::array<std::uint32_t, std::size_t{kChannels}* kLevels> bits = {};
 };
 
+// The nearest value of `dtype`, which is one of the floating-point types.
+std::uint32_t bits_of(float value, protocol::DType dtype);
+
 }  // namespace feedline::pipeline

@@ -2,7 +2,8 @@
 
 #include <cstring>
 
-#include "pipeline/render/row_kernels.hpp"
+#include "pipeline/codecs/decoder.hpp"
+#include "pipeline/pillow/layouts.hpp"
 
 namespace feedline::pipeline {
 namespace {
@@ -54,7 +55,7 @@ void PixelFormat::write_row(const std::uint8_t* rgb, int y, Size size, std::byte
   } else if (values) {
     write_row_values<std::uint16_t>(*this, rgb, size, row);
   } else if (planar) {
-    split_channels(rgb, size.width, reinterpret_cast<std::uint8_t*>(row), size.pixels());
+    pillow::split_channels(rgb, size.width, reinterpret_cast<std::uint8_t*>(row), size.pixels());
   } else {
     std::memcpy(row, rgb, row_bytes(size.width));
   }

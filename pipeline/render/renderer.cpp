@@ -7,13 +7,15 @@
 #include <deque>
 #include <stdexcept>
 
+#include "pipeline/pillow/layouts.hpp"
+#include "pipeline/render/erased_values.hpp"
 #include "pipeline/render/row_kernels.hpp"
 #include "pipeline/render/taps.hpp"
 
 namespace feedline::pipeline {
 namespace {
 
-// A step, cut down to the part of its output that is used.
+// A step, cut down to the part of its output that is used. Retouches need all of it.
 struct Step {
   Size size() const { return {x.size(), y.size()}; }
 
@@ -29,6 +31,8 @@ struct Step {
   Taps x;
   Taps y;
   Rgb fill;
+  std::span<const Retouch> retouches;
+  Rect used;  // What the next step reads of the retouched image.
 };
 
 bool is_plain_crop(const Taps& taps) {
@@ -42,9 +46,14 @@ std::deque<Step> trace_back(const Plan& plan) {
   Rect wanted{{0, plan.size().width}, {0, plan.size().height}};
   for (std::size_t left = plan.steps().size(); left > 0; --left) {
     const Resample& step = plan.steps()[left - 1];
+    const Rect used = wanted;
+    if (!step.retouches.empty()) {
+      wanted = {{0, static_cast<int>(step.x.picks.size())},
+                {0, static_cast<int>(step.y.picks.size())}};
+    }
     check_output_size({wanted.x.size(), wanted.y.size()});
     steps.push_front({Taps(step.x, step.filter, wanted.x), Taps(step.y, step.filter, wanted.y),
-                      step.fill.value_or(Rgb{})});
+                      step.fill.value_or(Rgb{}), step.retouches, used});
     check_output_size({wanted.x.size(), steps.front().y.input.size()});
     wanted = {steps.front().x.input, steps.front().y.input};
   }
@@ -79,9 +88,11 @@ void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& for
     }
 
     const bool last = &step == &steps.back();
-    std::uint8_t* const rows = last ? row_.reserve(bytes) : between_.reserve(bytes * size.height);
-    for (int y = 0; y < size.height; ++y) {
-      std::uint8_t* const row = last ? rows : rows + y * bytes;
+    const Size used{step.used.x.size(), step.used.y.size()};
+    const std::size_t used_bytes = row_bytes(used.width);
+    std::uint8_t* const spare_row = row_.reserve(bytes);
+    std::uint8_t* const rows = last ? nullptr : between_.reserve(used_bytes * used.height);
+    const auto resample_row = [&](int y, std::uint8_t* row) {
       const Strip run{narrowed + step.y.starts[y] * stride, stride, step.y.length};
       if (step.y.is_resampled) {
         resample_y(run, step.y.weights_of(y), bytes, row);
@@ -89,10 +100,29 @@ void Renderer::render(Decoder& decoder, const Plan& plan, const PixelFormat& for
         std::memcpy(row, run.pixels, bytes);
       }
       step.paint_fill(y, row);
-      if (last) format.write_row(row, y, size, image);
+    };
+    Planes planes;
+    if (!step.retouches.empty()) {
+      planes = retoucher_.start(size);
+      for (int y = 0; y < size.height; ++y) {
+        resample_row(y, spare_row);
+        pillow::split_channels(spare_row, size.width, planes.row(0, y), planes.stride());
+      }
+      planes = retoucher_.apply(step.retouches);
     }
-    previous = {rows, bytes, size.height};
+    for (int y = 0; y < used.height; ++y) {
+      std::uint8_t* const row = last ? spare_row : rows + y * used_bytes;
+      if (step.retouches.empty()) {
+        resample_row(y, row);
+      } else {
+        pillow::merge_channels(planes.row(0, step.used.y.begin + y) + step.used.x.begin,
+                               planes.stride(), used.width, row);
+      }
+      if (last) format.write_row(row, y, used, image);
+    }
+    previous = {rows, used_bytes, used.height};
   }
+  for (const Erase& erase : plan.erased_values()) erase_values(erase, format, plan.size(), image);
 }
 
 Rect source_window(const Plan& plan) {

@@ -203,23 +203,6 @@ void along_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uin
 
 #endif
 
-void split(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out, std::size_t plane) {
-  const hn::ScalableTag<std::uint8_t> d;
-  std::size_t x = 0;
-  for (; x + hn::Lanes(d) <= width; x += hn::Lanes(d)) {
-    auto red = hn::Zero(d);
-    auto green = red;
-    auto blue = red;
-    hn::LoadInterleaved3(d, rgb + x * kChannels, red, green, blue);
-    hn::StoreU(red, d, out + x);
-    hn::StoreU(green, d, out + plane + x);
-    hn::StoreU(blue, d, out + 2 * plane + x);
-  }
-  for (; x < width; ++x) {
-    for (std::size_t c = 0; c < kChannels; ++c) out[c * plane + x] = rgb[x * kChannels + c];
-  }
-}
-
 }  // namespace feedline::pipeline::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -228,7 +211,6 @@ namespace feedline::pipeline {
 
 HWY_EXPORT(along_x);
 HWY_EXPORT(along_y);
-HWY_EXPORT(split);
 
 void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t out_stride) {
   HWY_DYNAMIC_DISPATCH(along_x)(input, taps, out, out_stride);
@@ -236,11 +218,6 @@ void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t ou
 
 void resample_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out) {
   HWY_DYNAMIC_DISPATCH(along_y)(input, weights, bytes, out);
-}
-
-void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out,
-                    std::size_t plane) {
-  HWY_DYNAMIC_DISPATCH(split)(rgb, width, out, plane);
 }
 
 }  // namespace feedline::pipeline

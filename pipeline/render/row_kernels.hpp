@@ -19,8 +19,4 @@ void resample_x(Strip input, const Taps& taps, std::uint8_t* out, std::size_t ou
 // number.
 void resample_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out);
 
-// Writes a row's reds at `out`, its greens one `plane` on and its blues two, and nothing else.
-void split_channels(const std::uint8_t* rgb, std::size_t width, std::uint8_t* out,
-                    std::size_t plane);
-
 }  // namespace feedline::pipeline
