@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "pipeline/pillow/layouts.hpp"
 #include "pipeline/pillow/neighbours.hpp"
 
 namespace feedline::pipeline {
@@ -85,23 +86,25 @@ void warp_nearest(Planes image, const Warp& warp, Planes out) {
 }
 
 void warp_smoothly(Planes image, const Warp& warp, Scratch& scratch, Planes out) {
-  const std::size_t pixels = image.pixels();
-  const std::size_t stride = image.stride();
-  const std::size_t bytes = pixels * pillow::kPixelBytes;
-  std::uint8_t* const from = scratch.reserve(2 * bytes);
-  std::uint8_t* const to = from + bytes;
-  for (std::size_t i = 0; i < pixels; ++i) {
-    for (std::size_t c = 0; c < kChannels; ++c) {
-      from[i * pillow::kPixelBytes + c] = image.levels[c * stride + i];
-      to[i * pillow::kPixelBytes + c] = warp.fill[c];
-    }
+  const int width = image.size.width;
+  const Size one_row{width, 1};
+  const std::size_t bytes = image.pixels() * pillow::kPixelBytes;
+  const pillow::Canvas from{scratch.reserve(2 * bytes + one_row.pixels() * kChannels), image.size};
+  const pillow::Canvas to{from.bytes + bytes, image.size};
+  std::uint8_t* const rgb = to.bytes + bytes;
+  for (int x = 0; x < width; ++x) {
+    std::memcpy(to.bytes + static_cast<std::size_t>(x) * pillow::kPixelBytes, warp.fill.data(),
+                kChannels);
   }
-  pillow::warp({from, image.size}, warp.matrix, warp.sampling == Warp::Sampling::kBicubic, false,
-               {to, image.size});
-  for (std::size_t i = 0; i < pixels; ++i) {
-    for (std::size_t c = 0; c < kChannels; ++c) {
-      out.levels[c * stride + i] = to[i * pillow::kPixelBytes + c];
-    }
+  for (int y = 0; y < image.size.height; ++y) {
+    pillow::merge_channels(image.row(0, y), image.stride(), width, rgb);
+    pillow::unpack(rgb, 0, {from.row(y), one_row});
+    if (y > 0) std::memcpy(to.row(y), to.row(0), to.stride());
+  }
+  pillow::warp(from, warp.matrix, warp.sampling == Warp::Sampling::kBicubic, false, to);
+  for (int y = 0; y < image.size.height; ++y) {
+    pillow::pack({to.row(y), one_row}, rgb);
+    pillow::split_channels(rgb, width, out.row(0, y), out.stride());
   }
 }
 
