@@ -38,7 +38,7 @@ HWY_INLINE void rank(const std::uint8_t* HWY_RESTRICT reds, std::size_t stride, 
     const std::uint8_t most = HWY_MAX(red, HWY_MAX(green, blue));
     const std::uint8_t before = most == red ? blue : most == green ? red : green;
     const std::uint8_t after = most == red ? green : most == green ? blue : red;
-    const std::int8_t primary = most == red ? 0 : most == green ? 2 : 4;
+    const std::uint8_t primary = most == red ? 0 : most == green ? 2 : 4;
     const std::int8_t direction = after >= before ? 1 : -1;
     run.most[i] = most;
     run.middle[i] = HWY_MAX(before, after);
