@@ -13,12 +13,12 @@ namespace feedline::pipeline {
 // A fault that no other choice of sample would mend, so that `on_error` does not apply.
 class BatchFault : public std::exception {
  public:
-  explicit BatchFault(const std::string& message) : message_(message) {}
+  explicit BatchFault(const std::string& message) : message_(std::make_shared<std::string>(message)) {}
 
-  const char* what() const noexcept override { return message_.what(); }
+  const char* what() const noexcept override { return message_->c_str(); }
 
  private:
-  std::runtime_error message_;
+  std::shared_ptr<const std::string> message_;  // So that copying cannot throw.
 };
 
 // Makes the images of one sample. Those that come from one column share a decode. It does no I/O,

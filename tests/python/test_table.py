@@ -107,6 +107,7 @@ def views(paths):
             "other": decode.Image("b", [ops.CenterCrop(9), normalize]),
             "two": decode.Image("a", AUGMENT),
             "small": decode.Image("a", [ops.RandomResizedCrop(16), normalize], layout="CHW"),
+            "erased": decode.Image("b", [ops.CenterCrop(9), normalize, ops.RandomErasing(1)]),
         },
     )
 
@@ -144,6 +145,7 @@ def test_every_way_of_running_it_gives_the_same(paths, pool):
         "other": (np.float16, (8, 9, 9, 3)),
         "two": (np.uint8, (8, 96, 96, 3)),
         "small": (np.float16, (8, 3, 16, 16)),
+        "erased": (np.float16, (8, 9, 9, 3)),
     }
     assert epoch(table, num_workers=0) == expected
     assert epoch(pickle.loads(pickle.dumps(table))) == expected

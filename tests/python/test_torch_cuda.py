@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import feedline
-from feedline import on_device, on_workers, ops
+from feedline import decode, on_device, on_workers, ops, sources
 from feedline._trainer.devices import placement
 from gpus import SIMULATED_MODULE, RealGpu, SimulatedGpu
 from pictures import AUGMENT, numbered
@@ -88,6 +88,28 @@ def test_the_stager_fills_torchs_own_tensors(photos, simulated, dtype):
     torch.cuda.synchronize()
     assert_same(batches, make(photos, dtype))
     assert simulated.handed_over == [id(tensor) for batch in batches for tensor in batch]
+
+
+@pytest.mark.parametrize("batch_size", [8, None])
+def test_each_field_of_a_table_arrives_as_on_the_host(photos, gpu, batch_size):
+    normalized = [*AUGMENT, ops.Normalize(0.4, (0.2, 0.3, 0.4))]
+    table = sources.Table(
+        {"path": sorted(photos.glob("*/*"))[:16], "weight": range(16)},
+        {
+            "one": decode.Image("path", normalized, layout="CHW"),
+            "weight": decode.Float("weight"),
+            "erased": decode.Image("path", [*normalized, ops.RandomErasing(1, value="random")]),
+            "two": decode.Image("path", [*AUGMENT, ops.Normalize(0, 1, "bfloat16")]),
+        },
+    )
+
+    def fields(**options):
+        with feedline.Loader(table, batch_size, framework="torch", **options) as loader:
+            return [batch.values() for batch in loader]
+
+    batches = fields(device="cuda")
+    torch.cuda.synchronize()
+    assert_same(batches, fields())
 
 
 def test_a_pools_batches_are_staged_too(photos, simulated, pool):
