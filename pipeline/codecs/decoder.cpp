@@ -9,10 +9,10 @@
 namespace feedline::pipeline {
 namespace {
 
-std::unique_ptr<Decoder> open_by_signature(Bytes file) {
+std::unique_ptr<Decoder> open_by_signature(Bytes file, Indexing indexing) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (text.empty()) throw std::runtime_error("the file is empty");
-  if (text.starts_with("\xff\xd8\xff")) return open_jpeg(file);
+  if (text.starts_with("\xff\xd8\xff")) return open_jpeg(file, std::move(indexing));
   if (text.starts_with("\x89PNG\r\n\x1a\n")) return open_png(file);
   if (text.starts_with("RIFF") && text.size() >= 12 && text.substr(8, 4) == "WEBP")
     return open_webp(file);
@@ -22,8 +22,8 @@ std::unique_ptr<Decoder> open_by_signature(Bytes file) {
 
 }  // namespace
 
-std::unique_ptr<Decoder> open_image(Bytes file) {
-  std::unique_ptr<Decoder> decoder = open_by_signature(file);
+std::unique_ptr<Decoder> open_image(Bytes file, Indexing indexing) {
+  std::unique_ptr<Decoder> decoder = open_by_signature(file, std::move(indexing));
   const Size size = decoder->size();
   if (size.pixels() > kMaxPixels || std::max(size.width, size.height) > kMaxSide) {
     throw std::runtime_error(

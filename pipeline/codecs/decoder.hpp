@@ -36,12 +36,24 @@ class Decoder {
   virtual void decode(Rect window, Scratch& scratch, const StripSink& sink) = 0;
 };
 
+// Lets the decoders of one file pass on an index of its compressed data, with which a decoder reads
+// little more than its window. It changes no pixel and no error. Only baseline JPEGs have one.
+struct Indexing {
+  // What `keep` was given for the same content. It outlives the decoder. Any other bytes may give
+  // wrong pixels or an error, but are safe.
+  Bytes known = {};
+
+  // With none known, decode() reads on to the end of the file, to make an index of about this size.
+  std::size_t budget_bytes = 0;
+  std::function<void(Bytes)> keep = {};
+};
+
 // Tells the format from the content, and refuses an image past kMaxPixels. `file` outlives
 // the decoder.
-std::unique_ptr<Decoder> open_image(Bytes file);
+std::unique_ptr<Decoder> open_image(Bytes file, Indexing indexing = {});
 
 std::unique_ptr<Decoder> open_bmp(Bytes file);
-std::unique_ptr<Decoder> open_jpeg(Bytes file);
+std::unique_ptr<Decoder> open_jpeg(Bytes file, Indexing indexing = {});
 std::unique_ptr<Decoder> open_png(Bytes file);
 std::unique_ptr<Decoder> open_webp(Bytes file);
 

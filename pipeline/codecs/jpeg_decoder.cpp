@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "pipeline/codecs/decoder.hpp"
-#include "pipeline/codecs/jpeg_scan_reader.hpp"
+#include "pipeline/codecs/jpeg_block_stage.hpp"
 #include "pipeline/codecs/libjpeg.hpp"
 
 namespace feedline::pipeline {
@@ -32,7 +32,7 @@ void on_message(j_common_ptr state, int level) {
 void limit_scans(j_common_ptr state) {
   constexpr int kMaxScans = 500;
   if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMaxScans) {
-    throw_corrupt("JPEG", "more than 500 scans");
+    throw std::runtime_error("it is a JPEG of more than 500 scans, which is the limit");
   }
 }
 
@@ -65,7 +65,7 @@ struct Decompressor : jpeg_decompress_struct {
 
 class JpegDecoder : public Decoder {
  public:
-  explicit JpegDecoder(Bytes file) {
+  JpegDecoder(Bytes file, Indexing indexing) : indexing_(std::move(indexing)) {
     jpeg_mem_src(&jpeg_, file.data(), file.size());
     jpeg_read_header(&jpeg_, TRUE);
   }
@@ -86,16 +86,15 @@ class JpegDecoder : public Decoder {
     jpeg_start_decompress(&jpeg_);
     const int left = narrow_to(window.x);
     const std::size_t stride = std::size_t{jpeg_.output_width} * jpeg_.output_components;
-    std::uint8_t* const strip =
-        scratch.reserve(stride * kStripRows + ScanReader::buffer_bytes(jpeg_));
+    const Span decoded{left, left + static_cast<int>(jpeg_.output_width)};
+    const bool has_stage = BlockStage::is_available() && BlockStage::can_read(jpeg_);
+    std::uint8_t* const strip = scratch.reserve(
+        stride * kStripRows + (has_stage ? BlockStage::buffer_bytes(jpeg_, decoded) : 0));
     std::array<JSAMPROW, kStripRows> rows{};
     for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = strip + i * stride;
 
-    std::optional<ScanReader> scan;
-    if (ScanReader::is_available() && ScanReader::can_read(jpeg_)) {
-      scan.emplace(jpeg_, Span{left, left + static_cast<int>(jpeg_.output_width)},
-                   strip + stride * kStripRows);
-    }
+    std::optional<BlockStage> stage;
+    if (has_stage) stage.emplace(jpeg_, decoded, indexing_, strip + stride * kStripRows);
     if (window.y.begin > 0) jpeg_skip_scanlines(&jpeg_, window.y.begin);
     for (int y = window.y.begin; y < window.y.end; y += kStripRows) {
       const JDIMENSION count = std::min(kStripRows, window.y.end - y);
@@ -107,6 +106,7 @@ class JpegDecoder : public Decoder {
       for (JDIMENSION i = 0; cmyk && i < count; ++i) cmyk_to_rgb(rows[i], jpeg_.output_width);
       sink({strip + row_bytes(window.x.begin - left), stride, static_cast<int>(count)});
     }
+    if (stage) stage->finish_index();
   }
 
  private:
@@ -125,6 +125,7 @@ class JpegDecoder : public Decoder {
   }
 
   Decompressor jpeg_;
+  Indexing indexing_;
 };
 
 // Releases of libjpeg-turbo differ in how they upsample the rarer kinds of chroma.
@@ -151,7 +152,7 @@ std::size_t scan_length(std::string_view scan) {
 
 }  // namespace
 
-std::unique_ptr<Decoder> open_jpeg(Bytes file) { return std::make_unique<JpegDecoder>(file); }
+std::unique_ptr<Decoder> open_jpeg(Bytes file, Indexing indexing) { return std::make_unique<JpegDecoder>(file, std::move(indexing)); }
 
 std::size_t plain_jpeg_length(Bytes file, Size size, int channels) try {
   Decompressor jpeg;
@@ -162,7 +163,7 @@ std::size_t plain_jpeg_length(Bytes file, Size size, int channels) try {
   jpeg_read_header(&jpeg, TRUE);
   if (Size{static_cast<int>(jpeg.image_width), static_cast<int>(jpeg.image_height)} != size ||
       jpeg.jpeg_color_space != (channels == 1 ? JCS_GRAYSCALE : JCS_YCbCr) ||
-      !ScanReader::can_read(jpeg) || !has_usual_sampling(jpeg)) {
+      !BlockStage::can_read(jpeg) || !has_usual_sampling(jpeg)) {
     return 0;
   }
   jpeg_start_decompress(&jpeg);  // It checks the tables.
