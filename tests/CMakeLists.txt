@@ -67,10 +67,14 @@ else()
   add_test(NAME simulator.crowd COMMAND feedline-simulator --crowd)
 endif()
 
-# Every build compiles it, and the fuzz preset links it.
+# Every build compiles them, and the fuzz preset links them.
 add_library(fuzz_target OBJECT cpp/fuzz_messages.cpp)
 target_link_libraries(fuzz_target PUBLIC feedline_broker_core feedline_client_core feedline_worker_core)
+add_library(fuzz_jpeg_target OBJECT cpp/fuzz_jpeg.cpp)
+target_link_libraries(fuzz_jpeg_target PUBLIC feedline_test_support)
 if(FEEDLINE_SANITIZERS MATCHES fuzzer)
+  add_executable(feedline-fuzz-jpeg)
+  target_link_libraries(feedline-fuzz-jpeg PRIVATE fuzz_jpeg_target -fsanitize=fuzzer)
   add_executable(feedline-fuzz)
   target_link_libraries(feedline-fuzz PRIVATE fuzz_target -fsanitize=fuzzer)
 endif()

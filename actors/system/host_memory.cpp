@@ -2,12 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <filesystem>
 #include <map>
+#include <system_error>
 #include <vector>
 
 namespace feedline::sys {
@@ -61,25 +64,35 @@ Descriptor oldest(Descriptor own, const std::string& prefix) {
   return own;
 }
 
+std::string stem_of(const std::string& name, std::size_t bytes) {
+  return "feedline-" + name + "-" + std::to_string(bytes) + "-";
+}
+
 }  // namespace
 
-HostMemory::HostMemory(const std::string& name, std::size_t bytes) {
-  const std::string stem = "feedline-" + name + "-" + std::to_string(bytes) + "-";
+Descriptor HostMemory::claim(const std::string& name, std::size_t bytes) {
   const auto now = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch());
-  const std::string own = stem + std::to_string(now.count());
-  file_ = oldest(
-      Descriptor(checked(::memfd_create(own.c_str(), MFD_CLOEXEC), "creating shared memory")),
-      "/memfd:" + stem);
+  const std::string own = stem_of(name, bytes) + std::to_string(now.count());
+  return Descriptor(checked(::memfd_create(own.c_str(), MFD_CLOEXEC), "creating shared memory"));
+}
+
+HostMemory::HostMemory(const std::string& name, std::size_t bytes) {
   const std::string action = "reserving " + std::to_string(bytes) + " bytes of shared memory";
+  // Past this limit the kernel sends a signal that kills.
+  if (rlimit size{}; ::getrlimit(RLIMIT_FSIZE, &size) == 0 && bytes > size.rlim_cur) {
+    throw std::system_error(EFBIG, std::generic_category(), action);
+  }
+  file_ = oldest(claim(name, bytes), "/memfd:" + stem_of(name, bytes));
   checked(::ftruncate(file_.get(), static_cast<off_t>(bytes)), action);
   void* const address = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   if (address == MAP_FAILED) throw_errno(action);
   bytes_ = {static_cast<std::byte*>(address), bytes};
 }
 
-void HostMemory::prepare(std::size_t offset, std::size_t bytes) const {
+bool HostMemory::prepare(std::size_t offset, std::size_t bytes) const {
   const std::size_t before = offset % static_cast<std::size_t>(::getpagesize());
-  ::madvise(&bytes_[offset - before], before + bytes, kPopulateWrite);
+  return ::madvise(&bytes_[offset - before], before + bytes, kPopulateWrite) == 0 ||
+         (errno != ENOMEM && errno != EFAULT);
 }
 
 HostMemory::~HostMemory() { ::munmap(bytes_.data(), bytes_.size()); }

@@ -18,10 +18,15 @@ class HostMemory {
   HostMemory(const std::string& name, std::size_t bytes);
   ~HostMemory();
 
+  // Makes such memory without looking for another's or mapping it, which is far cheaper. Unless an
+  // older one exists, later HostMemory objects take this one, and it outlasts them.
+  static Descriptor claim(const std::string& name, std::size_t bytes);
+
   std::span<std::byte> bytes() const { return bytes_; }
 
   // Supplies a range's pages in one call where the kernel can, which is cheaper than their faults.
-  void prepare(std::size_t offset, std::size_t bytes) const;
+  // False if it has refused them.
+  bool prepare(std::size_t offset, std::size_t bytes) const;
 
  private:
   Descriptor file_;

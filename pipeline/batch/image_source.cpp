@@ -27,15 +27,31 @@ std::string digest_of(std::span<const std::byte> bytes, std::string_view more = 
   return digest;
 }
 
+std::string in_hex(std::string_view bytes) {
+  std::string text;
+  for (const unsigned char byte : bytes) text += fmt::format("{:02x}", byte);
+  return text;
+}
+
+// From a few of the paths, so that it is quick for millions. Sources may share it by chance.
+std::string name_of_files(const Table& table, const std::set<std::size_t>& columns,
+                          std::string_view directory) {
+  constexpr std::uint64_t kPaths = 256;
+  std::string paths;
+  for (const std::size_t column : columns) {
+    const Listing& cells = table.column(column);
+    for (std::uint64_t index = 0; index < cells.size(); index += cells.size() / kPaths + 1) {
+      if (cells.has_path(index)) paths += cells.path(index);
+    }
+  }
+  return in_hex(digest_of(std::as_bytes(std::span(paths)), directory));
+}
+
 NativeJob new_job(const Table& files, std::vector<Output> outputs, std::uint64_t cache_bytes) {
   std::error_code removed;  // Which matters only to relative paths, and they fail as they are read.
   NativeJob job{std::move(outputs), std::filesystem::current_path(removed)};
   job.cache_bytes = cache_bytes;
-  if (cache_bytes > 0) {
-    for (const unsigned char byte : digest_of(files.bytes(), job.directory)) {
-      job.cache_name += fmt::format("{:02x}", byte);
-    }
-  }
+  if (cache_bytes > 0) job.cache_name = in_hex(digest_of(files.bytes(), job.directory));
   return job;
 }
 
@@ -49,6 +65,10 @@ ImageSource::ImageSource(Table columns, NativeJob definition)
     : table(std::move(columns)), job(std::move(definition)) {
   if (job.outputs.empty()) throw std::invalid_argument("a source must have a field");
   for (const Output& output : job.outputs) [[maybe_unused]] const Recipe checked(output.ops);
+  if (const std::set<std::size_t> images = image_columns(); !images.empty()) {
+    indexes =
+        IndexStore::make(name_of_files(table, images, job.directory), images.size() * table.size());
+  }
   if (job.cache_bytes == 0) return;
   if (const auto least = ImageCache::table_bytes(table.size()); job.cache_bytes < least) {
     throw std::invalid_argument(
@@ -80,7 +100,9 @@ CachedReader ImageSource::open_files(std::size_t column) const {
         fmt::format("cache_bytes is {}, and the executor's host has {} bytes of memory; lower it",
                     job.cache_bytes, memory));
   }
-  return {table.column(column), job.directory, cache};
+  const std::set<std::size_t> images = image_columns();
+  const std::uint64_t before = std::distance(images.begin(), images.find(column));
+  return {table.column(column), job.directory, cache, indexes, before * table.size()};
 }
 
 std::filesystem::path ImageSource::file_of(std::size_t column, std::uint64_t index) const {

@@ -42,7 +42,9 @@ struct ImageSource {
 
   Table table;
   NativeJob job;
-  std::shared_ptr<ImageCache> cache;  // Held here, it outlasts this host's executors.
+  // Held here, they outlast this host's executors. Either may be null.
+  std::shared_ptr<ImageCache> cache;
+  std::shared_ptr<IndexStore> indexes;  // For each image column in turn.
 
  private:
   std::string describe_sample(std::size_t column, std::uint64_t index) const;

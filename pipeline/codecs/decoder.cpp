@@ -12,7 +12,7 @@ namespace {
 std::unique_ptr<Decoder> open_by_signature(Bytes file, Indexing indexing) {
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (text.empty()) throw std::runtime_error("the file is empty");
-  if (text.starts_with("\xff\xd8\xff")) return open_jpeg(file, std::move(indexing));
+  if (is_jpeg(file)) return open_jpeg(file, std::move(indexing));
   if (text.starts_with("\x89PNG\r\n\x1a\n")) return open_png(file);
   if (text.starts_with("RIFF") && text.size() >= 12 && text.substr(8, 4) == "WEBP")
     return open_webp(file);
@@ -21,6 +21,10 @@ std::unique_ptr<Decoder> open_by_signature(Bytes file, Indexing indexing) {
 }
 
 }  // namespace
+
+bool is_jpeg(Bytes file) {
+  return file.size() >= 3 && file[0] == 0xff && file[1] == 0xd8 && file[2] == 0xff;
+}
 
 std::unique_ptr<Decoder> open_image(Bytes file, Indexing indexing) {
   std::unique_ptr<Decoder> decoder = open_by_signature(file, std::move(indexing));

@@ -52,6 +52,8 @@ struct Indexing {
 // the decoder.
 std::unique_ptr<Decoder> open_image(Bytes file, Indexing indexing = {});
 
+bool is_jpeg(Bytes file);  // By its first bytes.
+
 std::unique_ptr<Decoder> open_bmp(Bytes file);
 std::unique_ptr<Decoder> open_jpeg(Bytes file, Indexing indexing = {});
 std::unique_ptr<Decoder> open_png(Bytes file);

@@ -80,7 +80,8 @@ BlockStage::BlockStage(jpeg_decompress_struct& jpeg, Span columns, const Indexin
   };
   // Only jpeg_skip_scanlines() still calls this, and it counts the rows that it has skipped.
   jpeg.entropy->decode_mcu = [](j_decompress_ptr, JBLOCKROW*) -> boolean { return TRUE; };
-  if (has_jpeg_kernels() && jpeg.jpeg_color_space == JCS_YCbCr && jpeg.output_width >= kColourStep) {
+  if (has_jpeg_kernels() && jpeg.jpeg_color_space == JCS_YCbCr &&
+      jpeg.output_width >= kColourStep) {
     jpeg.cconvert->color_convert = convert_colour;
   }
 #endif
@@ -116,8 +117,8 @@ void BlockStage::transform(int row, JSAMPIMAGE planes, int row_in_planes) {
     const int width = info->MCU_width;
     const int columns = std::min(wanted_.end * width, static_cast<int>(info->width_in_blocks)) -
                         wanted_.begin * width;
-    const int rows =
-        std::min(info->MCU_height, static_cast<int>(info->height_in_blocks) - row * info->MCU_height);
+    const int rows = std::min(info->MCU_height,
+                              static_cast<int>(info->height_in_blocks) - row * info->MCU_height);
     for (std::ptrdiff_t y = 0; y < rows; ++y) {
       JSAMPARRAY samples = planes[info->component_index] + (row_in_planes + y) * DCTSIZE;
       JCOEF* mcu = first_block + y * width * DCTSIZE2;
@@ -161,7 +162,8 @@ void BlockStage::pass_next_row(Span kept) {
     const int first = std::clamp(kept.begin, column, end);
     const int past = std::clamp(kept.end, column, end);
     reader_.skip(first - column);
-    if (past > first) reader_.read(past - first, blocks_ + (first - kept.begin) * layout_.coefficients());
+    if (past > first)
+      reader_.read(past - first, blocks_ + (first - kept.begin) * layout_.coefficients());
     reader_.skip(end - past);
     column = end;
   };

@@ -7,8 +7,8 @@
 
 namespace feedline::pipeline {
 
-// Takes the place of the stage of libjpeg that turns a baseline JPEG's scan into rows of blocks, and
-// gives the same ones. Headers and upsampling stay with libjpeg.
+// Takes the place of the stage of libjpeg that turns a baseline JPEG's scan into rows of blocks,
+// and gives the same ones. Headers and upsampling stay with libjpeg.
 //
 // With no index, every block above and beside the window must be read, and an index can be made on
 // the way. With one, each row is read from the checkpoint before the window.
@@ -30,7 +30,8 @@ class BlockStage {
   BlockStage& operator=(const BlockStage&) = delete;
   ~BlockStage() = default;
 
-  // Call after the last row. If an index is wanted, it reads the rest of the scan and hands it over.
+  // Call after the last row. If an index is wanted, it reads the rest of the scan and hands it
+  // over.
   void finish_index();
 
  private:

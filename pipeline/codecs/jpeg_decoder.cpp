@@ -152,7 +152,9 @@ std::size_t scan_length(std::string_view scan) {
 
 }  // namespace
 
-std::unique_ptr<Decoder> open_jpeg(Bytes file, Indexing indexing) { return std::make_unique<JpegDecoder>(file, std::move(indexing)); }
+std::unique_ptr<Decoder> open_jpeg(Bytes file, Indexing indexing) {
+  return std::make_unique<JpegDecoder>(file, std::move(indexing));
+}
 
 std::size_t plain_jpeg_length(Bytes file, Size size, int channels) try {
   Decompressor jpeg;

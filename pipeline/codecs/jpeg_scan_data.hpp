@@ -14,7 +14,9 @@ class ScanData {
   // This much after the data may be read. It is enough for one MCU of symbols of 31 bits.
   static constexpr std::size_t kOverrunBytes = std::size_t{D_MAX_BLOCKS_IN_MCU} * DCTSIZE2 * 4 + 16;
 
-  static std::size_t buffer_bytes(Bytes scan) { return scan.size() + kOverlapBytes + kOverrunBytes; }
+  static std::size_t buffer_bytes(Bytes scan) {
+    return scan.size() + kOverlapBytes + kOverrunBytes;
+  }
 
   ScanData(Bytes scan, std::uint8_t* buffer) : scan_(scan), buffer_(buffer) {}
 

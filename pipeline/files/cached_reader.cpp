@@ -7,8 +7,13 @@
 namespace feedline::pipeline {
 
 CachedReader::CachedReader(Listing listing, std::filesystem::path directory,
-                           std::shared_ptr<ImageCache> cache)
-    : listing_(std::move(listing)), directory_(std::move(directory)), cache_(std::move(cache)) {}
+                           std::shared_ptr<ImageCache> cache, std::shared_ptr<IndexStore> indexes,
+                           std::uint64_t first_sample)
+    : listing_(std::move(listing)),
+      directory_(std::move(directory)),
+      cache_(std::move(cache)),
+      indexes_(std::move(indexes)),
+      first_sample_(first_sample) {}
 
 void CachedReader::expect(std::span<const std::uint64_t> indices) {
   std::vector<ReadAhead::Request> requests;
@@ -30,17 +35,24 @@ std::unique_ptr<Decoder> CachedReader::open(std::uint64_t index) {
   }
 
   const Bytes content = file.content.value();
-  std::unique_ptr<Decoder> decoder = open_image(content);
-  if (!cache_) return decoder;
-  ++work_.cache_misses;
-  if (!cache_->wants(file.stamp, decoder->size())) return decoder;
-  try {
-    const ImageCache::Image* const added = cache_->add(index, file.stamp, *decoder, strips_);
-    if (added != nullptr) return open_pixels(added->pixels());
-  } catch (const std::runtime_error&) {
-    // The damage may lie outside the window, as it may with no cache.
+  if (const ImageCache::Image* const added = add_to_cache(index, file.stamp, content)) {
+    return open_pixels(added->pixels());
   }
-  return open_image(content);
+  if (!indexes_) return open_image(content);
+  return open_image(content, indexes_->indexing_for(first_sample_ + index, file.stamp, content));
+}
+
+const ImageCache::Image* CachedReader::add_to_cache(std::uint64_t index, const FileStamp& stamp,
+                                                    Bytes content) {
+  if (!cache_) return nullptr;
+  const std::unique_ptr<Decoder> decoder = open_image(content);
+  ++work_.cache_misses;
+  if (!cache_->wants(stamp, decoder->size())) return nullptr;
+  try {
+    return cache_->add(index, stamp, *decoder, strips_);
+  } catch (const std::runtime_error&) {
+    return nullptr;  // The damage may lie outside the window, as it may with no cache.
+  }
 }
 
 protocol::FileWork CachedReader::take_work() {

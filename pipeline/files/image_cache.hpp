@@ -1,19 +1,12 @@
 #pragma once
 
-#include <span>
 #include <string>
 
-#include "actors/system/host_memory.hpp"
-#include "pipeline/files/local_storage.hpp"
+#include "pipeline/files/sample_store.hpp"
 
 namespace feedline::pipeline {
 
 // A source's decoded images, which the processes of one host share.
-//
-// Its memory holds the count of bytes used, then each sample's offset or 0, then the images. An
-// image is whole before its offset is published and never changes afterwards, so nothing is locked
-// and any process may die at any time. Nothing is evicted: under a shuffle, whichever images it
-// holds are equally likely to be wanted.
 class ImageCache {
  public:
   // The pixels follow it.
@@ -28,9 +21,11 @@ class ImageCache {
   ImageCache(const std::string& name, std::uint64_t bytes, std::uint64_t samples);
 
   // The smallest that can hold anything.
-  static std::uint64_t table_bytes(std::uint64_t samples);
+  static std::uint64_t table_bytes(std::uint64_t samples) {
+    return SampleStore::table_bytes(samples);
+  }
 
-  std::uint64_t used_bytes() const;
+  std::uint64_t used_bytes() const { return store_.used_bytes(); }
 
   const Image* find(std::uint64_t index) const;
   bool wants(const FileStamp& stamp, Size size) const;
@@ -39,10 +34,7 @@ class ImageCache {
   const Image* add(std::uint64_t index, const FileStamp& stamp, Decoder& decoder, Scratch& scratch);
 
  private:
-  std::span<std::uint64_t> words() const;
-
-  sys::HostMemory memory_;
-  std::uint64_t samples_;
+  SampleStore store_;
 };
 
 }  // namespace feedline::pipeline

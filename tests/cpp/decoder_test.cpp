@@ -2,9 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <map>
+#include <numeric>
 
 #include "actors/protocol/random.hpp"
+#include "pipeline/codecs/jpeg_block_stage.hpp"
+#include "pipeline/codecs/jpeg_kernels.hpp"
 #include "pipeline/codecs/libjpeg.hpp"
 #include "tests/cpp/support/images.hpp"
 
@@ -19,10 +23,10 @@ Bytes bytes_of(const std::string& file) {
   return {reinterpret_cast<const std::uint8_t*>(file.data()), file.size()};
 }
 
-Pixels decode(const std::string& file, Rect window) {
+Pixels decode(const std::string& file, Rect window, Indexing indexing = {}) {
   Pixels pixels;
   Scratch scratch;
-  open_image(bytes_of(file))->decode(window, scratch, [&](Strip strip) {
+  open_image(bytes_of(file), std::move(indexing))->decode(window, scratch, [&](Strip strip) {
     for (int y = 0; y < strip.rows; ++y) {
       const std::uint8_t* const row = strip.pixels + y * strip.stride;
       pixels.insert(pixels.end(), row, row + row_bytes(window.x.size()));
@@ -78,21 +82,25 @@ std::map<std::string, std::string> in_every_format(const Picture& picture) {
           {"BMP", encode_bmp(picture)}};
 }
 
-void expect_windows_match(const std::string& file, const Picture& picture, const Pixels& all,
-                          Random& random) {
-  ASSERT_TRUE(decode(file, whole(picture)) == all);
+Rect any_window(const Picture& picture, Random& random) {
   const auto any_span = [&](int size) {
     const int begin = between(random, 0, size - 1);
     return Span{begin, std::min(begin + between(random, 1, random.chance(0.3) ? 3 : size), size)};
   };
+  return {any_span(picture.width), any_span(picture.height)};
+}
+
+void expect_windows_match(const std::string& file, const Picture& picture, const Pixels& all,
+                          Random& random, Bytes index = {}) {
+  ASSERT_TRUE(decode(file, whole(picture), {index}) == all);
   for (int round = 0; round < 12; ++round) {
-    const Rect window{any_span(picture.width), any_span(picture.height)};
+    const Rect window = any_window(picture, random);
     Pixels expected;
     for (int y = window.y.begin; y < window.y.end; ++y) {
       const std::uint8_t* const row = &all[row_bytes(y * picture.width + window.x.begin)];
       expected.insert(expected.end(), row, row + row_bytes(window.x.size()));
     }
-    ASSERT_TRUE(decode(file, window) == expected)
+    ASSERT_TRUE(decode(file, window, {index}) == expected)
         << "x " << window.x.begin << " to " << window.x.end << ", y " << window.y.begin << " to "
         << window.y.end;
   }
@@ -160,7 +168,9 @@ TEST(Decoders, AJpegOfEndlessScansIsRefused) {
   const std::string scan = file.substr(first_scan, file.find("\xff\xc4", first_scan) - first_scan);
   for (int copy = 0; copy < 500; ++copy) file.insert(first_scan, scan);
   EXPECT_THAT([&] { decode(file, whole(picture)); },
-              ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr("500 scans")));
+              ::testing::AllOf(
+                  ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr("500 scans")),
+                  ::testing::Not(::testing::Throws<Undecodable>())));
 }
 
 TEST(Decoders, HarmlessOdditiesOfJpegsAreAccepted) {
@@ -225,6 +235,158 @@ TEST(Decoders, AJpegThatIsCutOrHasAStrayMarkerIsNotPlain) {
       EXPECT_EQ(open_image(bytes_of(damaged))->size(), (Size{33, 27}));
     }
     EXPECT_THAT(plain, ::testing::AllOf(::testing::Gt(300), ::testing::Lt(2700)));
+  }
+}
+
+TEST(Decoders, CoefficientsThatOverflowGiveLibjpegsPixels) {
+  for (std::uint64_t seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Picture picture(64, 24, seed, 1 << between(random, 0, 8));
+    std::string file = encode_jpeg(picture, {.quality = between(random, 50, 100)});
+    const std::size_t quantisers = file.find("\xff\xdb") + 5;
+    const int most = 1 << between(random, 1, 8);
+    for (int n = between(random, 1, 64); n > 0; --n) {
+      file[quantisers + random.below(64)] = static_cast<char>(random.below(most));
+    }
+    EXPECT_TRUE(decode(file, whole(picture)) == decode_plainly(file));
+  }
+}
+
+TEST(Decoders, EveryChromaGivesJfifsColour) {
+  if (!has_jpeg_kernels()) GTEST_SKIP() << "it needs AVX2";
+  constexpr int kLevels = 256;
+  const auto fixed = [](double factor) { return static_cast<int>(std::lround(factor * 65536)); };
+  Pixels every(kLevels);
+  std::iota(every.begin(), every.end(), 0);
+  for (const int y : {0, 128, 255}) {
+    for (int cb = -128; cb < 128; ++cb) {
+      Pixels expected;
+      for (int cr = -128; cr < 128; ++cr) {
+        for (const int sum :
+             {fixed(1.402) * cr, -fixed(0.34414) * cb - fixed(0.71414) * cr, fixed(1.772) * cb}) {
+          expected.push_back(std::clamp(y + ((sum + 32768) >> 16), 0, 255));
+        }
+      }
+      Pixels rgb(expected.size());
+      ycc_to_rgb(Pixels(kLevels, y).data(), Pixels(kLevels, cb + 128).data(), every.data(), kLevels,
+                 rgb.data());
+      ASSERT_EQ(rgb, expected) << y << " " << cb;
+    }
+  }
+}
+
+class JpegIndexes : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!BlockStage::is_available()) GTEST_SKIP() << "this libjpeg decodes everything itself";
+  }
+
+  // The pixels, or the error's message.
+  static std::string outcome(const std::string& file, Rect window, Indexing indexing = {}) try {
+    const Pixels pixels = decode(file, window, std::move(indexing));
+    return {pixels.begin(), pixels.end()};
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+
+  // Empty if none is made.
+  static Pixels index_of(const std::string& file, Rect window, std::size_t budget_bytes) {
+    Pixels index;
+    const auto keep = [&](Bytes made) { index.assign(made.begin(), made.end()); };
+    EXPECT_TRUE(outcome(file, window, {{}, budget_bytes, keep}) == outcome(file, window));
+    return index;
+  }
+
+  static std::string any_baseline(const Picture& picture, Random& random) {
+    JpegOptions options = any_jpeg(random);
+    options.progressive = false;
+    return encode_jpeg(picture, options);
+  }
+
+  static std::size_t scan_start(const std::string& file) { return file.find("\xff\xda") + 14; }
+};
+
+TEST_F(JpegIndexes, AnyWindowEqualsLibjpegsWholeDecode) {
+  for (std::uint64_t seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Picture picture(between(random, 1, 200), between(random, 1, 100), seed,
+                          1 << between(random, 0, 8));
+    std::string file = any_baseline(picture, random);
+    const Pixels all = decode_plainly(file);
+    // Any number of 0xffs may stand before a marker or an escape.
+    for (std::size_t at = scan_start(file);
+         seed % 4 == 0 && (at = file.find('\xff', at)) != std::string::npos; at += 4) {
+      file.insert(at, "\xff\xff");
+    }
+    const Pixels index = index_of(file, any_window(picture, random), between(random, 130, 1000));
+    ASSERT_FALSE(index.empty());
+    expect_windows_match(file, picture, all, random, index);
+  }
+}
+
+TEST_F(JpegIndexes, WhatLiesAboveAndBesideTheWindowIsNotRead) {
+  const Picture picture(640, 64, 1);
+  const Rect window{{400, 420}, {48, 56}};
+  std::string file = encode_jpeg(picture, {1, 1});
+  const Pixels index = index_of(file, window, 1000);
+  const std::string expected = outcome(file, window);
+  // To a quarter of the way along the window's row.
+  const std::size_t above = (file.size() - scan_start(file)) * 25 / 32;
+  file.replace(scan_start(file), above, above, '\0');
+  EXPECT_TRUE(outcome(file, window, {index}) == expected);
+  EXPECT_FALSE(outcome(file, window) == expected);
+}
+
+TEST_F(JpegIndexes, OneKeepsNearItsBudget) {
+  const Picture picture(500, 375, 1);
+  const std::string file = encode_jpeg(picture);
+  EXPECT_THAT(index_of(file, whole(picture), 1000).size(),
+              ::testing::AllOf(::testing::Gt(700), ::testing::Lt(1100)));
+  EXPECT_TRUE(index_of(file, whole(picture), 100).empty());
+}
+
+TEST_F(JpegIndexes, DamageGivesTheSamePixelsOrErrorWithOneAsWithout) {
+  int indexed = 0;
+  for (std::uint64_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Picture picture(between(random, 30, 80), between(random, 30, 60), seed);
+    std::string file = any_baseline(picture, random);
+    const std::size_t at = scan_start(file) + random.below(file.size() - scan_start(file));
+    const std::array<std::string, 4> damage{
+        "", "\xff", "\xff\xd1", {static_cast<char>(random.bits())}};
+    file.replace(at, random.below(3), damage.at(random.below(damage.size())));
+    const Pixels index = index_of(file, any_window(picture, random), 500);
+    indexed += index.empty() ? 0 : 1;
+    for (int round = 0; round < 4; ++round) {
+      const Rect window = any_window(picture, random);
+      EXPECT_TRUE(outcome(file, window, {index}) == outcome(file, window));
+    }
+  }
+  EXPECT_THAT(indexed, ::testing::AllOf(::testing::Gt(100), ::testing::Lt(900)));
+}
+
+// Under ASan this is the check that it cannot reach memory.
+TEST_F(JpegIndexes, AWrongOneGivesPixelsOrAnError) {
+  for (std::uint64_t seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const Picture picture(between(random, 1, 80), between(random, 1, 60), seed);
+    const std::string file = any_baseline(picture, random);
+    const Pixels index = index_of(file, whole(picture), 500);
+    for (int round = 0; round < 30; ++round) {
+      Pixels wrong = index;
+      for (int n = between(random, 1, 8); n > 0; --n)
+        wrong[random.below(wrong.size())] = random.bits();
+      outcome(file, any_window(picture, random), {wrong});
+    }
+    const Pixels cut(index.begin(),
+                     index.end() - between(random, 1, static_cast<int>(index.size())));
+    EXPECT_TRUE(decode(file, whole(picture), {cut}) == decode_plainly(file));
+    const std::string longer = file + "a trailer";
+    EXPECT_TRUE(decode(longer, whole(picture), {index}) == decode_plainly(file));
   }
 }
 
