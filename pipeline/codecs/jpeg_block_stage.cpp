@@ -3,15 +3,7 @@
 #include <algorithm>
 
 #include "pipeline/codecs/jpeg_kernels.hpp"
-
-// It declares the stage that is replaced. That is no public interface, so with any release but
-// those that this was written for, libjpeg decodes everything itself.
-#if LIBJPEG_TURBO_VERSION_NUMBER / 1000 == 2001 && __has_include(<jpegint.h>)
-#include <jpegint.h>
-#define FEEDLINE_KNOWS_JPEGINT true
-#else
-#define FEEDLINE_KNOWS_JPEGINT false
-#endif
+#include "pipeline/codecs/libjpeg_stages.hpp"
 
 namespace feedline::pipeline {
 namespace {
@@ -78,8 +70,7 @@ BlockStage::BlockStage(jpeg_decompress_struct& jpeg, Span columns, const Indexin
   jpeg.coef->decompress_data = [](j_decompress_ptr state, JSAMPIMAGE planes) {
     return static_cast<BlockStage*>(state->client_data)->write_samples(planes);
   };
-  // Only jpeg_skip_scanlines() still calls this, and it counts the rows that it has skipped.
-  jpeg.entropy->decode_mcu = [](j_decompress_ptr, JBLOCKROW*) -> boolean { return TRUE; };
+  stop_reading_scan(jpeg);  // jpeg_skip_scanlines() then only counts rows.
   if (has_jpeg_kernels() && jpeg.jpeg_color_space == JCS_YCbCr &&
       jpeg.output_width >= kColourStep) {
     jpeg.cconvert->color_convert = convert_colour;

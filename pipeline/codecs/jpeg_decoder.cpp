@@ -6,7 +6,7 @@
 
 #include "pipeline/codecs/decoder.hpp"
 #include "pipeline/codecs/jpeg_block_stage.hpp"
-#include "pipeline/codecs/libjpeg.hpp"
+#include "pipeline/codecs/libjpeg_stages.hpp"
 
 namespace feedline::pipeline {
 namespace {
@@ -27,14 +27,35 @@ void on_message(j_common_ptr state, int level) {
   if (level < 0 && std::ranges::count(kDamage, state->err->msg_code) != 0) fail(state);
 }
 
-// Real files have about ten scans. Each one costs a pass over the image and may take only a few
-// bytes.
-void limit_scans(j_common_ptr state) {
-  constexpr int kMaxScans = 500;
-  if (reinterpret_cast<j_decompress_ptr>(state)->input_scan_number > kMaxScans) {
-    throw std::runtime_error("it is a JPEG of more than 500 scans, which is the limit");
+// libjpeg calls it before each row of MCUs in each scan.
+struct ScanMonitor : jpeg_progress_mgr {
+  // Real files have about ten scans. Each one costs a pass over the image and may take only a few
+  // bytes.
+  static constexpr int kMaxScans = 500;
+
+  // Chroma is interpolated from the next row, which may be smoothed with the two after it.
+  static constexpr JDIMENSION kSpareRows = 3;
+
+  ScanMonitor() : jpeg_progress_mgr{} {
+    progress_monitor = [](j_common_ptr state) {
+      static_cast<const ScanMonitor*>(state->progress)
+          ->check(*reinterpret_cast<j_decompress_ptr>(state));
+    };
   }
-}
+
+  void check(jpeg_decompress_struct& jpeg) const {
+    if (jpeg.input_scan_number > kMaxScans) {
+      throw std::runtime_error("it is a JPEG of more than 500 scans, which is the limit");
+    }
+    // Past the last row, libjpeg is between scans.
+    if (jpeg.progressive_mode != FALSE && jpeg.input_iMCU_row < jpeg.total_iMCU_rows &&
+        jpeg.input_iMCU_row > last_wanted_line / (DCTSIZE * jpeg.max_v_samp_factor) + kSpareRows) {
+      stop_reading_scan(jpeg);
+    }
+  }
+
+  JDIMENSION last_wanted_line = JPEG_MAX_DIMENSION;
+};
 
 // In place. Pillow takes all CMYK in a JPEG to be inverted, as Adobe writes it.
 void cmyk_to_rgb(std::uint8_t* row, std::size_t pixels) {
@@ -52,7 +73,6 @@ struct Decompressor : jpeg_decompress_struct {
     errors.error_exit = fail;
     errors.emit_message = on_message;
     jpeg_create_decompress(this);
-    monitor.progress_monitor = limit_scans;
     progress = &monitor;
   }
   Decompressor(const Decompressor&) = delete;
@@ -60,7 +80,7 @@ struct Decompressor : jpeg_decompress_struct {
   ~Decompressor() { jpeg_destroy_decompress(this); }
 
   jpeg_error_mgr errors{};
-  jpeg_progress_mgr monitor{};
+  ScanMonitor monitor;
 };
 
 class JpegDecoder : public Decoder {
@@ -83,6 +103,7 @@ class JpegDecoder : public Decoder {
 
     const bool cmyk = jpeg_.num_components == 4;
     jpeg_.out_color_space = cmyk ? JCS_CMYK : JCS_RGB;
+    jpeg_.monitor.last_wanted_line = window.y.end - 1;
     jpeg_start_decompress(&jpeg_);
     const int left = narrow_to(window.x);
     const std::size_t stride = std::size_t{jpeg_.output_width} * jpeg_.output_components;

@@ -22,7 +22,7 @@ BOX = ((SIDE - CROP) // 2,) * 2 + ((SIDE + CROP) // 2,) * 2
 
 def write(path, seed, **options):
     """All are of one length, so that only a stamp tells them apart."""
-    picture(SIDE, SIDE, seed).save(path, quality=95, **options)
+    picture(SIDE, SIDE, seed).save(path, quality=85, **options)
     assert path.stat().st_size < 200_000
     os.truncate(path, 200_000)
 
