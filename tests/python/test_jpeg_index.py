@@ -1,6 +1,7 @@
 """The index that lets later epochs read only a JPEG's crop."""
 
 import functools
+import gc
 import os
 import time
 from pathlib import Path
@@ -50,6 +51,7 @@ def stores():
 
 
 def source_and_store(paths, transform):
+    gc.collect()  # A process has only so many.
     before = stores()
     source = sources.ImageList(paths, range(len(paths)), transform)
     (store,) = (link for name, link in stores().items() if name not in before)
