@@ -53,7 +53,7 @@ protocol::FileWork SampleLoader::take_work() {
 
 std::unique_ptr<Decoder> SampleLoader::open(std::size_t column, std::uint64_t index) {
   if (const auto found = from_pillow_.find(column); found != from_pillow_.end()) {
-    return open_pixels({found->second.rgb.data(), found->second.size});
+    return open_pixels(found->second.pixels());
   }
   const Listing& cells = source_.table.column(column);
   return cells.has_path(index) ? files_.at(column).open(index) : open_image(cells.content(index));
@@ -72,9 +72,11 @@ bool SampleLoader::hand_to_pillow(SampleDecoder::Fault& fault, std::uint64_t ind
   if (!pillow_) return false;
   const Listing& cells = source_.table.column(fault.column);
   try {
-    from_pillow_[fault.column] = cells.has_path(index)
-                                     ? pillow_(source_.file_of(fault.column, index).native())
-                                     : pillow_(cells.path(index));
+    const bool is_file = cells.has_path(index);
+    const PillowImage& image = from_pillow_[fault.column] =
+        is_file ? pillow_(source_.file_of(fault.column, index).native())
+                : pillow_(cells.path(index));
+    if (is_file) files_.at(fault.column).offer(index, image.pixels());
     return true;
   } catch (const std::runtime_error& error) {
     fault.cause = std::make_exception_ptr(

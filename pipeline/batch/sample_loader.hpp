@@ -8,6 +8,8 @@ namespace feedline::pipeline {
 
 // Pillow's pixels for a file, as packed RGB.
 struct PillowImage {
+  Pixels pixels() const { return {rgb.data(), size}; }
+
   Size size;
   std::vector<std::uint8_t> rgb;
 };

@@ -23,6 +23,7 @@ void CachedReader::expect(std::span<const std::uint64_t> indices) {
 }
 
 std::unique_ptr<Decoder> CachedReader::open(std::uint64_t index) {
+  refused_.reset();
   const ImageCache::Image* const known = cached(index);
   const protocol::Time start = sys::now();
   const ImageFile file = reader_.read(request_for(index, known));
@@ -35,21 +36,27 @@ std::unique_ptr<Decoder> CachedReader::open(std::uint64_t index) {
   }
 
   const Bytes content = file.content.value();
-  if (const ImageCache::Image* const added = add_to_cache(index, file.stamp, content)) {
-    return open_pixels(added->pixels());
+  if (cache_) {
+    refused_ = file.stamp;
+    const std::unique_ptr<Decoder> whole = open_image(content);
+    refused_.reset();
+    if (const auto* added = add_to_cache(index, file.stamp, *whole))
+      return open_pixels(added->pixels());
   }
   if (!indexes_) return open_image(content);
   return open_image(content, indexes_->indexing_for(first_sample_ + index, file.stamp, content));
 }
 
+void CachedReader::offer(std::uint64_t index, Pixels pixels) {
+  if (refused_) add_to_cache(index, *refused_, *open_pixels(pixels));
+}
+
 const ImageCache::Image* CachedReader::add_to_cache(std::uint64_t index, const FileStamp& stamp,
-                                                    Bytes content) {
-  if (!cache_) return nullptr;
-  const std::unique_ptr<Decoder> decoder = open_image(content);
+                                                    Decoder& decoder) {
   ++work_.cache_misses;
-  if (!cache_->wants(stamp, decoder->size())) return nullptr;
+  if (!cache_->wants(stamp, decoder.size())) return nullptr;
   try {
-    return cache_->add(index, stamp, *decoder, strips_);
+    return cache_->add(index, stamp, decoder, strips_);
   } catch (const std::runtime_error&) {
     return nullptr;  // The damage may lie outside the window, as it may with no cache.
   }

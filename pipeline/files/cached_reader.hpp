@@ -22,12 +22,16 @@ class CachedReader {
   // It lasts until the next call. Throws std::runtime_error, with the cause but not the path.
   std::unique_ptr<Decoder> open(std::uint64_t index);
 
+  // The pixels of the file that open() has just refused, as another decoder has made them.
+  void offer(std::uint64_t index, Pixels pixels);
+
   // Since the last call.
   protocol::FileWork take_work();
 
  private:
   // Null if the image does not go into the cache.
-  const ImageCache::Image* add_to_cache(std::uint64_t index, const FileStamp& stamp, Bytes content);
+  const ImageCache::Image* add_to_cache(std::uint64_t index, const FileStamp& stamp,
+                                        Decoder& decoder);
   const ImageCache::Image* cached(std::uint64_t index) const;
   ReadAhead::Request request_for(std::uint64_t index, const ImageCache::Image* known) const;
 
@@ -37,6 +41,7 @@ class CachedReader {
   std::shared_ptr<IndexStore> indexes_;
   std::uint64_t first_sample_;
   ReadAhead reader_;
+  std::optional<FileStamp> refused_;  // Of the last file, if open() could not open it.
   Scratch strips_;
   protocol::FileWork work_;
 };

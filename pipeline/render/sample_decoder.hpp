@@ -13,7 +13,8 @@ namespace feedline::pipeline {
 // A fault that no other choice of sample would mend, so that `on_error` does not apply.
 class BatchFault : public std::exception {
  public:
-  explicit BatchFault(const std::string& message) : message_(std::make_shared<std::string>(message)) {}
+  explicit BatchFault(const std::string& message)
+      : message_(std::make_shared<std::string>(message)) {}
 
   const char* what() const noexcept override { return message_->c_str(); }
 

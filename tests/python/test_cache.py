@@ -108,6 +108,15 @@ def test_a_file_that_changed_or_went_is_noticed(tmp_path):
             list(loader)
 
 
+def test_what_pillow_has_read_is_kept_too(tmp_path):
+    picture(20, 20).save(path := tmp_path / "one.tif")
+    source = sources.ImageList([settled(tmp_path) / path.name] * 2, [0, 1], cache_bytes=10**6)
+    with feedline.Loader(source, 2, num_workers=0) as loader:
+        for _ in range(2):
+            assert np.array_equal(next(iter(loader))[0][1], picture(20, 20))
+        assert cache_of(loader)[:2] == [2, 2]
+
+
 def test_damage_below_the_crop_is_as_unseen_as_without_it(tmp_path):
     picture(64, 640).save(path := tmp_path / "one.jpg")
     content = path.read_bytes()
