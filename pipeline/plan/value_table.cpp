@@ -25,6 +25,18 @@ std::uint32_t float16_bits(float value) {
 
 }  // namespace
 
+void ValueFormula::set(int channel, float own_mean, float deviation) {
+  mean.at(channel) = own_mean;
+  high.at(channel) = 1 / deviation;
+  low.at(channel) = static_cast<float>(1.0 / deviation - high.at(channel));
+}
+
+float ValueFormula::value(int channel, int level) const {
+  const auto whole = static_cast<float>(level);
+  const float centred = std::fma(whole, kLevelHigh, whole * kLevelLow) - mean.at(channel);
+  return std::fma(centred, high.at(channel), centred * low.at(channel));
+}
+
 std::uint32_t bits_of(float value, DType dtype) {
   if (dtype == DType::kFloat32) return std::bit_cast<std::uint32_t>(value);
   return dtype == DType::kFloat16 ? float16_bits(value) : bfloat16_bits(value);

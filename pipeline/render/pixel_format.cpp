@@ -4,6 +4,7 @@
 
 #include "pipeline/codecs/decoder.hpp"
 #include "pipeline/pillow/layouts.hpp"
+#include "pipeline/render/computed_values.hpp"
 
 namespace feedline::pipeline {
 namespace {
@@ -25,10 +26,16 @@ template <class Element>
 void write_row_values(const PixelFormat& format, const std::uint8_t* rgb, Size size,
                       std::byte* row) {
   auto* const out = reinterpret_cast<Element*>(row);
-  if (format.layout == Layout::kChw) {
-    look_up<1>(rgb, size.width, format.values->bits.data(), out, size.pixels());
+  const ValueTable& values = *format.values;
+  const std::size_t plane = format.layout == Layout::kChw ? size.pixels() : 0;
+  const int done = values.formula ? compute_values(*values.formula, rgb, size.width,
+                                                   reinterpret_cast<float*>(row), plane)
+                                  : 0;
+  rgb += row_bytes(done);
+  if (plane != 0) {
+    look_up<1>(rgb, size.width - done, values.bits.data(), out + done, size.pixels());
   } else {
-    look_up<kChannels>(rgb, size.width, format.values->bits.data(), out, 1);
+    look_up<kChannels>(rgb, size.width - done, values.bits.data(), out + row_bytes(done), 1);
   }
 }
 

@@ -195,8 +195,14 @@ void row_along_y(Strip input, const WeightPair* HWY_RESTRICT weights, std::size_
 }
 
 void along_y(Strip input, const WeightPair* weights, std::size_t bytes, std::uint8_t* out) {
+  // Runs are padded to the longest, and many are a pair shorter.
+  const auto is_zero = [](const WeightPair& pair) {
+    return pair.weight(0) == 0 && pair.weight(1) == 0;
+  };
+  if (input.rows > 2 && is_zero(weights[input.rows / 2 - 1])) input.rows -= 2;
   auto* const kernel = input.rows == 2   ? row_along_y<2>
                        : input.rows == 4 ? row_along_y<4>
+                       : input.rows == 6 ? row_along_y<6>
                                          : row_along_y<0>;
   kernel(input, weights, bytes, out);
 }

@@ -109,5 +109,33 @@ TEST(Recipe, KnowsItsOutputSizeOnlyWhenEveryInputGivesIt) {
   EXPECT_EQ(Recipe({flip}).output_size(), std::nullopt);
 }
 
+TEST(Values, ARowHasItsTablesBitsWhetherTheyAreComputedOrLookedUp) {
+  const Size size{ValueTable::kLevels + 5, 1};
+  Scratch scratch;
+  std::uint8_t* const rgb = scratch.reserve(row_bytes(size.width));
+  std::iota(rgb, rgb + row_bytes(size.width), 0);
+  Random random(1);
+  int computed = 0;
+  for (int round = 0; round < 200; ++round) {
+    const auto three = [&] {
+      return std::vector{random.uniform(-1, 1), random.uniform(0, 1e-3), random.uniform(0, 255)};
+    };
+    const auto values =
+        Recipe({{"Normalize", {{"mean", three()}, {"std", three()}}, {{"dtype", "float32"}}}})
+            .values();
+    computed += values->formula ? 1 : 0;
+    for (const Layout layout : {Layout::kHwc, Layout::kChw}) {
+      std::vector<std::uint32_t> row(row_bytes(size.width));
+      PixelFormat{layout, values}.write_row(rgb, 0, size, reinterpret_cast<std::byte*>(row.data()));
+      for (std::size_t i = 0; i < row.size(); ++i) {
+        const std::size_t channel = i % kChannels;
+        ASSERT_EQ(row[layout == Layout::kHwc ? i : channel * size.width + i / kChannels],
+                  values->bits.at(channel * ValueTable::kLevels + rgb[i]));
+      }
+    }
+  }
+  EXPECT_GT(computed, 150);
+}
+
 }  // namespace
 }  // namespace feedline::testing
