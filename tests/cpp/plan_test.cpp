@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <hwy/targets.h>
 
+#include <numeric>
+
 #include "pipeline/ops/recipe.hpp"
 #include "pipeline/render/renderer.hpp"
 #include "tests/cpp/support/images.hpp"
