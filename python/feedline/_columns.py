@@ -1,10 +1,13 @@
 """Takes the columns out of users' tables, and turns their cells into what a listing holds."""
 
 import contextlib
+import copy
 import decimal
 import math
 import os
+import re
 import struct
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +17,16 @@ from feedline import _arguments, _native
 from feedline._imports import imported
 
 _PATH_MAX = 4096
+_FILE_NAME = re.compile(rb"[^\0-\x1f]{1,4000}\.\w{3,4}")  # No image's content looks like this.
 _MISSING = b"missing"  # In place of a number's empty text.
 
 
 def names_of(table: Any) -> list[Hashable]:
     if isinstance(table, Mapping):
         return list(table)
-    names = getattr(table, "column_names", None) or getattr(table, "columns", None)
+    names = getattr(
+        table, "column_names" if hasattr(type(table), "column_names") else "columns", None
+    )
     if names is None:
         raise TypeError(
             "columns must be a dict of sequences, or a pandas or Arrow table, "
@@ -35,11 +41,7 @@ def take(table: Any, names: Iterable[Hashable]) -> dict[Hashable, Any]:
     for name in names:
         if every.count(name) > 1:
             raise ValueError(f"the table has several columns named {name!r}; rename them")
-        column = table[name]
-        if hasattr(column, "to_pylist"):
-            column = column.to_pylist()
-        elif hasattr(column, "to_list"):
-            column = column.to_list()
+        column = _by_position(table[name])
         is_sequence = hasattr(column, "__len__") and hasattr(column, "__getitem__")
         if not is_sequence or isinstance(column, str | bytes | Mapping):
             raise TypeError(
@@ -50,6 +52,29 @@ def take(table: Any, names: Iterable[Hashable]) -> dict[Hashable, Any]:
     if len(set(lengths.values())) != 1 or not any(lengths.values()):
         raise ValueError(f"the columns must be equally long and not empty, got lengths {lengths}")
     return columns
+
+
+def _by_position(column: Any) -> Any:
+    """Numbers keep their type, unless some are missing."""
+    if hasattr(column, "to_pylist"):
+        types = sys.modules["pyarrow"].types
+        item = getattr(column.type, "value_type", column.type)
+        is_numeric = types.is_integer(item) or types.is_floating(item)
+        if is_numeric and not column.null_count:
+            return column.to_numpy(zero_copy_only=False)
+        return column.to_pylist()
+    if hasattr(column, "to_list"):
+        dtype = getattr(column, "dtype", None)
+        is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        return column.to_numpy() if is_numeric else column.to_list()
+    return column
+
+
+def own_copy(cell: Any) -> Any:
+    """A transform may change it in place."""
+    if isinstance(cell, np.ndarray):
+        return np.array(cell)
+    return cell.clone() if hasattr(cell, "clone") else copy.deepcopy(cell)
 
 
 def find(key: Hashable, names: Sequence[Hashable]) -> list[Hashable]:
@@ -97,7 +122,7 @@ def label(name: str, value: Any) -> int:
     if isinstance(value, str) and not isinstance(number, int):
         raise TypeError(
             f"{name} must be an integer, got {_brief(value)}; to number the classes, "
-            "use pandas.factorize(labels, sort=True)"
+            "map their names, as with labels.map({'cat': 0, 'dog': 1})"
         )
     return _arguments.whole(name, number)
 
@@ -107,10 +132,16 @@ def _image_cell(name: str, value: Any) -> tuple[bytes, int]:
         value = value["bytes"] or value.get("path")
     if value is None:
         return b"", 0
+    if isinstance(value, bytes) and _FILE_NAME.fullmatch(value):
+        return bytes(value), 0
     if isinstance(value, bytes | bytearray | memoryview):
         return b"\0" + bytes(value), 0
     if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be a path or an image file's bytes, got {_brief(value)}")
+        is_decoded = type(value).__module__.startswith("PIL.")
+        remedy = "; in Hugging Face's datasets, cast the column to Image(decode=False)" * is_decoded
+        raise TypeError(
+            f"{name} must be a path or an image file's bytes, got {_brief(value)}{remedy}"
+        )
     if len(path := encode_path(name, value)) >= _PATH_MAX:
         raise ValueError(f"{name} must be a path under {_PATH_MAX} bytes, got {_brief(value)}")
     return path, 0

@@ -154,6 +154,8 @@ class Normalize(_Op):
         mean: float | _Sequence[float],
         std: float | _Sequence[float],
         dtype: object = "float32",
+        *,
+        inplace: bool = False,
     ) -> None:
         name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
         super().__init__("Normalize", {"dtype": name}, mean=mean, std=std)

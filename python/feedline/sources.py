@@ -231,6 +231,10 @@ class Table(_Source):
         *,
         transform: _decode._Step | None = None,
     ) -> None:
+        if isinstance(transform, _abc.Sequence):
+            raise TypeError(
+                f"transform must be callable, got {transform!r}; ops go in decode.Image(key, ops)"
+            )
         self._transform = _arguments.function_or_none("transform", transform)
         self._stored: dict[_abc.Hashable, _typing.Any] | None = None
         self._callables: dict[str, list[_decode._Step]] = {}  # For every field.
@@ -249,7 +253,9 @@ class Table(_Source):
             decoded = super()._sample(index)
             sample = {name: _apply(self._callables[name], it) for name, it in decoded.items()}
         else:
-            sample = {name: column[index] for name, column in self._stored.items()}
+            sample = {
+                name: _columns.own_copy(column[index]) for name, column in self._stored.items()
+            }
         return sample if self._transform is None else self._transform(sample)
 
     def _runs_python(self) -> bool:

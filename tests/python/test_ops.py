@@ -145,7 +145,7 @@ def test_numpy_gets_bfloat16_from_ml_dtypes(save):
 
 def test_arguments_may_come_from_numpy_torch_or_pillow():
     op = ops.Normalize(np.array([0.5, 0.5, 0.5]), torch.tensor([1.0, 2.0, 4.0]), np.float16)
-    assert op._specs == ops.Normalize([0.5] * 3, (1, 2, 4), "float16")._specs
+    assert op._specs == ops.Normalize([0.5] * 3, (1, 2, 4), "float16", inplace=True)._specs
     assert (
         ops.Resize(np.int64(3), Image.Resampling.BICUBIC)._specs == ops.Resize(3, "bicubic")._specs
     )

@@ -75,7 +75,9 @@ def test_a_key_file_opens_a_pool(release, bare_pool):
 
 
 @pytest.mark.parametrize("options", [{}, {"collate_fn": list}])
-def test_a_state_that_counted_the_files_that_macos_leaves_goes_on_with_them(tmp_path, options):
+def test_a_state_that_counted_the_files_that_macos_leaves_goes_on_with_them(
+    tmp_path, caplog, options
+):
     for number in range(12):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         picture(20, 20, number).save(folder / f"{number}.png")
@@ -93,6 +95,7 @@ def test_a_state_that_counted_the_files_that_macos_leaves_goes_on_with_them(tmp_
 
     assert go_on(source) == go_on(counted)
     assert len(source) == 12
+    assert caplog.text.count("goes on with those samples") == 1
 
 
 # ImageList(["/proc/self/cwd/a.png"], [7], [ops.CenterCrop(2)], layout="CHW")

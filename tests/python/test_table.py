@@ -87,12 +87,18 @@ def test_an_image_may_be_a_path_or_bytes_under_any_of_its_keys(photos):
     path = next(photos.glob("*/*.jpg"))
     content = path.read_bytes()
     picture(5, 4).save(tiff := io.BytesIO(), "TIFF")
-    cells = [path, content, {"bytes": content, "path": "gone"}, {"bytes": None, "path": str(path)}]
+    cells = [
+        path,
+        bytes(path),
+        content,
+        {"bytes": content, "path": "gone"},
+        {"bytes": None, "path": str(path)},
+    ]
     table = sources.Table(
-        {"jpg": [*cells, None], "tif": [None] * 4 + [tiff.getvalue()]},
+        {"jpg": [*cells, None], "tif": [None] * 5 + [tiff.getvalue()]},
         {"image": decode.Image("jpg;jpeg;tif")},
     )
-    expected = [Image.open(path)] * 4 + [picture(5, 4)]
+    expected = [Image.open(path)] * 5 + [picture(5, 4)]
     for sample, image in zip(feedline.Loader(table, None), expected, strict=True):
         assert np.array_equal(sample["image"], image)
 
@@ -173,6 +179,19 @@ def test_with_no_fields_a_sample_is_the_row():
         assert (batch["text"], batch["n"].tolist()) == (["a", "b"], [1, 2])
 
 
+@pytest.mark.parametrize("convert", [dict, pd.DataFrame, pa.table])
+def test_stored_numbers_keep_their_type_and_a_transform_cannot_change_them(convert):
+    def double(row):
+        row["vector"] *= 2
+        return row
+
+    columns = {"column_names": np.ones(2, np.uint8), "vector": list(np.ones((2, 3), np.float32))}
+    loader = feedline.Loader(sources.Table(convert(columns), transform=double), 2, num_workers=0)
+    for batch in [*loader, *loader]:
+        assert [it.dtype for it in batch.values()] == [np.uint8, np.float32]
+        assert batch["vector"].tolist() == [[2, 2, 2]] * 2
+
+
 def test_indexing_draws_from_random(columns):
     table = sources.Table(columns, FIELDS)
     random.seed(1)
@@ -237,7 +256,7 @@ def table_of(cells, decoder):
         (lambda: sources.Table({"a": [1]}, {"a": decode.Int}), "must map names to decoders"),
         (lambda: sources.Table({"a": [1]}, [decode.Int("a")]), "fields must be a dict"),
         (lambda: sources.Table({"a": [1]}, transform=AUGMENT), "transform must be callable"),
-        (lambda: table_of([0, "cat"], decode.Int), "row 1 of column 'x' .*'cat'.*factorize"),
+        (lambda: table_of([0, "cat"], decode.Int), "row 1 of column 'x' .*'cat'.*labels.map"),
         (lambda: table_of([1.5], decode.Int), "must be an integer, got 1.5"),
         (lambda: table_of([math.inf], decode.Int), "must be an integer, got inf"),
         (lambda: table_of(["1e999999999"], decode.Int), "must be an integer"),
@@ -245,6 +264,7 @@ def table_of(cells, decoder):
         (lambda: table_of([[1, 2]], decode.Float), r"must be a number, got \[1, 2\]"),
         (lambda: table_of([1e300], decode.Float), "must fit in a float32"),
         (lambda: table_of([17], decode.Image), "must be a path or an image file's bytes, got 17"),
+        (lambda: table_of([picture(2, 2)], decode.Image), r"Image\(decode=False\)"),
         (lambda: table_of(["\0a"], decode.Image), "no NUL"),
         (lambda: table_of(["a" * 5000], decode.Image), "under 4096 bytes"),
         (lambda: decode.Image(list(AUGMENT)), "key must be a column's name"),

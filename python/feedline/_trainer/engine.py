@@ -10,6 +10,7 @@ from feedline import _native, _source_base
 from feedline._batch import host_arrays
 from feedline._batch.job import DatasetJob, KeyedJob, StreamJob
 from feedline._errors import Error
+from feedline._trainer import log
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.delivery.epoch import Cursor, Epoch, OpenEpoch, ResumePoint
 from feedline._trainer.delivery.prefetch import Prefetcher
@@ -113,6 +114,11 @@ class Engine:
         if not isinstance(source, _source_base.BatchSource) or not isinstance(state, Mapping):
             return
         if (counted := source._as_counted(state.get("size"))) is not source:
+            if len(counted) > len(source):
+                log.warn(
+                    'this state was saved while the folder\'s "._" files were samples and any '
+                    "__MACOSX was a class, so the loader goes on with those samples and labels"
+                )
             self._spec = dataclasses.replace(self._spec, dataset=counted)
             self._order, self._native_runner = self._new_order(), None
 
