@@ -27,7 +27,7 @@ Epoch = Callable[[], Iterator[int]]
 def feedline_loader(root: Path, normalize: bool, cache_bytes: int = 0, **options: Any) -> Any:
     from feedline import Loader, ops, sources
 
-    recipe = _geometry(ops)
+    recipe = geometry_steps(ops)
     steps = [*recipe, ops.Normalize(MEAN, STD)] if normalize else recipe
     photos = sources.ImageFolder(root, steps, layout="CHW", cache_bytes=cache_bytes)
     return Loader(photos, BATCH_SIZE, shuffle=True, **options)
@@ -44,7 +44,7 @@ def feedline_cached(root: Path, normalize: bool) -> Epoch:
 def feedline_erasing(root: Path, normalize: bool) -> Epoch:
     from feedline import Loader, ops, sources
 
-    steps = [*_geometry(ops), ops.RandAugment(), ops.Normalize(MEAN, STD), ops.RandomErasing()]
+    steps = [*geometry_steps(ops), ops.RandAugment(), ops.Normalize(MEAN, STD), ops.RandomErasing()]
     return _counting(
         Loader(sources.ImageFolder(root, steps, layout="CHW"), BATCH_SIZE, shuffle=True)
     )
@@ -61,14 +61,14 @@ def torch_erasing(root: Path, normalize: bool) -> Epoch:
 def view_steps(library: Any) -> list[Any]:
     """Those of `two-views` before it normalises, from torchvision or from feedline's ops."""
     return [
-        *_geometry(library),
+        *geometry_steps(library),
         library.RandomApply([library.ColorJitter(0.4, 0.4, 0.2, 0.1)], 0.8),
         library.RandomGrayscale(0.2),
         library.RandomApply([library.GaussianBlur(23)]),
     ]
 
 
-def _geometry(library: Any) -> list[Any]:
+def geometry_steps(library: Any) -> list[Any]:
     return [library.RandomResizedCrop(SIDE), library.RandomHorizontalFlip()]
 
 
@@ -88,7 +88,7 @@ def feedline_two_views(root: Path, normalize: bool) -> Epoch:
 def torchvision_dataset(root: Path, normalize: bool, augment: bool = False) -> Any:
     from torchvision import datasets, transforms
 
-    steps = _geometry(transforms) + [transforms.RandAugment()] * augment
+    steps = geometry_steps(transforms) + [transforms.RandAugment()] * augment
     if normalize:
         steps += [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     else:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from recipes import CORES, MEAN, SIDE, STD, torchvision_dataset, view_steps
+from recipes import CORES, MEAN, SIDE, STD, geometry_steps, torchvision_dataset, view_steps
 
 TOKENS_PER_WINDOW = 2048
 USUAL_SECONDS, SLOW_SECONDS, SLOW_EVERY = 0.001, 0.2, 100
@@ -30,12 +30,11 @@ def photos(scale: float, folder: Path) -> Any:
     return dataset
 
 
-def _recipe(is_view: bool = False) -> Any:
+def _recipe(steps: Callable[[Any], list[Any]] = geometry_steps) -> Any:
     from torchvision import transforms
 
-    geometry = transforms.RandomResizedCrop(SIDE), transforms.RandomHorizontalFlip()
     values = transforms.ToTensor(), transforms.Normalize(MEAN, STD)
-    return transforms.Compose([*(view_steps(transforms) if is_view else geometry), *values])
+    return transforms.Compose([*steps(transforms), *values])
 
 
 def _paths(scale: float, folder: Path) -> list[str]:
@@ -56,7 +55,7 @@ class ByHand(Dataset):
 class TwoViews(ByHand):
     def __init__(self, scale: float, folder: Path) -> None:
         super().__init__(scale, folder)
-        self.transform = _recipe(is_view=True)
+        self.transform = _recipe(view_steps)
 
     def __getitem__(self, index: int) -> Any:
         image = Image.open(self.paths[index]).convert("RGB")

@@ -112,6 +112,8 @@ def encode_path(name: str, path: Any) -> bytes:
 
 def label(name: str, value: Any) -> int:
     """pandas gives floats for a column that once had a gap, and text for one read as such."""
+    if type(value) is int:
+        return _arguments.whole(name, value)
     number = value
     with contextlib.suppress(ValueError, ArithmeticError):
         if isinstance(value, str | bytes):
