@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import feedline
-from feedline._cli import run
+from feedline._cli import index, run
 from feedline._errors import Error
 
 # Each is a C++ program, which defines its own flags.
@@ -30,6 +30,8 @@ def main() -> int:
     demo_parser.set_defaults(run=_demo)
     summary = "run an unedited script, with its torch and Keras loaders routed through feedline"
     run.add_arguments(commands.add_parser("run", help=summary, description=summary))
+    summary = "index tar, JSON Lines or Parquet files ahead of time, for everyone who reads them"
+    index.add_arguments(commands.add_parser("index", help=summary, description=summary))
     for name, summary in _PROGRAMS.items():
         commands.add_parser(name, help=summary)
 
