@@ -44,7 +44,7 @@ jobs:
             /cache/feedline/tidy
           key: ${{ matrix.command }}-${{ github.sha }}
           restore-keys: ${{ matrix.command }}-
-      - if: matrix.command == 'test-deployment'
+      - if: matrix.command == 'test' || matrix.command == 'test-deployment'
         uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
