@@ -57,7 +57,23 @@ worker:
   volumeMounts: []
   env: []
   envFrom: []
-  serviceAccountName: ""  # For a cloud's storage. Its token is mounted only if this is set.
+  # For a cloud's storage: an existing account, or the name of the one that the chart creates.
+  serviceAccountName: ""
+  serviceAccount:
+    create: false  # By default it is called RELEASE-feedline-worker.
+    annotations: {}  # Such as eks.amazonaws.com/role-arn or iam.gke.io/gcp-service-account.
+    # The token for Kubernetes' own API. By default only an existing account's is mounted.
+    mountToken: null
+  # Existing Secrets. {name: bucket} gives its fields as variables, and
+  # {name: bucket, mountPath: /etc/bucket} as files.
+  secrets: []
+  # A volume for sources' cache_dir.
+  cache:
+    type: none  # Or emptyDir, hostPath or claim.
+    mountPath: /tmp/feedline-cache  # Pass this as cache_dir.
+    sizeLimit: 50Gi  # Of an emptyDir. A pod that passes it is evicted, so keep cache_dir_bytes lower.
+    hostPath: ""  # The release gets a folder of its own in it. The Baseline standard forbids this type.
+    claimName: ""  # ReadWriteMany, if workers are on several nodes.
   nodeSelector: {}
   tolerations: []
   affinity: {}

@@ -11,6 +11,7 @@ import yaml
 from chart import BACKLOG, CHART, EVERYTHING, ROOT, Refused, container, helm, pod, render, run
 
 ROLES = "broker", "worker", "test"
+CLAIM = {"worker.cache.type": "claim", "worker.cache.claimName": "fast"}
 
 
 def selects(selector, template):
@@ -149,6 +150,88 @@ def test_workers_get_their_data_and_environment_as_written():
     assert (spec["serviceAccountName"], spec["automountServiceAccountToken"]) == ("reader", True)
     assert spec["topologySpreadConstraints"] == worker["topologySpreadConstraints"]
     assert objects["Deployment/pool-feedline-worker"]["spec"]["replicas"] == 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("worker", "name", "is_created", "has_token"),
+    [
+        ({"serviceAccountName": "ours"}, "ours", False, True),
+        ({"serviceAccountName": "a", "serviceAccount": {"mountToken": False}}, "a", False, False),
+        ({"serviceAccount": {"create": True}}, "pool-feedline-worker", True, False),
+        ({"serviceAccountName": "7", "serviceAccount": {"create": True}}, "7", True, False),
+        ({"serviceAccount": {"mountToken": True}}, None, False, True),
+        ({"serviceAccount": None, "secrets": None, "cache": None}, None, False, False),
+    ],
+)
+def test_only_workers_get_the_service_account(worker, name, is_created, has_token):
+    objects = render({"worker": worker})
+    accounts = [key for key in objects if key.startswith("ServiceAccount/")]
+    assert accounts == [f"ServiceAccount/{name}"] * is_created
+    for role in ROLES:
+        spec = pod(objects, role)["spec"]
+        found = spec.get("serviceAccountName"), spec["automountServiceAccountToken"]
+        assert found == ((name, has_token) if role == "worker" else (None, False))
+
+
+def test_a_created_service_account_has_its_annotations_as_written():
+    annotations = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/{{ a }}", "number": "7"}
+    objects = render({"worker.serviceAccount": {"create": True, "annotations": annotations}})
+    assert objects["ServiceAccount/pool-feedline-worker"]["metadata"]["annotations"] == annotations
+
+
+def mounted(objects, path):
+    """The worker's volume at that path, without its name, and whether it is read-only."""
+    (mount,) = (m for m in container(objects, "worker")["volumeMounts"] if m["mountPath"] == path)
+    volumes = {v.pop("name"): v for v in map(dict, pod(objects, "worker")["spec"]["volumes"])}
+    return volumes[mount["name"]], mount.get("readOnly", False)
+
+
+def test_secrets_reach_workers_alone_as_variables_or_as_files():
+    secrets = [{"name": "keys"}, {"name": "1", "mountPath": "/a"}, {"name": "b", "mountPath": "/b"}]
+    own = {"configMapRef": {"name": "settings"}}
+    objects = render({"worker": {"secrets": secrets, "envFrom": [own]}})
+    assert container(objects, "worker")["envFrom"] == [own, {"secretRef": {"name": "keys"}}]
+    assert mounted(objects, "/a") == ({"secret": {"secretName": "1"}}, True)
+    assert mounted(objects, "/b") == ({"secret": {"secretName": "b"}}, True)
+    for role in ("broker", "test"):
+        assert pod(objects, role) == pod(render(), role)
+
+
+def test_a_cache_in_an_empty_dir_has_a_limit_and_leaves_home_writable():
+    objects = render({"worker.cache": {"type": "emptyDir", "sizeLimit": "1.5Ti"}})
+    assert mounted(objects, "/tmp/feedline-cache") == ({"emptyDir": {"sizeLimit": "1.5Ti"}}, False)
+    assert mounted(objects, "/tmp") == ({"emptyDir": {}}, False)
+    assert "fsGroup" not in pod(objects, "worker")["spec"]["securityContext"]
+
+
+def test_a_cache_on_a_claim_belongs_to_the_workers_group():
+    data = {"name": "data", "persistentVolumeClaim": {"claimName": "data", "readOnly": True}}
+    objects = render({**CLAIM, "worker.cache.mountPath": "/cache", "worker.volumes": [data]})
+    assert mounted(objects, "/cache") == ({"persistentVolumeClaim": {"claimName": "fast"}}, False)
+    context = pod(objects, "worker")["spec"]["securityContext"]
+    assert context["fsGroup"] == context["runAsGroup"] == 10001
+    assert "fsGroup" not in pod(objects, "broker")["spec"]["securityContext"]
+    objects = render({**EVERYTHING, **CLAIM, "podSecurityContext.fsGroup": 5})
+    assert pod(objects, "worker")["spec"]["securityContext"]["fsGroup"] == 5
+
+
+def test_a_cache_on_the_host_is_a_folder_of_its_own_that_is_given_to_the_workers_user():
+    cache = {"type": "hostPath", "hostPath": "/mnt/"}
+    objects = render({"worker.cache": cache, "podSecurityContext.runAsUser": 1000680000})
+    folder = {"path": "/mnt/feedline-ml-pool", "type": "DirectoryOrCreate"}
+    assert mounted(objects, "/tmp/feedline-cache") == ({"hostPath": folder}, False)
+    (first,) = pod(objects, "worker")["spec"]["initContainers"]
+    assert first["volumeMounts"] == [{"name": "feedline-cache", "mountPath": "/cache"}]
+    assert first["command"] == ["chown", "1000680000", "/cache"]
+    assert first["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["CHOWN"]}
+    assert first["image"] == container(objects, "worker")["image"]
+
+
+def test_the_manuals_values_are_accepted():
+    blocks = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.S)
+    assert blocks
+    for block in blocks:
+        assert pod(render(yaml.safe_load(block)), "worker") != pod(render(), "worker")
 
 
 def test_the_image_and_security_contexts_apply_to_every_pod():
@@ -299,6 +382,15 @@ def test_the_rules_and_dashboards_are_the_projects_own_files_even_when_packaged(
         ({"worker.env": [{"name": "A", "value": 1}]}, "worker.env.0.value"),
         ({"worker.volumeMounts": [{"name": "data"}]}, "mountPath"),
         ({"worker.disruptionBudget.maxUnavailable": "half"}, "maxUnavailable"),
+        ({"worker.serviceAccount.annotations": {"a": "b"}}, "worker.serviceAccount.create"),
+        ({"worker.secrets": ["bucket"]}, "worker.secrets.0"),
+        ({"worker.secrets": [{"name": "a", "mountPath": "/etc/feedline/a"}]}, "worker.secrets"),
+        ({"worker.cache.type": "disk"}, "worker.cache.type"),
+        ({"worker.cache.sizeLimit": "50GB"}, "worker.cache.sizeLimit"),
+        ({"worker.cache.mountPath": "cache"}, "worker.cache.mountPath"),
+        ({"worker.cache.type": "hostPath"}, "worker.cache.hostPath"),
+        ({"worker.cache.type": "claim"}, "worker.cache.claimName"),
+        ({**EVERYTHING, **CLAIM}, 'volume "data"; give its claim readOnly'),
         ({"image.tag": 1.10}, "image.tag"),
         ({"key.existingSecret": "a: b"}, "key.existingSecret"),
         ({"broker.service.port": 70000}, "broker.service.port"),

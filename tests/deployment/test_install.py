@@ -17,7 +17,7 @@ CUSTOM_KINDS = {
     "PrometheusRule": "monitoring.coreos.com/v1",
     "ScaledObject": "keda.sh/v1alpha1",
 }
-KINDS = "deployment,service,secret,configmap,pdb,hpa,networkpolicy," + ",".join(CUSTOM_KINDS)
+KINDS = "deployment,service,sa,secret,configmap,pdb,hpa,networkpolicy," + ",".join(CUSTOM_KINDS)
 _numbers = itertools.count()
 
 
@@ -90,9 +90,13 @@ def test_every_pod_passes_the_restricted_standard(cluster, namespace):
 
     job = yaml.safe_load((ROOT / "examples/training-job.yaml").read_text())
     cluster.create(job, "-n", namespace)
+    cluster.run("kubectl", "create", "-n", namespace, "serviceaccount", "pool-feedline-worker")
     admit(job["spec"]["template"])
     for role in ("broker", "worker", "test"):
         admit(pod(render(EVERYTHING), role))
+    admit(pod(render({"worker.cache": {"type": "claim", "claimName": "cache"}}), "worker"))
+    with pytest.raises(Refused, match="violates PodSecurity"):
+        admit(pod(render({"worker.cache": {"type": "hostPath", "hostPath": "/mnt"}}), "worker"))
     with pytest.raises(Refused, match="violates PodSecurity"):
         admit(pod(render({"securityContext.allowPrivilegeEscalation": True}), "worker"))
 

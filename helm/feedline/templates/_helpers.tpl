@@ -57,6 +57,10 @@ labels: {{- toYaml $labels | nindent 2 }}
 tcp://{{ include "feedline.name" . }}-broker.{{ .Release.Namespace }}.svc:{{ .Values.broker.service.port }}
 {{- end -}}
 
+{{- define "feedline.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+
 {{- define "feedline.secret" -}}
 {{ .Values.key.existingSecret | default (print (include "feedline.name" .) "-key") }}
 {{- end -}}

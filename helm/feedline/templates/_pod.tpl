@@ -9,24 +9,24 @@ A pod's spec, with one container. It takes:
 {{- $ := .root -}}
 {{- $values := .values -}}
 {{- $image := $.Values.image -}}
-automountServiceAccountToken: {{ not (empty $values.serviceAccountName) }}
+automountServiceAccountToken: {{ $values.mountToken | default false }}
 {{- /* A Service called feedline-metrics would otherwise set FEEDLINE_METRICS_PORT. */}}
 enableServiceLinks: false
-securityContext: {{- toYaml $.Values.podSecurityContext | nindent 2 }}
+securityContext: {{- merge (dict) ($.Values.podSecurityContext | default dict) ($values.podSecurityContext | default dict) | toYaml | nindent 2 }}
 {{- with $image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-{{- range list "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+{{- range list "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "initContainers" }}
 {{- if get $values . }}
 {{ pick $values . | toYaml }}
 {{- end }}
 {{- end }}
 containers:
   - name: {{ .name }}
-    image: {{ print $image.repository ":" ($image.tag | default $.Chart.AppVersion) | quote }}
+    image: {{ include "feedline.image" $ | quote }}
     imagePullPolicy: {{ $image.pullPolicy }}
     securityContext: {{- toYaml $.Values.securityContext | nindent 6 }}
     resources: {{- toYaml ($values.resources | default dict) | nindent 6 }}
@@ -48,11 +48,13 @@ containers:
       {{- $ownTmp := true }}
       {{- range $values.volumeMounts }}
       {{- if eq (clean .mountPath) "/tmp" }}{{ $ownTmp = false }}{{ end }}
-      {{- list . | toYaml | nindent 6 }}
       {{- end }}
       {{- if $ownTmp }}
       - name: feedline-tmp
         mountPath: /tmp
+      {{- end }}
+      {{- with $values.volumeMounts }}
+      {{- toYaml . | nindent 6 }}
       {{- end }}
 volumes:
   {{- /* Its mode is the default: a stricter one needs fsGroup, which would chown the data too. */}}
@@ -69,10 +71,10 @@ volumes:
   {{- end }}
 {{- end -}}
 
-{{/* The selector and the pod of a Deployment. It takes root, name, port and further args. */}}
+{{/* The selector and the pod of a Deployment. It takes root, name, values, port and further args. */}}
 {{- define "feedline.server" -}}
 {{- $ := .root -}}
-{{- $values := get $.Values .name -}}
+{{- $values := .values -}}
 selector:
   matchLabels: {{- include "feedline.selector" (list $ .name) | nindent 4 }}
 template:

@@ -7,7 +7,7 @@ spec:
   replicas: 1
   strategy:
     type: Recreate
-  {{- include "feedline.server" (dict "root" . "name" "broker" "port" 7450) | nindent 2 }}
+  {{- include "feedline.server" (dict "root" . "name" "broker" "values" .Values.broker "port" 7450) | nindent 2 }}
 ---
 apiVersion: v1
 kind: Service

@@ -1,4 +1,5 @@
 {{- $args := list (print "--broker=" (include "feedline.address" .)) (print "--executors=" (include "feedline.executors" .)) -}}
+{{- $values := include "feedline.workerValues" . | fromYaml -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "feedline.metadata" (list . "-worker") | nindent 2 }}
@@ -6,7 +7,7 @@ spec:
   {{- if eq .Values.autoscaling.mode "none" }}
   replicas: {{ int .Values.worker.replicas }}
   {{- end }}
-  {{- include "feedline.server" (dict "root" . "name" "worker" "port" 7451 "args" $args) | nindent 2 }}
+  {{- include "feedline.server" (dict "root" . "name" "worker" "values" $values "port" 7451 "args" $args) | nindent 2 }}
 {{- if .Values.worker.disruptionBudget.enabled }}
 ---
 apiVersion: policy/v1
