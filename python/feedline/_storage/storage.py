@@ -12,6 +12,7 @@ import xxhash
 
 from feedline import _arguments
 from feedline._storage import local, patterns, threads
+from feedline._storage.cache import Cache
 from feedline._storage.files import Bytes, File, StorageError, too_large
 from feedline._storage.remote import RemoteFiles
 from feedline._storage.urls import WEB, is_url, local_path, origin_of, scheme_of, shown
@@ -22,8 +23,11 @@ class _Clients:
 
     def __init__(self, storage: "Storage") -> None:
         self.local = local.LocalFiles(storage._host)
-        self.remote = RemoteFiles(storage._options, storage._cache_dir, storage._cache_dir_bytes)
-        self.remote.serve(storage._dataset)
+        self.cache = None
+        if storage._cache_dir is not None:
+            self.cache = Cache(storage._cache_dir, storage._cache_dir_bytes)
+            self.cache.folder.dataset = storage._dataset
+        self.remote = RemoteFiles(storage._options, self.cache)
         self.without_options: Storage | None = None
 
 
@@ -64,11 +68,10 @@ class Storage:
     def find(self, files: object, is_wanted: Callable[[str], bool]) -> list[File]:
         """Lists keep their order, and folders and globs are sorted. `is_wanted` filters folders."""
         places = [it for text in _texts(files) for it in _expand(text)]
-        urls = [it for it in places if is_url(it)]
-        remote = dict(zip(urls, self._here.remote.find(urls, is_wanted), strict=True))
+        remote = self._here.remote.find([it for it in places if is_url(it)], is_wanted)
         found: list[File] = []
         for place in places:
-            if not (some := remote[place] if place in remote else local.find(place, is_wanted)):
+            if not (some := next(remote) if is_url(place) else local.find(place, is_wanted)):
                 raise _nothing_at(place)
             found += some
         self._note_dataset(found)
@@ -160,10 +163,10 @@ class Storage:
         return self._here.remote.fetch(what, most_bytes)
 
     def _note_dataset(self, files: list[File]) -> None:
-        if self._cache_dir is not None and not self._dataset:
+        if (cache := self._here.cache) and not self._dataset:
             names = "\n".join(f"{shown(it.url)} {it.version}" for it in files)
             self._dataset = xxhash.xxh3_64_intdigest(names.encode(errors="surrogatepass"))
-            self._here.remote.serve(self._dataset)
+            cache.folder.dataset = self._dataset
 
 
 def _make_folder(cache_dir: object) -> str:
