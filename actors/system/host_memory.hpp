@@ -23,6 +23,7 @@ class HostMemory {
   static Descriptor claim(const std::string& name, std::size_t bytes);
 
   std::span<std::byte> bytes() const { return bytes_; }
+  int fd() const { return file_.get(); }
 
   // Supplies a range's pages in one call where the kernel can, which is cheaper than their faults.
   // False if it has refused them.

@@ -1,7 +1,5 @@
 #include "pipeline/batch/sample_loader.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace feedline::pipeline {
@@ -31,13 +29,11 @@ std::optional<protocol::Failure> SampleLoader::load(std::uint64_t index, std::ui
       return source_.failure_of(index, output.column, "it has no value");
     }
   }
-  from_pillow_.clear();
   const auto open_column = [&](std::size_t column) { return open(column, index); };
-  // Damage may show only in mid-decode, so the whole sample begins again.
-  while (auto fault = decoder_.decode(open_column, seed, place)) {
-    if (!hand_to_pillow(*fault, index)) return source_.failure_of(index, *fault);
-  }
-  return std::nullopt;
+  FallbackDecoder::AskPillow ask_pillow;
+  if (pillow_) ask_pillow = [&](std::size_t column) { return read_with_pillow(column, index); };
+  const auto fault = decoder_.decode(open_column, ask_pillow, seed, place);
+  return fault ? std::optional(source_.failure_of(index, *fault)) : std::nullopt;
 }
 
 protocol::FileWork SampleLoader::take_work() {
@@ -52,37 +48,16 @@ protocol::FileWork SampleLoader::take_work() {
 }
 
 std::unique_ptr<Decoder> SampleLoader::open(std::size_t column, std::uint64_t index) {
-  if (const auto found = from_pillow_.find(column); found != from_pillow_.end()) {
-    return open_pixels(found->second.pixels());
-  }
   const Listing& cells = source_.table.column(column);
   return cells.has_path(index) ? files_.at(column).open(index) : open_image(cells.content(index));
 }
 
-// False if the fault stands. It may then have Pillow's word added.
-bool SampleLoader::hand_to_pillow(SampleDecoder::Fault& fault, std::uint64_t index) {
-  std::string refusal;
-  try {
-    std::rethrow_exception(fault.cause);
-  } catch (const Undecodable& error) {
-    refusal = error.what();
-  } catch (const std::runtime_error&) {
-    return false;
-  }
-  if (!pillow_) return false;
-  const Listing& cells = source_.table.column(fault.column);
-  try {
-    const bool is_file = cells.has_path(index);
-    const PillowImage& image = from_pillow_[fault.column] =
-        is_file ? pillow_(source_.file_of(fault.column, index).native())
-                : pillow_(cells.path(index));
-    if (is_file) files_.at(fault.column).offer(index, image.pixels());
-    return true;
-  } catch (const std::runtime_error& error) {
-    fault.cause = std::make_exception_ptr(
-        std::runtime_error(fmt::format("{}, and Pillow {}", refusal, error.what())));
-    return false;
-  }
+PillowImage SampleLoader::read_with_pillow(std::size_t column, std::uint64_t index) {
+  const Listing& cells = source_.table.column(column);
+  if (!cells.has_path(index)) return pillow_(cells.path(index));
+  PillowImage image = pillow_(source_.file_of(column, index).native());
+  files_.at(column).offer(index, image.pixels());
+  return image;
 }
 
 }  // namespace feedline::pipeline

@@ -2,21 +2,10 @@
 
 #include <map>
 
+#include "pipeline/batch/fallback_decoder.hpp"
 #include "pipeline/batch/image_source.hpp"
 
 namespace feedline::pipeline {
-
-// Pillow's pixels for a file, as packed RGB.
-struct PillowImage {
-  Pixels pixels() const { return {rgb.data(), size}; }
-
-  Size size;
-  std::vector<std::uint8_t> rgb;
-};
-
-// Is given a cell as Listing has it, with any path made absolute. Throws std::runtime_error with
-// what Pillow said.
-using PillowReader = std::function<PillowImage(std::string_view cell)>;
 
 // Reads a source's samples and makes their images. A file that the native decoders cannot read goes
 // to Pillow, where there is one.
@@ -39,13 +28,12 @@ class SampleLoader {
 
  private:
   std::unique_ptr<Decoder> open(std::size_t column, std::uint64_t index);
-  bool hand_to_pillow(SampleDecoder::Fault& fault, std::uint64_t index);
+  PillowImage read_with_pillow(std::size_t column, std::uint64_t index);
 
   const ImageSource& source_;
   PillowReader pillow_;
-  SampleDecoder decoder_;
-  std::map<std::size_t, CachedReader> files_;       // By column.
-  std::map<std::size_t, PillowImage> from_pillow_;  // By column, for the present sample.
+  FallbackDecoder decoder_;
+  std::map<std::size_t, CachedReader> files_;  // By column.
 };
 
 }  // namespace feedline::pipeline

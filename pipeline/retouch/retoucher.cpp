@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "actors/protocol/overloaded.hpp"
 #include "pipeline/retouch/blur.hpp"
 #include "pipeline/retouch/enhance.hpp"
 #include "pipeline/retouch/hue.hpp"
@@ -12,13 +13,6 @@
 
 namespace feedline::pipeline {
 namespace {
-
-template <class... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 void erase_levels(const Erase& erase, Planes image) {
   Noise noise(erase.noise_seed.value_or(0));
@@ -44,7 +38,7 @@ Planes Retoucher::start(Size size) {
 }
 
 Planes Retoucher::apply(std::span<const Retouch> retouches) {
-  const Overloaded carry_out{
+  const protocol::Overloaded carry_out{
       [&](const Enhance& change) { enhance(image_, change, work_); },
       [&](const ShiftHue& shift) { shift_hue(image_, shift.steps); },
       [&](const Grayscale& /*grayscale*/) { make_grey(image_); },

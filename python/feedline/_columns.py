@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline import _arguments, _native
+from feedline import _arguments
 from feedline._imports import imported
 
 _PATH_MAX = 4096
@@ -45,7 +45,7 @@ def take(table: Any, names: Iterable[Hashable]) -> dict[Hashable, Any]:
         is_sequence = hasattr(column, "__len__") and hasattr(column, "__getitem__")
         if not is_sequence or isinstance(column, str | bytes | Mapping):
             raise TypeError(
-                f"column {name!r} must be a sequence, one for each row, got {_brief(column)}"
+                f"column {name!r} must be a sequence, one for each row, got {brief(column)}"
             )
         columns[name] = column
     lengths = {name: len(column) for name, column in columns.items()}
@@ -82,31 +82,43 @@ def find(key: Hashable, names: Sequence[Hashable]) -> list[Hashable]:
     wanted = key.split(";") if isinstance(key, str) and key not in names else [key]
     if found := [name for name in wanted if name in names]:
         return found
-    raise ValueError(f"the table has no column {key!r}; its columns are {_brief(list(names))}")
+    raise ValueError(f"the table has no column {key!r}; its columns are {brief(list(names))}")
 
 
-def listing(kind: str, key: Hashable, alternatives: Sequence[Any]) -> _native.Listing:
-    """Each row has the value of the first column in which it is not missing."""
-    convert, texts, numbers = _CONVERTERS[kind], [], []
-    plain = [it.tolist() if hasattr(it, "tolist") else it for it in alternatives]
-    for row, values in enumerate(zip(*plain, strict=True)):
+def choose(kind: str, alternatives: Sequence[Any]) -> list[Any]:
+    """Each row has the value of the first column in which it is not missing, or else None."""
+    if kind == "array":  # Its rows keep their type.
+        plain, lacks = alternatives, _is_null
+    else:
+        plain = [it.tolist() if hasattr(it, "tolist") else it for it in alternatives]
+        lacks = is_missing if kind in NATIVE_KINDS else _is_null
+    chosen = []
+    for values in zip(*plain, strict=True):
         for value in values:
-            if not _is_missing(value):
+            if not lacks(value):
                 break
         else:
             value = None
+        chosen.append(own_copy(value) if kind in ("array", "json") else value)
+    return chosen
+
+
+def cells(kind: str, key: Hashable, values: Sequence[Any]) -> tuple[list[bytes], list[int]]:
+    """The texts and the numbers of a listing."""
+    convert, texts, numbers = _CONVERTERS[kind], [], []
+    for row, value in enumerate(values):
         text, number = convert(f"row {row} of column {key!r}", value)
         texts.append(text)
         numbers.append(number)
-    return _native.list_cells(texts, numbers)
+    return texts, numbers
 
 
 def encode_path(name: str, path: Any) -> bytes:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise TypeError(f"{name} must be a path, got {_brief(path)}")
+        raise TypeError(f"{name} must be a path, got {brief(path)}")
     encoded = os.fsencode(path)
     if b"\0" in encoded:
-        raise ValueError(f"{name} must be a path with no NUL in it, got {_brief(path)}")
+        raise ValueError(f"{name} must be a path with no NUL in it, got {brief(path)}")
     return encoded
 
 
@@ -123,7 +135,7 @@ def label(name: str, value: Any) -> int:
             number = int(number)
     if isinstance(value, str) and not isinstance(number, int):
         raise TypeError(
-            f"{name} must be an integer, got {_brief(value)}; to number the classes, "
+            f"{name} must be an integer, got {brief(value)}; to number the classes, "
             "map their names, as with labels.map({'cat': 0, 'dog': 1})"
         )
     return _arguments.whole(name, number)
@@ -142,10 +154,10 @@ def _image_cell(name: str, value: Any) -> tuple[bytes, int]:
         is_decoded = type(value).__module__.startswith("PIL.")
         remedy = "; in Hugging Face's datasets, cast the column to Image(decode=False)" * is_decoded
         raise TypeError(
-            f"{name} must be a path or an image file's bytes, got {_brief(value)}{remedy}"
+            f"{name} must be a path or an image file's bytes, got {brief(value)}{remedy}"
         )
     if len(path := encode_path(name, value)) >= _PATH_MAX:
-        raise ValueError(f"{name} must be a path under {_PATH_MAX} bytes, got {_brief(value)}")
+        raise ValueError(f"{name} must be a path under {_PATH_MAX} bytes, got {brief(value)}")
     return path, 0
 
 
@@ -153,14 +165,20 @@ def _int_cell(name: str, value: Any) -> tuple[bytes, int]:
     return (_MISSING, 0) if value is None else (b"", label(name, value))
 
 
+def real(name: str, value: Any) -> float:
+    """It fits in a float32."""
+    try:
+        struct.pack("<f", number := float(value))
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a number, got {brief(value)}") from None
+    except OverflowError:
+        raise ValueError(f"{name} must fit in a float32, got {brief(value)}") from None
+    return number
+
+
 def _float_cell(name: str, value: Any) -> tuple[bytes, int]:
     """The number is the bits of a float32."""
-    try:
-        packed = struct.pack("<f", math.nan if value is None else float(value))
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} must be a number, got {_brief(value)}") from None
-    except OverflowError:
-        raise ValueError(f"{name} must fit in a float32, got {_brief(value)}") from None
+    packed = struct.pack("<f", math.nan if value is None else real(name, value))
     return b"", int.from_bytes(packed, "little")
 
 
@@ -169,16 +187,19 @@ _CONVERTERS: dict[str, Callable[[str, Any], tuple[bytes, int]]] = {
     "int": _int_cell,
     "float": _float_cell,
 }
+NATIVE_KINDS = _CONVERTERS.keys()
 
 
-def _is_missing(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
+def is_missing(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else _is_null(value)
+
+
+def _is_null(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return math.isnan(value)
     return value is None or value is getattr(imported("pandas"), "NA", None)
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     text = repr(value)
     return text if len(text) <= 200 else f"{text[:200]}..."

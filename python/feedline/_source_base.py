@@ -1,7 +1,9 @@
 """What each of feedline.sources implements, so that its batches are read and decoded whole."""
 
+import contextlib
+import enum
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedline._imports import imported
@@ -20,6 +22,18 @@ class FileWork(NamedTuple):
 StampCheck = Callable[[list[int], int, float, bool], bool]
 
 _work: FileWork | None = None
+_traffic: tuple[int, ...] | None = None
+
+NO_STEP = 2**64 - 1
+progress: Any = [NO_STEP]  # An executor puts here the cell in which it notes its step.
+
+
+class Form(enum.Enum):
+    """What is to become of the samples that are read together."""
+
+    SAMPLES = enum.auto()  # Any code may see them.
+    BATCH = enum.auto()  # They go straight to _collate(), so their images may lie in the slot.
+    LEVELS = enum.auto()  # Likewise, and the batch is to cross a network or a bus as uint8.
 
 
 class BatchSource:
@@ -29,7 +43,11 @@ class BatchSource:
         raise NotImplementedError
 
     def _read(
-        self, indices: Sequence[int], seeds: Sequence[int], begin_row: Callable[[int], None]
+        self,
+        indices: Sequence[int],
+        seeds: Sequence[int],
+        begin_row: Callable[[int], None],
+        form: Form = Form.SAMPLES,
     ) -> list[Any]:
         """Each row's sample, or its exception. It calls count() with what the reading took."""
         raise NotImplementedError
@@ -38,16 +56,25 @@ class BatchSource:
         """Whether _read() gives what indexing would, so that no code of the user's is passed by."""
         raise NotImplementedError
 
-    def _seeds(self, count: int, places: tuple[int, int, int] | None) -> list[int]:
+    def _seeds(self, indices: Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
         """From a request's `seeds`, or else drawn as indexing draws them."""
         raise NotImplementedError
 
-    def _stamp_check(self) -> StampCheck:
-        """For one epoch's batches that were made before it began."""
-        raise NotImplementedError
+    def _stamp_check(self) -> StampCheck | None:
+        """For one epoch's batches that were made before it began. With None, none are made."""
 
-    def _expect(self, indices: Sequence[int]) -> None:
-        """They are about to be read, together or one by one."""
+    def _expect(self, indices: Sequence[int], plan: Any = None) -> None:
+        """They are about to be read, together or one by one. `plan` is their request's."""
+
+    def _replacement(self, index: int, attempt: int) -> int:
+        """For an index that was drawn to replace a failed sample, it or one that costs less."""
+        return index
+
+    def _collation(self) -> Callable[[list[Any]], Any] | None:
+        """What makes a batch of its samples, if the default collation does not."""
+
+    def _blocks(self) -> Any:
+        """Its _records.blocks.Stored, if it is to be shuffled by blocks."""
 
     def _native_source(self) -> Any:
         """What executors with no interpreter need to load it, if they can."""
@@ -64,12 +91,12 @@ def plain(dataset: object) -> BatchSource | None:
     return dataset if isinstance(dataset, BatchSource) and dataset._is_plain() else None
 
 
-def is_behind(dataset: Any) -> bool:
-    """Whether the dataset is a source, or torch's Subset of one."""
+def behind(dataset: Any) -> BatchSource | None:
+    """The source that the dataset is, or is torch's Subset of."""
     data = imported("torch.utils.data")
     while data is not None and type(dataset) is data.Subset:
         dataset = dataset.dataset
-    return isinstance(dataset, BatchSource)
+    return dataset if isinstance(dataset, BatchSource) else None
 
 
 def locate(dataset: Any, keys: Sequence[Any]) -> tuple[BatchSource, list[int]] | None:
@@ -95,3 +122,25 @@ def take_work() -> FileWork | None:
     global _work
     work, _work = _work, None
     return work
+
+
+def count_traffic(counts: Sequence[int]) -> None:
+    global _traffic
+    if any(counts):
+        _traffic = tuple(counts if _traffic is None else map(operator.add, _traffic, counts))
+
+
+def take_traffic() -> tuple[int, ...] | None:
+    global _traffic
+    traffic, _traffic = _traffic, None
+    return traffic
+
+
+@contextlib.contextmanager
+def awaiting_storage() -> Iterator[None]:
+    """No sample is timed meanwhile, so that an outage does not fail it by its sample_timeout."""
+    step, progress[0] = progress[0], NO_STEP
+    try:
+        yield
+    finally:
+        progress[0] = step

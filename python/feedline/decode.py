@@ -9,7 +9,7 @@ from feedline import ops as _ops
 if _typing.TYPE_CHECKING:
     from feedline import _native
 
-__all__ = ["Float", "Image", "Int"]
+__all__ = ["Array", "Bytes", "Float", "Image", "Int", "Json", "Text"]
 
 _Step = _abc.Callable[[_typing.Any], _typing.Any]
 _Transform = _abc.Sequence[_ops._Op | _Step] | None
@@ -57,7 +57,7 @@ class _Decoder:
 
 
 class Image(_Decoder):
-    """An RGB image, as ImageFolder gives it, from a path or from a file's bytes.
+    """An RGB image, as ImageFolder gives it, from a path, a URL or a file's bytes.
 
     Several of them may name one key. They then share one decode, and each has draws of its own.
     """
@@ -82,3 +82,39 @@ class Float(_Decoder):
     """A float32, from any real number or its digits. A missing one is NaN."""
 
     _KIND = "float"
+
+
+class Text(_Decoder):
+    """A str, from text or from UTF-8. A batch has a list of them."""
+
+    _KIND = "text"
+
+
+class Json(_Decoder):
+    """The parsed value. A batch has a list of them."""
+
+    _KIND = "json"
+
+
+class Array(_Decoder):
+    """A NumPy array, from a .npy file or from a list of numbers. It is never unpickled."""
+
+    _KIND = "array"
+
+
+class Bytes(_Decoder):
+    """The bytes as they are stored. A batch has a list of them."""
+
+    _KIND = "bytes"
+
+
+def _checked(fields: object) -> dict[str, _Decoder]:
+    if not isinstance(fields, _abc.Mapping) or not fields:
+        raise TypeError(f"fields must be a dict from names to feedline.decode's, got {fields!r}")
+    for name, decoder in fields.items():
+        if not isinstance(name, str) or not isinstance(decoder, _Decoder):
+            raise TypeError(
+                "fields must map names to decoders, such as decode.Image('path'), "
+                f"got {name!r}: {decoder!r}"
+            )
+    return dict(fields)

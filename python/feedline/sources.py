@@ -9,13 +9,25 @@ import threading as _threading
 import typing as _typing
 from collections import abc as _abc
 
-from feedline import _arguments, _columns, _errors, _native, _source_base
+from feedline import _arguments, _columns, _errors, _native, _source_base, _storage
 from feedline import decode as _decode
 from feedline._batch import host_arrays as _host_arrays
+from feedline._records import blocks as _record_blocks
+from feedline._records import decoding as _decoding
+from feedline._records import file_rows as _file_rows
+from feedline._records import files as _files
+from feedline._records import image_folder as _image_folder
+from feedline._records import lines as _lines
+from feedline._records import parquet as _parquet
+from feedline._records import tables as _tables
+from feedline._records import tar as _tar
 
-__all__ = ["ImageFolder", "ImageList", "Table"]
+__all__ = ["ImageFolder", "ImageList", "JsonLines", "Parquet", "Table", "Tar"]
 
 _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
+_Folder = str | _os.PathLike[str] | None
+_Options = _abc.Mapping[str, _typing.Any] | None
+_Fields = _abc.Mapping[str, _decode._Decoder] | None
 
 
 def _refusal(index: int, message: str, missing_path: str) -> _errors.SampleError:
@@ -35,9 +47,9 @@ class _Loaders(_threading.local):
 
 
 class _Source(_source_base.BatchSource):
-    """One whose rows are in a native table."""
+    """Its rows are in a native table, unless Python has to read them."""
 
-    _source: _native.Source
+    _source: _native.Source | _decoding.Decoding
     _loaders: _Loaders
 
     def __len__(self) -> int:
@@ -51,11 +63,12 @@ class _Source(_source_base.BatchSource):
         return self._sample(number % len(self))
 
     def _size(self) -> int:
-        return len(self._source)
+        source = self._source
+        return len(source.rows if isinstance(source, _decoding.Decoding) else source)
 
     def _sample(self, index: int) -> _typing.Any:
-        (sample,) = self._read([index], self._seeds(1, None), lambda _: None)
-        if isinstance(sample, Exception):
+        (sample,) = self._read([index], self._seeds([index], None), lambda _: None)
+        if isinstance(sample, BaseException):
             raise sample
         return sample
 
@@ -64,8 +77,13 @@ class _Source(_source_base.BatchSource):
         indices: _abc.Sequence[int],
         seeds: _abc.Sequence[int],
         begin_row: _abc.Callable[[int], None],
+        form: _source_base.Form = _source_base.Form.SAMPLES,
     ) -> list[_typing.Any]:
-        loader, names = self._loader(), self._names()
+        names = self._names()
+        if isinstance(self._source, _decoding.Decoding):
+            samples = self._source.samples(indices, seeds, begin_row, form)
+            return [it if names or not isinstance(it, dict) else (*it.values(),) for it in samples]
+        loader = self._loader(self._source)
         rows = loader.load(indices, seeds, begin_row)
         _source_base.count(_source_base.FileWork(*loader.take_work()))
         odd_types = [it if it == "bfloat16" else None for it in self._source.dtypes()]
@@ -88,59 +106,68 @@ class _Source(_source_base.BatchSource):
         return is_own and not self._runs_python() and not getattr(self, "__getitems__", None)
 
     def _runs_python(self) -> bool:
+        """Whether indexing adds any to what _read() gives."""
         raise NotImplementedError
 
-    def _seeds(self, count: int, places: tuple[int, int, int] | None) -> list[int]:
+    def _seeds(self, indices: _abc.Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
         if places is not None:
-            return _native.sample_seeds(count, *places)
-        return [_random.getrandbits(64) for _ in range(count)]
+            return _native.sample_seeds(len(indices), *places)
+        return [_random.getrandbits(64) for _ in indices]
 
-    def _stamp_check(self) -> _source_base.StampCheck:
-        return _functools.partial(_native.StampCheck().is_unchanged, self._source)
+    def _stamp_check(self) -> _source_base.StampCheck | None:
+        if (source := self._native_source()) is None:
+            return None
+        return _functools.partial(_native.StampCheck().is_unchanged, source)
 
-    def _expect(self, indices: _abc.Sequence[int]) -> None:
-        self._loader().expect(indices)
+    def _expect(self, indices: _abc.Sequence[int], plan: _typing.Any = None) -> None:
+        if isinstance(self._source, _decoding.Decoding):
+            self._source.expect(indices, plan)
+        else:
+            self._loader(self._source).expect(indices)
 
-    def _native_source(self) -> _native.Source:
-        return self._source
+    def _collation(self) -> _abc.Callable[[list[_typing.Any]], _typing.Any] | None:
+        return self._source.collate if isinstance(self._source, _decoding.Decoding) else None
 
-    def _loader(self) -> _native.ImageLoader:
-        self._loaders.own = self._loaders.own or _native.ImageLoader(self._source)
+    def _native_source(self) -> _native.Source | None:
+        return None if isinstance(self._source, _decoding.Decoding) else self._source
+
+    def _loader(self, source: _native.Source) -> _native.ImageLoader:
+        self._loaders.own = self._loaders.own or _native.ImageLoader(source)
         return self._loaders.own
 
 
 class _ImageSource(_Source):
     _with_sidecars: _native.Source | None = None
 
-    def __init__(
-        self,
-        list_files: _abc.Callable[[], _abc.Sequence[_native.Listing | None]],
-        transform: _decode._Transform,
-        layout: str,
-        cache_bytes: int,
-    ) -> None:
-        """`list_files` gives the listing, and any in which the "._" files of macOS count."""
-        # Listing can take minutes, so the arguments are checked first.
-        image = _decode.Image("", transform, layout=layout)
-        cache_bytes = _arguments.whole("cache_bytes", cache_bytes, range(2**46))
-        outputs = [image._output(0, ""), _decode.Int("")._output(0, "")]
-        self._source, *others = (
-            _native.Source([it], outputs, cache_bytes) for it in list_files() if it is not None
-        )
-        if others:
-            (self._with_sidecars,) = others
-        self._callables = image._callables
+    def __init__(self, transform: _decode._Transform, layout: str, cache_bytes: int) -> None:
+        """Listing can take minutes, so the arguments are checked first."""
+        self._image = _decode.Image("", transform, layout=layout)
+        self._cache_bytes = _arguments.whole("cache_bytes", cache_bytes, range(2**46))
+        self._callables = self._image._callables
         self._loaders = _Loaders()
+
+    def _of_local(self, listing: _native.Listing) -> _native.Source:
+        outputs = [self._image._output(0, ""), _decode.Int("")._output(0, "")]
+        return _native.Source([listing], outputs, self._cache_bytes)
+
+    def _refuse_cache(self) -> None:
+        if self._cache_bytes:
+            raise ValueError("cache_bytes is for local files; to keep remote ones, give cache_dir")
 
     @_functools.cached_property
     def samples(self) -> list[tuple[str, int]]:
         """Each (path, label). It is a copy: to load other files, make an ImageList."""
-        return self._source.samples()
+        return self._samples()
 
     @_functools.cached_property
     def targets(self) -> list[int]:
         """Each label. It is a copy, like `samples`."""
-        return [label for _, label in self._source.samples()]
+        return [label for _, label in self._samples()]
+
+    def _samples(self) -> list[tuple[str, int]]:
+        if isinstance(self._source, _decoding.Decoding):
+            return _tables.samples_of(self._source)
+        return self._source.samples()
 
     def _sample(self, index: int) -> tuple[_typing.Any, _typing.Any]:
         image, label = super()._sample(index)
@@ -153,7 +180,7 @@ class _ImageSource(_Source):
         if self._with_sidecars is None or size != len(self._with_sidecars):
             return self
         other = _copy.copy(self)
-        other._source, other._with_sidecars = self._with_sidecars, self._source
+        other._source, other._with_sidecars = self._with_sidecars, self._native_source()
         other._loaders = _Loaders()
         return other
 
@@ -165,7 +192,7 @@ def _apply(steps: _abc.Iterable[_decode._Step], value: _typing.Any) -> _typing.A
 
 
 class ImageList(_ImageSource):
-    """Image files with an integer label each.
+    """Image files, by path or URL, with an integer label each.
 
     Images are RGB, uint8 unless `transform` ends with Normalize, and in `layout` "HWC" or "CHW".
     Callables may follow the ops, and the first gets that image as a NumPy array. Each host keeps up
@@ -180,17 +207,24 @@ class ImageList(_ImageSource):
         *,
         layout: str = "HWC",
         cache_bytes: int = 0,
+        storage_options: _Options = None,
+        cache_dir: _Folder = None,
+        cache_dir_bytes: int | None = None,
     ) -> None:
         for name, values in (("paths", paths), ("labels", labels)):
             if isinstance(values, str | bytes) or not isinstance(values, _abc.Iterable):
                 raise TypeError(f"{name} must be a sequence, one for each sample, got {values!r}")
-
-        def list_files() -> list[_native.Listing]:
-            encoded = [_columns.encode_path(f"paths[{i}]", it) for i, it in enumerate(paths)]
-            numbers = [_columns.label(f"labels[{i}]", it) for i, it in enumerate(labels)]
-            return [_native.list_files(encoded, numbers)]
-
-        super().__init__(list_files, transform, layout, cache_bytes)
+        super().__init__(transform, layout, cache_bytes)
+        storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
+        encoded = [_columns.encode_path(f"paths[{i}]", it) for i, it in enumerate(paths)]
+        numbers = [_columns.label(f"labels[{i}]", it) for i, it in enumerate(labels)]
+        listing = _native.list_files(encoded, numbers)
+        if _tables.has_urls(encoded):
+            self._refuse_cache()
+            files = _tables.image_values(encoded)
+            self._source = _tables.open_images(files, numbers, self._image, storage)
+        else:
+            self._source = self._of_local(listing)
 
 
 class ImageFolder(_ImageSource):
@@ -206,18 +240,49 @@ class ImageFolder(_ImageSource):
         *,
         layout: str = "HWC",
         cache_bytes: int = 0,
+        storage_options: _Options = None,
+        cache_dir: _Folder = None,
+        cache_dir_bytes: int | None = None,
     ) -> None:
-        def list_files() -> list[_native.Listing | None]:
-            self.classes, listing, with_sidecars = _native.list_folder(
-                _os.path.expanduser(_columns.encode_path("root", root))
+        super().__init__(transform, layout, cache_bytes)
+        storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
+        text = _os.fsdecode(_columns.encode_path("root", root))
+        if _storage.is_url(text):
+            self._refuse_cache()
+            self.classes, files, labels = _image_folder.list_folder(storage, text)
+            self._source = _tables.open_images(files, labels, self._image, storage)
+        else:
+            is_file_url = text.startswith("file://")
+            path = _storage.urls.local_path(text) if is_file_url else _os.path.expanduser(text)
+            self.classes, listing, with_sidecars = _native.list_folder(_os.fsencode(path))
+            self._source = self._of_local(listing)
+            self._with_sidecars = None if with_sidecars is None else self._of_local(with_sidecars)
+        self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
+
+
+class _DictSource(_Source):
+    def __init__(self, fields: _Fields, transform: _decode._Step | None) -> None:
+        if isinstance(transform, _abc.Sequence):
+            raise TypeError(
+                f"transform must be callable, got {transform!r}; ops go in decode.Image(key, ops)"
             )
-            self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
-            return [listing, with_sidecars]
+        self._transform = _arguments.function_or_none("transform", transform)
+        checked = {} if fields is None else _decode._checked(fields)
+        self._callables = {name: it._callables for name, it in checked.items()}  # For every field.
 
-        super().__init__(list_files, transform, layout, cache_bytes)
+    def _has_callables(self) -> bool:
+        return self._transform is not None or any(self._callables.values())
+
+    def _finish(self, sample: dict[_typing.Any, _typing.Any]) -> _typing.Any:
+        for name, steps in self._callables.items():
+            sample[name] = _apply(steps, sample[name])
+        return sample if self._transform is None else self._transform(sample)
+
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self._callables)
 
 
-class Table(_Source):
+class Table(_DictSource):
     """The rows of a dict of sequences, or of a pandas or Arrow table. Each sample is a dict.
 
     `fields` maps each name in a sample to one of feedline.decode, and only their columns are read.
@@ -227,69 +292,123 @@ class Table(_Source):
     def __init__(
         self,
         columns: _typing.Any,
-        fields: _abc.Mapping[str, _decode._Decoder] | None = None,
+        fields: _Fields = None,
         *,
         transform: _decode._Step | None = None,
+        storage_options: _Options = None,
+        cache_dir: _Folder = None,
+        cache_dir_bytes: int | None = None,
     ) -> None:
-        if isinstance(transform, _abc.Sequence):
-            raise TypeError(
-                f"transform must be callable, got {transform!r}; ops go in decode.Image(key, ops)"
-            )
-        self._transform = _arguments.function_or_none("transform", transform)
+        super().__init__(fields, transform)
+        storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
         self._stored: dict[_abc.Hashable, _typing.Any] | None = None
-        self._callables: dict[str, list[_decode._Step]] = {}  # For every field.
         self._loaders = _Loaders()
         if fields is None:
             self._stored = _columns.take(columns, _columns.names_of(columns))
         else:
-            self._source = _native_table(columns, _checked(fields))
-            self._callables = {name: it._callables for name, it in fields.items()}
+            self._source = _tables.open_table(columns, fields, storage)
 
     def _size(self) -> int:
-        return len(self._source if self._stored is None else next(iter(self._stored.values())))
+        return super()._size() if self._stored is None else len(next(iter(self._stored.values())))
 
     def _sample(self, index: int) -> _typing.Any:
         if self._stored is None:
-            decoded = super()._sample(index)
-            sample = {name: _apply(self._callables[name], it) for name, it in decoded.items()}
-        else:
-            sample = {
-                name: _columns.own_copy(column[index]) for name, column in self._stored.items()
-            }
-        return sample if self._transform is None else self._transform(sample)
+            return self._finish(super()._sample(index))
+        return self._finish({key: _columns.own_copy(it[index]) for key, it in self._stored.items()})
 
     def _runs_python(self) -> bool:
-        has_callables = self._transform is not None or any(self._callables.values())
-        return has_callables or self._stored is not None
+        return self._has_callables() or self._stored is not None
 
-    def _expect(self, indices: _abc.Sequence[int]) -> None:
+    def _expect(self, indices: _abc.Sequence[int], plan: _typing.Any = None) -> None:
         if self._stored is None:
             super()._expect(indices)
 
-    def _names(self) -> tuple[str, ...]:
-        return tuple(self._callables)
+    def _collation(self) -> _abc.Callable[[list[_typing.Any]], _typing.Any] | None:
+        return super()._collation() if self._stored is None else None
 
 
-def _checked(fields: object) -> list[_decode._Decoder]:
-    if not isinstance(fields, _abc.Mapping) or not fields:
-        raise TypeError(f"fields must be a dict from names to feedline.decode's, got {fields!r}")
-    for name, decoder in fields.items():
-        if not isinstance(name, str) or not isinstance(decoder, _decode._Decoder):
-            raise TypeError(
-                "fields must map names to decoders, such as decode.Image('path'), "
-                f"got {name!r}: {decoder!r}"
-            )
-    return list(fields.values())
+class _FileSource(_DictSource):
+    _FILES: _typing.ClassVar[type[_files.RecordFiles]]
+    _source: _decoding.Decoding
+
+    def __init__(
+        self,
+        files: _Path | _abc.Sequence[_Path],
+        fields: _Fields = None,
+        *,
+        transform: _decode._Step | None = None,
+        shuffle_bytes: int = 2**29,
+        storage_options: _Options = None,
+        cache_dir: _Folder = None,
+        cache_dir_bytes: int | None = None,
+    ) -> None:
+        """`files` is a path or URL, a folder, a glob, a brace range, or a list of them.
+
+        `fields` maps each name in a sample to one of feedline.decode. With none, a sample is the
+        record as it is stored. `transform` is a function of the sample. A loader shuffles records
+        within windows of `shuffle_bytes`, which are made of blocks from all over the files.
+        """
+        super().__init__(fields, transform)
+        shuffle_bytes = _arguments.whole("shuffle_bytes", shuffle_bytes, range(1, 2**42))
+        storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
+        keys = [it._key for it in (fields or {}).values()]
+        stored = _record_blocks.Stored(self._FILES(storage, files, keys or None), shuffle_bytes)
+        self._rows = _file_rows.FileRows(stored, is_lines=isinstance(self, JsonLines))
+        own = {name: _decoding.Field.of(it) for name, it in (fields or {}).items()}
+        self._source = _decoding.Decoding(self._rows, own or None)
+
+    def _read(
+        self,
+        indices: _abc.Sequence[int],
+        seeds: _abc.Sequence[int],
+        begin_row: _abc.Callable[[int], None],
+        form: _source_base.Form = _source_base.Form.SAMPLES,
+    ) -> list[_typing.Any]:
+        if not self._has_callables():
+            return list(self._source.samples(indices, seeds, begin_row, form))
+        rows = []
+        for row in self._source.samples(indices, seeds, begin_row, _source_base.Form.SAMPLES):
+            try:
+                rows.append(row if isinstance(row, Exception) else self._finish(row))
+            except KeyboardInterrupt:
+                raise
+            except BaseException as failure:
+                rows.append(failure)
+        return rows
+
+    def _runs_python(self) -> bool:
+        return False
+
+    def _seeds(self, indices: _abc.Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
+        """A record's place in the block order depends on the ranks, so its index stands in."""
+        if places is None:
+            return super()._seeds(indices, None)
+        return _native.derive_seeds(places[0], indices)
+
+    def _replacement(self, index: int, attempt: int) -> int:
+        return self._rows.replacement(index, attempt)
+
+    def _collation(self) -> _abc.Callable[[list[_typing.Any]], _typing.Any]:
+        is_as_stored = not self._callables and self._transform is None and self._is_plain()
+        return _decoding.collate_stored if is_as_stored else self._source.collate
+
+    def _blocks(self) -> _record_blocks.Stored:
+        return self._rows.stored
 
 
-def _native_table(table: _typing.Any, decoders: list[_decode._Decoder]) -> _native.Source:
-    """Decoders of one kind that have one key share a column."""
-    every = _columns.names_of(table)
-    found = {(it._KIND, it._key): _columns.find(it._key, every) for it in decoders}
-    columns = _columns.take(table, dict.fromkeys(name for it in found.values() for name in it))
-    listings = [
-        _columns.listing(kind, key, [columns[name] for name in names])
-        for (kind, key), names in found.items()
-    ]
-    outputs = [it._output(list(found).index((it._KIND, it._key)), repr(it._key)) for it in decoders]
-    return _native.Source(listings, outputs, 0)
+class Tar(_FileSource):
+    """WebDataset's shards. A record is the neighbouring members that share a name, by extension."""
+
+    _FILES = _tar.TarFiles
+
+
+class Parquet(_FileSource):
+    """A record is a row, and only the columns that `fields` name are read."""
+
+    _FILES = _parquet.ParquetFiles
+
+
+class JsonLines(_FileSource):
+    """A record is a line, which holds a JSON object."""
+
+    _FILES = _lines.LineFiles

@@ -22,6 +22,7 @@ class Report : public ::testing::Test {
     if (odd) recent.back() = *odd;
     Meters meters;
     for (const TaskCost& cost : recent) meters.count(cost);
+    meters.count_storage(storage_);
     meters.batches = 20;
     meters.samples = 200;
     meters.first_wait_seconds = 60;
@@ -32,6 +33,7 @@ class Report : public ::testing::Test {
 
   Settings settings_{{.num_workers = 2, .prefetch_bytes = 100'000'000}, 0};
   Workload workload_;
+  StorageWork<std::uint64_t> storage_;
   double waited_ = 1;
 };
 
@@ -60,6 +62,18 @@ TEST_F(Report, BusyExecutorsAreToGetTheFreeCoresAndThenMoreCores) {
   settings_.executors = 4;
   EXPECT_THAT(after({.seconds = 0.1}),
               HasSubstr("decoding, on 4 executor(s). This rank has 4 core(s): add cores, store"));
+}
+
+TEST_F(Report, ARemoteStoreIsTheLimitSoonerThanADiskAndItsTrafficIsGiven) {
+  const TaskCost cost{.seconds = 0.1, .files = {.read_seconds = 0.03}};
+  EXPECT_THAT(after(cost), HasSubstr("The limit is the dataset's code"));
+  storage_ = {.bytes = 620'000'000, .requests = 90, .retries = 4};
+  EXPECT_THAT(after(cost),
+              HasSubstr("30% of their time waiting for the store. It has given 620 MB, "
+                        "10 MB a second, in 90 requests, of which 4 were retries"));
+  EXPECT_THAT(after(cost), HasSubstr("give the source a cache_dir"));
+  storage_.cache_misses = 1;
+  EXPECT_THAT(after(cost), HasSubstr("let cache_dir_bytes hold"));
 }
 
 TEST_F(Report, EverySourceMayBeLimitedByStorageSlowSamplesOrTheTransfer) {

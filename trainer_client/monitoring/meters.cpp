@@ -24,6 +24,14 @@ void Meters::count(const TaskCost& cost) {
   cache_bytes = std::max(cache_bytes.load(), cost.files.cache_bytes);
 }
 
+void Meters::count_storage(const StorageWork<std::uint64_t>& work) {
+  storage.bytes += work.bytes;
+  storage.requests += work.requests;
+  storage.retries += work.retries;
+  storage.cache_hits += work.cache_hits;
+  storage.cache_misses += work.cache_misses;
+}
+
 protocol::MetricValues Meters::metrics(QueueDepths depths, std::uint64_t executors) const {
   const auto depth = [](const char* queue, auto count) -> protocol::MetricValue {
     return {"feedline_client_queue_depth",
@@ -48,7 +56,7 @@ protocol::MetricValues Meters::metrics(QueueDepths depths, std::uint64_t executo
        static_cast<double>(bytes)},
       {"feedline_client_executors", "Executors that the loader can use just now.",
        static_cast<double>(executors)},
-      {"feedline_client_read_seconds_total", "Executors' time spent waiting for image files.",
+      {"feedline_client_read_seconds_total", "Executors' time spent waiting for a source's files.",
        read_seconds},
       {"feedline_client_cache_hits_total", "Images that came decoded from the cache.",
        static_cast<double>(cache_hits)},
@@ -56,6 +64,16 @@ protocol::MetricValues Meters::metrics(QueueDepths depths, std::uint64_t executo
        static_cast<double>(cache_misses)},
       {"feedline_client_cache_bytes", "Bytes in use in the fullest host's cache.",
        static_cast<double>(cache_bytes)},
+      {"feedline_client_storage_bytes_total", "Bytes fetched from remote stores.",
+       static_cast<double>(storage.bytes)},
+      {"feedline_client_storage_requests_total", "Requests made of remote stores.",
+       static_cast<double>(storage.requests)},
+      {"feedline_client_storage_retries_total", "Requests that failed and were made again.",
+       static_cast<double>(storage.retries)},
+      {"feedline_client_storage_cache_hits_total", "Reads that cache_dir served.",
+       static_cast<double>(storage.cache_hits)},
+      {"feedline_client_storage_cache_misses_total", "Reads that cache_dir lacked.",
+       static_cast<double>(storage.cache_misses)},
       batch_seconds.reading("feedline_client_batch_seconds", "An executor's time for one batch."),
       sample_seconds.reading("feedline_client_sample_seconds",
                              "An executor's time for one sample."),

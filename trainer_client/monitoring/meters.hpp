@@ -26,9 +26,20 @@ struct TaskCost {
   bool is_first = false;  // An executor's first task also pays for what is set up lazily.
 };
 
+// What executors have asked of remote stores, and of the cache of those on disk.
+template <class Count>
+struct StorageWork {
+  Count bytes = 0;
+  Count requests = 0;
+  Count retries = 0;
+  Count cache_hits = 0;
+  Count cache_misses = 0;
+};
+
 // One loader's running totals. Its iterators add to them, and any thread may read them.
 struct Meters {
   void count(const TaskCost& cost);
+  void count_storage(const StorageWork<std::uint64_t>& work);
 
   protocol::MetricValues metrics(QueueDepths depths, std::uint64_t executors) const;
 
@@ -50,6 +61,7 @@ struct Meters {
   std::atomic<std::uint64_t> cache_hits = 0;
   std::atomic<std::uint64_t> cache_misses = 0;
   std::atomic<std::uint64_t> cache_bytes = 0;  // The most that any host has reported.
+  StorageWork<std::atomic<std::uint64_t>> storage;
 };
 
 }  // namespace feedline::client

@@ -13,6 +13,11 @@ constexpr double kNegligibleWait = 0.05;
 // Executors that work for less of their time than this are not the limit.
 constexpr double kFullUse = 0.7;
 
+// Executors that wait for files for more of their time than this are limited by storage. Remote
+// files are fetched ahead, so that less waiting already shows that the store is behind.
+constexpr double kLocalReading = 0.5;
+constexpr double kRemoteReading = 0.25;
+
 // A slow sample takes this many times the usual, and no less than kSlowSeconds.
 constexpr double kSlowFactor = 20;
 constexpr double kSlowSeconds = 0.01;
@@ -68,6 +73,29 @@ std::string slow_samples(const std::deque<TaskCost>& recent, bool is_remote) {
       worst.slowest_seconds, 1000 * usual, is_remote ? "add workers" : "raise num_workers");
 }
 
+// Empty if storage is not the limit.
+std::string slow_storage(const Meters& meters, const Settings& settings) {
+  const double reading = meters.read_seconds / meters.batch_seconds.sum();
+  const char* const executors = settings.pool ? "the workers' --executors" : "num_workers";
+  const auto& remote = meters.storage;
+  if (!(reading > (remote.requests > 0 ? kRemoteReading : kLocalReading))) return "";
+  if (remote.requests == 0) {
+    return fmt::format(
+        "storage: executors spend {:.0f}% of their time reading files. Raise {} to overlap more "
+        "reads, or move the files to a faster disk.",
+        100 * reading, executors);
+  }
+  const double megabytes = static_cast<double>(remote.bytes) / 1e6;
+  return fmt::format(
+      "storage: executors spend {:.0f}% of their time waiting for the store. It has given {:.0f} "
+      "MB, {:.3g} MB a second, in {} requests, of which {} were retries. Raise {} to overlap more "
+      "requests, {}, or train nearer to the store.",
+      100 * reading, megabytes, megabytes / (meters.wait_seconds + meters.trainer_seconds),
+      remote.requests.load(), remote.retries.load(), executors,
+      remote.cache_hits + remote.cache_misses > 0 ? "let cache_dir_bytes hold all of the data"
+                                                  : "give the source a cache_dir");
+}
+
 std::string advice(const Settings& settings, const Workload& workload) {
   const char* const split =
       workload.is_stream ? ", and have the stream split itself by worker_info()" : "";
@@ -91,12 +119,8 @@ std::string limit_in_executors(const Meters& meters, const std::deque<TaskCost>&
                        settings.pool ? ", and add workers to the pool" : "");
   }
   if (recent.empty()) return "start-up: each executor has made only one batch.";
-  if (const double reading = meters.read_seconds / meters.batch_seconds.sum(); reading > 0.5) {
-    return fmt::format(
-        "storage: executors spend {:.0f}% of their time reading files. Raise {} to overlap more "
-        "reads, or move the files to a faster disk.",
-        100 * reading, settings.pool ? "the workers' --executors" : "num_workers");
-  }
+  if (std::string explanation = slow_storage(meters, settings); !explanation.empty())
+    return explanation;
   if (std::string explanation = slow_samples(recent, settings.pool.has_value());
       !explanation.empty())
     return explanation;

@@ -50,6 +50,7 @@ void without_gil(const std::function<void()>& work);
 void register_exceptions();
 
 void bind_sources(nb::module_& module);
+void bind_records(nb::module_& module);
 void bind_loader_context(nb::module_& module);
 void bind_copier(nb::module_& module);
 void bind_jobs(nb::module_& module);

@@ -107,7 +107,7 @@ nb::tuple native_accounts(const Queue& queue, std::size_t number) {
       to_bytes(outcome.losses.count > 0 ? encode_losses(outcome.losses) : ""),
       nb::make_tuple(cost.batches, cost.samples, cost.bytes, cost.seconds, cost.transfer_seconds,
                      nb::bytes(each.data(), each.size() * sizeof(float)), cost.slowest_seconds,
-                     cost.slowest_sample, to_tuple(cost.files), cost.is_first));
+                     cost.slowest_sample, to_tuple(cost.files), cost.is_first, nb::none()));
 }
 
 // `describe` names the oldest task, from the step that its executor is at, or from None.

@@ -23,7 +23,10 @@ void count_task(const LoaderContext& self, std::uint32_t batches, Number samples
                 double seconds, double transfer_seconds, const nb::bytes& sample_seconds,
                 double slowest_seconds, std::string slowest_sample,
                 const std::optional<std::tuple<double, Number, Number, Number, Number>>& files,
-                bool is_first) {
+                bool is_first,
+                const std::optional<std::tuple<Number, Number, Number, Number, Number>>& storage) {
+  const auto to_storage = [](auto... counts) { return StorageWork<Number>{counts...}; };
+  if (storage) self.monitor->meters.count_storage(std::apply(to_storage, *storage));
   std::vector<float> each(sample_seconds.size() / sizeof(float));
   std::copy_n(sample_seconds.c_str(), each.size() * sizeof(float),
               reinterpret_cast<char*>(each.data()));
@@ -95,6 +98,11 @@ void bind_context(nb::module_& module) {
            })
       .def_prop_ro("executors", [](Self self) { return self.settings.executors; })
       .def_prop_ro("is_remote", [](Self self) { return self.settings.pool.has_value(); })
+      .def_prop_ro("uneven",
+                   [](Self self) {
+                     constexpr std::array kNames{"pad", "drop", "exact"};
+                     return kNames.at(static_cast<std::size_t>(self.settings.order.remainder));
+                   })
       .def_prop_ro("cpus", [](Self self) { return self.settings.cpus; })
       .def_prop_ro("memory_bytes", [](Self self) { return self.settings.memory_bytes; })
       .def_prop_ro("prefetch_bytes", [](Self self) { return self.settings.prefetch_bytes; })
@@ -103,7 +111,7 @@ void bind_context(nb::module_& module) {
            [](Self self) { return std::max<Number>(self.monitor->executors(), 1); })
       .def("count_staged", [](Self self, int more) { self.monitor->meters.staged += more; })
       .def("count_task", count_task, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
       .def("account", account)
       .def("stats", [](Self self) { return self.monitor->stats(); })
       .def("report",

@@ -5,6 +5,7 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   feedline::python::register_exceptions();
   feedline::python::bind_sources(module);
+  feedline::python::bind_records(module);
   feedline::python::bind_loader_context(module);
   feedline::python::bind_copier(module);
   feedline::python::bind_jobs(module);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pipeline/batch/sample_loader.hpp"
+#include "pipeline/batch/fallback_decoder.hpp"
 #include "python/bindings/trainer/bridge.hpp"
 
 namespace feedline::python {

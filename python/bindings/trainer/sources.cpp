@@ -4,9 +4,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "pipeline/batch/sample_loader.hpp"
 #include "pipeline/batch/slot_layout.hpp"
 #include "pipeline/files/image_folder.hpp"
 #include "python/bindings/trainer/bridge.hpp"
+#include "python/bindings/trainer/outputs.hpp"
 #include "python/bindings/trainer/pillow.hpp"
 
 namespace feedline::python {
@@ -15,31 +17,13 @@ namespace {
 using Source = pipeline::ImageSource;
 using Numbers = std::vector<std::uint64_t>;
 using pipeline::Listing;
-using OpTuple =
-    std::tuple<std::string, decltype(pipeline::OpSpec::numbers), decltype(pipeline::OpSpec::words)>;
-using OutputTuple = std::tuple<std::string, std::uint32_t, std::string, std::vector<OpTuple>, bool>;
 using Kind = pipeline::Output::Kind;
 
 constexpr int kPickleVersion = 2;
 
-std::vector<pipeline::OpSpec> to_specs(const std::vector<OpTuple>& ops) {
-  std::vector<pipeline::OpSpec> specs;
-  specs.reserve(ops.size());
-  for (const auto& [name, numbers, words] : ops) specs.push_back({name, numbers, words});
-  return specs;
-}
-
 void make_source(Source* self, const std::vector<Listing>& columns,
                  const std::vector<OutputTuple>& described, std::uint64_t cache_bytes) {
-  std::vector<pipeline::Output> outputs;
-  outputs.reserve(described.size());
-  const std::map<std::string, Kind> kinds{
-      {"image", Kind::kImage}, {"int", Kind::kInt}, {"float", Kind::kFloat}};
-  for (const auto& [kind, column, key, ops, channels_first] : described) {
-    outputs.push_back({kinds.at(kind), column, key, to_specs(ops),
-                       channels_first ? pipeline::Layout::kChw : pipeline::Layout::kHwc});
-  }
-  new (self) Source(pipeline::Table(columns), std::move(outputs), cache_bytes);
+  new (self) Source(pipeline::Table(columns), to_outputs(described), cache_bytes);
 }
 
 nb::tuple list_folder(const nb::bytes& root) {

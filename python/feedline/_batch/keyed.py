@@ -77,8 +77,12 @@ class KeyedMaker(DatasetMaker):
         return self._side_effects.is_proven and not self._side_effects.has_read
 
     @functools.cached_property
-    def _has_source(self) -> bool:
-        return _source_base.is_behind(self._job.dataset)
+    def _source(self) -> _source_base.BatchSource | None:
+        return _source_base.behind(self._job.dataset)
+
+    def _collation(self) -> Callable[[Any], Any]:
+        own = None if self._source is None else self._source._collation()
+        return own or super()._collation()
 
     def start(self, worker: int, epoch: int) -> None:
         """Sets the scene for worker_init_fn."""
@@ -154,6 +158,7 @@ class KeyedMaker(DatasetMaker):
     def _make(self, number: int, request: BatchRequest, seed: int) -> BatchResult:
         """`seed` chooses replacements."""
         step, failed = number * BATCH_STEP, FailedSamples(self._job.on_error)
+        _source_base.progress = self.progress
         with self._side_effects.following(is_batch=True):
             try:
                 samples, count = self._fetch(request, step, seed, failed)
@@ -176,10 +181,12 @@ class KeyedMaker(DatasetMaker):
         if self._in_bulk:
             return self._fetch_all(request, step, seed, failed)
         fetch = functools.partial(operator.getitem, self._job.dataset)
-        if self._has_source and (found := _source_base.locate(self._job.dataset, request.keys)):
+        if self._source is not None and (
+            found := _source_base.locate(self._job.dataset, request.keys)
+        ):
             source, indices = found
             if not self.fatal_steps:
-                source._expect(indices)
+                source._expect(indices, request.plan)
             # Seeds that are drawn from `random` must be drawn in turn with those of replacements.
             draws_in_turn = self._job.on_error == "replace" or self._job.is_routed
             if source._is_plain() and (request.seeds is not None or not draws_in_turn):
@@ -197,17 +204,18 @@ class KeyedMaker(DatasetMaker):
         step: int,
         failed: FailedSamples,
     ) -> list[Any]:
-        seeds, samples = source._seeds(len(indices), request.seeds), list[Any]()
+        seeds, samples = source._seeds(indices, request.seeds), list[Any]()
         steps = range(step, step + PLACE_STEP * len(indices), PLACE_STEP)
         rows = self._read_rows(source, indices, seeds, steps)
         for key, row, seed, own_step in zip(request.keys, rows, seeds, steps, strict=True):
             for attempt in itertools.count():
-                if not isinstance(row, Exception):
+                if not isinstance(row, BaseException):
                     samples.append(row)
                     break
                 if self._absorb(row, key, failed, len(samples)) is _failures.Action.skip:
                     break
-                key = _failures.replacement_index(seed, attempt, len(source))
+                drawn = _failures.replacement_index(seed, attempt, len(source))
+                key = source._replacement(drawn, attempt)
                 (row,) = self._read_rows(source, [key], [seed], [own_step + attempt + 1])
         return samples
 
@@ -226,7 +234,11 @@ class KeyedMaker(DatasetMaker):
             self.progress[0] = steps[live[row]]
             moments.append(time.perf_counter())
 
-        rows = iter(source._read([indices[r] for r in live], [seeds[r] for r in live], begin_row))
+        job, form = self._job, _source_base.Form.SAMPLES
+        if job.collate_fn is None and job.batch_size is not None:
+            form = _source_base.Form.LEVELS if job.sends_levels else _source_base.Form.BATCH
+        wanted = [indices[row] for row in live], [seeds[row] for row in live]
+        rows = iter(source._read(*wanted, begin_row, form))
         spans = itertools.pairwise([*moments, time.perf_counter()])
         for row, (start, end) in zip(live, spans, strict=True):
             self.cost.add_sample(indices[row], end - start)

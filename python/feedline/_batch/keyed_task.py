@@ -19,6 +19,7 @@ class BatchRequest(NamedTuple):
     replacements: list[list[Any]] | None = None
     # What _native.sample_seeds() needs, if each sample's draws follow from its place in the epoch.
     seeds: tuple[int, int, int] | None = None
+    plan: Any = None  # Under the block order, the fields of a _records.blocks.Plan.
 
 
 class KeyedTask(NamedTuple):

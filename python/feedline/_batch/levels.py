@@ -25,27 +25,31 @@ def narrow(results: list[BatchResult], arena: Arena) -> list[Levels]:
     """Lays the results' arrays out anew, if any can be narrowed. Nothing may view the slot."""
     lists = [result.value.arrays for result in results if result.samples is not None]
     found = {info: _find(info, arena.memory) for infos in lists for info in infos}
-    if not any(found.values()):
-        return []
-    kept = {info: _values(info, arena.memory).copy() for info, it in found.items() if it is None}
-    arena.used, narrowed = 0, list[Levels]()
+    is_moved, narrowed = any(found.values()), list[Levels]()
+    if is_moved:
+        kept = {it: _values(it, arena.memory).copy() for it in found if found[it] is None}
+        arena.used = 0
     for infos in lists:
         for number, info in enumerate(infos):
             levels = found[info]
-            offset, _ = arena.place(kept[info] if levels is None else levels[0])
-            infos[number] = info._replace(offset=offset, lookup=levels and len(narrowed) + 1)
-            if levels is not None:
-                narrowed.append(Levels(offset, len(levels[0]), *levels[1:]))
+            lookup = info.lookup if levels is None else levels[1:]
+            if is_moved:
+                offset, _ = arena.place(kept[info] if levels is None else levels[0])
+                infos[number] = info = info._replace(offset=offset)
+            if lookup is not None:
+                narrowed.append(Levels(info.offset, math.prod(info.shape), *lookup))
+                infos[number] = info._replace(lookup=len(narrowed))
     return narrowed
 
 
 def _values(info: ArrayInfo, memory: Array) -> Array:
     """In the order in which they lie."""
-    return np.ndarray(math.prod(info.shape), info.code, memory, info.offset)
+    code = info.code if info.lookup is None else "B"
+    return np.ndarray(math.prod(info.shape), code, memory, info.offset)
 
 
 def _find(info: ArrayInfo, memory: Array) -> tuple[Array, int, bytes] | None:
-    if info.code != "f" or math.prod(info.shape) < _LEAST_VALUES:
+    if info.code != "f" or info.lookup is not None or math.prod(info.shape) < _LEAST_VALUES:
         return None
     values = _values(info, memory)
     levels = np.empty(len(values), np.uint8)

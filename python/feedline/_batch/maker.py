@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from feedline import _worker_info
+from feedline import _source_base, _worker_info
 from feedline._batch import exceptions
 from feedline._batch.collate import collate
 from feedline._batch.failures import FailedSamples
@@ -21,7 +21,7 @@ BATCH_STEP, PLACE_STEP = 1 << 48, 1 << 8
 FETCH_STEP = BATCH_STEP - PLACE_STEP  # All of the batch's samples in one call.
 COLLATE_STEP = FETCH_STEP + 1
 REFETCH_STEP = FETCH_STEP + 2  # Those that have not failed, in one call again.
-NO_STEP = 2**64 - 1
+NO_STEP = _source_base.NO_STEP
 
 _DIED = "DataLoader worker exited unexpectedly: "
 _NEVER_SKIPPED = SnapshotError, JobError, KeyboardInterrupt
@@ -113,6 +113,10 @@ class DatasetMaker(Maker):
     def _name(self, key: object) -> str:
         return f"sample {brief(key)}"
 
+    def _collation(self) -> Callable[[Any], Any]:
+        """For a job with no collate_fn."""
+        return collate
+
     def _collate(
         self, samples: Any, step: int, failed: FailedSamples, batch: Callable[[], str], asked: int
     ) -> BatchResult:
@@ -127,7 +131,7 @@ class DatasetMaker(Maker):
         start = time.perf_counter()
         try:
             argument = samples[0] if job.batch_size is None else samples
-            value = self._run_step(step, count, job.collate_fn or collate, argument)
+            value = self._run_step(step, count, job.collate_fn or self._collation(), argument)
         except BaseException as failure:
             if isinstance(failure, Crash) or ends_quietly(failure):
                 cause = failure if isinstance(failure, Crash) else repr(failure)

@@ -34,6 +34,13 @@ class TensorToBe:
         self.array = array
 
 
+class ValuesToBe:
+    """uint8 levels that are to arrive as the float32 values which a table gives them."""
+
+    def __init__(self, levels: Array, channel_stride: int, table: bytes) -> None:
+        self.levels, self.lookup = levels, (channel_stride, table)
+
+
 def slot_array(number: int) -> NoReturn:
     """Stands in a pickle for an array in the slot."""
     raise NotImplementedError
@@ -61,7 +68,7 @@ def _is_bare_array(value: Any) -> bool:
         return bool(value.dtype.kind in "biufc" and value.dtype.isnative)
     if (torch := imported("torch")) and kind is torch.Tensor:
         return torch_side().is_strided(value) and torch_side().trimmings(value) is None
-    return kind is TensorToBe
+    return kind is TensorToBe or kind is ValuesToBe
 
 
 class Packer(Sender):
@@ -103,6 +110,10 @@ class Packer(Sender):
             return NotImplemented
         if kind is TensorToBe:
             return self._reduce_array("torch", value.array)
+        if kind is ValuesToBe:
+            offset, _ = self._arena.place(value.levels)
+            shape = value.levels.shape
+            return self._refer_to(ArrayInfo("numpy", None, shape, "f", offset, None, value.lookup))
         if kind is np.ndarray or kind is np.memmap:
             return self._reduce_array("numpy", value) or super().reducer_override(value)
         if (torch := imported("torch")) and issubclass(kind, torch.Tensor):

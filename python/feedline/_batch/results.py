@@ -34,6 +34,7 @@ class TaskCost(NamedTuple):
     slowest_sample: str = ""
     files: Any = None  # A _source_base.FileWork.
     is_first: bool = False
+    storage: Any = None  # A _storage.Counts.
 
 
 class CostMeter:
@@ -63,6 +64,7 @@ class CostMeter:
             brief(self.slowest_sample).encode(errors="backslashreplace").decode(),
             (files := _source_base.take_work()) and tuple(files),
             is_first,
+            _source_base.take_traffic(),
         )
 
 

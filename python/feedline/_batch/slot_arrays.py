@@ -14,7 +14,8 @@ class ArrayInfo(NamedTuple):
     code: str  # Its NumPy type.
     offset: int
     strides: tuple[int, ...] | None = None  # Unless it is row-major.
-    # If the slot has a uint8 level in each value's stead: in the trainer, a _native.TableLookup.
+    # If the slot has a uint8 level in each value's stead: the channel stride and the table, then
+    # their number among the task's, and in the trainer a _native.TableLookup.
     lookup: Any = None
 
     def view(self, memory: Any) -> Array:

@@ -84,6 +84,12 @@ class DatasetSpec:
         is_own_order = self.user_order is None and self.worker_init_fn is None
         return _source_base.plain(self.dataset) if is_own_order else None
 
+    @property
+    def stored_blocks(self) -> Any:
+        """How the dataset is stored, if it is a source whose records lie in large files."""
+        is_source = isinstance(self.dataset, _source_base.BatchSource)
+        return self.dataset._blocks() if is_source else None
+
     def set_epoch(self, epoch: int) -> None:
         parts = (self.dataset, self.user_order, getattr(self.batch_sampler, "sampler", None))
         for part in {id(part): part for part in parts}.values():

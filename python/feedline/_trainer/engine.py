@@ -15,6 +15,7 @@ from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.delivery.epoch import Cursor, Epoch, OpenEpoch, ResumePoint
 from feedline._trainer.delivery.prefetch import Prefetcher
 from feedline._trainer.devices.placement import NumpyOnHost, Placement
+from feedline._trainer.orders.blocks import BlockOrder
 from feedline._trainer.orders.index import IndexOrder
 from feedline._trainer.orders.order import Order
 from feedline._trainer.orders.sampler import SamplerOrder
@@ -125,7 +126,9 @@ class Engine:
     def _new_order(self) -> Order:
         if self._spec.is_stream:
             return StreamOrder(self._spec, self.context)
-        kind = IndexOrder if self._spec.user_order is None else SamplerOrder
+        if self._spec.user_order is not None:
+            return SamplerOrder(self._spec, self.context)
+        kind = IndexOrder if self._spec.stored_blocks is None else BlockOrder
         return kind(self._spec, self.context)
 
     def _open_runner(self) -> runner.Runner:
@@ -149,7 +152,7 @@ class Engine:
             drop_last = spec.drop_last and spec.batch_size is not None
             return jobs.describe(StreamJob, *where, drop_last=drop_last, **fields)
         is_own_order = spec.user_order is None and spec.worker_init_fn is None
-        may_run_ahead = is_own_order and self.context.executors > 0
+        may_run_ahead = is_own_order and self.context.executors > 0 and spec.stored_blocks is None
         return jobs.describe(KeyedJob, *where, may_run_ahead=may_run_ahead, **fields)
 
 

@@ -45,8 +45,9 @@ class IndexOrder:
         if self._context.executors and not runner.shares_with_trainer and not runner.is_stale():
             source = _source_base.plain(self._spec.dataset)
             stamps = None if source is None else source._stamp_check()
-            check = functools.partial(_is_current, stamps, self._context.is_remote)
-            following = HeadStart(_requests(sequence, cursor.epoch + 1, 0, has_seeds), check)
+            if source is None or stamps is not None:
+                check = functools.partial(_is_current, stamps, self._context.is_remote)
+                following = HeadStart(_requests(sequence, cursor.epoch + 1, 0, has_seeds), check)
         self._head_start = (runner, cursor.epoch + 1, 0, sequence.size), following
         draws = _draws(sequence, _requests(sequence, cursor.epoch, offset, has_seeds))
         common = draws, cursor, runner, self._context, stopwatch

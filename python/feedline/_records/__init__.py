@@ -1,0 +1,1 @@
+"""Sources whose records lie in large files: formats, indexes and blocks."""

@@ -1,0 +1,252 @@
+"""Makes samples and batches of the records that Python reads."""
+
+import contextlib
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from feedline import _columns, _source_base, _storage, decode
+from feedline._batch.collate import collate
+from feedline._errors import SampleError
+from feedline._records import images, values
+from feedline._records.files import Damage, Record
+from feedline._records.rows import Rows
+from feedline._source_base import Form
+
+Keys = tuple[Hashable, ...]  # The first that a record has a value for is used.
+
+
+class Field(NamedTuple):
+    decoder: decode._Decoder
+    keys: Keys
+
+    @classmethod
+    def of(cls, decoder: decode._Decoder) -> "Field":
+        key = decoder._key
+        return cls(
+            decoder, (key, *key.split(";")) if isinstance(key, str) and ";" in key else (key,)
+        )
+
+
+class _Named(NamedTuple):
+    """An image file that a record names, on its way."""
+
+    url: str
+    content: Future[bytes]
+
+
+class _Read(NamedTuple):
+    record: Record
+    images: list[bytes | _Named | Damage]  # For each image column.
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.expected: dict[int, list[_Read]] = {}  # A batch may have an index twice.
+        self.decoders: images.Decoders | None = None
+
+
+_states: "weakref.WeakKeyDictionary[Decoding, _State]" = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_states.clear)
+
+
+class Decoding:
+    def __init__(self, rows: Rows, fields: Mapping[str, Field] | None) -> None:
+        """With no `fields`, a sample is the record."""
+        self.rows = rows
+        self._fields = fields
+        pictures = {name: it for name, it in (fields or {}).items() if it.decoder._KIND == "image"}
+        self._views = list(pictures)
+        # Views of one key share a column, and so a decode.
+        self._columns = list({it.keys: it for it in pictures.values()}.values())
+        keys = [it.keys for it in self._columns]
+        self._outputs = [it.decoder._output(keys.index(it.keys), "") for it in pictures.values()]
+        self._name = secrets.token_hex(8)  # By which a host's executors share JPEGs' indexes.
+
+    def expect(self, indices: Sequence[int], plan: Any) -> None:
+        self._state.expected = expected = dict[int, list[_Read]]()
+        for index, read in zip(indices, self._read(indices, plan), strict=True):
+            expected.setdefault(index, []).append(read)
+
+    def samples(
+        self,
+        indices: Sequence[int],
+        seeds: Sequence[int],
+        begin_row: Callable[[int], None],
+        form: Form,
+    ) -> Iterator[dict[str, Any] | SampleError]:
+        state = self._state
+        reads = [it.pop() if (it := state.expected.get(index)) else None for index in indices]
+        lacking = [index for index, read in zip(indices, reads, strict=True) if read is None]
+        others = iter(self._read(lacking, None) if lacking else ())
+        batch = None
+        if self._outputs:
+            if state.decoders is None:
+                state.decoders = images.Decoders(self._outputs, self._name, len(self.rows))
+            batch = state.decoders.begin(len(indices), form)
+        for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
+            read = reads[row] or next(others)
+            begin_row(row)
+            try:
+                yield self._sample(read, batch, row, index, seed)
+            except Damage as damage:
+                yield self._refusal(index, read.record, damage)
+        _source_base.count_traffic(_storage.take_counts())
+
+    def collate(self, samples: list[Any]) -> Any:
+        """As the default does, but parsed JSON stays whole, and images may be stacked already."""
+        kinds, fields = set(map(type, samples)), self._fields or {}
+        if kinds == {tuple} and images.Row in map(type, samples[0]):  # An image and its label.
+            named = [dict(zip(fields, sample, strict=True)) for sample in samples]
+            return tuple(self.collate(named).values())
+        if kinds != {dict}:
+            return collate(samples)
+        done: dict[str, Any] = {}
+        for name, field in fields.items():
+            if all(name in sample for sample in samples):
+                column = [sample[name] for sample in samples]
+                if field.decoder._KIND == "json":
+                    done[name] = column
+                elif type(column[0]) is images.Row and len({it.shape for it in column}) == 1:
+                    done[name] = images.stack(column)
+        rest = collate([{key: it[key] for key in it if key not in done} for it in samples]) | done
+        return {key: rest[key] for key in samples[0]}
+
+    @property
+    def _state(self) -> _State:
+        return _states.get(self) or _states.setdefault(self, _State())
+
+    def _read(self, indices: Sequence[int], plan: Any) -> list[_Read]:
+        with _reading():
+            records = self.rows.read(indices, plan)
+        return [
+            _Read(record, [self._image(index, record, it) for it in self._columns])
+            for index, record in zip(indices, records, strict=True)
+        ]
+
+    def _image(self, index: int, record: Record, field: Field) -> bytes | _Named | Damage:
+        try:
+            value = _value(record, field)
+        except Damage as damage:
+            return damage
+        if type(value) is bytes:
+            return value
+        if isinstance(value, Mapping) and "bytes" in value:  # As Hugging Face stores an image.
+            value = value["bytes"] or value.get("path")
+        if isinstance(value, bytes):
+            return value
+        if isinstance(value, _storage.File | str) and value:
+            url = value if isinstance(value, str) else value.url
+            return _Named(url, self.rows.fetch(index, value))
+        cause = f"it must be a path or an image file's bytes, got {_columns.brief(value)}"
+        return _fault(field, cause)
+
+    def _sample(
+        self, read: _Read, batch: images.Batch | None, row: int, index: int, seed: int
+    ) -> dict[str, Any]:
+        if isinstance(read.record, Damage):
+            raise read.record
+        if self._fields is None:
+            return read.record
+        sample = {
+            name: None if field.decoder._KIND == "image" else self._convert(read.record, field)
+            for name, field in self._fields.items()
+        }
+        if batch is not None:
+            decoded = batch.decode(row, index, list(map(_content, read.images)), seed)
+            if isinstance(decoded, tuple):
+                column, cause = decoded
+                if isinstance(named := read.images[column], _Named):
+                    raise Damage(f"{_storage.shown(named.url)!r}: {cause}")
+                raise _fault(self._columns[column], cause)
+            sample.update(zip(self._views, decoded, strict=True))
+        return sample
+
+    def _convert(self, record: Record, field: Field) -> Any:
+        kind, value = field.decoder._KIND, _value(record, field)
+        if kind == "json" and self.rows.is_parsed and isinstance(value, str):
+            return value
+        try:
+            return values.CONVERTERS[kind](value)
+        except (TypeError, ValueError) as error:
+            raise _fault(field, str(error)) from None
+
+    def _refusal(self, index: int, record: Record, damage: Damage) -> SampleError:
+        parts = [f"sample {index}", self.rows.describe(index)]
+        if isinstance(record, dict) and "__key__" in record:
+            parts.append(f"named {_columns.brief(record['__key__'])}")
+        error = SampleError(f"{', '.join(filter(None, parts))}: {damage}", index)
+        error.add_note('Mend or remove the record, or set on_error to "skip" or "replace".')
+        if isinstance(cause := damage.__cause__, FileNotFoundError):
+            error.__cause__ = cause  # By which the trainer tells a worker that lacks the data.
+        return error
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        with _source_base.awaiting_storage():
+            yield
+    finally:
+        _source_base.count(_source_base.FileWork(time.perf_counter() - start))
+
+
+def _value(record: Record, field: Field) -> Any:
+    if isinstance(record, Damage):
+        raise record
+    kind, is_null = field.decoder._KIND, False
+    for key in field.keys:
+        if (value := record.get(key)) is None:  # type: ignore[call-overload]
+            is_null |= key in record
+        elif type(value) is bytes and kind != "bytes" and str(key).endswith(".gz"):
+            try:
+                return values.gunzipped(value)
+            except ValueError as error:
+                raise _fault(field, str(error)) from None
+        else:
+            return value
+    if not is_null:
+        raise Damage(f"it has no {field.decoder._key!r}; a source with no fields shows every key")
+    if kind not in ("float", "json"):
+        raise _fault(field, "it has no value")
+    return None
+
+
+def _content(image: bytes | _Named | Damage) -> bytes:
+    if isinstance(image, Damage):
+        raise image
+    if isinstance(image, bytes):
+        return image
+    try:
+        with _reading():
+            return image.content.result()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise Damage(f"{_storage.shown(image.url)!r}: {cause}") from error
+
+
+def _fault(field: Field, cause: str) -> Damage:
+    return Damage(f"{field.decoder._key!r}: {cause}")
+
+
+def collate_stored(records: list[dict[str, Any]]) -> dict[str, Any]:
+    """Stored values may be absent, null or lists of any length, so only numbers are stacked."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    columns = {key: [record.get(key) for record in records] for key in keys}
+    return {key: collate(it) if _are_numbers(it) else it for key, it in columns.items()}
+
+
+def _are_numbers(column: list[Any]) -> bool:
+    """Such as one array holds exactly."""
+    kinds = set(map(type, column))
+    if kinds == {int, float}:
+        return all(type(it) is float or abs(it) <= 2**53 for it in column)
+    if kinds == {int}:
+        return all(-(2**63) <= it < 2**63 for it in column)
+    return kinds in ({float}, {bool})

@@ -1,0 +1,65 @@
+"""Makes a table's columns into a native source, or into rows for Python where that will not do."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from feedline import _columns, _native, _storage, decode
+from feedline._records.decoding import Decoding, Field
+from feedline._records.rows import ColumnRows
+
+
+def open_table(
+    table: Any, fields: Mapping[str, decode._Decoder], storage: _storage.Storage
+) -> _native.Source | Decoding:
+    """Decoders of one kind that have one key share a column."""
+    every = _columns.names_of(table)
+    found = {(it._KIND, it._key): _columns.find(it._key, every) for it in fields.values()}
+    stored = _columns.take(table, dict.fromkeys(name for it in found.values() for name in it))
+    chosen = {it: _columns.choose(it[0], [stored[name] for name in found[it]]) for it in found}
+    cells = {it: _columns.cells(*it, chosen[it]) for it in found if it[0] in _columns.NATIVE_KINDS}
+    if len(cells) == len(found) and not any(has_urls(texts) for texts, _ in cells.values()):
+        outputs = [
+            it._output(list(found).index((it._KIND, it._key)), repr(it._key))
+            for it in fields.values()
+        ]
+        return _native.Source([_native.list_cells(*it) for it in cells.values()], outputs, 0)
+    columns: dict[Hashable, Sequence[Any]] = {
+        it: image_values(cells[it][0]) if it[0] == "image" else chosen[it] for it in found
+    }
+    own = {name: Field(it, ((it._KIND, it._key),)) for name, it in fields.items()}
+    return Decoding(ColumnRows(columns, storage), own)
+
+
+def open_images(
+    files: Sequence[Any], labels: Sequence[int], image: decode.Image, storage: _storage.Storage
+) -> Decoding:
+    fields = {"image": Field(image, ("image",)), "label": Field(decode.Int(""), ("label",))}
+    return Decoding(ColumnRows({"image": files, "label": labels}, storage), fields)
+
+
+def samples_of(images: Decoding) -> list[tuple[str, int]]:
+    """Each path and label of what open_images() gave."""
+    assert isinstance(images.rows, ColumnRows)
+    pairs = zip(*images.rows.columns.values(), strict=True)
+    return [(getattr(file, "url", file), label) for file, label in pairs]
+
+
+def has_urls(cells: Iterable[bytes]) -> bool:
+    return any(it[:1] != b"\0" and b"://" in it and _is_url(os.fsdecode(it)) for it in cells)
+
+
+def image_values(cells: Iterable[bytes]) -> list[bytes | str | None]:
+    """Each one's content, absolute path or URL."""
+
+    def value(cell: bytes) -> bytes | str | None:
+        if cell[:1] in (b"", b"\0"):
+            return cell[1:] or None
+        text = os.fsdecode(cell)
+        return text if _is_url(text) or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+
+    return list(map(value, cells))
+
+
+def _is_url(text: str) -> bool:
+    return _storage.is_url(text) or text.startswith("file://")
