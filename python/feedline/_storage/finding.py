@@ -75,7 +75,8 @@ class Finder:
         """Gives up on a folder that is far larger than what is wanted of it."""
         wanted = set(urls)
         found: dict[str, File | Missing] = {}
-        pages = self._pages(folder, os.path.commonprefix(urls)[len(folder) :], False)
+        prefix = os.path.commonprefix(urls)  # noqa: RUF071 (stores match by character)
+        pages = self._pages(folder, prefix[len(folder) :], False)
         try:
             for number, page in enumerate(pages):
                 found |= {file.url: file for _, file in page.files if file.url in wanted}

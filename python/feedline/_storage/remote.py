@@ -65,7 +65,7 @@ class RemoteFiles:
 
     def check(self, file: File) -> None:
         with contextlib.suppress(Missing):
-            now = self._stat(file.url)
+            now = persist(file.url, functools.partial(self._store_for(file.url).stat_again, file))
             return compare(file, now.size, now.version)
         raise gone(file.url)
 

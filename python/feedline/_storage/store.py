@@ -69,6 +69,10 @@ class Store:
                 size += count
         return File(url, size, body.version)
 
+    def stat_again(self, file: File, timeout: float) -> File:
+        """As it is now, to compare with `file`."""
+        return self.stat(file.url, timeout)
+
 
 def check_options(options: Any, known: Collection[str], what: str) -> None:
     if not isinstance(options, Mapping):
