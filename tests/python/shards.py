@@ -10,7 +10,17 @@ import sys
 import tarfile
 from pathlib import Path
 
+import pytest
+
 COMPRESSIONS = ("gzip", "zstd", "bzip2", "xz")
+
+
+@pytest.fixture(autouse=True)
+def index_cache(tmp_path_factory, monkeypatch):
+    """A test file that imports this keeps its indexes out of the user's cache folder."""
+    home = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "feedline" / "indexes"
 
 
 def compress(content, compression):

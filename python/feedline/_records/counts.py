@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from feedline._records import neighbours
 from feedline._records.damage import Buffer
@@ -88,6 +88,6 @@ def _object(content: Buffer) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _is_credible(records: Any, file: File) -> bool:
+def _is_credible(records: object, file: File) -> TypeGuard[int]:
     """A file that is said to be empty would never be read, so a mistake would never show."""
     return type(records) is int and 0 < records <= _MOST_RECORDS_A_BYTE * file.size

@@ -68,8 +68,8 @@ class ParquetFiles(RecordFiles):
             groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
             rows = [group.num_rows for group in groups]
             sizes = [group.total_byte_size for group in groups]
-            if min(rows, default=0) < 0 or sum(rows) != metadata.num_rows:
-                raise Damage("the file's footer is corrupt: its counts of rows disagree")
+            if min(rows + sizes, default=0) < 0 or sum(rows) != metadata.num_rows:
+                raise Damage("the file's footer is corrupt: its counts disagree")
             columns, cause = metadata.schema.to_arrow_schema().names, None
         except Damage as damage:
             rows, sizes, columns, footer_bytes, cause = [1], [1], [], 0, str(damage)

@@ -1,7 +1,9 @@
 """Fetches the wanted columns of Parquet row groups, and decodes them into a block."""
 
 import bisect
+import contextlib
 import io
+import mmap
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -27,14 +29,21 @@ class Part(NamedTuple):
 
 
 class _Fetched(io.RawIOBase):
-    """Stands in for the file, with the ranges that pyarrow is going to ask for."""
+    """Stands in for the file. Until fetch(), it notes what is asked for and answers with zeros.
+
+    Such a rehearsal tells which ranges pyarrow needs. The footer tells too, but pyarrow ends the
+    process when it is asked about a column whose entry there is corrupt.
+    """
 
     def __init__(self, storage: Storage, file: File) -> None:
         self._storage, self._file, self._position = storage, file, 0
+        self._noted: set[tuple[int, int]] | None = set()
+        self._noted_bytes = 0
         self._starts: list[int] = []
         self._contents: list[memoryview] = []
 
-    def fetch(self, chunks: list[tuple[int, int]]) -> None:
+    def fetch(self) -> None:
+        chunks, self._noted = self._noted or (), None
         step = _REQUEST_BYTES if is_url(self._file.url) else self._file.size
         wanted = sorted(
             (0, at, min(at + step, stop))
@@ -57,12 +66,16 @@ class _Fetched(io.RawIOBase):
     def read_buffer(self, size: int) -> Buffer:
         parts: list[Buffer] = []
         at, stop = self._position, min(self._position + size, self._file.size)
+        if self._noted is not None and at < stop:
+            self._noted.add((at, stop))
+            self._noted_bytes += stop - at
+            check_block(self._noted_bytes, quoted(self._file), _REMEDY)
+            parts, at = [memoryview(mmap.mmap(-1, stop - at, mmap.MAP_PRIVATE))], stop
         while at < stop:
             held = bisect.bisect_right(self._starts, at) - 1
             part: Buffer = b""
             if held >= 0:
                 part = self._contents[held][at - self._starts[held] : stop - self._starts[held]]
-            # pyarrow reads a little past the chunks of some old writers.
             parts.append(part or self._storage.read(self._file, at, stop))
             at += len(parts[-1])
         self._position = at
@@ -85,44 +98,30 @@ def read_into(
     parts: list[Part],
     wanted: Collection[str] | None,
 ) -> None:
+    failures = pa.ArrowException, OSError, ValueError, Damage
     with _Fetched(storage, file) as source:
         reader = pa.parquet.ParquetFile(
             source, metadata=metadata, pre_buffer=False, page_checksum_verification=True
         )
-        names = [name for name in reader.schema_arrow.names if wanted is None or name in wanted]
-        leaves = _leaves(metadata, None if wanted is None else names)
-        groups = [metadata.row_group(part.group) for part in parts]
-        chunks = [[group.column(leaf) for leaf in leaves] for group in groups]
-        sizes = [sum(chunk.total_uncompressed_size for chunk in some) for some in chunks]
-        check_block(sum(sizes), quoted(file), _REMEDY)
-        source.fetch([_range_of(chunk, file) for some in chunks for chunk in some])
-        for part, group, size in zip(parts, groups, sizes, strict=True):
-            piece_rows = min(_PIECE_BYTES * group.num_rows // max(size, 1) + 1, _MOST_PIECE_ROWS)
-            left = len(part.rows)
+        names = None
+        if wanted is not None:
+            names = [name for name in reader.schema_arrow.names if name in wanted]
+        for part in parts:
+            with contextlib.suppress(*failures):
+                next(reader.iter_batches(1, [part.group], names, use_threads=False), None)
+        source.fetch()
+        for part in parts:
+            group, left = metadata.row_group(part.group), len(part.rows)
+            fitting = _PIECE_BYTES * group.num_rows // max(group.total_byte_size, 1)
             try:
-                for batch in _batches(pa, reader, part, piece_rows, wanted and names):
+                for batch in _batches(pa, reader, part, min(fitting + 1, _MOST_PIECE_ROWS), names):
                     block.add(batch)
                     left -= batch.num_rows
                     check_block(block.size, quoted(file), _REMEDY)
             except MemoryError:
                 raise
-            except (pa.ArrowException, OSError, ValueError, Damage) as error:
+            except failures as error:
                 block.add_damage(left, f"row group {part.group} is corrupt: {str(error).strip()}")
-
-
-def _leaves(metadata: Any, names: list[str] | None) -> list[int]:
-    """The stored columns. A nested column has several."""
-    if names is None:
-        return list(range(metadata.num_columns))
-    schema, starts = metadata.schema, tuple(f"{name}." for name in names)
-    return [at for at in range(len(schema)) if f"{schema.column(at).path}.".startswith(starts)]
-
-
-def _range_of(chunk: Any, file: File) -> tuple[int, int]:
-    start = chunk.data_page_offset
-    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
-        start = chunk.dictionary_page_offset
-    return max(start, 0), min(start + chunk.total_compressed_size, file.size)
 
 
 def _batches(

@@ -17,9 +17,9 @@ def read_merged(storage: Storage, files: Sequence[File], ranges: list[Range]) ->
     allowance = _MOST_WASTE * sum([stop - start for _, start, stop in ranges])
     for at in range(1, len(ranges)):
         file, start, _ = ranges[at]
-        if file == ranges[at - 1][0] and (gap := start - ranges[at - 1][2]) <= allowance:
-            if gap <= _LOCAL_GAP_BYTES or is_url(files[file].url):
-                gaps.append((max(gap, 0), at))
+        is_near = file == ranges[at - 1][0] and (gap := start - ranges[at - 1][2]) <= allowance
+        if is_near and (gap <= _LOCAL_GAP_BYTES or is_url(files[file].url)):
+            gaps.append((max(gap, 0), at))
     joined = set()
     for gap, at in sorted(gaps):
         if (allowance := allowance - gap) < 0:

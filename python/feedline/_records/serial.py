@@ -126,7 +126,7 @@ class SerialFiles(RecordFiles):
             numbers = np.array(sound, np.int64)
             files = self.starts.searchsorted(numbers, "right") - 1
             bases = self._bases[files]
-            assert sound[0] >= 0 and bases.min() >= 0
+            assert bases.min() >= 0
             places = bases + numbers - self.starts[files]
             starts, stops = self._offsets(places, bases), self._offsets(places + 1, bases)
             wanted = {}
@@ -147,7 +147,8 @@ class SerialFiles(RecordFiles):
     def read_block(self, first: int, count: int) -> list[Buffer]:
         number = self.file_of(first)
         file, base, last = self.files[number], int(self._bases[number]), first + count - 1
-        assert base >= 0 and last < self.starts[number + 1]
+        assert base >= 0
+        assert last < self.starts[number + 1]
         damages = [self._damages[last]] if last in self._damages else []
         place = base + first - int(self.starts[number])
         bounds = self._offsets(np.arange(place, place + count - len(damages) + 1), base)
