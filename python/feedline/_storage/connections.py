@@ -17,13 +17,14 @@ import time
 import urllib.request
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from feedline._storage import counts
 from feedline._storage.environment import own_variables
 from feedline._storage.files import Refused, StorageError
 from feedline._storage.patience import LONGEST_TIMEOUT_SECONDS, Setback
+from feedline._storage.response import Response
 
 _MOST_IDLE = 96
 _MOST_HOSTS = 4096
@@ -41,9 +42,9 @@ class Answer:
         self, owner: "Connections", origin: str, connection: http.client.HTTPConnection
     ) -> None:
         self._owner, self.origin, self._connection = owner, origin, connection
-        self._response = response = connection.getresponse()
+        self._response = response = cast(Response, connection.getresponse())
         self.status, self.length = response.status, response.length
-        self.headers = {name.lower(): value for name, value in response.headers.raw_items()}
+        self.headers = response.fields
         self._left = response.length
         self._failure: Setback | None = None
         self._is_open = True
@@ -132,6 +133,7 @@ class Connections:
             if connection.sock is not None and connection.sock.gettimeout() != timeout:
                 connection.sock.settimeout(timeout)
             connection.request(method, target, content, headers)
+            connection.response_class = Response
             answer = Answer(self, origin, connection)
         except BaseException as error:
             connection.close()

@@ -30,8 +30,12 @@ class Finder:
                 continue
             files: list[File] = []
             if found is None or self._store_for(url).can_list:
-                files = self._glob(url) if _wildcard(url) else []
-                files = files or [file for path, file in self.walk(url) if is_wanted(name_of(path))]
+                try:
+                    files = self._glob(url) if _wildcard(url) else []
+                    files = files or [it for path, it in self.walk(url) if is_wanted(name_of(path))]
+                except Refused:
+                    if not isinstance(found, Refused):
+                        raise
             if not files and isinstance(found, Refused):
                 raise found
             yield files

@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline._storage.cache import Cache
 from feedline._storage.download import Download, blank, compare
+from feedline._storage.environment import own_variables
 from feedline._storage.files import (
     Bytes,
     File,
@@ -134,7 +135,7 @@ class RemoteFiles:
         key = known or origin_of(url)
         if store := self._stores.get(key):
             return store
-        with self._lock:
+        with self._lock, own_variables():
             if key not in self._stores:
                 self._stores[key] = persist(url, lambda _: self._make_store(url, known))
             return self._stores[key]

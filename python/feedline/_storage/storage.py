@@ -103,7 +103,7 @@ class Storage:
     def read_many(self, ranges: Sequence[tuple[File, int, int]]) -> list[Bytes]:
         here = self._here
         by_file: dict[File, list[int]] = {}
-        remote = []
+        remote: list[int] = []
         for place, (file, start, stop) in enumerate(ranges):
             _check_range(file, start, stop)
             (by_file.setdefault(file, []) if file.url[0] == "/" else remote).append(place)
@@ -164,7 +164,7 @@ class Storage:
 
     def _note_dataset(self, files: list[File]) -> None:
         if (cache := self._here.cache) and not self._dataset:
-            names = "\n".join(f"{shown(it.url)} {it.version}" for it in files)
+            names = "\n".join(f"{it.url} {it.version}" for it in files)
             self._dataset = xxhash.xxh3_64_intdigest(names.encode(errors="surrogatepass"))
             cache.folder.dataset = self._dataset
 
