@@ -56,6 +56,9 @@ class BatchSource:
         """Whether _read() gives what indexing would, so that no code of the user's is passed by."""
         raise NotImplementedError
 
+    def _has_callables(self) -> bool:
+        raise NotImplementedError
+
     def _seeds(self, indices: Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
         """From a request's `seeds`, or else drawn as indexing draws them."""
         raise NotImplementedError

@@ -103,11 +103,11 @@ class _Source(_source_base.BatchSource):
     def _is_plain(self) -> bool:
         kind = type(self)
         is_own = kind.__getitem__ is _Source.__getitem__ and kind.__len__ is _Source.__len__
-        return is_own and not self._runs_python() and not getattr(self, "__getitems__", None)
+        return is_own and not self._adds_to_read() and not getattr(self, "__getitems__", None)
 
-    def _runs_python(self) -> bool:
-        """Whether indexing adds any to what _read() gives."""
-        raise NotImplementedError
+    def _adds_to_read(self) -> bool:
+        """Whether indexing does more than _read()."""
+        return self._has_callables()
 
     def _seeds(self, indices: _abc.Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
         if places is not None:
@@ -173,7 +173,7 @@ class _ImageSource(_Source):
         image, label = super()._sample(index)
         return _apply(self._callables, image), label
 
-    def _runs_python(self) -> bool:
+    def _has_callables(self) -> bool:
         return bool(self._callables)
 
     def _as_counted(self, size: object) -> "_ImageSource":
@@ -316,7 +316,7 @@ class Table(_DictSource):
             return self._finish(super()._sample(index))
         return self._finish({key: _columns.own_copy(it[index]) for key, it in self._stored.items()})
 
-    def _runs_python(self) -> bool:
+    def _adds_to_read(self) -> bool:
         return self._has_callables() or self._stored is not None
 
     def _expect(self, indices: _abc.Sequence[int], plan: _typing.Any = None) -> None:
@@ -329,6 +329,7 @@ class Table(_DictSource):
 
 class _FileSource(_DictSource):
     _FILES: _typing.ClassVar[type[_files.RecordFiles]]
+    _NAMING_KEYS: _typing.ClassVar[tuple[str, ...]] = ()  # By which an error names a record.
     _source: _decoding.Decoding
 
     def __init__(
@@ -351,8 +352,8 @@ class _FileSource(_DictSource):
         super().__init__(fields, transform)
         shuffle_bytes = _arguments.whole("shuffle_bytes", shuffle_bytes, range(1, 2**42))
         storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
-        keys = [it._key for it in (fields or {}).values()]
-        stored = _record_blocks.Stored(self._FILES(storage, files, keys or None), shuffle_bytes)
+        keys = [*(it._key for it in fields.values()), *self._NAMING_KEYS] if fields else None
+        stored = _record_blocks.Stored(self._FILES(storage, files, keys), shuffle_bytes)
         self._rows = _file_rows.FileRows(stored, is_lines=isinstance(self, JsonLines))
         own = {name: _decoding.Field.of(it) for name, it in (fields or {}).items()}
         self._source = _decoding.Decoding(self._rows, own or None)
@@ -376,7 +377,7 @@ class _FileSource(_DictSource):
                 rows.append(failure)
         return rows
 
-    def _runs_python(self) -> bool:
+    def _adds_to_read(self) -> bool:
         return False
 
     def _seeds(self, indices: _abc.Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
@@ -400,6 +401,7 @@ class Tar(_FileSource):
     """WebDataset's shards. A record is the neighbouring members that share a name, by extension."""
 
     _FILES = _tar.TarFiles
+    _NAMING_KEYS = ("__key__",)
 
 
 class Parquet(_FileSource):

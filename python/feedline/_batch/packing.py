@@ -35,10 +35,12 @@ class TensorToBe:
 
 
 class ValuesToBe:
-    """uint8 levels that are to arrive as the float32 values which a table gives them."""
+    """Integers that are to arrive as values of a type that NumPy lacks, or as a table's float32."""
 
-    def __init__(self, levels: Array, channel_stride: int, table: bytes) -> None:
-        self.levels, self.lookup = levels, (channel_stride, table)
+    def __init__(
+        self, array: Array, type_name: str | None, lookup: tuple[int, bytes] | None
+    ) -> None:
+        self.array, self.type_name, self.lookup = array, type_name, lookup
 
 
 def slot_array(number: int) -> NoReturn:
@@ -111,9 +113,11 @@ class Packer(Sender):
         if kind is TensorToBe:
             return self._reduce_array("torch", value.array)
         if kind is ValuesToBe:
-            offset, _ = self._arena.place(value.levels)
-            shape = value.levels.shape
-            return self._refer_to(ArrayInfo("numpy", None, shape, "f", offset, None, value.lookup))
+            code = value.array.dtype.char if value.lookup is None else "f"
+            described = "numpy", value.type_name, value.array.shape, code
+            return self._refer_to(
+                ArrayInfo(*described, *self._arena.place(value.array), value.lookup)
+            )
         if kind is np.ndarray or kind is np.memmap:
             return self._reduce_array("numpy", value) or super().reducer_override(value)
         if (torch := imported("torch")) and issubclass(kind, torch.Tensor):

@@ -3,6 +3,7 @@
 import bisect
 import os
 import secrets
+import time
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from feedline._records.block_fetcher import Fetcher
 from feedline._records.block_memory import BlockMemory
 from feedline._records.blocks import Block, Blocks, Plan, Stored
 from feedline._records.files import Record
+from feedline._records.read_watch import Pace, Waste
 from feedline._records.rows import MOST_FILE_BYTES, Rows
 
 _LINE_WORTH_A_REQUEST_BYTES = 32 << 10
@@ -26,6 +28,9 @@ class _Reader:
         self.fetchers: dict[tuple[int, int], Fetcher] = {}  # By rank and budget.
         self.plan: Plan | None = None
         self.planned: list[Block] = []  # Those of the plan that are read whole, sorted.
+        self.is_planned_as_slow = False
+        self.pace = Pace()
+        self.waste = Waste()
         self.blocks: Blocks | None = None  # For records that no plan has.
 
 
@@ -73,9 +78,14 @@ class FileRows(Rows):
             (alone if block is None else by_block.setdefault(block, [])).append(place)
         if new:
             self._fetcher(reader).request(new, _epoch_of(reader), by_block)
+        elif by_block and plan is None:
+            self._note_waste(reader, by_block)
         records = self._take(reader, by_block, indices) if by_block else {}
         if alone:
+            start = time.monotonic() - time.thread_time()
             read = self._files.read_records([indices[place] for place in alone])
+            if plan is not None:
+                reader.pace.add(len(alone), time.monotonic() - time.thread_time() - start)
             records.update(zip(alone, read, strict=True))
         return [records[place] for place in range(len(indices))]
 
@@ -89,31 +99,39 @@ class FileRows(Rows):
     def _follow(self, reader: _Reader, plan: Plan) -> list[Block]:
         """Gives the blocks to fetch that the last plan lacked."""
         last, reader.plan = reader.plan, plan
+        if reader.is_planned_as_slow != reader.pace.is_slow:
+            last, reader.is_planned_as_slow = None, reader.pace.is_slow
         if plan == last:
             return []
         is_continued = last is not None and last[1:] == plan[1:]
         known = set(last.blocks) if last is not None and is_continued else set()
         new = [Block(*it) for it in dict.fromkeys(plan.blocks) if it not in known]
-        new = [it for it in new if self._prepare(it, plan.is_on_pool)]
+        new = [it for it in new if self._is_read_whole(it, plan, reader.pace)]
         still = set(plan.blocks) if is_continued else set()
         reader.planned = sorted([it for it in reader.planned if it in still] + new)
         return new
 
-    def _prepare(self, block: Block, is_on_pool: bool) -> bool:
-        """Whether the block is to be read whole, into the host's memory."""
+    def _is_read_whole(self, block: Block, plan: Plan, pace: Pace) -> bool:
         file = self._files.file_of(block.first)
         if self._files.access(file) != "records":
             return True
-        if not _storage.is_url(self._files.files[file].url):
+        if not _storage.is_url(self._files.files[file].url) and not pace.is_slow:
             return False  # The kernel's cache serves all of the host's executors.
         # Each of a pool's workers has a few records of every block.
-        return not (is_on_pool and self._are_large)
+        return not (plan.is_on_pool and self._are_large)
 
     def _unplanned_block(self, reader: _Reader, index: int) -> Block | None:
         if self._access(index) == "records":
             return None
         here = self._fetcher(reader).memory.holding(index)
         return here or _holding(reader.planned, index) or self._blocks(reader).holding(index)
+
+    def _note_waste(self, reader: _Reader, by_block: dict[Block, list[int]]) -> None:
+        with self._fetcher(reader).memory.reading() as view_of:
+            absent = [block for block in by_block if view_of(block[:2]) is None]
+        # Until it has read all of the records or filled the memory, it may waste nothing.
+        spell = len(self), 4 * self.stored.shuffle_bytes
+        reader.waste.add(sum(map(len, by_block.values())), absent, *spell)
 
     def _blocks(self, reader: _Reader) -> Blocks:
         reader.blocks = reader.blocks or self.stored.blocks(1, self._files.is_counted)

@@ -1,15 +1,27 @@
 """Lists a remote folder of classes, as pipeline/files/image_folder.cpp lists a local one."""
 
 import posixpath
+from collections.abc import Sequence
 
 from feedline import _storage
 
 _EXTENSIONS = ".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"
 
 
-def list_folder(
-    storage: _storage.Storage, root: str
-) -> tuple[list[str], list[_storage.File], list[int]]:
+class Files:
+    """In columns, since a snapshot is quick with long lists only if their items are plain."""
+
+    def __init__(self, files: Sequence[_storage.File]) -> None:
+        self._columns = [list(column) for column in zip(*files, strict=True)]
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def __getitem__(self, index: int) -> _storage.File:
+        return _storage.File._make(column[index] for column in self._columns)
+
+
+def list_folder(storage: _storage.Storage, root: str) -> tuple[list[str], Files, list[int]]:
     """The classes, and each sample's file and label."""
     by_class: dict[str, list[tuple[tuple[str, str], _storage.File]]] = {}
     for path, file in storage.walk(root):
@@ -30,5 +42,5 @@ def list_folder(
                 f"{name!r} in {_storage.shown(root)!r} is a class folder with no images "
                 f"({' '.join(_EXTENSIONS)}); add some or remove the folder"
             )
-    files = [file for name in classes for _, file in sorted(by_class[name])]
+    files = Files([file for name in classes for _, file in sorted(by_class[name])])
     return classes, files, [label for label, name in enumerate(classes) for _ in by_class[name]]

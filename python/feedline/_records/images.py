@@ -17,15 +17,15 @@ class Row(np.ndarray[Any, Any]):
     """One image of a batch that has its place in the slot already."""
 
     batch: Array
+    type_name: str | None  # If NumPy lacks its type.
     lookup: tuple[int, bytes] | None  # If it has levels in place of values.
 
 
-def stack(rows: Sequence[Row]) -> Array | ValuesToBe:
+def stack(rows: Sequence[Row]) -> ValuesToBe:
     """They have one shape."""
-    batch, lookup = rows[0].batch, rows[0].lookup
-    if len(batch) != len(rows) or any(row.batch is not batch for row in rows):
-        batch = arena.stack(rows)
-    return batch if lookup is None else ValuesToBe(batch, *lookup)
+    first = rows[0]
+    is_whole = len(first.batch) == len(rows) and all(row.batch is first.batch for row in rows)
+    return ValuesToBe(first.batch if is_whole else arena.stack(rows), first.type_name, first.lookup)
 
 
 class Decoders:
@@ -75,20 +75,17 @@ class Batch:
     def _place(self, view: int, row: int, height: int, width: int) -> Array:
         (type_name, table), is_channels_first = self._views[view]
         shape = (3, height, width) if is_channels_first else (height, width, 3)
-        is_odd = type_name == "bfloat16"
-        dtype = np.dtype(np.int16 if is_odd else type_name)
+        odd_type = type_name if type_name == "bfloat16" else None
+        dtype = np.dtype(np.int16 if odd_type else type_name)
         if not self._rows:
-            image: Array = host_arrays.as_numpy(
-                np.empty(shape, dtype), type_name if is_odd else None
-            )
+            image: Array = host_arrays.as_numpy(np.empty(shape, dtype), odd_type)
             return image
-        if (batch := self._arrays.get(view)) is None or batch.shape[1:] != shape:
-            # The first sample sets the size, unless it turns out to be damaged.
-            rows = self._rows if batch is None else 1
-            batch = (arena.empty if batch is None else np.empty)((rows, *shape), dtype)
-            batch = host_arrays.as_numpy(batch, type_name if is_odd else None)
-            self._arrays.setdefault(view, batch)
-        own: Row = batch[row % len(batch)].view(Row)
-        own.batch = batch
+        if view not in self._arrays:
+            self._arrays[view] = arena.empty((self._rows, *shape), dtype)
+        # The first sample sets the size, but it may yet turn out to be damaged.
+        if (batch := self._arrays[view]).shape[1:] != shape:
+            batch, row = np.empty((1, *shape), dtype), 0
+        own: Row = batch[row].view(Row)
+        own.batch, own.type_name = batch, odd_type
         own.lookup = None if table is None else (height * width if is_channels_first else 1, table)
         return own

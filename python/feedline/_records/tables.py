@@ -32,7 +32,7 @@ def open_table(
 
 
 def open_images(
-    files: Sequence[Any], labels: Sequence[int], image: decode.Image, storage: _storage.Storage
+    files: Any, labels: Sequence[int], image: decode.Image, storage: _storage.Storage
 ) -> Decoding:
     fields = {"image": Field(image, ("image",)), "label": Field(decode.Int(""), ("label",))}
     return Decoding(ColumnRows({"image": files, "label": labels}, storage), fields)

@@ -91,9 +91,9 @@ class Engine:
             self._may_be_spent = place is not None and self._order.position(place) > 0
 
     def report(self, slowest_stage: str) -> str:
-        return self.context.report(
-            self._native_source() is not None, self._spec.is_stream, slowest_stage
-        )
+        source = self._spec.seeded_source if self._spec.collate_fn is None else None
+        is_native = source is not None and not source._has_callables()
+        return self.context.report(is_native, self._spec.is_stream, slowest_stage)
 
     def close(self) -> None:
         self._is_closed = True

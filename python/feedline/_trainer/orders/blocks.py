@@ -1,5 +1,6 @@
 """The loader's own order of a source whose records lie in large files."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ class BlockOrder:
     def __init__(self, spec: DatasetSpec, context: _native.LoaderContext) -> None:
         self._spec, self._context = spec, context
         self._stored: Stored = spec.stored_blocks
+        self._digest = functools.cache(self._stored.digest)  # A state may be saved at each step.
         self._size = len(self._stored.files)
         self._rank, self._ranks = spec.shard or (0, 1)
         self._batch_size = spec.batch_size or 1
@@ -51,7 +53,7 @@ class BlockOrder:
             **self._identity(),
             "shuffle_bytes": self._stored.shuffle_bytes,
             "counted": as_counted,
-            "files": self._stored.digest(as_counted),
+            "files": self._digest(as_counted),
             "taken": list(map(list, taken)),
         }
 
@@ -62,7 +64,7 @@ class BlockOrder:
         if self._spec.shuffle:
             saved_state.check(state, "blocks", shuffle_bytes=self._stored.shuffle_bytes)
         as_counted = saved_state.field(state, "counted", bool)
-        if saved_state.field(state, "files", str) != self._stored.digest(as_counted):
+        if saved_state.field(state, "files", str) != self._digest(as_counted):
             saved_state.refuse(
                 "it was saved with files of other counts or sizes, or in another order; use the "
                 "same files, or start an epoch afresh with set_epoch()"
