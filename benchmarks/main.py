@@ -1,26 +1,26 @@
 """Measures feedline beside its peers. Run it with nothing else running."""
 
 import argparse
-import json
+import functools
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 import overheads
-import turns
+import shard_loaders
+import shards
 from loopback_pool import Pool
 from recipes import CONTESTANTS, CORES
+from results import compare, run_once, tabulate
+from shard_server import SERVERS
 from turns import Command
 from workloads import PHOTO_WORKLOADS, STRAGGLERS_IDEAL, WORKLOADS
-
-Figures = dict[str, list[float]]  # Each one's value in every round.
 
 _HERE = Path(__file__).parent
 _TRIAL = sys.executable, _HERE / "trial.py"
@@ -59,40 +59,6 @@ def interpreter(name: str, environments: Path) -> Path:
         command = ["micromamba", "create", "-qy", "-c", "conda-forge", _CONDA_PACKAGES[name]]
         subprocess.run([*command, "-p", str(home)], check=True)
     return home / "bin/python"
-
-
-def run_once(commands: Mapping[str, Command]) -> dict[str, Figures]:
-    """Each command prints its figures as JSON."""
-    results = {}
-    for name, command in commands.items():
-        run = subprocess.run(command, capture_output=True, text=True)
-        if run.returncode != 0:
-            sys.exit(f"{name} failed:\n{run.stderr}")
-        results[name] = {figure: [value] for figure, value in json.loads(run.stdout).items()}
-    return results
-
-
-def compare(commands: Mapping[str, Command], rounds: int) -> dict[str, Figures]:
-    return {name: {"rate": rates} for name, rates in turns.rates(commands, rounds).items()}
-
-
-def tabulate(title: str, results: Mapping[str, Figures]) -> None:
-    """Medians with their ranges, and the median of each round's ratio to the first row."""
-
-    def number(value: float) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-    first = next(iter(results.values()))
-    print(f"\n| {title} |", *(f"{figure} | ratio |" for figure in first))
-    print("|---|" + "---|---|" * len(first))
-    for name, figures in results.items():
-        cells = []
-        for figure, runs in figures.items():
-            spread = f" ({number(min(runs))} to {number(max(runs))})" if len(runs) > 1 else ""
-            cells.append(f"{number(statistics.median(runs))}{spread} |")
-            ratios = (ours / theirs for ours, theirs in zip(first[figure], runs, strict=True))
-            cells.append(f"{number(statistics.median(ratios))} |")
-        print(f"| {name} |", *cells, flush=True)
 
 
 def both_ways(script: Command) -> dict[str, Command]:
@@ -277,6 +243,14 @@ def recovery(folder: Path, options: argparse.Namespace) -> None:
     tabulate("after", {name: {"longest wait, s": runs} for name, runs in waits.items()})
 
 
+def on_shards(suite: str, folder: Path, options: argparse.Namespace) -> None:
+    flags = [f"--{name}={getattr(options, name)}" for name in ("server", "rounds", "scale")]
+    script: Command = [sys.executable, _HERE / "shards.py", suite, folder, *flags]
+    sys.stdout.flush()
+    if subprocess.run([*_UNPLUGGED, *script, "--without", *options.without]).returncode != 0:
+        sys.exit(f"{suite} failed")
+
+
 def device(folder: Path, options: argparse.Namespace) -> None:
     for script, *arguments in (["device.py", str(folder)], ["step_wait.py"], ["epoch_start.py"]):
         print(flush=True)
@@ -301,11 +275,15 @@ def main() -> None:
         routing,
         network,
         recovery,
-        device,  # These two need a GPU.
-        training,
     )
-    suites = {suite.__name__: suite for suite in every}
+    suites: dict[str, Callable[[Path, argparse.Namespace], None]] = {
+        **{suite.__name__: suite for suite in every},
+        **{name: functools.partial(on_shards, name) for name in shards.SUITES},
+        "device": device,  # These two need a GPU.
+        "training": training,
+    }
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS, "drop_in_by_batch"]
+    peers += shard_loaders.CONTESTANTS
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")
     parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)
@@ -317,7 +295,11 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=10, help="how often to link each file")
     parser.add_argument("--rounds", type=int, default=9, help="of each rate")
     parser.add_argument("--epochs", type=int, default=100, help="of the native CPU and memory run")
+    parser.add_argument("--server", default=SERVERS[0], choices=SERVERS, help="of the shards")
+    parser.add_argument("--scale", type=float, default=1, help="of shard_memory and shard_mixing")
     options = parser.parse_args()
+    if options.server == "minio" and shutil.which("minio") is None:
+        parser.error("MinIO is installed with micromamba; install that, or leave --server out")
     if not any(options.folder.glob("*/*")):
         parser.error(f"{options.folder} has no files in class folders")
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+from footprint import footprint
 from recipes import CORES
-from trial import footprint
 
 _EPOCHS, _BATCHES = 7, 100
 

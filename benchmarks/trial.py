@@ -1,39 +1,21 @@
 """One trial of one loader on one Python dataset, in this process."""
 
 import argparse
-import contextlib
 import itertools
 import json
-import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch  # noqa: F401  A trainer has imported it before it makes a loader.
 
 import turns
+from footprint import footprint
 from loaders import LOADERS
 from workloads import WORKLOADS
 
 _BATCHES_BEFORE_WEIGHING = 1000
-
-
-def _megabytes(file: str, field: str) -> float:
-    return 1024e-6 * sum(map(int, re.findall(rf"^{field}: *(\d+)", Path(file).read_text(), re.M)))
-
-
-_SHARED_BEFORE = _megabytes("/proc/meminfo", "Shmem")
-
-
-def footprint() -> float:
-    """The process tree's PSS in MB, plus the shared memory that PSS misses since no one maps it."""
-    total = _megabytes("/proc/meminfo", "Shmem") - _SHARED_BEFORE
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-            total += _megabytes(f"/proc/{process.pid}/smaps_rollup", "Pss_(?:Anon|File)")
-    return total
 
 
 def _epoch(loader: Iterable[Any]) -> int:

@@ -12,10 +12,14 @@ Command = Sequence[str | Path]
 _TURN_SECONDS = 1.5
 
 
-def play(epoch: Callable[[], float], drain: Callable[[], object]) -> None:
+def play(
+    epoch: Callable[[], float],
+    drain: Callable[[], object],
+    finish: Callable[[], object] = lambda: None,
+) -> None:
     """Warms up, then prints the rate of some whole epochs for each line of its input.
 
-    `drain` uses up what the loader has made ahead between its turns.
+    `drain` uses up what the loader has made ahead between its turns, and `finish` follows each.
     """
     epoch()
     print(0, flush=True)
@@ -24,6 +28,7 @@ def play(epoch: Callable[[], float], drain: Callable[[], object]) -> None:
         samples, start = 0.0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
             samples += epoch()
+        finish()
         print(samples / seconds, flush=True)
 
 
