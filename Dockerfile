@@ -12,8 +12,10 @@ COPY . /src
 # A volume at /root/.cache/ccache makes later builds quick, and lets them use those of ./dev.
 ENV CXX=c++ CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=/src CCACHE_SLOPPINESS=locale \
     SKBUILD_BUILD_DIR=build/image
+# Those of pyproject.toml. To read from more places: --build-arg EXTRAS=s3,gs,hf,parquet,zstd
+ARG EXTRAS=s3,parquet,zstd
 RUN python3 -m venv /opt/feedline \
- && SKBUILD_CMAKE_DEFINE=FEEDLINE_CUDA=OFF /opt/feedline/bin/pip install --no-cache-dir /src
+ && SKBUILD_CMAKE_DEFINE=FEEDLINE_CUDA=OFF /opt/feedline/bin/pip install --no-cache-dir "/src${EXTRAS:+[$EXTRAS]}"
 # The packages that own the libraries which it links, and the Python if that is Debian's.
 RUN cd /opt/feedline/lib/python*/site-packages/feedline \
  && ldd ./*.so feedline-programs/* | awk '$2 == "=>" { sub(".*/", "*/", $3); print $3 }' | sort -u \

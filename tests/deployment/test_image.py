@@ -7,14 +7,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedline
 import image
 from chart import ROOT, pod, render, run
+from feedline import sources
 from hosts import Site, needs_namespaces
 from pictures import as_bytes, epoch, numbered, write_folder
 from processes import eventually, helpers
+from stores import open_web, s3_variables
 from toys import Calls, hold
 
 pytestmark = [
@@ -33,7 +37,7 @@ def built():
 class Release:
     """While it is open, this thread is on a trainer's host."""
 
-    def __init__(self, stack, built, folder, values=()):
+    def __init__(self, stack, built, folder):
         self._stack, self._image, self._folder = stack, built, folder
         # The workers' user must be able to reach it, at the same path.
         self.data = Path(tempfile.mkdtemp(prefix="feedline-data-", dir="/var/tmp"))
@@ -45,12 +49,17 @@ class Release:
             "volumes": [{"name": "data", "hostPath": {"path": str(self.data)}}],
             "volumeMounts": [{"name": "data", "mountPath": str(self.data)}],
         }
-        self._objects = render({"worker": worker, **dict(values)})
+        self._worker = worker
+        self.configure()
         self._site = Site(stack)
         self._broker_host = self._site.add_host()
         self.address = f"tcp://{self._broker_host.ip}:7450"
         self.key_file = folder / "broker/feedline-key/key"
-        stack.enter_context(self._site.add_host().entered())
+        self.trainer_host = self._site.add_host()
+        stack.enter_context(self.trainer_host.entered())
+
+    def configure(self, **worker):
+        self._objects = render({"worker": self._worker | worker})
 
     def start(self, role, resolves=True):
         host = self._broker_host if role == "broker" else self._site.add_host()
@@ -113,6 +122,29 @@ def test_they_serve_a_trainer_and_a_worker_drains(release):
         assert worker.wait(30) == 0
         assert list(batches) == [(10001, 1, "north", False)]
     assert not helpers("executor")
+
+
+def test_a_worker_reads_parquet_from_s3_into_its_cache(built, tmp_path, monkeypatch):
+    (tmp_path / "bucket").mkdir()
+    pq.write_table(pa.table({"number": range(64)}), tmp_path / "bucket/0.parquet", 16)
+    with contextlib.ExitStack() as stack:
+        release = Release(stack, built, tmp_path)
+        web = stack.enter_context(open_web(tmp_path, host=release.trainer_host.ip))
+        variables = s3_variables(web.endpoint)
+        cache = release.data / "cache"
+        env = [{"name": name, "value": value} for name, value in variables.items()]
+        release.configure(env=env, cache={"type": "emptyDir", "mountPath": str(cache)})
+        for name, value in {**variables, "FEEDLINE_KEY_FILE": str(release.key_file)}.items():
+            monkeypatch.setenv(name, value)
+        release.start("broker")
+        worker = release.start("worker")
+        eventually(lambda: worker.probe("readiness") == 200)
+        source = sources.Parquet("s3://bucket/0.parquet", cache_dir=cache, cache_dir_bytes=10**8)
+        with feedline.Loader(source, 64, broker=release.address) as loader:
+            assert [batch["number"].tolist() for batch in loader] == [list(range(64))]
+    assert {path.stat().st_uid for path in (tmp_path / "worker/feedline-cache").rglob("*")} == {
+        10001
+    }
 
 
 def test_the_test_pod_passes_once_the_pool_works(release):
