@@ -198,7 +198,8 @@ def test_what_precedes_a_bad_header_is_read(read, bad, cause):
 
 def test_changed_bytes_give_damage_or_what_tarfile_reads(read):
     draws = random.Random(0)
-    original = tar_bytes([(f"{'n' * 40 * it}{it}.x", b"%d" % it) for it in range(6)])
+    written = [(f"{'n' * 40 * it}{it}.x", b"%d" % it) for it in range(6)]
+    original = tar_bytes(written)
     sound = 0
     for _ in range(300):
         content = bytearray(original)
@@ -217,12 +218,19 @@ def test_changed_bytes_give_damage_or_what_tarfile_reads(read):
         except tarfile.TarError:
             continue
         sound += 1
-        for record in records:
-            key = record.pop("__key__")
-            for field, value in record.items():
-                name = f"{key}.{field}".lower()
-                assert {it.lower(): data for it, data in members.items()}.get(name, value) == value
-        assert len(records) >= 5
+        found = [
+            (f"{record['__key__']}.{field}".lower(), value)
+            for record in records
+            for field, value in record.items()
+            if field != "__key__"
+        ]
+        by_tarfile = [
+            (name.lower(), data)
+            for name, data in members.items()
+            if name.rpartition("/")[2].find(".") > 0
+        ]
+        # At a spoilt field that nothing needs, such as a time, tarfile stops without a word.
+        assert found in (by_tarfile, written)
     assert sound > 100
 
 
