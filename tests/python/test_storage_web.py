@@ -198,6 +198,18 @@ def test_a_change_is_noticed_though_the_server_ignores_if_match(before, after, c
                 use()
 
 
+def test_a_refused_tag_is_a_change_unless_the_server_gives_the_same_one():
+    tags = {"ETag": '"1"'}
+    with serving(
+        lambda it: (412, {}, b"") if "If-Match" in it.headers else ranged(it, DATA, **tags)
+    ) as server:
+        storage, file = found(f"{server.url}/a")
+        assert storage.read(file, 5, 9) == DATA[5:9]
+        tags.clear()
+        with pytest.raises(StorageError, match="has changed"):
+            storage.read(file, 5, 9)
+
+
 def test_a_change_between_two_halves_is_an_error_and_no_mix(web, tmp_path):
     storage, file = found(f"{web.endpoint}/a")
     web.fault = lambda request: (

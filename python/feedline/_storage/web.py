@@ -29,12 +29,15 @@ class WebStore(Store):
     ) -> Body:
         asked = range_headers(start, stop, file.version if file else "")
         answer, _ = follow(self._connections, url, asked, self._headers, timeout)
-        if answer.status == 412 and "If-Match" in asked:
+        if answer.status == 412 and file and "If-Match" in asked:
             # Some servers refuse their own tags. The answer's tag is compared anyway.
             answer.text(1 << 16)
             answer, _ = follow(
                 self._connections, url, range_headers(start, stop), self._headers, timeout
             )
+            if not version_of(answer):
+                answer.close()
+                raise changed(file)
         if body := body_of(answer, file, version_of(answer)):
             return body
         answer.text(1 << 16)
