@@ -57,3 +57,13 @@ groups:
         annotations:
           summary: "More samples are failing to load on {{ $labels.instance }}."
           description: The trainer's log names each one and its cause. Check the data and its storage.
+
+      # Retries hide a failing store until the trainer starves.
+      - alert: FeedlineStorageRetrying
+        expr: rate(feedline_client_storage_retries_total[5m]) > 0.1 * rate(feedline_client_storage_requests_total[5m])
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Requests to storage keep being retried for {{ $labels.instance }}."
+          description: Check the store's health and its limit on requests, and the workers' network. cache_dir spares it repeated reads.

@@ -102,3 +102,24 @@ tests:
             exp_annotations:
               summary: More samples are failing to load on rising.
               description: The trainer's log names each one and its cause. Check the data and its storage.
+
+  - name: Retries that go on, but not a few or a burst
+    interval: 1m
+    input_series:
+      - {series: 'feedline_client_storage_requests_total{instance="throttled"}', values: 0+100x20}
+      - {series: 'feedline_client_storage_retries_total{instance="throttled"}', values: 0+30x20}
+      - {series: 'feedline_client_storage_requests_total{instance="few"}', values: 0+100x20}
+      - {series: 'feedline_client_storage_retries_total{instance="few"}', values: 0+5x20}
+      - {series: 'feedline_client_storage_requests_total{instance="burst"}', values: 0+100x20}
+      - {series: 'feedline_client_storage_retries_total{instance="burst"}', values: 0+90x3 270x17}
+      - {series: 'feedline_client_storage_requests_total{instance="local"}', values: 0x20}
+      - {series: 'feedline_client_storage_retries_total{instance="local"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: FeedlineStorageRetrying, eval_time: 7m}
+      - alertname: FeedlineStorageRetrying
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: throttled, severity: warning}
+            exp_annotations:
+              summary: Requests to storage keep being retried for throttled.
+              description: Check the store's health and its limit on requests, and the workers' network. cache_dir spares it repeated reads.

@@ -3,16 +3,18 @@
 import contextlib
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
 from chart import BACKLOG, ROOT, render, run
-from feedline import ops, sources
+from feedline import decode, ops, sources
 from pictures import write_folder
 from pools import Pool
 from processes import eventually
+from stores import one_in, open_web
 from watched import DASHBOARDS, PANELS, Watched, expand, fetch
 
 CAUSES = "Starved loaders, by cause"
@@ -115,6 +117,35 @@ def test_a_cache_shows_on_the_panels(watched, tmp_path_factory):
         eventually(only_hits)
         held = loader.stats()["feedline_client_cache_bytes"]
         eventually(lambda: sorted(watched.panel("Cache size").values()) == [0, held])
+
+
+def test_storage_shows_on_the_panels(watched, tmp_path_factory):
+    folder, cache = tmp_path_factory.mktemp("photos"), tmp_path_factory.mktemp("cache")
+    names = [path.relative_to(folder) for path in write_folder(folder, 8).glob("*/*")]
+
+    def shows(title, legend=None):
+        list(loader)
+        rates = watched.panel(title)
+        return rates.get(legend) if legend else any(rates.values())
+
+    def shows_uncached(*panel):
+        for path in cache.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        return shows(*panel)
+
+    with open_web(folder, host=watched.pool.trainer_host.ip) as web:
+        web.fault = one_in(4, seed=0, kinds=["503"])
+        photos = sources.Table(
+            {"url": [f"{web.endpoint}/{name}" for name in names]},
+            {"image": decode.Image("url", [ops.CenterCrop(8)])},
+            cache_dir=cache,
+            cache_dir_bytes=10**8,
+        )
+        with watched.pool.loader(photos, 2, metrics_port=watched.trainer) as loader:
+            for title in ("Bytes from storage", "Requests to storage", "Retried requests"):
+                eventually(lambda title=title: shows_uncached(title))
+            eventually(lambda: shows_uncached("Disk cache hits and misses", "misses"))
+            eventually(lambda: shows("Disk cache hits and misses", "hits"))
 
 
 def test_each_alert_passes_its_unit_tests():
