@@ -5,8 +5,6 @@ import io
 import itertools
 import json
 
-import pytest
-
 import feedline
 from feedline import decode, ops, sources
 from pictures import picture
@@ -15,12 +13,8 @@ from shards import write_lines, write_parquet, write_tar
 CROP = (ops.RandomResizedCrop(24), ops.RandomHorizontalFlip())
 FIELDS = {"image": decode.Image("jpg", CROP), "id": decode.Int("id")}
 IDS = {"id": decode.Int("id")}
+_PLAIN = {"use_dictionary": False, "write_statistics": False}
 KINDS = ("tar", "gzip", "counted", "parquet", "lines")
-
-
-@pytest.fixture(autouse=True)
-def _own_indexes(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @functools.cache
@@ -36,7 +30,7 @@ def write_records(folder, kind, counts):
     for number, span in enumerate(itertools.pairwise(starts)):
         rows = [{"id": it, "jpg": jpeg(it % 23)} for it in range(*span)]
         if kind == "parquet":
-            write_parquet(folder / f"{number:03}.parquet", rows, 7, use_dictionary=False)
+            write_parquet(folder / f"{number:03}.parquet", rows, 7, **_PLAIN)
         elif kind == "lines":
             rows = [{"id": it["id"], "text": "x" * 3000} for it in rows]
             write_lines(folder / f"{number:03}.jsonl", rows)

@@ -11,7 +11,6 @@ from feedline import decode, sources
 from records import (
     IDS,
     KINDS,
-    _own_indexes,  # noqa: F401
     all_samples,
     open_records,
     run_ranks,
@@ -19,7 +18,7 @@ from records import (
     write_counts,
     write_records,
 )
-from shards import write_lines, write_tar
+from shards import index_cache, write_lines, write_tar  # noqa: F401
 
 
 def lines(folder, counts, compression=None, **options):
@@ -128,10 +127,18 @@ def test_the_order_and_the_state_of_version_1_never_change(tmp_path):
         _, state = run_ranks(source, 4, 5, steps=3)
         _, state = run_ranks(source, 3, 2, state, steps=20)
         saved[compression] = state, list(map(ids, run_ranks(source, 2, 4, state, steps=1)[0]))
-    assert saved == PINNED
-
-
-PINNED = {}
+    common = {"version": 1, "order": "blocks", "epoch": 0, "size": 500, "shuffle": True, "seed": 5}
+    common |= {"shuffle_bytes": 4000, "counted": False, "taken": [[4, 15], [3, 40]]}
+    assert saved == {
+        None: (
+            {**common, "files": "c17280c3b5cb9a06"},
+            [[190, 381, 339, 361], [265, 170, 413, 126]],
+        ),
+        "gzip": (
+            {**common, "files": "4cfc476583b9c4bc"},
+            [[43, 70, 81, 102], [266, 359, 355, 363]],
+        ),
+    }
 
 
 def test_a_state_of_other_files_or_settings_is_refused_with_the_reason(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 import feedline
 from pools import free_port
+from shards import index_cache  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(feedline.__file__).parents[2]

@@ -21,13 +21,12 @@ from records import (
     FIELDS,
     IDS,
     KINDS,
-    _own_indexes,  # noqa: F401
     jpeg,
     open_records,
     samples_of,
     write_records,
 )
-from shards import write, write_lines, write_parquet, write_tar
+from shards import index_cache, write, write_lines, write_parquet, write_tar  # noqa: F401
 
 NORMALIZE = ops.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
 

@@ -18,7 +18,6 @@ from records import (
     FIELDS,
     IDS,
     KINDS,
-    _own_indexes,  # noqa: F401
     all_samples,
     jpeg,
     open_records,
@@ -28,7 +27,7 @@ from records import (
     write_counts,
     write_records,
 )
-from shards import write_lines, write_tar
+from shards import index_cache, write_lines, write_tar  # noqa: F401
 from stores import Proxy, one_in, open_web, proxy, s3  # noqa: F401
 
 # ruff: noqa: F811

@@ -54,8 +54,12 @@ class RecordFiles(ABC):
         # A dict, since a set's pickle differs from one process to the next.
         self.wanted = None if keys is None else dict.fromkeys(_alternatives(keys))
 
-        indexes = self._stored_indexes(self.files)
+        indexes = self._own(index_store.load_beside(storage, self.files))
         counts = self._counts([file for file in self.files if file not in indexes])
+        # Every rank must find the same, so an index in this host's cache has no say.
+        self.is_ordered_by_counts = bool(counts)
+        indexes |= self._cached([file for file in self.files if file not in indexes])
+        counts = {file: count for file, count in counts.items() if file not in indexes}
         indexes |= self._build([f for f in self.files if f not in indexes and f not in counts])
         self._counted = {at: counts[file] for at, file in enumerate(self.files) if file in counts}
         lengths = [(counts.get(file) or indexes[file]).records for file in self.files]
@@ -81,7 +85,7 @@ class RecordFiles(ABC):
     def index(self) -> None:
         """Indexes the files that have only a count."""
         files = [self.files[at] for at in self._counted]
-        indexes = self._stored_indexes(files)
+        indexes = self._cached(files)
         indexes |= self._build([file for file in files if file not in indexes])
         for at, count in self._counted.items():
             index = indexes[self.files[at]]
@@ -136,9 +140,10 @@ class RecordFiles(ABC):
     def _counts(self, files: list[File]) -> dict[File, Count]:
         return {}
 
-    def _stored_indexes(self, files: list[File]) -> dict[File, Index]:
-        found = {file: index for file in files if (index := index_store.load_cached(file))}
-        found |= index_store.load_beside(self.storage, [f for f in files if f not in found])
+    def _cached(self, files: list[File]) -> dict[File, Index]:
+        return self._own({file: it for file in files if (it := index_store.load_cached(file))})
+
+    def _own(self, found: dict[File, Index]) -> dict[File, Index]:
         return {file: index for file, index in found.items() if index.format == self.format}
 
     def _build(self, files: list[File]) -> dict[File, Index]:

@@ -75,7 +75,7 @@ class BlockOrder:
         return {"size": self._size, "shuffle": self._spec.shuffle, "seed": self._spec.seed}
 
     def _start(self) -> _Place:
-        return _Place((), self._stored.files.is_counted)
+        return _Place((), self._stored.files.is_ordered_by_counts)
 
     def _samples_in(self, left: int) -> int:
         """This rank's, when so many are divided."""
