@@ -55,6 +55,15 @@ def test_the_audio_example_trains():
     assert losses(output(sys.executable, ROOT / "examples/audio_stages.py"))[-1] < 0.3
 
 
+def test_the_shards_example_trains_and_resumes_as_if_it_had_not_stopped(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    command = sys.executable, ROOT / "examples/train_from_shards.py"
+    resumed, unbroken = output(*command), output(*command, "--stop=0")
+    assert ("resumed at step 20" in resumed, "resumed" in unbroken) == (True, False)
+    assert losses(resumed) == losses(unbroken)
+    assert losses(resumed)[-1] < 0.5 * losses(resumed)[0]
+
+
 def test_the_cpp_example_trains_when_built_against_the_installed_library(photos, tmp_path):
     output("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
     output(
