@@ -198,7 +198,7 @@ def main() -> None:
     def record() -> None:
         seconds, after = time.perf_counter() - start, usage()
         figures = {
-            "times fetched": (after.sent_bytes - before.sent_bytes) / size / epochs,
+            "times fetched": round((after.sent_bytes - before.sent_bytes) / size / epochs, 2),
             "server's CPU, %": 100 * (after.cpu_seconds - before.cpu_seconds) / seconds / CORES,
         }
         with arguments.log.open("a") as log:

@@ -27,20 +27,30 @@ def index(folder: str) -> dict[str, float]:
     return {"records": len(sources.Tar(s3_url(folder)))}
 
 
+def _settled_bytes() -> int:
+    """Once reading ahead has stopped, so that the count does not depend on a race with it."""
+    earlier, latest = -1, usage().sent_bytes
+    while latest != earlier:
+        time.sleep(0.25)
+        earlier, latest = latest, usage().sent_bytes
+    return latest
+
+
 def fetched(kind: str, shuffle_bytes: int, rank: int | None) -> dict[str, float]:
     """By one rank, or else by a pool. An epoch's bytes include what was read ahead for the next."""
     figures, before = {}, usage().sent_bytes
     source = photo_records(kind, [ops.CenterCrop(32)], shuffle_bytes=shuffle_bytes)
     with contextlib.ExitStack() as stack:
         if rank is None:
-            options: dict[str, Any] = {"broker": stack.enter_context(Pool(POOL_WORKERS)).address}
+            pool = stack.enter_context(Pool(POOL_WORKERS, are_apart=True))
+            options: dict[str, Any] = {"broker": pool.address}
         else:
             options = {"shard": (rank, RANKS)}
         loader = stack.enter_context(Loader(source, BATCH_SIZE, shuffle=True, **options))
         for name in ("first epoch", "second epoch"):
             for _ in loader:
                 pass
-            after = usage().sent_bytes
+            after = _settled_bytes()
             figures[name], before = float(after - before), after
     return figures
 

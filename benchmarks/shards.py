@@ -80,7 +80,8 @@ def shard_bytes(served: Path, options: argparse.Namespace) -> None:
                 for window in (2**29, 2**25):
                     runs = [_run("fetched", kind, window, rank) for rank in ranks]
                     results[f"{kind}, {title}, shuffle_bytes of {window >> 20} MiB"] = {
-                        epoch: [sum(run[epoch][0] for run in runs) / size] for epoch in runs[0]
+                        epoch: [round(sum(run[epoch][0] for run in runs) / size, 2)]
+                        for epoch in runs[0]
                     }
     tabulate(f"bytes fetched, over the data's {size / 1e6:.0f} MB", results, compared=[])
 
