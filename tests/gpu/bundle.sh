@@ -27,7 +27,7 @@ versions=$(pip list --format=freeze)
 download() {
   pip download --quiet --no-deps --only-binary=:all: --constraint=/dev/stdin "$@" <<<"$versions"
 }
-download --dest="$target/wheels/any" cloudpickle \
+download --dest="$target/wheels/any" braceexpand cloudpickle urllib3 \
   absl-py keras markdown-it-py mdurl namex rich \
   lightning lightning-utilities torchmetrics tqdm \
   iniconfig packaging pluggy pygments pytest pytest-timeout
