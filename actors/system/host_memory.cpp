@@ -53,7 +53,10 @@ Descriptor oldest(Descriptor own, const std::string& prefix) {
       if (std::string name = target_of(link); name.starts_with(prefix)) links.emplace(name, link);
     }
   }
+  const std::string own_name = target_of(link_to(own));
   for (const auto& [name, link] : links) {
+    // Others may be about to open it by this number, so it must not move to another.
+    if (name == own_name) break;
     // The number may have been reused, so what it leads to is checked before it is really opened.
     const Descriptor held(::open(link.c_str(), O_PATH | O_CLOEXEC));
     struct stat status {};

@@ -120,13 +120,18 @@ class _Source(_source_base.BatchSource):
         return _functools.partial(_native.StampCheck().is_unchanged, source)
 
     def _expect(self, indices: _abc.Sequence[int], plan: _typing.Any = None) -> None:
+        if len(self) != self._size():
+            return  # A subclass has indices of its own.
         if isinstance(self._source, _decoding.Decoding):
             self._source.expect(indices, plan)
         else:
             self._loader(self._source).expect(indices)
 
     def _collation(self) -> _abc.Callable[[list[_typing.Any]], _typing.Any] | None:
-        return self._source.collate if isinstance(self._source, _decoding.Decoding) else None
+        if not isinstance(self._source, _decoding.Decoding):
+            return None
+        is_as_decoded = self._is_plain() and not self._has_callables()
+        return _functools.partial(self._source.collate, is_as_decoded=is_as_decoded)
 
     def _native_source(self) -> _native.Source | None:
         return None if isinstance(self._source, _decoding.Decoding) else self._source
@@ -389,12 +394,9 @@ class _FileSource(_DictSource):
     def _replacement(self, index: int, attempt: int) -> int:
         return self._rows.replacement(index, attempt)
 
-    def _collation(self) -> _abc.Callable[[list[_typing.Any]], _typing.Any]:
-        is_as_stored = not self._callables and self._transform is None and self._is_plain()
-        return _decoding.collate_stored if is_as_stored else self._source.collate
-
-    def _blocks(self) -> _record_blocks.Stored:
-        return self._rows.stored
+    def _blocks(self) -> _record_blocks.Stored | None:
+        """A subclass with a length of its own has other indices than the records'."""
+        return self._rows.stored if len(self) == len(self._rows) else None
 
 
 class Tar(_FileSource):

@@ -54,14 +54,14 @@ def test_without_a_shuffle_each_rank_has_a_stretch_of_the_stored_order(tmp_path,
 
 
 def test_a_records_pixels_do_not_depend_on_the_ranks_the_window_or_the_format(tmp_path):
-    def run(kind, ranks, **options):
+    def run(kind, ranks, worker_init_fn=None, **options):
         source = open_records(write_records(tmp_path / kind, kind, [30, 25]), kind, **options)
-        return sorted(all_samples(run_ranks(source, ranks, 4)[0]))
+        return sorted(all_samples(run_ranks(source, ranks, 4, worker_init_fn=worker_init_fn)[0]))
 
     expected = run("tar", 1)
     assert len({pixels for _, pixels in expected}) == 55
     assert run("tar", 3, shuffle_bytes=40_000) == expected
-    assert run("parquet", 2) == expected
+    assert run("parquet", 2, worker_init_fn=int) == expected
     assert run("gzip", 4, transform=dict) == expected
 
 
@@ -106,7 +106,7 @@ def test_every_rank_takes_as_many_steps_from_one_file(tmp_path, records, drop_la
         assert len(loader) == len(batches[3])
 
 
-@pytest.mark.parametrize(("compression", "blocks"), [(None, 64), ("gzip", 16)])
+@pytest.mark.parametrize(("compression", "blocks"), [(None, 64), ("gzip", 32)])
 def test_data_stored_class_by_class_mixes_as_well_as_its_blocks_allow(
     tmp_path, compression, blocks
 ):

@@ -1,5 +1,6 @@
 """What sources make of records: decoders, batches, and records that fail."""
 
+import gc
 import gzip
 import io
 import math
@@ -7,6 +8,7 @@ import os
 import pickle
 import random
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +16,9 @@ from PIL import Image
 
 import feedline
 from feedline import decode, ops, sources
-from feedline._storage import local
+from feedline._storage import local, threads
 from pictures import picture
+from processes import eventually
 from records import (
     CROP,
     FIELDS,
@@ -93,6 +96,13 @@ def test_json_in_text_is_parsed_once(tmp_path):
     in_parquet = sources.Parquet(write_parquet(tmp_path / "a.parquet", rows), fields)
     assert batches(in_lines) == [{"it": ['"5"', None]}]
     assert batches(in_parquet) == [{"it": ["5", None]}]
+
+
+def test_a_number_that_a_transform_takes_out_of_json_is_stacked(tmp_path):
+    path = write_tar(tmp_path / "a.tar", [{"json": f'{{"y": {it}}}'} for it in range(2)])
+    fields = {"y": decode.Json("json"), "whole": decode.Json("json")}
+    (batch,) = batches(sources.Tar(path, fields, transform=lambda it: it | it["y"]))
+    assert (batch["y"].tolist(), batch["whole"]) == ([0, 1], [{"y": 0}, {"y": 1}])
 
 
 def test_with_no_fields_only_numbers_are_stacked(tmp_path):
@@ -200,6 +210,66 @@ def test_samplers_subsets_subclasses_and_copies_read_any_record(tmp_path, kind):
     assert pickle.loads(pickle.dumps(source))[-1]["id"] == 49
     with pytest.raises(IndexError):
         source[50]
+
+
+@pytest.mark.parametrize("length", [8, 40])
+def test_a_subclass_may_have_a_length_of_its_own(tmp_path, length):
+    class Repeated(sources.Tar):
+        def __len__(self):
+            return length
+
+        def __getitem__(self, index):
+            return super().__getitem__(index % 20)
+
+    found = samples_of(batches(Repeated(write_records(tmp_path, "tar", [20]), IDS), shuffle=True))
+    assert sorted(number for number, _ in found) == sorted(it % 20 for it in range(length))
+
+
+def test_executors_may_read_several_compressed_sources_at_once(tmp_path):
+    import torch.utils.data
+
+    rows = [[{"id": it} for it in range(start, start + 600)] for start in (0, 600, 1200)]
+    paths = [write_lines(tmp_path / f"{n}.jsonl", it, "gzip") for n, it in enumerate(rows)]
+    joined = torch.utils.data.ConcatDataset(
+        [sources.JsonLines(it, IDS, shuffle_bytes=2000) for it in paths]
+    )
+    found = samples_of(batches(joined, 16, shuffle=True, num_workers=4))
+    assert sorted(number for number, _ in found) == list(range(1800))
+
+
+def test_a_batch_may_need_more_blocks_than_the_memory_can_list(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"id": it} for it in range(4500)], "gzip")
+    (batch,) = batches(sources.JsonLines(path, IDS, shuffle_bytes=1), 4500, shuffle=True)
+    assert sorted(batch["id"].tolist()) == list(range(4500))
+
+
+def test_a_read_that_is_interrupted_can_be_made_again(tmp_path, monkeypatch):
+    source = sources.Parquet(write_records(tmp_path, "parquet", [3]), IDS)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threads.Threads, "submit", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            source[1]
+    assert source[1] == {"id": 1}
+
+
+def test_closing_a_loader_with_no_executors_frees_its_blocks(tmp_path):
+    def memories():
+        return Path("/proc/self/maps").read_text().count("feedline-blocks")
+
+    gc.collect()
+    before, source = (
+        memories(),
+        sources.Tar(write_records(tmp_path, "gzip", [300]), IDS, shuffle_bytes=50_000),
+    )
+    with feedline.Loader(source, 4, num_workers=0) as loader:
+        next(iter(loader))
+        assert memories() == before + 1
+    gc.collect()
+    eventually(lambda: memories() <= before)
 
 
 def test_random_access_to_blocks_gets_one_warning_and_reading_in_order_none(tmp_path, caplog):

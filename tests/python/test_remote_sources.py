@@ -149,6 +149,18 @@ def test_a_file_that_changes_is_an_error_whatever_on_error_is(
         assert loader.stats()["feedline_client_skipped_samples_total"] == 0
 
 
+def test_two_loaders_of_one_source_do_not_take_each_others_memory(tmp_path):
+    folder = write_records(tmp_path / "data", "tar", COUNTS)
+    with open_web(folder) as web:
+        source = sources.Tar(f"{web.endpoint}/{{000..007}}.tar", IDS, shuffle_bytes=300_000)
+        web.requests.clear()
+        loaders = [
+            feedline.Loader(source, it, shuffle=True, seed=it, num_workers=0) for it in (8, 9)
+        ]
+        assert len(list(zip(*loaders, strict=False))) == len(loaders[1])
+        assert fetched(web) <= 2 * stored_bytes(folder)
+
+
 def test_data_that_fits_in_the_window_is_fetched_for_one_epoch_only(tmp_path, s3, proxy):
     folder = write_records(tmp_path / "data", "tar", COUNTS)
     source = sources.Tar(s3.upload(folder), FIELDS)

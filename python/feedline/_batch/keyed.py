@@ -158,7 +158,6 @@ class KeyedMaker(DatasetMaker):
     def _make(self, number: int, request: BatchRequest, seed: int) -> BatchResult:
         """`seed` chooses replacements."""
         step, failed = number * BATCH_STEP, FailedSamples(self._job.on_error)
-        _source_base.progress = self.progress
         with self._side_effects.following(is_batch=True):
             try:
                 samples, count = self._fetch(request, step, seed, failed)
@@ -185,8 +184,8 @@ class KeyedMaker(DatasetMaker):
             found := _source_base.locate(self._job.dataset, request.keys)
         ):
             source, indices = found
-            if not self.fatal_steps:
-                source._expect(indices, request.plan)
+            # A sample that has killed executors may have done so as it was read.
+            source._expect([] if self.fatal_steps else indices, request.plan)
             # Seeds that are drawn from `random` must be drawn in turn with those of replacements.
             draws_in_turn = self._job.on_error == "replace" or self._job.is_routed
             if source._is_plain() and (request.seeds is not None or not draws_in_turn):

@@ -55,6 +55,7 @@ class Maker:
         job, dataset = self._job, getattr(self._job, "dataset", None)
         workers = max(job.num_workers, 1)
         _worker_info.current = worker, workers, seed, epoch, job.rank, job.world_size, dataset
+        _source_base.progress = self.progress
         self._announce()
 
     def _stop_if_dismissed(self) -> None:

@@ -1,11 +1,12 @@
 """Fetches wanted blocks into the host's memory, on threads of whichever executor claims them."""
 
 import contextlib
+import itertools
 import os
 import threading
 import time
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from feedline._records.block_memory import BlockMemory
 from feedline._records.blocks import Block
@@ -17,7 +18,9 @@ _threads = threads.Threads(8)
 _POLL_SECONDS = 0.002
 _ASK_AGAIN_SECONDS = 0.1  # Whoever had claimed a block may have died.
 _WATCH_SECONDS = 0.02
-_MOST_STREAMS = 48
+_MOST_STREAMS = 80
+# At one time, so that they fit in the memory's table, however many a large batch needs.
+_MOST_REQUESTED, _MOST_AWAITED = 2048, 256
 
 
 class Fetcher:
@@ -37,6 +40,7 @@ class Fetcher:
 
     def request(self, blocks: Sequence[Block], epoch: int, first: Collection[Block] = ()) -> None:
         """Begins on those that no one has, and on any of `first` before the rest."""
+        blocks = blocks[:_MOST_REQUESTED]
         stayed = self.memory.want(blocks, epoch)
         missing = {block[:2] for block in self.memory.missing()}
         self._begin([block for block in (*first, *blocks) if block[:2] in missing])
@@ -44,8 +48,9 @@ class Fetcher:
         files = {self._files.files[self._files.file_of(block.first)] for block in stayed}
         threads.for_ranges.map(self._files.storage.check, [(file,) for file in files])
 
-    def wait(self, blocks: Sequence[Block], epoch: int, changes: int) -> None:
+    def wait(self, needed: Iterable[Block], epoch: int, changes: int) -> None:
         """Returns once the memory has had other `changes`. Raises if one cannot be fetched."""
+        blocks = list(itertools.islice(needed, _MOST_AWAITED))
         while self.memory.changes() == changes:
             self._raise_failure(blocks)
             if self.memory.lacks(blocks):
@@ -70,9 +75,13 @@ class Fetcher:
         with self._lock:
             for block in blocks:
                 if (claim := self._claim_of(block)) not in self._busy:
-                    self._busy.add(claim)
                     self._failures.pop(claim, None)
-                    _threads.submit(self._serve, claim, block)
+                    try:
+                        self._busy.add(claim)
+                        _threads.submit(self._serve, claim, block)
+                    except BaseException:  # Such as Ctrl-C.
+                        self._busy.discard(claim)
+                        raise
 
     def _serve(self, claim: int, block: Block) -> None:
         try:
@@ -80,7 +89,7 @@ class Fetcher:
         except BaseException as failure:
             self._failures[claim] = failure
         finally:
-            self._busy.remove(claim)
+            self._busy.discard(claim)
 
     def _serve_block(self, claim: int, block: Block) -> None:
         if self.memory.claim(claim):
@@ -101,9 +110,9 @@ class Fetcher:
             stream = stream or self._files.open_stream(claim // 2)
             ending.callback(stream.close)
             while wanted := [it for it in self.memory.missing() if start <= it.first < stop]:
-                block = min([it for it in wanted if it.first >= at] or wanted)
-                self.memory.put(block, stream.read_block(block.first, block.records))
-                at = block.first + block.records
+                for block in sorted([it for it in wanted if it.first >= at] or wanted):
+                    self.memory.put(block, stream.read_block(block.first, block.records))
+                    at = block.first + block.records
             if start < at < stop:
                 ending.pop_all()
                 self._keep(claim, stream, at)
@@ -126,7 +135,8 @@ class Fetcher:
             self._is_watching = bool(self._streams)
             if not self._is_watching:
                 return False
-        self._begin([it for it in self.memory.missing() if self._claim_of(it) in self._streams])
+        with contextlib.suppress(RuntimeError):  # No thread could start. Others depend on this one.
+            self._begin([it for it in self.memory.missing() if self._claim_of(it) in self._streams])
         return True
 
 

@@ -39,7 +39,18 @@ Key = tuple[int, int]  # A block's first record and their count.
 # A process's locks on a file all go as it closes any descriptor of it, so it must have only one.
 _open: "weakref.WeakValueDictionary[tuple[int, str], BlockMemory]" = weakref.WeakValueDictionary()
 _inherited: list["BlockMemory"] = []
-os.register_at_fork(after_in_child=lambda: _inherited.extend(_open.values()))
+# The kernel's locks are a process's, and not a thread's. It would see a deadlock where threads only
+# wait in different memories, so there is one of these for all. A finaliser may take it again.
+_lock = threading.RLock()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _inherited.extend(_open.values())
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class BlockMemory:
@@ -53,7 +64,6 @@ class BlockMemory:
         self._bytes = self._memory.array()
         self._changes = self._bytes[:8].view(np.int64)
         self._table = self._bytes[_ALIGNMENT:_DATA_START].view(_ENTRY)
-        self._lock = threading.Lock()  # The kernel's are the process's, and not a thread's.
         self._claims: set[int] = set()
         self._ready: dict[Key, slice] = {}
         self._ready_as_of = -1
@@ -61,7 +71,8 @@ class BlockMemory:
     @classmethod
     def open(cls, name: str, budget: int) -> "BlockMemory":
         key = os.getpid(), f"{name}-{budget}"
-        return _open.get(key) or _open.setdefault(key, cls(name, budget))
+        with _lock:
+            return _open.get(key) or _open.setdefault(key, cls(name, budget))
 
     def changes(self) -> int:
         """A number that rises whenever the table changes."""
@@ -132,7 +143,7 @@ class BlockMemory:
 
     def claim(self, number: int) -> bool:
         """False if another thread or process has."""
-        with self._lock:
+        with _lock:
             if number in self._claims:
                 return False
             try:
@@ -143,13 +154,13 @@ class BlockMemory:
             return True
 
     def release(self, number: int) -> None:
-        with self._lock:
+        with _lock:
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, _FIRST_CLAIM + number)
             self._claims.remove(number)
 
     @contextlib.contextmanager
     def _locked(self, kind: int) -> Iterator[None]:
-        with self._lock:
+        with _lock:
             try:
                 fcntl.lockf(self._file, fcntl.LOCK_EX, 1, _TURNSTILE)
                 fcntl.lockf(self._file, kind, 1, _TABLE_LOCK)

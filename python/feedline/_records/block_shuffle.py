@@ -14,7 +14,8 @@ import numpy as np
 from feedline import _native
 from feedline._records.blocks import Blocks, Numbers
 
-_FILES_AT_ONCE = 16  # Of those that can only be read forwards.
+# Of those that can only be read forwards. More mix better, and make a resume read more.
+_FILES_AT_ONCE = 32
 _UNSHUFFLED_WINDOW_BLOCKS = 16
 
 # For each world size that the epoch has run on, that and the samples which each rank has taken.

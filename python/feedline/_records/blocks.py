@@ -30,8 +30,8 @@ class Plan(NamedTuple):
 
     blocks: list[tuple[int, int, int]]  # Those in use and those to fetch by now, in that order.
     epoch: int
-    rank: int
-    budget: int  # For the costs of the blocks that the rank keeps on one host.
+    loader: str  # By which its executors on one host find their memory.
+    budget: int  # For the costs of the blocks that they keep there.
     is_on_pool: bool
 
 

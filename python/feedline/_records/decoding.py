@@ -96,21 +96,28 @@ class Decoding:
                 yield self._sample(read, batch, row, index, seed)
             except Damage as damage:
                 yield self._refusal(index, read.record, damage)
+            except _storage.StorageError as error:
+                error.add_note(f"It is named by {self._name_of(index, read.record)}.")
+                raise
         _source_base.count_traffic(_storage.take_counts())
 
-    def collate(self, samples: list[Any]) -> Any:
+    def collate(self, samples: list[Any], *, is_as_decoded: bool) -> Any:
         """As the default does, but parsed JSON stays whole, and images may be stacked already."""
+        if self._fields is None and is_as_decoded:
+            return _collate_stored(samples)
         kinds, fields = set(map(type, samples)), self._fields or {}
         if kinds == {tuple} and images.Row in map(type, samples[0]):  # An image and its label.
             named = [dict(zip(fields, sample, strict=True)) for sample in samples]
-            return tuple(self.collate(named).values())
+            return tuple(self.collate(named, is_as_decoded=True).values())
         if kinds != {dict}:
             return collate(samples)
         done: dict[str, Any] = {}
         for name, field in fields.items():
             if all(name in sample for sample in samples):
                 column = [sample[name] for sample in samples]
-                if field.decoder._KIND == "json":
+                # A transform may have made a number or an array of it.
+                is_json = is_as_decoded or any(isinstance(it, dict | list | None) for it in column)
+                if field.decoder._KIND == "json" and is_json:
                     done[name] = column
                 elif type(column[0]) is images.Row and len({it.shape for it in column}) == 1:
                     done[name] = images.stack(column)
@@ -176,11 +183,14 @@ class Decoding:
         except (TypeError, ValueError) as error:
             raise _fault(field, str(error)) from None
 
-    def _refusal(self, index: int, record: Record, damage: Damage) -> SampleError:
+    def _name_of(self, index: int, record: Record) -> str:
         parts = [f"sample {index}", self.rows.describe(index)]
         if isinstance(record, dict) and "__key__" in record:
             parts.append(f"named {_columns.brief(record['__key__'])}")
-        error = SampleError(f"{', '.join(filter(None, parts))}: {damage}", index)
+        return ", ".join(filter(None, parts))
+
+    def _refusal(self, index: int, record: Record, damage: Damage) -> SampleError:
+        error = SampleError(f"{self._name_of(index, record)}: {damage}", index)
         error.add_note('Mend or remove the record, or set on_error to "skip" or "replace".')
         if isinstance(cause := damage.__cause__, FileNotFoundError):
             error.__cause__ = cause  # By which the trainer tells a worker that lacks the data.
@@ -235,7 +245,7 @@ def _fault(field: Field, cause: str) -> Damage:
     return Damage(f"{field.decoder._key!r}: {cause}")
 
 
-def collate_stored(records: list[dict[str, Any]]) -> dict[str, Any]:
+def _collate_stored(records: list[dict[str, Any]]) -> dict[str, Any]:
     """Stored values may be absent, null or lists of any length, so only numbers are stacked."""
     keys = dict.fromkeys(key for record in records for key in record)
     columns = {key: [record.get(key) for record in records] for key in keys}

@@ -8,6 +8,7 @@ from feedline._records.blocks import Block
 _SLOW_RECORD_SECONDS = 0.00025
 _TIMED_RECORDS, _SLOW_SPELLS = 64, 3
 _WASTE = 20  # Records that are read for each one that is used.
+_LEAST_USED = 16  # Fewer are someone's look at the data.
 
 _log = logging.getLogger("feedline")
 
@@ -39,7 +40,8 @@ class Waste:
         self._used += used
         self._records += sum(block.records for block in read)
         self._bytes += sum(block.cost for block in read)
-        if self._records <= most_records and self._bytes <= most_bytes:
+        is_much = self._records > most_records or self._bytes > most_bytes
+        if not is_much or self._used < _LEAST_USED:
             return
         if self._records > _WASTE * self._used and not self._has_warned:
             self._has_warned = True

@@ -15,16 +15,17 @@ from feedline._records.rows import MOST_FILE_BYTES
 
 
 def gunzipped(content: bytes) -> bytes:
+    pieces, size = [], 0
     try:
         with gzip.open(io.BytesIO(content)) as file:
-            size = 0
-            while size <= MOST_FILE_BYTES and (piece := len(file.read(1 << 20))):
-                size += piece
-            if size > MOST_FILE_BYTES:
-                raise ValueError(f"it expands past the limit of {MOST_FILE_BYTES} bytes")
-        return gzip.decompress(content)
+            while piece := file.read(1 << 16):
+                pieces.append(piece)
+                if (size := size + len(piece)) > MOST_FILE_BYTES:
+                    pieces.clear()  # The error's traceback would keep them.
+                    raise ValueError(f"it expands past the limit of {MOST_FILE_BYTES} bytes")
     except (OSError, EOFError, zlib.error) as error:
         raise ValueError(f"it cannot be decompressed: {error}") from None
+    return b"".join(pieces)
 
 
 def _int(value: Any) -> np.int64:

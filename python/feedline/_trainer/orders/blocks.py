@@ -2,11 +2,14 @@
 
 import functools
 import itertools
+import secrets
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from feedline import _native
+from feedline import _native, _source_base
 from feedline._batch.keyed_task import BatchRequest
+from feedline._records import file_rows
 from feedline._records.block_shuffle import BlockShuffle, Leg, Remainder, Taken, share
 from feedline._records.blocks import Plan, Stored
 from feedline._trainer.dataset_spec import DatasetSpec
@@ -33,6 +36,10 @@ class BlockOrder:
         self._size = len(self._stored.files)
         self._rank, self._ranks = spec.shard or (0, 1)
         self._batch_size = spec.batch_size or 1
+        self._name = secrets.token_hex(8)
+        weakref.finalize(
+            self, file_rows.forget, self._name
+        )  # With no executors, this process reads.
 
     def __len__(self) -> int:
         return self._batches_in(self._size)
@@ -98,13 +105,13 @@ class BlockOrder:
         # Tasks that run side by side may span several small windows.
         batch_bytes = self._batch_size * int(blocks.costs.sum()) // self._size
         budget = blocks.budget(shuffle.window_bytes + batch_bytes * max(self._context.executors, 1))
-        seeds = None if self._spec.seeded_source is None else (sample_seed, 0, 0)
+        seeds = None if _source_base.plain(self._spec.dataset) is None else (sample_seed, 0, 0)
 
         left = Remainder.after(self._size, earlier)
         batches = _batches(self._legs(shuffle, left, taken), self._batch_size)
         for records, wanted in itertools.islice(batches, self._batches_in(len(left), taken)):
             place = start._replace(taken=(*earlier, (self._ranks, taken)) if taken else earlier)
-            plan = Plan(wanted, epoch, self._rank, budget, self._context.is_remote)
+            plan = Plan(wanted, epoch, self._name, budget, self._context.is_remote)
             yield Draw(BatchRequest(self.position(place), records, None, seeds, tuple(plan)), place)
             taken += len(records)
         yield End(None)
