@@ -68,7 +68,7 @@ def test_urls_are_taken_apart_by_their_schemes_rules():
     assert (name_of("https://h/a%20b.tar?x=/y"), name_of("s3://b/a%20?")) == ("a b.tar", "a%20?")
 
 
-def test_braces_expand_as_webdatasets_do():
+def test_braces_are_counted_exactly_and_odd_ones_are_text(monkeypatch):
     draws = random.Random(0)
 
     def text(depth):
@@ -82,14 +82,24 @@ def test_braces_expand_as_webdatasets_do():
         return "".join(part() for _ in range(draws.randrange(3)))
 
     for pattern in (text(2) for _ in range(300)):
-        assert patterns.expand(pattern) == list(braceexpand.braceexpand(pattern)), pattern
+        names = list(braceexpand.braceexpand(pattern))
+        monkeypatch.setattr(patterns, "MOST_NAMES", len(names))
+        assert patterns.expand(pattern) == names, pattern
+        if "{" in pattern:
+            monkeypatch.setattr(patterns, "MOST_NAMES", len(names) - 1)
+            with pytest.raises(ValueError, match="braces"):
+                patterns.expand(pattern)
+    monkeypatch.undo()
     for _ in range(5000):
         junk = "".join(draws.choices(["{", "}", ",", "..", "1", "-", "a"], k=draws.randrange(12)))
         names = patterns.expand(junk)
         assert names == [junk] or (names and ("," in junk or ".." in junk))
 
 
-@pytest.mark.parametrize("name", ["{0..1000000000}", "{0..9999}{0..9999}", "{a,b" * 99 + "}" * 99])
+@pytest.mark.parametrize(
+    "name",
+    ["{0..1000000000}", "{a,{0..9999}{0..9999}}", "{0..9999}{0..9999}", "{a,b" * 99 + "}" * 99],
+)
 def test_too_many_names_are_refused(name):
     with pytest.raises(ValueError, match="braces"):
         Storage().find(name, every)
@@ -196,10 +206,12 @@ def test_a_write_makes_folders_and_leaves_no_draft(tmp_path):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["a", "b"]
 
 
-def test_options_reach_only_cells_of_the_same_store():
+def test_options_reach_only_cells_of_the_same_store_or_of_a_local_file():
     storage = Storage({"Authorization": "x"})
     assert storage.for_cells_of("s3://a/t", "s3://b/i") is storage
     assert storage.for_cells_of("https://a/t", "https://a/i") is storage
+    for cell in ("s3://b/i", "gs://b/i", "hf://datasets/a/b/i", "https://a/i"):
+        assert storage.for_cells_of("/local/t", cell) is storage
     for url, cell in [("https://a/t", "https://b/i"), ("s3://a/t", "gs://a/i")]:
         assert b"Authorization" not in pickle.dumps(storage.for_cells_of(url, cell))
 
@@ -283,7 +295,7 @@ def test_other_schemes_go_through_fsspec(flaky):
 
 
 def test_fsspecs_errors_name_the_cause_and_no_secret(flaky):
-    storage = Storage({"password": "hunter2"})
+    storage = Storage({"password": "hunter2", "secret": "of S3"})
     (file, _) = storage.find(flaky, every)
     for failure, message in [(PermissionError, "denied"), (RuntimeError, "RuntimeError")]:
         Flaky.failures.append(failure("hunter2"))

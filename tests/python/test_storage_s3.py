@@ -5,17 +5,14 @@ import json
 import logging
 import os
 import pickle
-import random
-import time
 import traceback
-import urllib.parse
 
 import pytest
+import urllib3
 
 import feedline
 from feedline._storage import File, Storage, StorageError
-from feedline._storage.s3 import sign
-from feedline._storage.s3_session import Keys, Session
+from feedline._storage.s3_session import Session
 from feedline._trainer.runners import snapshot_jobs
 from stores import Proxy, needs_minio, one_in, open_web, proxy, s3, s3_variables  # noqa: F401
 from test_storage_web import DATA, brisk, found, hub, in_turn, ranged, serving, tls  # noqa: F401
@@ -45,7 +42,9 @@ def test_any_key_is_listed_and_read(s3, proxy):
     bucket, storage = fill(s3, *names, "d/.hidden/a", "d2"), Storage()
     files = storage.find(f"{bucket}/d", bool)
     assert [file.url for file in files] == [f"{bucket}/{name}" for name in names]
-    assert storage.walk(f"{bucket}/d/") == list(zip([it[2:] for it in names], files, strict=True))
+    hidden, *others = storage.walk(f"{bucket}/d/")
+    assert hidden[0] == ".hidden/a"
+    assert others == list(zip([it[2:] for it in names], files, strict=True))
     assert storage.find([file.url for file in files], bool) == files
     assert storage.read_many([(it, 0, it.size) for it in files]) == [it.encode() for it in names]
     assert storage.find(f"{bucket}/*/a?b", bool) == storage.find(f"{bucket}/d/a{{ ,+}}b", bool)
@@ -90,20 +89,32 @@ def test_many_named_files_cost_a_listing_whose_pages_are_retried(proxy, tmp_path
         assert len(storage.find("s3://b/{0000..0019}.tar", bool)) == 20
 
 
-def test_requests_are_signed_as_botocore_signs_them():
-    from botocore.auth import S3SigV4Auth
-    from botocore.awsrequest import AWSRequest
-    from botocore.credentials import Credentials
+def test_dots_in_a_key_are_sent_as_they_are(proxy):
+    with serving(lambda request: ranged(request, DATA)) as server:
+        found("s3://b/a/../c/./d", {"endpoint_url": server.url})
+    assert server.requests[0][0] == "/b/a/../c/./d"
 
-    draws, keys = random.Random(0), Keys("key", "secret", "token")
-    for _ in range(100):
-        text = "".join(draws.choices("a/ %+?é~.&=", k=9))
-        path, query = "/" + urllib.parse.quote(text), f"prefix={urllib.parse.quote(text, safe='')}"
-        theirs = AWSRequest("PUT", f"http://h:9{path}?{query}", data=text.encode())
-        S3SigV4Auth(Credentials(*keys), "s3", "eu-west-1").add_auth(theirs)
-        now, ours = time.strptime(theirs.headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ"), {"host": "h:9"}
-        sign("PUT", path, query, ours, text.encode(), keys, "eu-west-1", now)
-        assert ours["authorization"] == theirs.headers["Authorization"]
+
+def test_no_credential_is_logged_and_the_programs_own_requests_still_are(
+    proxy, monkeypatch, tmp_path, caplog
+):
+    role = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
+        <AccessKeyId>key</AccessKeyId><SecretAccessKey>hunter2</SecretAccessKey>
+        <SessionToken>hunter2</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>
+        </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"""
+    without_keys(monkeypatch)
+    (tmp_path / "identity").write_text("hunter2")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "identity"))
+    monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/reader")
+    caplog.set_level(logging.DEBUG)
+    with serving(lambda it: (200, {}, role.encode()) if it.body else ranged(it, DATA)) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("https_proxy", server.url)  # So that not even a wrong request leaves.
+        found("s3://b/a")
+        assert server.requests[-1][1]["X-Amz-Security-Token"] == "hunter2"
+        Storage().fetch(f"{server.url}/a?sig=hunter2", len(DATA)).result()
+        urllib3.request("GET", f"{server.url}/mine")
+    assert ("hunter2" in caplog.text, "/mine" in caplog.text) == (False, True)
 
 
 def test_amazons_addresses_come_from_botocore(proxy, monkeypatch):

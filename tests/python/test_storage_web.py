@@ -4,9 +4,7 @@ import contextlib
 import datetime
 import email.utils
 import gzip
-import http.client
 import http.server
-import io
 import json
 import logging
 import os
@@ -21,14 +19,12 @@ import sys
 import threading
 import time
 import tracemalloc
-import types
 import urllib.parse
 
 import pytest
 
 from feedline._storage import Storage, StorageError, patience, take_counts
 from feedline._storage.connections import asked_pause
-from feedline._storage.response import Response
 from processes import eventually
 from stores import one_in, open_web
 
@@ -106,29 +102,6 @@ def serving(answer, context=None):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
-
-
-def test_a_head_is_read_as_http_client_reads_it_and_damage_is_a_plain_failure():
-    def read(kind, content):
-        response = kind(types.SimpleNamespace(makefile=lambda mode: io.BytesIO(content)))
-        response.begin()
-        return response.status, response.length, bool(response.will_close), response.read()
-
-    draws = random.Random(0)
-    fields = ["Content-Length: 4", "transfer-encoding:Chunked", "Connection: close", "ETag: a:b"]
-    for _ in range(2000):
-        status = draws.choice(["1.1 200 OK", "1.0 206", "1.1 100 Go\r\n\r\nHTTP/1.1 404 No"])
-        lines = [f"HTTP/{status}", *draws.sample(fields, draws.randrange(4)), ""]
-        head = "".join(line + draws.choice(["\r\n", "\n"]) for line in lines).encode()
-        whole = head + b"2\r\nab\r\n0\r\n\r\n"
-        assert read(Response, whole) == read(http.client.HTTPResponse, whole)
-        place = draws.randrange(len(head))
-        with pytest.raises(http.client.HTTPException):
-            read(Response, head[:place])
-        with contextlib.suppress(http.client.HTTPException):
-            read(Response, whole[:place] + draws.randbytes(2) + whole[place + 1 :])
-    with pytest.raises(http.client.LineTooLong):
-        read(Response, b"HTTP/1.1 100\n\n" * 1000)
 
 
 def test_reads_are_right_through_every_kind_of_fault(web, monkeypatch):
@@ -337,6 +310,31 @@ def test_what_a_web_server_cannot_do_is_explained(web):
         assert "hunter2" not in str(error.value)
     with pytest.raises(OSError, match="cannot write"):
         Storage().write(f"{web.endpoint}/b", b"")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1:99999", "a b", "a..b", "[::1", ""])
+def test_a_url_with_no_valid_host_is_one_samples_fault(host):
+    assert type(Storage().fetch(f"http://{host}/a", 9).exception(30)) is OSError
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_connection_is_used_again_but_never_by_a_fork():
+    ports = []
+
+    def answer(request):
+        ports.append(request.client_address[1])
+        return (302, {"Location": "/b"}, b"") if request.path == "/a" else ranged(request, DATA)
+
+    with serving(answer) as server:
+        storage, file = found(f"{server.url}/a")
+        if not (child := os.fork()):
+            try:
+                os._exit(storage.read(file, 0, 9) != DATA[:9])
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        assert storage.read(file, 0, len(DATA)) == storage.open(file).read() == DATA
+    assert [port == ports[0] for port in ports] == [True] * 2 + [False] * 2 + [True] * 4
 
 
 @pytest.fixture

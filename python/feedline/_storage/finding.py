@@ -32,7 +32,11 @@ class Finder:
             if found is None or self._store_for(url).can_list:
                 try:
                     files = self._glob(url) if _wildcard(url) else []
-                    files = files or [it for path, it in self.walk(url) if is_wanted(name_of(path))]
+                    files = files or [
+                        file
+                        for path, file in self.walk(url)
+                        if "/." not in f"/{path}" and is_wanted(name_of(path))
+                    ]
                 except Refused:
                     if not isinstance(found, Refused):
                         raise
@@ -41,8 +45,7 @@ class Finder:
             yield files
 
     def walk(self, folder: str) -> list[tuple[str, File]]:
-        listed = self._list(folder if folder.endswith("/") else f"{folder}/", "", True)
-        return [(path, file) for path, file in listed if "/." not in f"/{path}"]
+        return self._list(folder if folder.endswith("/") else f"{folder}/", "", True)
 
     def stat_many(self, urls: Sequence[str]) -> dict[str, File | Missing | Refused]:
         folders = collections.defaultdict(list)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import inspect
 import os
 import re
 import threading
@@ -10,8 +11,9 @@ from typing import Any
 
 from feedline._storage import counts
 from feedline._storage.download import compare
-from feedline._storage.environment import own_variables
+from feedline._storage.environment import client_call
 from feedline._storage.files import File, Missing, Refused, StorageError
+from feedline._storage.options import KNOWN
 from feedline._storage.patience import Setback
 from feedline._storage.store import Body, Page, Store
 from feedline._storage.urls import origin_of, scheme_of, shown
@@ -28,17 +30,21 @@ class FsspecStore(Store):
     def __init__(self, options: Mapping[str, Any], url: str) -> None:
         import fsspec
 
-        self._options, self._url = options, url
+        self._url = url
         self._origin, scheme = shown(origin_of(url)), scheme_of(url)
         if "::" in scheme or re.search(r"::\w+://", url):
             raise StorageError("chained URLs (with ::) are not read; to keep files, use cache_dir")
         try:
-            with own_variables():
+            with client_call():
                 self._kind = fsspec.get_filesystem_class(scheme)
         except ValueError:
             raise StorageError(f"no package here knows the scheme of {shown(url)!r}") from None
         except ImportError as error:
             raise StorageError(f"reading {shown(url)!r} needs another package: {error}") from None
+        # Several clients take a login among keywords that they do not name.
+        own = {"username", "password"}
+        own.update(*(inspect.signature(it.__init__).parameters for it in self._kind.mro()))
+        self._options = {name: it for name, it in options.items() if name not in KNOWN - own}
         self._turns = threading.Semaphore(64 if self._kind.async_impl else _MOST_CLIENTS)
         self._idle: list[Any] = []
         self._has_answered = False
@@ -101,7 +107,7 @@ class FsspecStore(Store):
     @contextlib.contextmanager
     def _client(self, url: str) -> Iterator[tuple[Any, str]]:
         counts.add(counts.REQUESTS)
-        with self._turns, own_variables():
+        with self._turns, client_call():
             try:
                 client = self._take()
                 try:

@@ -10,12 +10,12 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from feedline._storage import web
 from feedline._storage.connections import Answer, Connections
-from feedline._storage.environment import own_variables, refuse_default_endpoint
+from feedline._storage.environment import client_call, refuse_default_endpoint
 from feedline._storage.files import File, StorageError, missing_extra
+from feedline._storage.options import check_options
 from feedline._storage.patience import Setback
-from feedline._storage.store import Body, Page, Store, check_options
+from feedline._storage.store import Body, Page, Store
 
-_OPTIONS = ("token", "anon", "project", "endpoint_url", "requester_pays")
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 _REMEDY = (
     "give this host a service account that may read it, or run `gcloud auth application-default "
@@ -25,8 +25,8 @@ _REMEDY = (
 
 class GoogleStore(Store):
     def __init__(self, options: Mapping[str, Any]) -> None:
-        check_options(options, _OPTIONS, "storage_options for Google Cloud Storage")
-        with own_variables():
+        check_options(options, "gs", "storage_options for Google Cloud Storage")
+        with client_call():
             emulator = os.environ.get("STORAGE_EMULATOR_HOST")
         if not (endpoint := options.get("endpoint_url") or emulator):
             refuse_default_endpoint("STORAGE_EMULATOR_HOST")
@@ -121,7 +121,7 @@ class GoogleStore(Store):
         except ImportError:
             raise missing_extra(url, "gs") from None
         headers: dict[str, str] = {}
-        with self._lock, own_variables():
+        with self._lock, client_call():
             try:
                 credentials = self._credentials = self._credentials or _find(self._token)
                 is_refused = refused.get("authorization") == f"Bearer {credentials.token}"

@@ -10,9 +10,10 @@ from urllib.parse import quote, unquote
 
 from feedline._storage import web
 from feedline._storage.connections import Answer, Connections
-from feedline._storage.environment import own_variables, refuse_default_endpoint
+from feedline._storage.environment import client_call, refuse_default_endpoint
 from feedline._storage.files import File, Missing, StorageError
-from feedline._storage.store import Body, Page, Store, check_options
+from feedline._storage.options import check_options
+from feedline._storage.store import Body, Page, Store
 from feedline._storage.urls import origin_of
 
 _URL = re.compile(
@@ -38,8 +39,8 @@ class _Place(NamedTuple):
 
 class HubStore(Store):
     def __init__(self, options: Mapping[str, Any]) -> None:
-        check_options(options, ("token", "endpoint"), "storage_options for hf://")
-        with own_variables():
+        check_options(options, "hf", "storage_options for hf://")
+        with client_call():
             from huggingface_hub import get_token
 
             endpoint = options.get("endpoint") or os.environ.get("HF_ENDPOINT")
@@ -137,7 +138,7 @@ class HubStore(Store):
         if token is None or token is True:
             if time.monotonic() >= self._token[0]:
                 try:
-                    with own_variables():
+                    with client_call():
                         self._token = time.monotonic() + _TOKEN_SECONDS, self._get_token()
                 except Exception as error:
                     raise StorageError(

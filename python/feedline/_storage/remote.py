@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline._storage.cache import Cache
 from feedline._storage.download import Download, blank, compare
-from feedline._storage.environment import own_variables
+from feedline._storage.environment import client_call, filter_client_logs
 from feedline._storage.files import (
     Bytes,
     File,
@@ -23,6 +23,7 @@ from feedline._storage.files import (
     too_large,
 )
 from feedline._storage.finding import Finder
+from feedline._storage.options import options_for
 from feedline._storage.patience import persist
 from feedline._storage.store import Source, Store
 from feedline._storage.urls import WEB, origin_of, scheme_of, shown
@@ -135,16 +136,18 @@ class RemoteFiles:
         key = known or origin_of(url)
         if store := self._stores.get(key):
             return store
-        with self._lock, own_variables():
+        with self._lock, client_call():
             if key not in self._stores:
                 self._stores[key] = persist(url, lambda _: self._make_store(url, known))
             return self._stores[key]
 
     def _make_store(self, url: str, known: tuple[str, str] | None) -> Store:
         name, kind = known or ("fsspec", "FsspecStore")
-        arguments = (self._options,) if known else (self._options, url)
+        in_use = [it[0] for it in self._stores if isinstance(it, tuple)]
+        arguments = (options_for(name, self._options, in_use),) if known else (self._options, url)
+        filter_client_logs()
         try:
-            # Only now, since even http.client and ssl would slow every import of feedline.
+            # Only now, since urllib3 would slow every import of feedline.
             module = importlib.import_module(f"{__package__}.{name}")
             store: Store = getattr(module, kind)(*arguments)
         except ImportError:

@@ -1,23 +1,22 @@
 """S3, and the stores that imitate it."""
 
-import functools
-import hashlib
-import hmac
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote_plus
 from xml.etree import ElementTree
 
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+
 from feedline._storage import web
 from feedline._storage.connections import Answer, Connections
+from feedline._storage.environment import client_call
 from feedline._storage.files import File, StorageError
 from feedline._storage.patience import Setback
-from feedline._storage.s3_session import LOGIN_REMEDY, Keys, Session
+from feedline._storage.s3_session import LOGIN_REMEDY, Session
 from feedline._storage.store import Body, Page, Store
 
-_EMPTY = hashlib.sha256().hexdigest()
 _PASSING = ("RequestTimeout", "SlowDown", "OperationAborted", "IncompleteBody")
 _STALE_KEYS = ("ExpiredToken", "InvalidToken", "InvalidAccessKeyId", "InvalidTokenId")
 _REMEDIES = {
@@ -94,16 +93,15 @@ class S3Store(Store):
             bucket = self._session.bucket(name)
             path = f"{bucket.path}/{quote(key, errors='surrogateescape')}"
             path = (bucket.path or "/") if query else path
+            target = f"{path}?{text}" if text else path
             headers = {"host": bucket.origin.partition("://")[2], **self._payer}
             if keys := None if self._session.is_anonymous else self._session.keys():
-                sign(method, path, text, headers, content, keys, bucket.region, time.gmtime())
+                request = AWSRequest(method, bucket.origin + target, headers, content)
+                with client_call():
+                    S3SigV4Auth(keys, "s3", bucket.region).add_auth(request)
+                headers = dict(request.headers.items())
             answer = self._connections.send(
-                method,
-                bucket.origin,
-                f"{path}?{text}" if text else path,
-                {**headers, **asked},
-                timeout,
-                content,
+                method, bucket.origin, target, {**headers, **asked}, timeout, content
             )
             if answer.status < 300 or answer.status in (412, 416):
                 return answer
@@ -125,39 +123,3 @@ class S3Store(Store):
 def _element(name: str, text: str) -> str:
     found = re.search(f"<{name}>([A-Za-z0-9.-]{{1,64}})</{name}>", text)
     return found[1] if found else ""
-
-
-def sign(
-    method: str,
-    path: str,
-    query: str,
-    headers: dict[str, str],
-    content: bytes | None,
-    keys: Keys,
-    region: str,
-    now: time.struct_time,
-) -> None:
-    """Adds Signature Version 4. botocore's signer is slower, and logs the session's token."""
-    moment = time.strftime("%Y%m%dT%H%M%SZ", now)
-    digest = hashlib.sha256(content).hexdigest() if content else _EMPTY
-    headers["x-amz-content-sha256"], headers["x-amz-date"] = digest, moment
-    if keys.token:
-        headers["x-amz-security-token"] = keys.token
-    names = sorted(headers)
-    lines, signed = "".join([f"{it}:{headers[it]}\n" for it in names]), ";".join(names)
-    request = hashlib.sha256(f"{method}\n{path}\n{query}\n{lines}\n{signed}\n{digest}".encode())
-    scope = f"{moment[:8]}/{region}/s3/aws4_request"
-    signer = _signer(keys.secret, scope).copy()
-    signer.update(f"AWS4-HMAC-SHA256\n{moment}\n{scope}\n{request.hexdigest()}".encode())
-    headers["authorization"] = (
-        f"AWS4-HMAC-SHA256 Credential={keys.key}/{scope}, SignedHeaders={signed}, "
-        f"Signature={signer.hexdigest()}"
-    )
-
-
-@functools.lru_cache(maxsize=16)
-def _signer(secret: str, scope: str) -> hmac.HMAC:
-    key = f"AWS4{secret}".encode()
-    for part in scope.split("/"):
-        key = hmac.digest(key, part.encode(), "sha256")
-    return hmac.new(key, digestmod="sha256")

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from feedline._storage.environment import own_variables, refuse_default_endpoint
+from feedline._storage.environment import client_call, refuse_default_endpoint
 from feedline._storage.files import StorageError
+from feedline._storage.options import check_options
 from feedline._storage.patience import Setback
-from feedline._storage.store import check_options
 from feedline._storage.urls import shown
 
-_OPTIONS = """anon key secret token username password profile endpoint_url client_kwargs
-    config_kwargs requester_pays use_ssl"""
 _CLIENT_OPTIONS = """region_name endpoint_url verify use_ssl aws_access_key_id
     aws_secret_access_key aws_session_token"""
 # The texts of botocore's other errors may quote what a credential process has printed.
@@ -33,8 +31,10 @@ class Bucket(NamedTuple):
 
 
 class Keys(NamedTuple):
-    key: str
-    secret: str
+    """As botocore's signer takes them."""
+
+    access_key: str
+    secret_key: str
     token: str | None
 
     def __repr__(self) -> str:
@@ -50,7 +50,7 @@ class Session:
         import botocore.config
         import botocore.session
 
-        check_options(options, _OPTIONS.split(), "storage_options for S3")
+        check_options(options, "s3", "storage_options for S3")
         self._options = options
         self._client = client = options.get("client_kwargs") or {}
         check_options(client, _CLIENT_OPTIONS.split(), "client_kwargs for S3")
@@ -170,7 +170,7 @@ class _Explained:
     """Turns botocore's errors into ours."""
 
     def __enter__(self) -> None:
-        self._variables = own_variables()
+        self._variables = client_call()
         self._variables.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -78,12 +78,8 @@ class Storage:
         return found
 
     def walk(self, folder: str) -> list[tuple[str, File]]:
-        """A folder's files, sorted, each with its path from the folder."""
-        if is_url(folder):
-            found = self._here.remote.walk(folder)
-        else:
-            folder = local_path(folder)
-            found = sorted((os.path.relpath(it.url, folder), it) for it in local.walk(folder))
+        """A remote folder's files, hidden ones too, sorted, each with its path from the folder."""
+        found = self._here.remote.walk(folder)
         if not found:
             raise _nothing_at(folder)
         self._note_dataset([file for _, file in found])
@@ -140,10 +136,11 @@ class Storage:
 
     def for_cells_of(self, url: str, cell: str) -> "Storage":
         """For a URL found inside the file `url`, which must not send the options elsewhere."""
-        if not self._options or not is_url(cell):
+        # For a local file, the options can be meant for nothing but its cells.
+        if not self._options or not is_url(cell) or not is_url(url):
             return self
         part = origin_of if scheme_of(cell) in WEB else scheme_of
-        if is_url(url) and part(url) == part(cell):
+        if part(url) == part(cell):
             return self
         here = self._here
         if here.without_options is None:

@@ -1,22 +1,9 @@
 """What each kind of store provides. A method makes one attempt, and a Setback asks for another."""
 
 import contextlib
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from feedline._storage.files import File, StorageError
-
-# They tune fsspec's own buffers and caches, and say nothing about what is read.
-_TUNING = {
-    "block_size",
-    "cache_type",
-    "default_block_size",
-    "default_cache_type",
-    "default_fill_cache",
-    "listings_expiry_time",
-    "skip_instance_cache",
-    "use_listings_cache",
-}
 
 
 class Source(Protocol):
@@ -72,13 +59,3 @@ class Store:
     def stat_again(self, file: File, timeout: float) -> File:
         """As it is now, to compare with `file`."""
         return self.stat(file.url, timeout)
-
-
-def check_options(options: Any, known: Collection[str], what: str) -> None:
-    if not isinstance(options, Mapping):
-        raise StorageError(f"{what} must be a dict, got a {type(options).__name__}")
-    for name in options:
-        if name not in known and name not in _TUNING:
-            raise StorageError(
-                f"{what} has {name!r}, which is not understood; it takes {', '.join(sorted(known))}"
-            )

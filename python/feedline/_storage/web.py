@@ -7,13 +7,15 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from feedline._storage.connections import Answer, Connections, basic
 from feedline._storage.files import File, Missing, Refused, StorageError, changed
+from feedline._storage.options import check_options
 from feedline._storage.patience import Setback
-from feedline._storage.store import Body, Store, check_options
+from feedline._storage.store import Body, Store
 from feedline._storage.urls import WEB, shown
 
 _MOST_REDIRECTS = 10
 _CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,19})-[0-9]+/([0-9]{1,19}|\*)")
-_HEADER_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+# Any other word in lower case may be another store's secret, or a slip for one.
+_HEADER_NAME = re.compile(r"[A-Z][A-Za-z0-9-]*|[a-z]+-[A-Za-z0-9-]+|authorization|cookie|referer")
 _OURS = ("range", "if-match", "accept-encoding")
 
 
@@ -117,7 +119,7 @@ def follow(
         if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
             return answer, url
         answer.text(1 << 16)
-        # http.client has read the header as Latin-1.
+        # The header has been read as Latin-1.
         location = answer.headers["location"].encode("latin-1").decode(errors="surrogateescape")
         try:
             url = urljoin(origin + target, location.strip())
@@ -137,7 +139,7 @@ def _headers_in(options: Mapping[str, Any]) -> dict[str, str]:
     plain = {
         name: value
         for name, value in options.items()
-        if _HEADER_NAME.fullmatch(name) and isinstance(value, str) and name != "headers"
+        if _HEADER_NAME.fullmatch(name) and isinstance(value, str)
     }
     rest = {name: value for name, value in options.items() if name not in plain}
     check_options(rest, ("headers", "client_kwargs"), "storage_options for http(s)")
