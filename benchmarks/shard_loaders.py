@@ -17,6 +17,8 @@ from shard_server import http_url, s3_url, usage
 SMALL_BYTES = 64 << 20
 # So that all of a peer's workers hold about SMALL_BYTES, of photos of 110 KB.
 _BUFFER_RECORDS = SMALL_BYTES // 110_000 // CORES
+# With the files listed so many times, and this window, little stays in memory between epochs.
+_REPEATS, _REPEATED_WINDOW_BYTES = 10, 256 << 20
 _WORKERS: dict[str, Any] = {"num_workers": CORES, "persistent_workers": True}
 
 
@@ -26,7 +28,9 @@ def _ops() -> list[Any]:
     return [*geometry_steps(ops), ops.Normalize(MEAN, STD)]
 
 
-def photo_records(kind: str, steps: list[Any] | None = None, **options: Any) -> Any:
+def photo_records(
+    kind: str, steps: list[Any] | None = None, repeats: int = 1, **options: Any
+) -> Any:
     from feedline import decode, sources
 
     make, image, label = {
@@ -37,7 +41,7 @@ def photo_records(kind: str, steps: list[Any] | None = None, **options: Any) -> 
         "image": decode.Image(image, steps or _ops(), layout="CHW"),
         "label": decode.Int(label),
     }
-    return make(s3_url(kind), fields, **options)
+    return make([s3_url(kind)] * repeats, fields, **options)
 
 
 def _feedline(source: Any, label: str | int) -> Epoch:
@@ -131,20 +135,24 @@ class Contestant(NamedTuple):
     title: str
     kind: str  # The files that it reads.
     make: Callable[[Path], Epoch]
+    repeats: int = 1
 
 
-def _records(kind: str, **options: Any) -> Callable[[Path], Epoch]:
-    return functools.partial(feedline_records, kind, **options)
+def _records(title: str, kind: str, repeats: int = 1, **options: Any) -> Contestant:
+    make = functools.partial(feedline_records, kind, repeats=repeats, **options)
+    return Contestant(title, kind, make, repeats)
+
+
+def _records_again(title: str, kind: str) -> Contestant:
+    return _records(title, kind, _REPEATS, shuffle_bytes=_REPEATED_WINDOW_BYTES)
 
 
 CONTESTANTS = {
     "feedline_local": Contestant(
         "ImageFolder, local", "images", functools.partial(feedline_folder, is_remote=False)
     ),
-    "feedline_tar": Contestant("Tar, by default", "tar", _records("tar")),
-    "feedline_tar_again": Contestant(
-        "Tar, shuffle_bytes of 64 MiB", "tar", _records("tar", shuffle_bytes=SMALL_BYTES)
-    ),
+    "feedline_tar": _records("Tar, by default", "tar"),
+    "feedline_tar_again": _records_again("Tar, larger than its memory", "tar"),
     "webdataset": Contestant("WebDataset", "tar", webdataset),
     "litdata": Contestant("LitData, by default", "litdata", litdata),
     "litdata_again": Contestant(
@@ -152,12 +160,8 @@ CONTESTANTS = {
         "litdata",
         functools.partial(litdata, is_emptied=True),
     ),
-    "feedline_parquet": Contestant("Parquet, by default", "parquet", _records("parquet")),
-    "feedline_parquet_again": Contestant(
-        "Parquet, shuffle_bytes of 64 MiB",
-        "parquet",
-        _records("parquet", shuffle_bytes=SMALL_BYTES),
-    ),
+    "feedline_parquet": _records("Parquet, by default", "parquet"),
+    "feedline_parquet_again": _records_again("Parquet, larger than its memory", "parquet"),
     "hugging_face": Contestant("Hugging Face's streaming", "parquet", hugging_face),
     "feedline_remote_folder": Contestant(
         "ImageFolder, remote", "images", functools.partial(feedline_folder, is_remote=True)
@@ -178,8 +182,8 @@ def main() -> None:
 
     contestant = CONTESTANTS[arguments.name]
     batches = contestant.make(arguments.served)
-    size = stored_bytes(arguments.served / contestant.kind)
-    photos = len(list(arguments.served.glob("images/*/*")))
+    size = contestant.repeats * stored_bytes(arguments.served / contestant.kind)
+    photos = contestant.repeats * len(list(arguments.served.glob("images/*/*")))
     epochs, start, before = 0, 0.0, usage()
 
     def epoch() -> int:
@@ -191,7 +195,8 @@ def main() -> None:
 
     def drain() -> None:
         nonlocal epochs, start, before
-        if arguments.name.startswith("feedline"):  # The peers make nothing ahead of an epoch.
+        # The others make nothing ahead of an epoch.
+        if arguments.name in ("feedline_local", "feedline_tar", "feedline_parquet"):
             epoch()
         epochs, before, start = 0, usage(), time.perf_counter()
 

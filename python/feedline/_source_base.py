@@ -66,6 +66,10 @@ class BatchSource:
     def _stamp_check(self) -> StampCheck | None:
         """For one epoch's batches that were made before it began. With None, none are made."""
 
+    def _reads_only_versions(self) -> bool:
+        """Whether, so far, it has run no callable, and read only files that may not change."""
+        return False
+
     def _expect(self, indices: Sequence[int], plan: Any = None) -> None:
         """They are about to be read, together or one by one. `plan` is their request's."""
 

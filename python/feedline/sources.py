@@ -391,6 +391,9 @@ class _FileSource(_DictSource):
             return super()._seeds(indices, None)
         return _native.derive_seeds(places[0], indices)
 
+    def _reads_only_versions(self) -> bool:
+        return not self._has_callables() and not self._source.has_followed_paths
+
     def _replacement(self, index: int, attempt: int) -> int:
         return self._rows.replacement(index, attempt)
 

@@ -43,7 +43,8 @@ def test_executors_give_every_record_once_and_as_the_trainer_would(tmp_path, kin
     assert sorted(number for number, _ in first) == list(range(124))
     assert sorted(number for number, _ in second) == list(range(124))
     assert [number for number, _ in first] != [number for number, _ in second]
-    assert first == all_samples(run_ranks(source, 1, 8)[0])
+    (batches,), state = run_ranks(source, 1, 8)
+    assert (first, second) == (samples_of(batches), all_samples(run_ranks(source, 1, 8, state)[0]))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -18,7 +18,7 @@ import feedline
 from feedline import decode, ops, sources
 from feedline._storage import local, threads
 from pictures import picture
-from processes import eventually
+from processes import depth, eventually, wait_until_idle
 from records import (
     CROP,
     FIELDS,
@@ -272,6 +272,27 @@ def test_closing_a_loader_with_no_executors_frees_its_blocks(tmp_path):
     eventually(lambda: memories() <= before)
 
 
+def test_a_local_file_that_changes_between_epochs_is_an_error_at_the_first_batch(tmp_path):
+    folder = write_records(tmp_path, "tar", [40])
+    with feedline.Loader(sources.Tar(folder, IDS), 4, num_workers=1) as loader:
+        list(loader)
+        wait_until_idle(loader)
+        assert depth(loader, "ready") > 0  # The next epoch has been begun.
+        write_records(tmp_path, "tar", [41])
+        with pytest.raises(feedline.Error, match="has changed"):
+            next(iter(loader))
+
+
+def test_images_that_records_name_are_read_anew_in_each_epoch(tmp_path):
+    path = write_lines(tmp_path / "a.jsonl", [{"image": "a.png"}] * 40)
+    source = sources.JsonLines(path, {"image": decode.Image("image")})
+    with feedline.Loader(source, 2, num_workers=1) as loader:
+        for level in range(3):
+            Image.new("L", (2, 2), level).save(tmp_path / "a.png")
+            assert {batch["image"].max() for batch in loader} == {level}
+            wait_until_idle(loader)
+
+
 def test_random_access_to_blocks_gets_one_warning_and_reading_in_order_none(tmp_path, caplog):
     path = write_parquet(tmp_path / "a.parquet", [{"id": it} for it in range(5000)], 100)
     source = sources.Parquet(path, IDS, shuffle_bytes=2000)
@@ -290,7 +311,8 @@ def test_a_slow_file_system_is_read_in_blocks(tmp_path, monkeypatch):
 
     def read_slowly(self, file, ranges):
         reads.extend(ranges)
-        time.sleep(0.001 * len(ranges))
+        for _ in ranges:
+            time.sleep(0.001)
         return read(self, file, ranges)
 
     monkeypatch.setattr(local.LocalFiles, "read", read_slowly)

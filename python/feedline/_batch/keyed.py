@@ -74,6 +74,9 @@ class KeyedMaker(DatasetMaker):
     @property
     def only_computes(self) -> bool:
         """Whether a batch that it makes before its epoch begins is as good as one made then."""
+        job, source = self._job, _source_base.plain(self._job.dataset)
+        if source is not None and source._reads_only_versions():
+            return job.collate_fn is None and job.worker_init_fn is None
         return self._side_effects.is_proven and not self._side_effects.has_read
 
     @functools.cached_property

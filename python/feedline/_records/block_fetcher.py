@@ -45,8 +45,7 @@ class Fetcher:
         missing = {block[:2] for block in self.memory.missing()}
         self._begin([block for block in (*first, *blocks) if block[:2] in missing])
         # A block that stays is never fetched again, so nothing else would notice a changed file.
-        files = {self._files.files[self._files.file_of(block.first)] for block in stayed}
-        threads.for_ranges.map(self._files.storage.check, [(file,) for file in files])
+        self._files.check({self._files.file_of(block.first) for block in stayed})
 
     def wait(self, needed: Iterable[Block], epoch: int, changes: int) -> None:
         """Returns once the memory has had other `changes`. Raises if one cannot be fetched."""

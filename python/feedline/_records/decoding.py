@@ -49,6 +49,7 @@ class _State(threading.local):
     def __init__(self) -> None:
         self.expected: dict[int, list[_Read]] = {}  # A batch may have an index twice.
         self.decoders: images.Decoders | None = None
+        self.has_followed_paths = False
 
 
 _states: "weakref.WeakKeyDictionary[Decoding, _State]" = weakref.WeakKeyDictionary()
@@ -125,6 +126,11 @@ class Decoding:
         return {key: rest[key] for key in samples[0]}
 
     @property
+    def has_followed_paths(self) -> bool:
+        """Whether this thread has met a record that names a file."""
+        return self._state.has_followed_paths
+
+    @property
     def _state(self) -> _State:
         return _states.get(self) or _states.setdefault(self, _State())
 
@@ -149,6 +155,7 @@ class Decoding:
             return value
         if isinstance(value, _storage.File | str) and value:
             url = value if isinstance(value, str) else value.url
+            self._state.has_followed_paths = True
             return _Named(url, self.rows.fetch(index, value))
         cause = f"it must be a path or an image file's bytes, got {_columns.brief(value)}"
         return _fault(field, cause)

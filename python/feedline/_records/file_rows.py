@@ -4,7 +4,6 @@ import bisect
 import functools
 import os
 import secrets
-import time
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -109,9 +108,8 @@ class _Reader:
             self._note_waste(by_block)
         records = self._take(by_block, indices) if by_block else {}
         if alone:
-            start = time.monotonic() - time.thread_time()
-            read = self._files.read_records([indices[place] for place in alone])
-            self._pace.add(len(alone), time.monotonic() - time.thread_time() - start)
+            with self._pace.timing(len(alone)):
+                read = self._files.read_records([indices[place] for place in alone])
             records.update(zip(alone, read, strict=True))
         return [records[place] for place in range(len(indices))]
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from feedline._records.counts import Count
 from feedline._records.damage import Buffer, Damage, Record
 from feedline._records.index_format import Index
 from feedline._records.tape import Progress, quoted
-from feedline._storage import File, Storage
+from feedline._storage import File, Storage, is_url, threads
 
 __all__ = ["Access", "Buffer", "Damage", "Record", "RecordFiles", "Spans", "Stream"]
 
@@ -101,6 +101,14 @@ class RecordFiles(ABC):
 
     def file_of(self, index: int) -> int:
         return int(self.starts.searchsorted(index, "right")) - 1
+
+    def check(self, files: Iterable[int]) -> None:
+        """Raises if one of them has changed."""
+        chosen = [self.files[file] for file in files]
+        for file in chosen:
+            if not is_url(file.url):
+                self.storage.check(file)
+        threads.for_ranges.map(self.storage.check, [(it,) for it in chosen if is_url(it.url)])
 
     def describe(self, index: int) -> str:
         file = self.file_of(index)

@@ -1,7 +1,10 @@
 """Notices when the way in which records are being read does not suit their files."""
 
+import contextlib
 import logging
-from collections.abc import Sequence
+import resource
+import time
+from collections.abc import Iterator, Sequence
 
 from feedline._records.blocks import Block
 
@@ -18,14 +21,25 @@ class Pace:
 
     def __init__(self) -> None:
         self.is_slow = False
-        self._seconds, self._records, self._spells = 0.0, 0, 0
+        self._seconds, self._waits, self._records, self._spells = 0.0, 0, 0, 0
 
-    def add(self, records: int, seconds: float) -> None:
-        self._seconds, self._records = self._seconds + seconds, self._records + records
+    @contextlib.contextmanager
+    def timing(self, records: int) -> Iterator[None]:
+        start, waits = time.monotonic(), _waits()
+        yield
+        self._seconds += time.monotonic() - start
+        self._waits += _waits() - waits
+        self._records += records
         if self._records >= _TIMED_RECORDS:
-            was_slow = self._seconds > _SLOW_RECORD_SECONDS * self._records
-            self._seconds, self._records, self._spells = 0.0, 0, (self._spells + 1) * was_slow
+            is_late = self._seconds > _SLOW_RECORD_SECONDS * self._records
+            self._spells = self._spells + 1 if is_late and self._waits >= self._records / 4 else 0
+            self._seconds, self._waits, self._records = 0.0, 0, 0
             self.is_slow |= self._spells >= _SLOW_SPELLS
+
+
+def _waits() -> int:
+    """Parsing takes time too, and so does waiting for a core, but neither counts here."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 class Waste:

@@ -29,6 +29,8 @@ def gunzipped(content: bytes) -> bytes:
 
 
 def _int(value: Any) -> np.int64:
+    if type(value) is bytes and len(value) < 19 and value.isdigit():  # As a tar's label is.
+        return np.int64(int(value))
     return np.int64(_columns.label("it", _text(value) if type(value) is bytes else value))
 
 

@@ -9,12 +9,20 @@ from typing import Any, NamedTuple
 
 from feedline import _native, _source_base
 from feedline._batch.keyed_task import BatchRequest
+from feedline._batch.results import Reply
 from feedline._records import file_rows
 from feedline._records.block_shuffle import BlockShuffle, Leg, Remainder, Taken, share
 from feedline._records.blocks import Plan, Stored
+from feedline._storage import is_url
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.delivery.epoch import Cursor
-from feedline._trainer.delivery.keyed_batches import FAR_AHEAD_PER_EXECUTOR, Draw, End, KeyedBatches
+from feedline._trainer.delivery.keyed_batches import (
+    FAR_AHEAD_PER_EXECUTOR,
+    Draw,
+    End,
+    HeadStart,
+    KeyedBatches,
+)
 from feedline._trainer.orders import saved_state
 from feedline._trainer.runners.runner import Runner
 
@@ -36,6 +44,8 @@ class BlockOrder:
         self._size = len(self._stored.files)
         self._rank, self._ranks = spec.shard or (0, 1)
         self._batch_size = spec.batch_size or 1
+        # It serves only a pass with this runner, epoch and place.
+        self._head_start: tuple[tuple[object, ...], HeadStart | None] = (), None
         self._name = secrets.token_hex(8)
         weakref.finalize(
             self, file_rows.forget, self._name
@@ -45,8 +55,17 @@ class BlockOrder:
         return self._batches_in(self._size)
 
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
-        draws = self._draws(cursor.epoch, cursor.place or self._start())
-        return KeyedBatches(draws, cursor, runner, self._context, stopwatch, FAR_AHEAD_PER_EXECUTOR)
+        start = cursor.place or self._start()
+        (meant_for, own), following = self._head_start, None
+        if meant_for != (runner, cursor.epoch, start):
+            own = None
+        if runner.may_run_ahead(self._context) and self._is_free_to_read():
+            draws = self._draws(cursor.epoch + 1, self._start())
+            requests = (it.request for it in draws if isinstance(it, Draw))
+            following = HeadStart(requests, functools.partial(_is_current, self._stored, set()))
+        self._head_start = (runner, cursor.epoch + 1, self._start()), following
+        common = self._draws(cursor.epoch, start), cursor, runner, self._context, stopwatch
+        return KeyedBatches(*common, FAR_AHEAD_PER_EXECUTOR, head_starts=(own, following))
 
     def position(self, place: _Place) -> int:
         return sum(ranks * each for ranks, each in place.taken)
@@ -83,6 +102,16 @@ class BlockOrder:
 
     def _start(self) -> _Place:
         return _Place((), self._stored.files.is_ordered_by_counts)
+
+    def _is_free_to_read(self) -> bool:
+        """The next epoch may never come, so nothing is fetched for it."""
+        stored = self._stored
+        if self._context.is_remote:
+            return False
+        if not any(is_url(file.url) for file in stored.files.files):
+            return True
+        cost = stored.blocks(1, stored.files.is_ordered_by_counts).costs.sum()
+        return self._ranks == 1 and self._spec.shuffle and bool(cost <= stored.shuffle_bytes)
 
     def _samples_in(self, left: int) -> int:
         """This rank's, when so many are divided."""
@@ -125,6 +154,17 @@ class BlockOrder:
             *_, last = left.at(own or range(len(left))[self._rank % len(left) :][:1])
             repeated = max(last.start, shuffle.window_start(last[-1]))
             yield from shuffle.legs(range(repeated, repeated + 1))
+
+
+def _is_current(
+    stored: Stored, checked: set[int], requests: list[BatchRequest], reply: Reply
+) -> bool:
+    """Raises if one of their files has changed since they were made."""
+    files = stored.files
+    unchecked = {files.file_of(key) for request in requests for key in request.keys} - checked
+    checked |= unchecked
+    files.check(unchecked)
+    return reply.only_computes
 
 
 def _batches(legs: Iterator[Leg], size: int) -> Iterator[tuple[list[int], list[Any]]]:

@@ -42,7 +42,7 @@ class IndexOrder:
         if meant_for != (runner, cursor.epoch, offset, sequence.size):
             own = None
         has_seeds = self._spec.seeded_source is not None
-        if self._context.executors and not runner.shares_with_trainer and not runner.is_stale():
+        if runner.may_run_ahead(self._context):
             source = _source_base.plain(self._spec.dataset)
             stamps = None if source is None else source._stamp_check()
             if source is None or stamps is not None:

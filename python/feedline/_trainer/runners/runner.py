@@ -85,6 +85,10 @@ class Runner:
         """Whether its executors are unfit for another epoch."""
         return False
 
+    def may_run_ahead(self, context: _native.LoaderContext) -> bool:
+        """Whether its executors could begin on the next epoch."""
+        return bool(context.executors) and not self.shares_with_trainer and not self.is_stale()
+
     def pids(self) -> list[int]:
         """Of its executors on this host that have started and have not been reaped."""
         return []
