@@ -60,7 +60,7 @@ class ContentDecoder:
     def decode(
         self,
         contents: Sequence[bytes],
-        hashes: Sequence[int],
+        stamps: Sequence[int],
         first_file: int,
         seed: int,
         place: Callable[[list[tuple[int, int]]], list[NDArray[Any]]],

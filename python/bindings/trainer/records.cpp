@@ -40,10 +40,10 @@ class ContentDecoder {
     return formats;
   }
 
-  // Each column has a content and its hash, and their files are numbered from `first_file`. `place`
-  // is given each view's height and width, and gives an array for each. The result is None, or the
-  // column that has failed and why.
-  nb::object decode(const std::vector<nb::bytes>& contents, const std::vector<Number>& hashes,
+  // Each column has a content and its stamp, and their files are numbered from `first_file`.
+  // `place` is given each view's height and width, and gives an array for each. The result is None,
+  // or the column that has failed and why.
+  nb::object decode(const std::vector<nb::bytes>& contents, const std::vector<Number>& stamps,
                     Number first_file, Number seed, const nb::callable& place) {
     std::vector<pipeline::Bytes> files;
     files.reserve(contents.size());
@@ -53,7 +53,7 @@ class ContentDecoder {
     const auto open = [&](std::size_t column) {
       const pipeline::Bytes file = files.at(column);
       if (!indexes_) return pipeline::open_image(file);
-      const pipeline::FileStamp stamp{hashes.at(column), std::ssize(file)};
+      const pipeline::FileStamp stamp{stamps.at(column), std::ssize(file)};
       return pipeline::open_image(file, indexes_->indexing_for(first_file + column, stamp, file));
     };
     const auto ask_pillow = [&](std::size_t column) {

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline import _native
 from feedline._errors import JobError
@@ -62,8 +63,8 @@ class BlockMemory:
         self._memory = _native.HostMemory(f"blocks-{name}", self._room)
         self._file = self._memory.fileno()
         self._bytes = self._memory.array()
-        self._changes = self._bytes[:8].view(np.int64)
-        self._table = self._bytes[_ALIGNMENT:_DATA_START].view(_ENTRY)
+        self._counts = self._bytes[:16].data.cast("q")  # Of changes, and of entries ever used.
+        self._entries = self._bytes[_ALIGNMENT:_DATA_START].view(_ENTRY)
         self._claims: set[int] = set()
         self._ready: dict[Key, slice] = {}
         self._ready_as_of = -1
@@ -76,7 +77,11 @@ class BlockMemory:
 
     def changes(self) -> int:
         """A number that rises whenever the table changes."""
-        return int(self._changes[0])
+        return self._counts[0]
+
+    @property
+    def _table(self) -> NDArray[Any]:
+        return self._entries[: self._counts[1]]
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Callable[[Key], memoryview | None]]:
@@ -99,7 +104,7 @@ class BlockMemory:
         """Notes that they are to be here. Gives those that have stayed from an earlier epoch."""
         stayed = []
         with self._changing() as age:
-            table = self._table
+            table = self._entries
             for block in blocks:
                 if (entry := self._find(block)) is None:
                     entry = self._free_entry()
@@ -127,7 +132,7 @@ class BlockMemory:
         views = [memoryview(part).cast("B") for part in parts]
         size = sum(map(len, views))
         with self._changing():
-            table = self._table
+            table = self._entries
             if (entry := self._find(block)) is None or table["state"][entry] == _READY:
                 return
             table["state"][entry] = _WANTED  # Its last writer may have died.
@@ -173,7 +178,7 @@ class BlockMemory:
     def _changing(self) -> Iterator[int]:
         """An entry's state is written last, so that a death in between does no harm."""
         with self._locked(fcntl.LOCK_EX):
-            self._changes[0] += 1
+            self._counts[0] += 1
             yield self.changes()
 
     def _ready_blocks(self) -> dict[Key, slice]:
@@ -199,6 +204,8 @@ class BlockMemory:
 
     def _free_entry(self) -> int:
         """With none, it is the oldest that no one is writing."""
+        if self._counts[1] < _ENTRIES and self._table["state"].all():
+            self._counts[1] += 1
         states = self._table["state"]
         ages = np.where(states == _BEING_WRITTEN, 2**62, self._table["age"])
         entry = int(np.argmin(np.where(states == _FREE, -1, ages)))

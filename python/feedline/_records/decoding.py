@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+import xxhash
+
 from feedline import _columns, _source_base, _storage, decode
 from feedline._batch.collate import collate
 from feedline._errors import SampleError
@@ -42,7 +44,8 @@ class _Named(NamedTuple):
 
 class _Read(NamedTuple):
     record: Record
-    images: list[bytes | _Named | Damage]  # For each image column.
+    sample: dict[str, Any] | Damage  # Its images are yet to be decoded.
+    images: list[bytes | _Named]  # For each image column.
 
 
 class _State(threading.local):
@@ -67,6 +70,7 @@ class Decoding:
         self._columns = list({it.keys: it for it in pictures.values()}.values())
         keys = [it.keys for it in self._columns]
         self._outputs = [it.decoder._output(keys.index(it.keys), "") for it in pictures.values()]
+        self._constant_stamps = [0] * len(keys)
         self._name = secrets.token_hex(8)  # By which a host's executors share JPEGs' indexes.
 
     def expect(self, indices: Sequence[int], plan: Any) -> None:
@@ -137,16 +141,22 @@ class Decoding:
     def _read(self, indices: Sequence[int], plan: Any) -> list[_Read]:
         with _reading():
             records = self.rows.read(indices, plan)
-        return [
-            _Read(record, [self._image(index, record, it) for it in self._columns])
-            for index, record in zip(indices, records, strict=True)
-        ]
+        return list(map(self._prepare, indices, records))
 
-    def _image(self, index: int, record: Record, field: Field) -> bytes | _Named | Damage:
+    def _prepare(self, index: int, record: Record) -> _Read:
+        if isinstance(record, Damage) or self._fields is None:
+            return _Read(record, record, [])
         try:
-            value = _value(record, field)
+            sample = {
+                name: None if field.decoder._KIND == "image" else self._convert(record, field)
+                for name, field in self._fields.items()
+            }
+            return _Read(record, sample, [self._image(index, record, it) for it in self._columns])
         except Damage as damage:
-            return damage
+            return _Read(record, damage, [])
+
+    def _image(self, index: int, record: dict[str, Any], field: Field) -> bytes | _Named:
+        value = _value(record, field)
         if type(value) is bytes:
             return value
         if isinstance(value, Mapping) and "bytes" in value:  # As Hugging Face stores an image.
@@ -158,21 +168,22 @@ class Decoding:
             self._state.has_followed_paths = True
             return _Named(url, self.rows.fetch(index, value))
         cause = f"it must be a path or an image file's bytes, got {_columns.brief(value)}"
-        return _fault(field, cause)
+        raise _fault(field, cause)
 
     def _sample(
         self, read: _Read, batch: images.Batch | None, row: int, index: int, seed: int
     ) -> dict[str, Any]:
-        if isinstance(read.record, Damage):
-            raise read.record
-        if self._fields is None:
-            return read.record
-        sample = {
-            name: None if field.decoder._KIND == "image" else self._convert(read.record, field)
-            for name, field in self._fields.items()
-        }
+        if isinstance(sample := read.sample, Damage):
+            raise sample
         if batch is not None:
-            decoded = batch.decode(row, index, list(map(_content, read.images)), seed)
+            contents: Any = read.images
+            stamps = self._constant_stamps
+            if _Named in map(
+                type, contents
+            ):  # A record never changes, but a file that it names may.
+                contents = list(map(_content, contents))
+                stamps = list(map(xxhash.xxh3_64_intdigest, contents))
+            decoded = batch.decode(row, index, contents, stamps, seed)
             if isinstance(decoded, tuple):
                 column, cause = decoded
                 if isinstance(named := read.images[column], _Named):
@@ -181,7 +192,7 @@ class Decoding:
             sample.update(zip(self._views, decoded, strict=True))
         return sample
 
-    def _convert(self, record: Record, field: Field) -> Any:
+    def _convert(self, record: dict[str, Any], field: Field) -> Any:
         kind, value = field.decoder._KIND, _value(record, field)
         if kind == "json" and self.rows.is_parsed and isinstance(value, str):
             return value
@@ -214,9 +225,7 @@ def _reading() -> Iterator[None]:
         _source_base.count(_source_base.FileWork(time.perf_counter() - start))
 
 
-def _value(record: Record, field: Field) -> Any:
-    if isinstance(record, Damage):
-        raise record
+def _value(record: dict[str, Any], field: Field) -> Any:
     kind, is_null = field.decoder._KIND, False
     for key in field.keys:
         if (value := record.get(key)) is None:  # type: ignore[call-overload]
@@ -235,9 +244,7 @@ def _value(record: Record, field: Field) -> Any:
     return None
 
 
-def _content(image: bytes | _Named | Damage) -> bytes:
-    if isinstance(image, Damage):
-        raise image
+def _content(image: bytes | _Named) -> bytes:
     if isinstance(image, bytes):
         return image
     try:

@@ -1,16 +1,17 @@
 """Decodes the images of samples, straight into their batch where no other code will see them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from feedline import _native
 from feedline._batch import arena, host_arrays
 from feedline._batch.arena import Array
 from feedline._batch.packing import ValuesToBe
 from feedline._source_base import Form
+
+Sizes = list[tuple[int, int]]  # Each view's height and width.
 
 
 class Row(np.ndarray[Any, Any]):
@@ -57,35 +58,46 @@ class Batch:
         """With no `rows`, each image is an ordinary array."""
         self._decoder, self._rows = decoder, rows
         self._views = list(zip(decoder.formats(), are_channels_first, strict=True))
-        self._arrays: dict[int, Array] = {}
+        # Python is slow between two decodes, which empty the caches, so rows are made in one go.
+        self._sizes: Sizes | None = None
+        self._laid_out: list[list[Array]] = []
+        self._row, self._images = 0, list[Array]()
 
     def decode(
-        self, row: int, index: int, contents: list[bytes], seed: int
+        self, row: int, index: int, contents: list[bytes], stamps: list[int], seed: int
     ) -> list[Array] | tuple[int, str]:
-        """Each view's image, or the column that has failed and why."""
-        images: list[Array] = []
+        """Each view's image, or the column that has failed and why.
 
-        def place(sizes: list[tuple[int, int]]) -> list[Array]:
-            images[:] = [self._place(view, row, *size) for view, size in enumerate(sizes)]
-            return [image.view(np.uint8) for image in images]
+        A stamp tells one content of a sample's column from another.
+        """
+        self._row = row
+        fault = self._decoder.decode(contents, stamps, index * len(contents), seed, self._place)
+        return fault or self._images
 
-        hashes = list(map(xxhash.xxh3_64_intdigest, contents))
-        return self._decoder.decode(contents, hashes, index * len(contents), seed, place) or images
-
-    def _place(self, view: int, row: int, height: int, width: int) -> Array:
-        (type_name, table), is_channels_first = self._views[view]
-        shape = (3, height, width) if is_channels_first else (height, width, 3)
-        odd_type = type_name if type_name == "bfloat16" else None
-        dtype = np.dtype(np.int16 if odd_type else type_name)
+    def _place(self, sizes: Sizes) -> list[Array]:
         if not self._rows:
-            image: Array = host_arrays.as_numpy(np.empty(shape, dtype), odd_type)
-            return image
-        if view not in self._arrays:
-            self._arrays[view] = arena.empty((self._rows, *shape), dtype)
-        # The first sample sets the size, but it may yet turn out to be damaged.
-        if (batch := self._arrays[view]).shape[1:] != shape:
-            batch, row = np.empty((1, *shape), dtype), 0
-        own: Row = batch[row].view(Row)
-        own.batch, own.type_name = batch, odd_type
-        own.lookup = None if table is None else (height * width if is_channels_first else 1, table)
-        return own
+            own = [row for (row,) in self._allocate(sizes, 1, np.empty)]
+            self._images = [host_arrays.as_numpy(it.view(np.ndarray), it.type_name) for it in own]
+            return list(own)
+        if self._sizes is None:
+            self._sizes = sizes
+            views = self._allocate(sizes, self._rows, arena.empty)
+            self._laid_out = list(map(list, zip(*views, strict=True)))
+        if sizes == self._sizes:
+            self._images = self._laid_out[self._row]
+        else:  # The sample that set them may have turned out to be damaged.
+            self._images = [row for (row,) in self._allocate(sizes, 1, np.empty)]
+        return self._images
+
+    def _allocate(self, sizes: Sizes, rows: int, empty: Callable[..., Array]) -> list[list[Row]]:
+        """For each view, its rows."""
+        views = []
+        for (height, width), ((name, table), is_planar) in zip(sizes, self._views, strict=True):
+            shape = (3, height, width) if is_planar else (height, width, 3)
+            odd_type = name if name == "bfloat16" else None
+            batch = empty((rows, *shape), np.dtype(np.int16 if odd_type else name))
+            lookup = None if table is None else (height * width if is_planar else 1, table)
+            views.append(list(batch.view(Row)))
+            for row in views[-1]:
+                row.batch, row.type_name, row.lookup = batch, odd_type, lookup
+        return views
