@@ -91,7 +91,7 @@ def shard_start(served: Path, options: argparse.Namespace) -> None:
     photos = shard_files.shuffled_photos(options.folder)[: shard_files.PHOTOS_A_FILE]
     shard_files.tar(photos, served / "tar")
     shard_files.write_timm_info(shard_files.link_shards(served / "tar/0000.tar", 1024), len(photos))
-    names = [name for name, it in CONTESTANTS.items() if it.kind == "tar"]
+    names = [name for name, it in CONTESTANTS.items() if it.kind == "tar" and it.repeats == 1]
     results: dict[str, Figures] = {}
     with serving(served, "sendfile", LATENCY_SECONDS):
         for _ in range(min(options.rounds, 3)):

@@ -38,14 +38,13 @@ class Fetcher:
         self._next_asking = 0.0
         weakref.finalize(self, _release, memory, self._streams, os.getpid()).atexit = False
 
-    def request(self, blocks: Sequence[Block], epoch: int, first: Collection[Block] = ()) -> None:
-        """Begins on those that no one has, and on any of `first` before the rest."""
+    def request(self, blocks: Sequence[Block], epoch: int, first: Collection[Block]) -> list[Block]:
+        """Begins on those that no one has, `first` first. Gives those of an earlier epoch."""
         blocks = blocks[:_MOST_REQUESTED]
         stayed = self.memory.want(blocks, epoch)
         missing = {block[:2] for block in self.memory.missing()}
         self._begin([block for block in (*first, *blocks) if block[:2] in missing])
-        # A block that stays is never fetched again, so nothing else would notice a changed file.
-        self._files.check({self._files.file_of(block.first) for block in stayed})
+        return stayed
 
     def wait(self, needed: Iterable[Block], epoch: int, changes: int) -> None:
         """Returns once the memory has had other `changes`. Raises if one cannot be fetched."""

@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     loader: str  # By which its executors on one host find their memory.
     budget: int  # For the costs of the blocks that they keep there.
     is_on_pool: bool
+    is_early: bool  # Its epoch has not begun. When it does, the trainer checks the blocks' files.
 
 
 class Blocks:

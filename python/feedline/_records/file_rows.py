@@ -102,8 +102,11 @@ class _Reader:
         for place, index in enumerate(indices):
             block = _holding(planned, index) or self._unplanned_block(index)
             (alone if block is None else by_block.setdefault(block, [])).append(place)
-        if new:
-            self._fetcher().request(new, self._epoch(), by_block)
+        if plan is not None and new:
+            stayed = self._fetcher().request(new, self._epoch(), by_block)
+            # They are not fetched again, so nothing else would notice that their files had changed.
+            if not plan.is_early:
+                self._files.check({self._files.file_of(block.first) for block in stayed})
         elif by_block and plan is None:
             self._note_waste(by_block)
         records = self._take(by_block, indices) if by_block else {}

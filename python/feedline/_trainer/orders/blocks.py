@@ -60,7 +60,7 @@ class BlockOrder:
         if meant_for != (runner, cursor.epoch, start):
             own = None
         if runner.may_run_ahead(self._context) and self._is_free_to_read():
-            draws = self._draws(cursor.epoch + 1, self._start())
+            draws = self._draws(cursor.epoch + 1, self._start(), is_early=True)
             requests = (it.request for it in draws if isinstance(it, Draw))
             following = HeadStart(requests, functools.partial(_is_current, self._stored, set()))
         self._head_start = (runner, cursor.epoch + 1, self._start()), following
@@ -122,7 +122,7 @@ class BlockOrder:
         whole, rest = divmod(max(self._samples_in(left) - taken, 0), self._batch_size)
         return whole + bool(rest and not self._spec.drop_last)
 
-    def _draws(self, epoch: int, start: _Place) -> Iterator[Draw | End]:
+    def _draws(self, epoch: int, start: _Place, is_early: bool = False) -> Iterator[Draw | End]:
         earlier, taken = start.taken, 0
         if earlier and earlier[-1][0] == self._ranks:
             earlier, taken = earlier[:-1], earlier[-1][1]
@@ -140,7 +140,7 @@ class BlockOrder:
         batches = _batches(self._legs(shuffle, left, taken), self._batch_size)
         for records, wanted in itertools.islice(batches, self._batches_in(len(left), taken)):
             place = start._replace(taken=(*earlier, (self._ranks, taken)) if taken else earlier)
-            plan = Plan(wanted, epoch, self._name, budget, self._context.is_remote)
+            plan = Plan(wanted, epoch, self._name, budget, self._context.is_remote, is_early)
             yield Draw(BatchRequest(self.position(place), records, None, seeds, tuple(plan)), place)
             taken += len(records)
         yield End(None)
@@ -161,7 +161,8 @@ def _is_current(
 ) -> bool:
     """Raises if one of their files has changed since they were made."""
     files = stored.files
-    unchecked = {files.file_of(key) for request in requests for key in request.keys} - checked
+    firsts = {first for request in requests for first, _, _ in Plan._make(request.plan).blocks}
+    unchecked = set(map(files.file_of, firsts)) - checked
     checked |= unchecked
     files.check(unchecked)
     return reply.only_computes
