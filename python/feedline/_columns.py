@@ -141,9 +141,15 @@ def label(name: str, value: Any) -> int:
     return _arguments.whole(name, number)
 
 
+def unwrap_image(value: Any) -> Any:
+    """Hugging Face stores an image as its bytes and its path, of which either may be null."""
+    if type(value) is not bytes and isinstance(value, Mapping) and "bytes" in value:
+        return value["bytes"] or value.get("path")
+    return value
+
+
 def _image_cell(name: str, value: Any) -> tuple[bytes, int]:
-    if isinstance(value, Mapping) and "bytes" in value:  # As Hugging Face stores an image.
-        value = value["bytes"] or value.get("path")
+    value = unwrap_image(value)
     if value is None:
         return b"", 0
     if isinstance(value, bytes) and _FILE_NAME.fullmatch(value):

@@ -32,7 +32,7 @@ class Form(enum.Enum):
     """What is to become of the samples that are read together."""
 
     SAMPLES = enum.auto()  # Any code may see them.
-    BATCH = enum.auto()  # They go straight to _collate(), so their images may lie in the slot.
+    BATCH = enum.auto()  # They go straight to _collation(), so images may lie in the slot.
     LEVELS = enum.auto()  # Likewise, and the batch is to cross a network or a bus as uint8.
 
 

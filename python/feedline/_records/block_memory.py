@@ -1,4 +1,4 @@
-"""The blocks that one rank's executors on a host share, in memory. Any of them may die at any time.
+"""The blocks that a loader's executors on a host share, in memory. Any of them may die at any time.
 
 The memory begins with a table of blocks, and their bytes follow. The kernel's locks on bytes of the
 file guard it, since those go with their process.

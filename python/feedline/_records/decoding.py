@@ -16,7 +16,7 @@ from feedline import _columns, _source_base, _storage, decode
 from feedline._batch.collate import collate
 from feedline._errors import SampleError
 from feedline._records import images, values
-from feedline._records.files import Damage, Record
+from feedline._records.files import Damage, Record, alternatives
 from feedline._records.rows import Rows
 from feedline._source_base import Form
 
@@ -29,10 +29,7 @@ class Field(NamedTuple):
 
     @classmethod
     def of(cls, decoder: decode._Decoder) -> "Field":
-        key = decoder._key
-        return cls(
-            decoder, (key, *key.split(";")) if isinstance(key, str) and ";" in key else (key,)
-        )
+        return cls(decoder, alternatives(decoder._key))
 
 
 class _Named(NamedTuple):
@@ -156,11 +153,7 @@ class Decoding:
             return _Read(record, damage, [])
 
     def _image(self, index: int, record: dict[str, Any], field: Field) -> bytes | _Named:
-        value = _value(record, field)
-        if type(value) is bytes:
-            return value
-        if isinstance(value, Mapping) and "bytes" in value:  # As Hugging Face stores an image.
-            value = value["bytes"] or value.get("path")
+        value = _columns.unwrap_image(_value(record, field))
         if isinstance(value, bytes):
             return value
         if isinstance(value, _storage.File | str) and value:
@@ -178,9 +171,8 @@ class Decoding:
         if batch is not None:
             contents: Any = read.images
             stamps = self._constant_stamps
-            if _Named in map(
-                type, contents
-            ):  # A record never changes, but a file that it names may.
+            # A record never changes, but a file that it names may.
+            if _Named in map(type, contents):
                 contents = list(map(_content, contents))
                 stamps = list(map(xxhash.xxh3_64_intdigest, contents))
             decoded = batch.decode(row, index, contents, stamps, seed)

@@ -17,7 +17,7 @@ from feedline._records.index_format import Index
 from feedline._records.tape import Progress, quoted
 from feedline._storage import File, Storage, is_url, threads
 
-__all__ = ["Access", "Buffer", "Damage", "Record", "RecordFiles", "Spans", "Stream"]
+__all__ = ["Access", "Buffer", "Damage", "Record", "RecordFiles", "Spans", "Stream", "alternatives"]
 
 Access = Literal["records", "blocks", "forward"]
 
@@ -52,7 +52,7 @@ class RecordFiles(ABC):
         self.storage = storage
         self.files = self.find(storage, files)
         # A dict, since a set's pickle differs from one process to the next.
-        self.wanted = None if keys is None else dict.fromkeys(_alternatives(keys))
+        self.wanted = None if keys is None else dict.fromkeys(_names(keys))
 
         indexes = self._own(index_store.load_beside(storage, self.files))
         counts = self._counts([file for file in self.files if file not in indexes])
@@ -172,6 +172,10 @@ class RecordFiles(ABC):
         self._adopt(numbered)
 
 
-def _alternatives(keys: Collection[Hashable]) -> list[str]:
+def alternatives(key: Hashable) -> tuple[Hashable, ...]:
     """A key may list several, as in "jpg;png", or be a name that holds a semicolon."""
-    return sorted({name for key in keys if isinstance(key, str) for name in (key, *key.split(";"))})
+    return (key, *key.split(";")) if isinstance(key, str) and ";" in key else (key,)
+
+
+def _names(keys: Collection[Hashable]) -> list[str]:
+    return sorted({name for key in keys for name in alternatives(key) if isinstance(name, str)})

@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline._records import parquet_block, parquet_footer, parquet_groups
 from feedline._records.damage import Buffer, Damage, Record
-from feedline._records.files import Access, RecordFiles, Spans
+from feedline._records.files import Access, RecordFiles, Spans, alternatives
 from feedline._records.index_format import Index, no_ends
 from feedline._records.tape import Progress, quoted
 from feedline._storage import File, Storage
@@ -50,7 +50,7 @@ class ParquetFiles(RecordFiles):
         self._partitions = _partitions(self.files, self.wanted or ())
         known = self._columns | dict.fromkeys(self._partitions)
         for key in keys if keys and self._columns else ():
-            if not (isinstance(key, str) and any(name in known for name in (key, *key.split(";")))):
+            if not any(name in known for name in alternatives(key)):
                 raise ValueError(f"no file has a column {key!r}; they have {list(self._columns)}")
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import xxhash
 
@@ -18,6 +18,7 @@ from feedline._storage import counts
 from feedline._storage.cache_folder import CacheFolder
 from feedline._storage.download import Download, blank
 from feedline._storage.files import Bytes, File
+from feedline._storage.forward_reader import ForwardReader
 
 REGION = 1 << 22  # Bounds the pieces that one look-up lists.
 _CHUNK = 1 << 16
@@ -147,28 +148,20 @@ def _sums(file: File, start: int, content: memoryview) -> bytes:
     )
 
 
-class _Reader(io.RawIOBase):
+class _Reader(ForwardReader):
     """Holds one stretch at a time. One download serves all the gaps that follow one another."""
 
     def __init__(self, cache: Cache, file: File, start: int, download: Downloader) -> None:
-        self._cache, self._file, self._position, self._download = cache, file, start, download
+        super().__init__(start, file.size)
+        self._cache, self._file, self._download = cache, file, download
         self._source: Download | None = None
         self._source_stop = 0
         self._stretch = blank(0)
-        self._taken = 0
+        self._stretch_start, self._taken = start, 0
         self._is_gap = False
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self.closed:
-            raise ValueError("the file is closed")
-        view = memoryview(buffer).cast("B")
-        if not view or self._position == self._file.size:
+    def _read_into(self, view: memoryview) -> int:
+        if not view:
             return 0
         if self._taken == len(self._stretch):
             self._begin_stretch()
@@ -177,7 +170,6 @@ class _Reader(io.RawIOBase):
             part = part[: self._source.readinto(part)]
         view[: len(part)] = part
         self._taken += len(part)
-        self._position += len(part)
         if self._taken == len(self._stretch):
             self._keep()
         return len(part)
@@ -199,12 +191,12 @@ class _Reader(io.RawIOBase):
             self._source_stop = next(ends, self._file.size)
             self._source = self._download(self._file, start, self._source_stop)
         self._stretch = blank(stop - start) if kept is None else kept
-        self._taken, self._is_gap = 0, kept is None
+        self._stretch_start, self._taken, self._is_gap = start, 0, kept is None
 
     def _keep(self) -> None:
         if self._is_gap:
             self._is_gap = False
-            self._cache.keep(self._file, self._position - self._taken, self._stretch[: self._taken])
+            self._cache.keep(self._file, self._stretch_start, self._stretch[: self._taken])
 
     def _drop(self) -> None:
         if self._source is not None:

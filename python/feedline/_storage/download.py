@@ -1,14 +1,13 @@
 """Reads one version of a remote file forwards, through any number of connections."""
 
 import functools
-import io
 import logging
-from typing import Any
 
 import numpy as np
 
 from feedline._storage import patience
 from feedline._storage.files import File, Missing, Refused, changed, gone
+from feedline._storage.forward_reader import ForwardReader
 from feedline._storage.store import Body, Source, Store
 from feedline._storage.urls import origin_of, shown
 
@@ -31,28 +30,17 @@ def compare(file: File, size: int | None, version: str) -> None:
         raise changed(file, size)
 
 
-class Download(io.RawIOBase):
+class Download(ForwardReader):
     def __init__(
         self, store: Store, file: File, start: int, stop: int, source: Source | None = None
     ) -> None:
-        self._store, self._file, self._position, self._stop = store, file, start, stop
-        self._source = source
+        super().__init__(start, stop)
+        self._store, self._file, self._source = store, file, source
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self.closed:
-            raise ValueError("the file is closed")
-        view = memoryview(buffer).cast("B")[: self._stop - self._position]
+    def _read_into(self, view: memoryview) -> int:
         if not view:
             return 0
-        count = patience.persist(self._file.url, functools.partial(self._attempt, view))
-        self._position += count
-        return count
+        return patience.persist(self._file.url, functools.partial(self._attempt, view))
 
     def fill(self, view: memoryview) -> None:
         while view:

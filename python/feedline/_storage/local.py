@@ -7,9 +7,9 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from feedline._storage.files import Bytes, File, StorageError, changed, too_large
+from feedline._storage.forward_reader import ForwardReader
 from feedline._storage.patterns import WILDCARD
 
 _READING = os.O_RDONLY | os.O_NONBLOCK  # Opening a pipe would wait for a writer.
@@ -119,28 +119,20 @@ class LocalFiles:
             raise changed(file, status.st_size)
 
 
-class _Reader(io.RawIOBase):
+class _Reader(ForwardReader):
     _descriptor = -1
 
     def __init__(self, files: LocalFiles, file: File, start: int) -> None:
-        self._files, self._file, self._position = files, file, start
+        super().__init__(start, file.size)
+        self._files, self._file = files, file
         self._descriptor = os.open(file.url, _READING)
 
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self.closed:
-            raise ValueError("the file is closed")
+    def _read_into(self, view: memoryview) -> int:
         try:
-            count = os.preadv(self._descriptor, [buffer], self._position)
+            count = os.preadv(self._descriptor, [view], self._position)
             self._files.compare(self._file, os.fstat(self._descriptor))
         except OSError as error:
             raise _unreadable(self._file, error) from error
-        self._position += count
         return count
 
     def close(self) -> None:

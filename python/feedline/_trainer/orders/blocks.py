@@ -47,9 +47,8 @@ class BlockOrder:
         # It serves only a pass with this runner, epoch and place.
         self._head_start: tuple[tuple[object, ...], HeadStart | None] = (), None
         self._name = secrets.token_hex(8)
-        weakref.finalize(
-            self, file_rows.forget, self._name
-        )  # With no executors, this process reads.
+        # With no executors, this process reads.
+        weakref.finalize(self, file_rows.forget, self._name)
 
     def __len__(self) -> int:
         return self._batches_in(self._size)
@@ -110,8 +109,10 @@ class BlockOrder:
             return False
         if not any(is_url(file.url) for file in stored.files.files):
             return True
+        if self._ranks > 1 or not self._spec.shuffle:
+            return False
         cost = stored.blocks(1, stored.files.is_ordered_by_counts).costs.sum()
-        return self._ranks == 1 and self._spec.shuffle and bool(cost <= stored.shuffle_bytes)
+        return bool(cost <= stored.shuffle_bytes)
 
     def _samples_in(self, left: int) -> int:
         """This rank's, when so many are divided."""
