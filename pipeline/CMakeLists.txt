@@ -27,3 +27,8 @@ file(GLOB batch_sources CONFIGURE_DEPENDS batch/*.cpp files/*.cpp)
 feedline_library(feedline_batch
   SOURCES ${batch_sources}
   LINK feedline_render feedline_system PkgConfig::sodium)
+
+file(GLOB sequence_sources CONFIGURE_DEPENDS mixing/*.cpp tokens/*.cpp)
+feedline_library(feedline_sequences
+  SOURCES ${sequence_sources}
+  LINK feedline_pillow feedline_system)

@@ -30,6 +30,10 @@ feedline_test(images
   SOURCES cpp/decoder_test.cpp cpp/levels_test.cpp cpp/pillow_test.cpp cpp/plan_test.cpp
           cpp/retouch_test.cpp
   LINK feedline_render)
+file(GLOB sequence_tests CONFIGURE_DEPENDS cpp/sequences/*.cpp)
+feedline_test(sequences
+  SOURCES ${sequence_tests}
+  LINK feedline_sequences)
 feedline_test(runtime THREADED
   SOURCES cpp/host_test.cpp cpp/links_test.cpp cpp/wires_test.cpp
   LINK feedline_runtime)

@@ -1,0 +1,1 @@
+"""Token files and packed examples, as rows for a language model."""
