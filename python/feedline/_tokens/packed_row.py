@@ -1,0 +1,57 @@
+"""A sample of the "transformers" style, which every default collation makes a safe batch of."""
+
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from feedline._imports import when_whole
+from feedline._tokens import styles
+
+
+class PackedRow(dict[str, Any]):
+    """Its batch has fields that no stacking gives: flash attention's lengths."""
+
+    @staticmethod
+    def _collate(samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        return styles.collate("transformers", samples)
+
+
+class _NoCache(str):
+    """A row's `use_cache`, which is still collated to False if the row is copied to a plain dict.
+
+    False itself would be stacked, and models refuse an array there. It is an empty string because
+    that is false, and because Trainer, which turns the cache off itself, leaves strings out.
+    """
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "False"
+
+    @staticmethod
+    def _collate(values: Sequence[object], *, collate_fn_map: Any = None) -> bool:
+        return False
+
+
+NO_CACHE = _NoCache()
+
+
+def collate_to_tensors(
+    samples: Sequence[Mapping[str, Any]], *, collate_fn_map: Any = None
+) -> dict[str, Any]:
+    import torch
+
+    batch: dict[str, Any] = torch.utils.data.default_collate(styles.stackable(samples))
+    for name, value in styles.attention_fields(batch["position_ids"].numpy()).items():
+        batch[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+    return batch
+
+
+def _teach(collation: ModuleType) -> None:
+    collation.default_collate_fn_map[PackedRow] = collate_to_tensors
+    collation.default_collate_fn_map[_NoCache] = _NoCache._collate
+
+
+when_whole("torch.utils.data._utils.collate", _teach)

@@ -1,0 +1,102 @@
+"""The fields that a batch of token rows has, in each of the styles that models take."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from feedline import _native
+from feedline._batch import arena
+from feedline._batch.collate import collate as default_collate
+
+Tokens = NDArray[np.int64]
+
+IGNORED = -100
+_FIELDS = {
+    "plain": ("input_ids", "targets"),
+    "documents": ("input_ids", "targets", "position_ids", "segment_ids"),
+    "transformers": ("input_ids", "labels", "position_ids"),
+}
+
+
+def checked(style: object) -> str:
+    if not isinstance(style, str) or style not in _FIELDS:
+        raise ValueError(f'style must be "plain", "documents" or "transformers", not {style!r}')
+    return style
+
+
+def finish(
+    style: str,
+    input_ids: Tokens,
+    answers: Tokens,
+    begins: NDArray[np.bool_] | None,
+    filled: ArrayLike | None = None,
+) -> dict[str, Any]:
+    """The batch of these rows, in which no answer lies in another document than its question.
+
+    `answers` are the unshifted labels for "transformers", and otherwise the token after each. They
+    are changed in place. `begins` marks each document's first token, and has a last column for the
+    token after the row. `filled` counts each row's tokens before its padding.
+    """
+    count, length = input_ids.shape
+    fields = _FIELDS[style]
+    arrays = [
+        input_ids,
+        answers,
+        *(arena.empty((count, length), answers.dtype) for _ in fields[2:]),
+    ]
+    batch: dict[str, Any] = dict(zip(fields, arrays, strict=True))
+    lengths = _native.mark_documents(
+        np.zeros((count, length + 1), bool) if begins is None else begins,
+        np.full(count, length, np.int64) if filled is None else np.asarray(filled, np.int64),
+        answers,
+        batch.get("position_ids"),
+        batch.get("segment_ids"),
+        style == "transformers",
+    )
+    return batch | _attention_fields(lengths) if style == "transformers" else batch
+
+
+def rows(style: str, batch: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The batch's samples, each with arrays of its own."""
+    fields = _FIELDS[style]
+    samples = [
+        {name: batch[name][row].copy() for name in fields} for row in range(len(batch["input_ids"]))
+    ]
+    if style != "transformers":
+        return samples
+    # Importing it adds to torch's collation, which only a process with such rows should see.
+    from feedline._tokens.packed_row import NO_CACHE, PackedRow
+
+    return [PackedRow(sample, use_cache=NO_CACHE) for sample in samples]
+
+
+def collate(style: str, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Fields that other code has added to the samples are collated too."""
+    batch: dict[str, Any] = default_collate(stackable(samples))
+    return batch | attention_fields(batch["position_ids"]) if style == "transformers" else batch
+
+
+def stackable(samples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: sample[name] for name in sample if name != "use_cache"} for sample in samples]
+
+
+def attention_fields(position_ids: ArrayLike) -> dict[str, Any]:
+    """What transformers needs beside these positions to keep attention inside each document."""
+    begins = np.asarray(position_ids) == 0
+    begins[:, :1] = True
+    return _attention_fields(np.diff(np.flatnonzero(begins), append=begins.size).tolist())
+
+
+def _attention_fields(lengths: list[int]) -> dict[str, Any]:
+    # Masks follow the positions only where there is no cache. Flash attention follows them only
+    # in a batch of one row.
+    bounds, longest = np.cumsum([0, *lengths], dtype=np.int32), max(lengths, default=0)
+    return {
+        "use_cache": False,
+        "cu_seq_lens_q": bounds,
+        "cu_seq_lens_k": bounds.copy(),
+        "max_length_q": longest,
+        "max_length_k": longest,
+    }
