@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
+from feedline._trainer import global_batch
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks, assumed_ranks
 from feedline._trainer.shard import resolve as resolve_shard
@@ -33,7 +34,7 @@ class Loader:
         worker_init_fn: Callable[[int], object] | None = None,
         num_workers: int | None = None,
         broker: str | None = None,
-        shard: tuple[int, int] | str | None = None,
+        shard: object = None,
         uneven: str = "pad",
         device: object = None,
         framework: str | None = None,
@@ -68,8 +69,10 @@ class Loader:
             "sample_timeout": _arguments.seconds_or_none("sample_timeout", sample_timeout),
             "broker": _arguments.text_or_none("broker", broker) or "",
         }
+        steps = _stage.checked(stages)
+        joined = global_batch.fit(shard, device, self._spec, steps)
         self._arguments = Arguments(
-            self._spec, shard == "auto", options, device, framework, _stage.checked(stages)
+            self._spec, shard == "auto", options, device, framework, steps, joined
         )
         self._lock = threading.RLock()
         self._is_closed = False

@@ -10,6 +10,7 @@ from feedline._trainer import log, shard
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.devices import placement
 from feedline._trainer.engine import Engine
+from feedline._trainer.global_batch import GlobalBatch
 from feedline._trainer.stages.pipeline import Stages, first_place
 
 
@@ -20,6 +21,7 @@ class Arguments(NamedTuple):
     device: object
     framework: str | None
     stages: Sequence[Stage]
+    global_batch: GlobalBatch
 
 
 class Ranks(NamedTuple):
@@ -30,6 +32,8 @@ class Ranks(NamedTuple):
 
     @classmethod
     def now(cls, arguments: Arguments) -> "Ranks":
+        if arguments.global_batch.shard is not None:
+            return cls(arguments.global_batch.shard, "the device's sharding")
         return cls(*shard.find()) if arguments.is_shard_auto else cls(arguments.spec.shard, "")
 
     def counted(self) -> "Ranks":
@@ -54,7 +58,10 @@ class PlacedLoader:
         self._spec = spec = dataclasses.replace(arguments.spec, shard=ranks.shard)
         self._last_place = placement.choose(arguments.device, arguments.framework)
         self._device: Hashable = None  # Until its first pass.
-        place = first_place(arguments.stages, self._last_place)
+        entry = self._last_place
+        if (shares := arguments.global_batch.row_shares) is not None:
+            entry = entry.for_whole_rows(shares)
+        place = first_place(arguments.stages, entry)
         has_one_lane = arguments.options["num_workers"] is None and spec.is_stream
         options = _native.Options(
             batch_size=1 if spec.batch_size is None else spec.batch_size,
@@ -71,6 +78,7 @@ class PlacedLoader:
             arguments.stages,
             context.with_executors(context.cpus) if has_one_lane else context,
             self._last_place,
+            entry,
         )
 
     @property
@@ -107,6 +115,8 @@ class PlacedLoader:
         self.engine.close()
 
     def _log_shard(self) -> None:
+        if doubt := self._arguments.global_batch.doubt:
+            log.warn(doubt)
         own, source, on_this_host, _ = self.ranks
         if own is None or not self._arguments.is_shard_auto:
             return

@@ -17,8 +17,12 @@ from feedline._trainer.devices.placement import Placement
 class JaxOnDevice(Placement):
     is_sent = True
 
-    def __init__(self, requested: object) -> None:
+    def __init__(self, requested: object, row_shares: int | None = None) -> None:
         self._requested = requested
+        self._row_shares = row_shares
+
+    def for_whole_rows(self, shares: int) -> Placement:
+        return JaxOnDevice(self._requested, shares)
 
     def target(self) -> str:
         return str(self._target)
@@ -56,7 +60,7 @@ class JaxOnDevice(Placement):
         if values.dtype.kind in "iu":
             _require_fit(values)
         if isinstance(self._target, jax.sharding.Sharding):
-            return _spread(values, self._target)
+            return _spread(values, self._target, self._row_shares)
         return jax.device_put(values, self._target)
 
 
@@ -78,15 +82,19 @@ def _gather(levels: Any, table: Any, axis: int) -> Any:
     return table[jax.lax.broadcasted_iota("int32", levels.shape, axis), levels.astype("int32")]
 
 
-def _spread(values: Any, sharding: jax.sharding.Sharding) -> Any:
+def _spread(values: Any, sharding: jax.sharding.Sharding, row_shares: int | None) -> Any:
     """One Sharding serves all of a batch's arrays, so each uses as many axes of it as it has."""
     if isinstance(sharding, jax.NamedSharding) and len(sharding.spec) > values.ndim:
         if not values.ndim and not sharding.is_fully_addressable:
             raise Error("an array with no axes cannot be split among hosts; give it a batch axis")
         spec = jax.sharding.PartitionSpec(*tuple(sharding.spec)[: values.ndim])  # type: ignore[no-untyped-call]
         sharding = jax.NamedSharding(sharding.mesh, spec, memory_kind=sharding.memory_kind)
+    # Left to infer the shape, JAX takes the values for this process's part on every axis.
+    shape = None
+    if row_shares is not None and values.ndim:
+        shape = (row_shares * len(values), *values.shape[1:])
     try:
-        return jax.make_array_from_process_local_data(sharding, values)  # type: ignore[no-untyped-call]
+        return jax.make_array_from_process_local_data(sharding, values, shape)  # type: ignore[no-untyped-call]
     except ValueError as error:
         error.add_note(
             f"While placing an array of shape {values.shape}. Each must divide among the devices: "

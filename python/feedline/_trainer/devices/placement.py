@@ -30,6 +30,10 @@ class Placement(HostArrays):
     def device_memory(self) -> Any:
         """A CudaMemory, or None."""
 
+    def for_whole_rows(self, shares: int) -> "Placement":
+        """For batches that are one of so many shares of a global batch's rows, each row whole."""
+        return self
+
     def take_wait(self) -> float:
         """For how long the trainer's own device has held it back, since the last call."""
         return 0.0

@@ -27,15 +27,21 @@ class Stages:
     """One loader's. Stages of one kind that follow one another run together."""
 
     def __init__(
-        self, stages: Sequence[Stage], context: _native.LoaderContext, place: Placement
+        self,
+        stages: Sequence[Stage],
+        context: _native.LoaderContext,
+        place: Placement,
+        entry: Placement | None = None,
     ) -> None:
+        """`entry` stands for `place` where a batch comes to the device for the first time."""
         self._context = context
         self._place = place
         self._runs: list[DeviceRun | WorkerRun] = []
         groups = itertools.groupby(stages, lambda stage: stage.is_on_device)
         for number, (is_on_device, run) in enumerate(groups):
             own = list(run), number
-            self._runs.append(DeviceRun(*own) if is_on_device else WorkerRun(*own, context, place))
+            where = context, entry if entry is not None and number == 0 else place
+            self._runs.append(DeviceRun(*own) if is_on_device else WorkerRun(*own, *where))
         # The place before each batch that the newest iterator has begun and not delivered.
         self._undelivered: collections.deque[State] = collections.deque()
 
