@@ -40,29 +40,33 @@ def fit(
         )
         return _follow(parts, is_shaped_by_user)
     if host_parts.is_sharding(given):
-        if not parts.replicas_agree_in(host_parts.HostParts.of(given)):
-            raise ValueError(
-                "shard gives different rows to processes that hold the same part of `device`; "
-                "pass one sharding as both"
-            )
-        _, shares = parts.by_rows()
-        is_later_axis = shares == 1 and spec.shard != (0, 1)
-        return GlobalBatch(row_shares=None if is_later_axis else shares)
+        return _match(parts, host_parts.HostParts.of(given))
     # The dataset may see to it that replicas agree, which cannot be told from here.
-    _, distinct = parts.by_pieces()
-    ranks = len(parts.pieces) if spec.shard is None else spec.shard[1]
-    if distinct < min(ranks, len(parts.pieces)) and spec.user_order is None:
+    ranks = len(parts.pieces) if spec.shard is None else min(spec.shard[1], len(parts.pieces))
+    if len(parts.peers()) < ranks and spec.user_order is None:
         return GlobalBatch(doubt=_REPLICA_DOUBT.format(spec.shard))
     return GlobalBatch()
 
 
 def _follow(parts: host_parts.HostParts, is_shaped_by_user: bool) -> GlobalBatch:
-    rows, pieces = parts.by_rows(), parts.by_pieces()
+    rank, count = parts.rows().shard()
+    found = GlobalBatch((rank, count), row_shares=count)
     # The user's code may have put the batch axis second, after one of time or of micro-batches.
-    if is_shaped_by_user and rows[1] == 1 < pieces[1]:
-        found, count = GlobalBatch(pieces, doubt=_AXIS_DOUBT), pieces[1]
-    else:
-        found, count = GlobalBatch(rows, rows[1]), rows[1]
+    if is_shaped_by_user and count == 1 < len(parts.peers()):
+        rank, count = parts.shard()
+        found = GlobalBatch((rank, count), doubt=_AXIS_DOUBT)
     # Where no two processes share rows any numbering is right, and saved states hold the job's.
     is_one_each = count == len(parts.pieces) == shard.find().shard[1]
     return found._replace(shard=None) if is_one_each else found
+
+
+def _match(parts: host_parts.HostParts, given: host_parts.HostParts) -> GlobalBatch:
+    peers, by_rows = set(given.rows().peers()), set(parts.rows().peers())
+    if peers == by_rows:
+        return GlobalBatch(row_shares=len(peers))
+    if len(by_rows) == 1 and peers == set(parts.peers()):  # The batch axis is a later one.
+        return GlobalBatch()
+    raise ValueError(
+        "shard and device disagree about which processes hold the same rows; pass one sharding as "
+        'both, or shard="auto"'
+    )

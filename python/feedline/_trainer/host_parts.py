@@ -36,29 +36,27 @@ class HostParts(NamedTuple):
             pieces[device.process_index].add(tuple(part.start or 0 for part in index))
         return cls({process: frozenset(held) for process, held in pieces.items()}, own)
 
-    def by_rows(self) -> tuple[int, int]:
-        """The (rank, world_size) in which processes that hold the same rows count as one."""
-        rows = {process: frozenset(it[0] for it in held) for process, held in self.pieces.items()}
-        shares = sorted(set(rows.values()), key=min)
+    def rows(self) -> "HostParts":
+        """Without the axes after the first. Raises unless processes share the rows evenly."""
+        rows = {process: frozenset(it[:1] for it in held) for process, held in self.pieces.items()}
+        shares = set(rows.values())
         if sum(map(len, shares)) != len(frozenset().union(*shares)):
             raise ValueError(_UNEVEN.format("hold rows that overlap only in part"))
         if len(set(map(len, shares))) > 1:
             raise ValueError(_UNEVEN.format("hold unequal shares of the rows"))
-        return shares.index(rows[self.own]), len(shares)
+        return HostParts(rows, self.own)
 
-    def by_pieces(self) -> tuple[int, int]:
-        """Likewise, for processes that hold the same part on every axis."""
-        shares = sorted(set(self.pieces.values()), key=sorted)
-        return shares.index(self.pieces[self.own]), len(shares)
+    def peers(self) -> list[frozenset[int]]:
+        """The processes that hold each distinct part, in the order of the parts."""
+        holders = collections.defaultdict(set)
+        for process, held in self.pieces.items():
+            holders[held].add(process)
+        return [frozenset(holders[held]) for held in sorted(holders, key=sorted)]
 
-    def replicas_agree_in(self, other: "HostParts") -> bool:
-        """Whether processes that hold the same part here hold the same rows in `other`."""
-        found = {
-            (held, frozenset(piece[0] for piece in other.pieces[process]))
-            for process, held in self.pieces.items()
-            if process in other.pieces
-        }
-        return len(found) == len(dict(found))
+    def shard(self) -> tuple[int, int]:
+        """The (rank, world_size) in which peers count as one."""
+        peers = self.peers()
+        return next(rank for rank, each in enumerate(peers) if self.own in each), len(peers)
 
 
 def is_sharding(value: object) -> bool:
@@ -66,10 +64,10 @@ def is_sharding(value: object) -> bool:
 
 
 def across_hosts(device: Any) -> HostParts | None:
-    """None unless `device` is a sharding over several processes, of a kind that can be read."""
-    if is_sharding(device) and not device.is_fully_addressable and _count_axes(device):
-        return HostParts.of(device)
-    return None
+    """None unless `device` is a sharding that can be read, over this process and others."""
+    if not is_sharding(device) or device.is_fully_addressable or not device.addressable_devices:
+        return None
+    return HostParts.of(device) if _count_axes(device) else None
 
 
 def _count_axes(sharding: Any) -> int | None:

@@ -25,7 +25,7 @@ def resolve(shard: object) -> tuple[int, int]:
     if shard == "auto":
         return find().shard
     if is_sharding(shard):
-        return HostParts.of(shard).by_rows()
+        return HostParts.of(shard).rows().shard()
     if (found := _within_torch_group(shard)) is not None:
         return found
     if isinstance(shard, str) or not isinstance(shard, Sequence) or len(shard) != 2:
