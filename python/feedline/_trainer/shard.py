@@ -69,7 +69,7 @@ def _within_torch_group(shard: Any) -> tuple[int, int] | None:
         raise ValueError(
             f"shard must be a mesh of one dimension, and this has {shard.ndim}, with the names "
             f'{shard.mesh_dim_names!r}; pass the data-parallel one, as in mesh["dp"], or join '
-            'several, as in mesh["replicate", "shard"]._flatten()'
+            'several, as in mesh["replicate", "shard"]._flatten(), or pass a process group'
         )
     # Not the rank in the mesh's group, which torch may sort: peers share only their coordinate.
     if (coordinate := shard.get_coordinate()) is None:
