@@ -9,9 +9,9 @@ namespace feedline::pipeline {
 // Deals an endless row of turns among parts, in proportion to their weights. Any turn's part is
 // computed from its number alone. Saved state depends on this arithmetic, and tests pin it.
 //
-// The parts are the leaves of a Huffman tree, and each branch splits the turns that reach it between
-// its two sides as evenly as whole numbers allow. A side's error shrinks on the way down, so no part
-// is ever two turns from its share, however many parts there are.
+// The parts are the leaves of a Huffman tree, and each branch splits the turns that reach it
+// between its two sides as evenly as whole numbers allow. A side's error shrinks on the way down,
+// so no part is ever two turns from its share, however many parts there are.
 class Deal {
  public:
   struct Turn {

@@ -10,18 +10,24 @@ from feedline._worker_info import worker_info
 if _typing.TYPE_CHECKING:
     from feedline import decode, ops, sources
     from feedline import torch as torch
+    from feedline._mix.mix import Mix
     from feedline._patch import patch
+    from feedline._tokens.pack import Pack
     from feedline._trainer.cpu_pool import CpuPool
     from feedline._trainer.loader import Loader
 else:
+    _HOMES = {
+        "CpuPool": "_trainer.cpu_pool",
+        "Loader": "_trainer.loader",
+        "Mix": "_mix.mix",
+        "Pack": "_tokens.pack",
+        "patch": "_patch",
+    }
+
     # Executors import this package too, and must not load the trainer's extension.
     def __getattr__(name: str) -> object:
-        if name == "Loader":
-            return _importlib.import_module("feedline._trainer.loader").Loader
-        if name == "CpuPool":
-            return _importlib.import_module("feedline._trainer.cpu_pool").CpuPool
-        if name == "patch":
-            return _importlib.import_module("feedline._patch").patch
+        if name in _HOMES:
+            return getattr(_importlib.import_module(f"feedline.{_HOMES[name]}"), name)
         if name in (*__all__, "torch"):  # `import *` is not to import a framework.
             return _importlib.import_module(f"feedline.{name}")
         raise AttributeError(f"module 'feedline' has no attribute {name!r}")
@@ -34,6 +40,8 @@ __all__ = [
     "CpuPool",
     "Error",
     "Loader",
+    "Mix",
+    "Pack",
     "SampleError",
     "SnapshotError",
     "decode",

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from feedline import _arguments
 from feedline._imports import imported
 
 
@@ -52,6 +53,15 @@ class BatchSource:
         """Each row's sample, or its exception. It calls count() with what the reading took."""
         raise NotImplementedError
 
+    def _read_batch(self, indices: Sequence[int]) -> Any:
+        """What _collation() would make of their rows, if one call that draws nothing can give it.
+
+        Its arrays may lie in the slot. If it gives None or raises, the rows are read instead.
+        """
+
+    def _joined(self, others: Sequence[object]) -> "BatchSource | None":
+        """One source of its samples and then the others', if that has a _read_batch()."""
+
     def _is_plain(self) -> bool:
         """Whether _read() gives what indexing would, so that no code of the user's is passed by."""
         raise NotImplementedError
@@ -61,7 +71,7 @@ class BatchSource:
 
     def _seeds(self, indices: Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
         """From a request's `seeds`, or else drawn as indexing draws them."""
-        raise NotImplementedError
+        return [0] * len(indices)
 
     def _stamp_check(self) -> StampCheck | None:
         """For one epoch's batches that were made before it began. With None, none are made."""
@@ -73,9 +83,13 @@ class BatchSource:
     def _expect(self, indices: Sequence[int], plan: Any = None) -> None:
         """They are about to be read, together or one by one. `plan` is their request's."""
 
-    def _replacement(self, index: int, attempt: int) -> int:
-        """For an index that was drawn to replace a failed sample, it or one that costs less."""
+    def _replacement(self, index: int, attempt: int, failed: int) -> int:
+        """For an index that was drawn to replace the `failed` one, it or one that serves better."""
         return index
+
+    def _origin(self, index: int) -> str:
+        """Where the sample is from, if that is another dataset."""
+        return ""
 
     def _collation(self) -> Callable[[list[Any]], Any] | None:
         """What makes a batch of its samples, if the default collation does not."""
@@ -92,6 +106,32 @@ class BatchSource:
     def _as_counted(self, size: object) -> "BatchSource":
         """The source whose places a state with this size means."""
         return self
+
+
+def checked_index(index: object, size: int) -> int:
+    number = _arguments.whole("index", index)
+    if not -size <= number < size:
+        raise IndexError(f"there is no sample {number} among {size}")
+    return number % size
+
+
+def fetches_in_bulk(dataset: Any) -> bool:
+    """torch's Subset has __getitems__ only to pass it on, and single calls are easier to blame."""
+    bulk = getattr(type(dataset), "__getitems__", None)
+    data = imported("torch.utils.data")
+    if data is not None and bulk is data.Subset.__getitems__:
+        return fetches_in_bulk(dataset.dataset)
+    return callable(getattr(dataset, "__dict__", {}).get("__getitems__", bulk))
+
+
+def is_stream_class(kind: type) -> bool:
+    """Such a class may inherit a __getitem__."""
+    return any(base.__name__ in ("IterableDataset", "IterDataset") for base in kind.__mro__)
+
+
+def blocks_of(dataset: object) -> Any:
+    """How it is stored, if it is a source whose records lie in large files."""
+    return dataset._blocks() if isinstance(dataset, BatchSource) else None
 
 
 def plain(dataset: object) -> BatchSource | None:

@@ -21,8 +21,9 @@ from feedline._records import lines as _lines
 from feedline._records import parquet as _parquet
 from feedline._records import tables as _tables
 from feedline._records import tar as _tar
+from feedline._tokens.source import Tokens
 
-__all__ = ["ImageFolder", "ImageList", "JsonLines", "Parquet", "Table", "Tar"]
+__all__ = ["ImageFolder", "ImageList", "JsonLines", "Parquet", "Table", "Tar", "Tokens"]
 
 _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
 _Folder = str | _os.PathLike[str] | None
@@ -57,10 +58,7 @@ class _Source(_source_base.BatchSource):
 
     def __getitem__(self, index: int) -> _typing.Any:
         """Loads one sample in this process. Random ops draw from Python's `random`."""
-        number = _arguments.whole("index", index)
-        if not -len(self) <= number < len(self):
-            raise IndexError(f"there is no sample {number} among {len(self)}")
-        return self._sample(number % len(self))
+        return self._sample(_source_base.checked_index(index, len(self)))
 
     def _size(self) -> int:
         source = self._source
@@ -394,7 +392,7 @@ class _FileSource(_DictSource):
     def _reads_only_versions(self) -> bool:
         return not self._has_callables() and not self._source.has_followed_paths
 
-    def _replacement(self, index: int, attempt: int) -> int:
+    def _replacement(self, index: int, attempt: int, failed: int) -> int:
         return self._rows.replacement(index, attempt)
 
     def _blocks(self) -> _record_blocks.Stored | None:

@@ -76,7 +76,8 @@ SOURCES = [
 LAYERS = [
     "_errors _imports _isolation _stage _worker_info _semaphores",
     "_native _task_loop _pixels _failures _graph _set_tables",
-    "_arguments _floors _routing_options _source_base _pillow_reader",
+    "_arguments",
+    "_floors _routing_options _source_base _pillow_reader",
     "_snapshot _pillow _storage ops _columns",
     "_batch decode",
     "_records",

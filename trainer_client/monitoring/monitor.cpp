@@ -136,7 +136,9 @@ MetricValues Monitor::metrics() const {
       total.ready += depths.ready;
     }
   }
-  return meters.metrics(total, executors());
+  MetricValues all = meters.metrics(total, executors());
+  std::ranges::move(mixture.metrics(), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace feedline::client

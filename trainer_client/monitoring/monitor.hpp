@@ -9,6 +9,7 @@
 #include <string>
 
 #include "trainer_client/monitoring/metrics_registration.hpp"
+#include "trainer_client/monitoring/mixture_meters.hpp"
 #include "trainer_client/monitoring/report.hpp"
 
 namespace feedline::client {
@@ -49,6 +50,7 @@ class Monitor {
   void unregister();
 
   Meters meters;
+  MixtureMeters mixture;
   std::atomic<bool> is_closed = false;
 
  private:

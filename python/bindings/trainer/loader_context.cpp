@@ -1,3 +1,4 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -17,6 +18,7 @@ namespace {
 
 using namespace client;
 using Number = std::uint64_t;
+using Numbers = nb::ndarray<const std::int64_t, nb::ndim<1>, nb::c_contig>;
 
 // The arguments are the fields of feedline._batch.results.TaskCost.
 void count_task(const LoaderContext& self, std::uint32_t batches, Number samples, Number bytes,
@@ -112,6 +114,16 @@ void bind_context(nb::module_& module) {
       .def("count_staged", [](Self self, int more) { self.monitor->meters.staged += more; })
       .def("count_task", count_task, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+      .def("name_parts",
+           [](Self self, const std::vector<std::string>& names, const std::vector<Number>& starts,
+              const std::vector<Number>& turns) {
+             self.monitor->mixture.name(names, starts, turns);
+           })
+      .def(
+          "count_parts",
+          [](Self self, const Numbers& parts, const Numbers& turns) {
+            self.monitor->mixture.count({parts.data(), parts.size()}, {turns.data(), turns.size()});
+          })
       .def("account", account)
       .def("stats", [](Self self) { return self.monitor->stats(); })
       .def("report",

@@ -20,8 +20,11 @@ def collate(samples: Sequence[Any]) -> Any:
     """Stacks arrays, tensors and numbers through tuples, lists, mappings and dataclasses.
 
     Numbers become tensors if the sample holds one, and otherwise NumPy arrays. Anything else, such
-    as strings, is listed.
+    as strings, is listed. Packed rows have a collation of their own, which keeps documents apart.
     """
+    for kind in set(map(type, samples)) if isinstance(samples[0], dict) else ():
+        if getattr(kind, "__module__", "").startswith("feedline.") and hasattr(kind, "_collate"):
+            return kind._collate(samples)
     return _collate(samples, "sample", "torch" in sys.modules and _holds_tensor(samples[0]))
 
 

@@ -73,6 +73,7 @@ class DatasetJob(Job):
 class KeyedJob(DatasetJob):
     """A map-style dataset's."""
 
+    is_mixed: bool = False  # Its dataset is a Mix, and its keys count through the parts joined.
     in_lanes: bool = False  # Each of which stands for one of a framework's workers.
     state_every: int = 1  # Lanes ask only for the batches that end each so many, if any.
     may_run_ahead: bool = False  # Into the next epoch, if executors show that no one could tell.

@@ -30,8 +30,7 @@ from feedline._batch.results import BatchResult
 from feedline._batch.seeder import Fixed, Seeder, name_generators, name_globals
 from feedline._batch.side_effects import SideEffectWatch
 from feedline._batch.state_record import StateRecord, generators_in
-from feedline._errors import SampleError
-from feedline._imports import imported
+from feedline._errors import JobError, SampleError
 
 Fetch = Callable[[Any], Any]
 
@@ -47,15 +46,6 @@ def describe_step(step: int | None, requests: Sequence[BatchRequest]) -> str:
     return f"{'a replacement for ' if attempt else ''}sample {brief(keys[place])}"
 
 
-def _fetches_in_bulk(dataset: Any) -> bool:
-    """torch's Subset has __getitems__ only to pass it on, and single calls are easier to blame."""
-    bulk = getattr(type(dataset), "__getitems__", None)
-    data = imported("torch.utils.data")
-    if data is not None and bulk is data.Subset.__getitems__:
-        return _fetches_in_bulk(dataset.dataset)
-    return callable(getattr(dataset, "__dict__", {}).get("__getitems__", bulk))
-
-
 class KeyedMaker(DatasetMaker):
     _job: KeyedJob
 
@@ -69,19 +59,30 @@ class KeyedMaker(DatasetMaker):
         self._fixed: Fixed = {}
         self._seeder: Seeder | None = None
         self._drawn_once: DrawnOnce | None = None
-        self._in_bulk = job.batch_size is not None and _fetches_in_bulk(job.dataset)
+        self._in_bulk = job.batch_size is not None and _source_base.fetches_in_bulk(self._dataset)
+
+    @property
+    def _dataset(self) -> Any:
+        """What the keys are of."""
+        return self._job.dataset._parts if self._job.is_mixed else self._job.dataset
 
     @property
     def only_computes(self) -> bool:
         """Whether a batch that it makes before its epoch begins is as good as one made then."""
-        job, source = self._job, _source_base.plain(self._job.dataset)
+        job, source = self._job, _source_base.plain(self._dataset)
         if source is not None and source._reads_only_versions():
             return job.collate_fn is None and job.worker_init_fn is None
         return self._side_effects.is_proven and not self._side_effects.has_read
 
     @functools.cached_property
     def _source(self) -> _source_base.BatchSource | None:
-        return _source_base.behind(self._job.dataset)
+        return _source_base.behind(self._dataset)
+
+    @functools.cached_property
+    def _may_read_whole(self) -> bool:
+        job, source = self._job, _source_base.plain(self._source)
+        is_default = job.collate_fn is None and job.batch_size is not None
+        return is_default and source is not None and not source._has_callables()
 
     def _collation(self) -> Callable[[Any], Any]:
         own = None if self._source is None else self._source._collation()
@@ -124,6 +125,8 @@ class KeyedMaker(DatasetMaker):
         fixed: Fixed | None = None,
     ) -> BatchResult:
         """`number` is the batch's place in its task."""
+        if self._may_read_whole and (whole := self._read_whole(number, request)) is not None:
+            return whole
         job, position, keys = self._job, request.position, request.keys
         seed = seeding.derive(job.seed, epoch, job.rank, position)
         self._enter(worker, epoch, seed)
@@ -150,6 +153,30 @@ class KeyedMaker(DatasetMaker):
         """The generators run on from where they are."""
         job = self._job
         return self._make(0, request, seeding.derive(job.seed, epoch, job.rank, request.position))
+
+    def _read_whole(self, number: int, request: BatchRequest) -> BatchResult | None:
+        """None of the user's code runs, so nothing is seeded or watched."""
+        source, indices = self._source, request.keys
+        if request.seeds is None:
+            source, indices = _source_base.locate(self._dataset, indices) or (None, [])
+        if source is None or not indices or self.fatal_steps:
+            return None
+        _source_base.progress, start = self.progress, time.perf_counter()
+        try:
+            step = number * BATCH_STEP + FETCH_STEP
+            batch = self._run_step(step, len(indices), source._read_batch, indices)
+        except JobError as failure:
+            return BatchResult(None, None, failure)
+        except Exception:
+            return None  # Row by row, then, to learn which sample is to blame.
+        if batch is None:
+            return None
+        self.cost.add_together(len(indices), time.perf_counter() - start)
+        return BatchResult(len(indices), batch)
+
+    def _name(self, key: object) -> str:
+        origin = self._dataset._origin(key) if self._job.is_mixed and type(key) is int else ""
+        return origin or super()._name(key)
 
     def _make_seeder(self) -> Seeder:
         self._seeder = seeder = Seeder(name_generators(self._job, self._generators))
@@ -180,12 +207,8 @@ class KeyedMaker(DatasetMaker):
         self, request: BatchRequest, step: int, seed: int, failed: FailedSamples
     ) -> tuple[Any, int]:
         """What is to be collated, and how many samples that is."""
-        if self._in_bulk:
-            return self._fetch_all(request, step, seed, failed)
-        fetch = functools.partial(operator.getitem, self._job.dataset)
-        if self._source is not None and (
-            found := _source_base.locate(self._job.dataset, request.keys)
-        ):
+        found = self._source is not None and _source_base.locate(self._dataset, request.keys)
+        if found:
             source, indices = found
             # A sample that has killed executors may have done so as it was read.
             source._expect([] if self.fatal_steps else indices, request.plan)
@@ -195,6 +218,9 @@ class KeyedMaker(DatasetMaker):
                 with self._side_effects.excused():
                     samples = self._read(source, indices, request, step, failed)
                 return samples, len(samples)
+        if self._in_bulk:
+            return self._fetch_all(request, step, seed, failed)
+        fetch = functools.partial(operator.getitem, self._dataset)
         samples = self._fetch_each(fetch, request, step, seed, failed)
         return samples, len(samples)
 
@@ -209,7 +235,8 @@ class KeyedMaker(DatasetMaker):
         seeds, samples = source._seeds(indices, request.seeds), list[Any]()
         steps = range(step, step + PLACE_STEP * len(indices), PLACE_STEP)
         rows = self._read_rows(source, indices, seeds, steps)
-        for key, row, seed, own_step in zip(request.keys, rows, seeds, steps, strict=True):
+        each = zip(request.keys, indices, rows, seeds, steps, strict=True)
+        for key, index, row, seed, own_step in each:
             for attempt in itertools.count():
                 if not isinstance(row, BaseException):
                     samples.append(row)
@@ -217,7 +244,7 @@ class KeyedMaker(DatasetMaker):
                 if self._absorb(row, key, failed, len(samples)) is _failures.Action.skip:
                     break
                 drawn = _failures.replacement_index(seed, attempt, len(source))
-                key = source._replacement(drawn, attempt)
+                key = source._replacement(drawn, attempt, index)
                 (row,) = self._read_rows(source, [key], [seed], [own_step + attempt + 1])
         return samples
 
@@ -229,11 +256,13 @@ class KeyedMaker(DatasetMaker):
         steps: Sequence[int],
     ) -> list[Any]:
         live = [row for row, step in enumerate(steps) if step not in self.fatal_steps]
+        begun: list[int] = []  # A source may take its rows in any order.
         moments: list[float] = []
 
         def begin_row(row: int) -> None:
             self._stop_if_dismissed()
             self.progress[0] = steps[live[row]]
+            begun.append(live[row])
             moments.append(time.perf_counter())
 
         job, form = self._job, _source_base.Form.SAMPLES
@@ -242,7 +271,7 @@ class KeyedMaker(DatasetMaker):
         wanted = [indices[row] for row in live], [seeds[row] for row in live]
         rows = iter(source._read(*wanted, begin_row, form))
         spans = itertools.pairwise([*moments, time.perf_counter()])
-        for row, (start, end) in zip(live, spans, strict=True):
+        for row, (start, end) in zip(begun, spans, strict=False):
             self.cost.add_sample(indices[row], end - start)
         return [
             Crash(self.fatal_steps[it]) if it in self.fatal_steps else next(rows) for it in steps
@@ -257,7 +286,7 @@ class KeyedMaker(DatasetMaker):
             raise
         except BaseException:
             pass  # One at a time, then, to learn which sample is to blame, if any is.
-        fetch = self._job.dataset.__getitems__
+        fetch = self._dataset.__getitems__
         singles = self._fetch_each(lambda key: (key, fetch([key])), request, step, seed, failed)
         keys, parts = [key for key, _ in singles], [part for _, part in singles]
         are_lists = all(type(part) is list and len(part) == 1 for part in parts)
@@ -271,9 +300,8 @@ class KeyedMaker(DatasetMaker):
 
     def _fetch_together(self, keys: list[Any], step: int) -> Any:
         start = time.perf_counter()
-        samples = self._run_step(step, len(keys), self._job.dataset.__getitems__, keys)
-        each = (time.perf_counter() - start) / max(len(keys), 1)
-        self.cost.sample_seconds.extend([each] * len(keys))
+        samples = self._run_step(step, len(keys), self._dataset.__getitems__, keys)
+        self.cost.add_together(len(keys), time.perf_counter() - start)
         return samples
 
     def _fetch_each(
@@ -315,7 +343,7 @@ class KeyedMaker(DatasetMaker):
     ) -> Any:
         draws = random.Random(seeding.derive(seed, step % BATCH_STEP))
         own = request.keys[step % BATCH_STEP // PLACE_STEP]
-        for key in self._candidates(request.replacements, draws):
+        for key in self._candidates(request.replacements, own, draws):
             step += 1
             try:
                 return self._run_step(step, 1, fetch, key)
@@ -327,10 +355,15 @@ class KeyedMaker(DatasetMaker):
             own,
         )
 
-    def _candidates(self, groups: list[list[Any]] | None, draws: random.Random) -> Iterator[Any]:
-        while groups is None:
-            yield int(draws.random() * len(self._job.dataset))
-        for keys in groups:
+    def _candidates(
+        self, groups: list[list[Any]] | None, failed: Any, draws: random.Random
+    ) -> Iterator[Any]:
+        for attempt in itertools.count() if groups is None else ():
+            index = int(draws.random() * len(self._dataset))
+            yield (
+                self._dataset._replacement(index, attempt, failed) if self._job.is_mixed else index
+            )
+        for keys in groups or ():
             yield from sorted(keys, key=lambda _: draws.random())
 
 

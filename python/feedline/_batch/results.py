@@ -50,6 +50,9 @@ class CostMeter:
         if seconds > self.slowest_seconds:
             self.slowest_seconds, self.slowest_sample = seconds, key
 
+    def add_together(self, samples: int, seconds: float) -> None:
+        self.sample_seconds += array.array("f", [seconds / max(samples, 1)]) * samples
+
     def total(
         self, results: list[BatchResult], size: int, seconds: float, is_first: bool = False
     ) -> TaskCost:

@@ -18,8 +18,12 @@ from feedline._records.blocks import Blocks, Numbers
 _FILES_AT_ONCE = 32
 _UNSHUFFLED_WINDOW_BLOCKS = 16
 
-# For each world size that the epoch has run on, that and the samples which each rank has taken.
+# The next window is fetched bit by bit, and is all asked for when this much of the last is taken.
+_FETCHED_BY = 3 / 4
+
+# For each world size that the epoch has run on, that and the samples which its ranks took in turn.
 Taken = tuple[tuple[int, int], ...]
+BlockFields = tuple[int, int, int]
 
 
 class Window:
@@ -43,6 +47,44 @@ class Leg(NamedTuple):
 
     window: Window
     positions: range
+
+
+class Reach(NamedTuple):
+    """The blocks that a run of records needs."""
+
+    in_use: list[BlockFields]
+    coming: list[BlockFields]  # Those of the next window.
+    progress: float  # Through the last window in use.
+
+    def due(self) -> list[BlockFields]:
+        return self.in_use + self.coming[: int(len(self.coming) * self.progress / _FETCHED_BY)]
+
+
+class Walk:
+    """Goes along some legs, a run of records at a time."""
+
+    def __init__(self, legs: Iterator[Leg]) -> None:
+        self._legs = itertools.pairwise(itertools.chain(legs, [None]))
+        self._leg: Leg | None = None
+        self._following: Leg | None = None
+        self._done = 0
+
+    def take(self, count: int) -> tuple[list[int], Reach]:
+        """It gives fewer only at the end."""
+        records, in_use = list[int](), list[BlockFields]()
+        while len(records) < count and (leg := self._unfinished()) is not None:
+            part = leg.positions[self._done : self._done + count - len(records)]
+            records += leg.window.records(part.start, part.stop)
+            in_use += leg.window.blocks
+            self._done += len(part)
+        coming = [] if self._following is None else self._following.window.blocks
+        progress = 1 if self._leg is None else self._done / len(self._leg.positions)
+        return records, Reach(in_use, coming, progress)
+
+    def _unfinished(self) -> Leg | None:
+        if self._leg is None or self._done == len(self._leg.positions):
+            (self._leg, self._following), self._done = next(self._legs, (None, None)), 0
+        return self._leg
 
 
 class BlockShuffle:
@@ -69,6 +111,9 @@ class BlockShuffle:
                 yield Leg(window, range(at - start, stop - start))
                 if (at := stop) == positions.stop:
                     return
+
+    def budget(self, records_in_use: int) -> int:
+        return self._blocks.budget(self.window_bytes, records_in_use)
 
     def window_start(self, position: int) -> int:
         return position - next(self.legs(range(position, position + 1))).positions.start
@@ -141,8 +186,11 @@ class Remainder:
     @classmethod
     def after(cls, size: int, taken: Taken) -> "Remainder":
         left = cls([range(size)])
-        for ranks, each in taken:
-            shares = (share(len(left), ranks, rank)[each:] for rank in range(ranks))
+        for ranks, samples in taken:
+            shares = (
+                share(len(left), ranks, rank)[len(share(samples, ranks, rank)) :]
+                for rank in range(ranks)
+            )
             left = cls([positions for own in shares for positions in left.at(own)])
         return left
 

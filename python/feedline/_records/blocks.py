@@ -1,5 +1,6 @@
 """Cuts a source's files into blocks: runs of records that are read in one request."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from feedline._records.files import RecordFiles, Spans
+from feedline._storage import is_url
 
 Numbers = NDArray[np.int64]
 
@@ -62,8 +64,10 @@ class Blocks:
         first, stop = self.starts[number : number + 2].tolist()
         return Block(first, stop - first, int(self.costs[number]))
 
-    def budget(self, window_bytes: int) -> int:
-        return int(_WINDOWS_HELD * (window_bytes + int(self.costs.max())))
+    def budget(self, window_bytes: int, records_in_use: int = 0) -> int:
+        """Records that are in use side by side may span several small windows."""
+        in_use = records_in_use * int(self.costs.sum()) // int(self.starts[-1])
+        return int(_WINDOWS_HELD * (window_bytes + in_use + int(self.costs.max())))
 
 
 def _divide(spans: Spans, file_starts: Numbers, size: int) -> tuple[Numbers, Numbers]:
@@ -92,6 +96,21 @@ class Stored:
     def __init__(self, files: RecordFiles, shuffle_bytes: int) -> None:
         self.files = files
         self.shuffle_bytes = shuffle_bytes
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @property
+    def is_ordered_by_counts(self) -> bool:
+        return self.files.is_ordered_by_counts
+
+    @property
+    def is_local(self) -> bool:
+        return not any(is_url(file.url) for file in self.files.files)
+
+    def check(self, firsts: Iterable[int]) -> None:
+        """Raises if the file of a block that begins at one of these records has changed."""
+        self.files.check(set(map(self.files.file_of, firsts)))
 
     def blocks(self, ranks: int, as_counted: bool) -> Blocks:
         return Blocks(self._spans(as_counted), self.files.starts, self.shuffle_bytes, ranks)

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from feedline import _source_base
-
-# Their subclasses are streams, though they inherit a __getitem__.
-_STREAM_CLASSES = frozenset({"IterableDataset", "IterDataset"})
+from feedline._mix.lengths import Lengths
+from feedline._mix.mix import is_mix
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +25,7 @@ class DatasetSpec:
     shard: tuple[int, int] | None
     on_error: str
     native: bool
+    lengths: Lengths | None = None
 
     def __post_init__(self) -> None:
         given = {
@@ -35,6 +35,7 @@ class DatasetSpec:
             "batch_sampler": self.batch_sampler is not None,
             "batch_size": self.batch_size != 1,
             "drop_last": self.drop_last,
+            "lengths": self.lengths is not None,
         }
 
         def refuse(owner: str, reason: str, *names: str) -> None:
@@ -46,12 +47,19 @@ class DatasetSpec:
 
         if self.is_stream:
             refuse(
-                "an iterable dataset", "which orders itself", "shuffle", "sampler", "batch_sampler"
+                "an iterable dataset",
+                "which orders itself",
+                "shuffle",
+                "sampler",
+                "batch_sampler",
+                "lengths",
             )
         for name in ("batch_sampler", "sampler"):
             if given[name]:
                 _require_iterable(name, getattr(self, name))
-                refuse(f"a {name}", "which decides this rank's order", "shuffle", "shard")
+                refuse(
+                    f"a {name}", "which decides this rank's order", "shuffle", "shard", "lengths"
+                )
         if given["batch_sampler"]:
             refuse(
                 "a batch_sampler", "which forms the batches", "sampler", "batch_size", "drop_last"
@@ -61,7 +69,7 @@ class DatasetSpec:
     def is_stream(self) -> bool:
         kind = type(self.dataset)
         if not issubclass(kind, str | bytes | os.PathLike | type):
-            if any(base.__name__ in _STREAM_CLASSES for base in kind.__mro__):
+            if _source_base.is_stream_class(kind):
                 return True
             has_keys = hasattr(kind, "__len__") or self.user_order is not None
             if has_keys and (hasattr(kind, "__getitem__") or hasattr(kind, "__getitems__")):
@@ -78,20 +86,39 @@ class DatasetSpec:
         """The batch sampler or the sampler, or None."""
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the loader draws from a mixture's parts itself."""
+        return is_mix(self.dataset) and self.user_order is None
+
+    @property
+    def keyed_dataset(self) -> Any:
+        """What the order's keys are of."""
+        return self.dataset._parts if self.is_mixed else self.dataset
+
+    @property
+    def replaces_within_batch(self) -> bool:
+        """Any other sample might be too long for it."""
+        return self.lengths is not None and self.on_error == "replace"
+
     @functools.cached_property
     def seeded_source(self) -> _source_base.BatchSource | None:
         """The dataset, if it is a source whose samples' draws follow from their places alone."""
         is_own_order = self.user_order is None and self.worker_init_fn is None
-        return _source_base.plain(self.dataset) if is_own_order else None
+        is_by_place = is_own_order and not self.replaces_within_batch
+        return _source_base.plain(self.keyed_dataset) if is_by_place else None
 
     @property
     def stored_blocks(self) -> Any:
-        """How the dataset is stored, if it is a source whose records lie in large files."""
-        is_source = isinstance(self.dataset, _source_base.BatchSource)
-        return self.dataset._blocks() if is_source else None
+        return _source_base.blocks_of(self.dataset)
+
+    @property
+    def has_blocks(self) -> bool:
+        datasets = self.keyed_dataset.datasets if self.is_mixed else [self.dataset]
+        return any(_source_base.blocks_of(it) is not None for it in datasets)
 
     def set_epoch(self, epoch: int) -> None:
-        parts = (self.dataset, self.user_order, getattr(self.batch_sampler, "sampler", None))
+        parts = (self.keyed_dataset, self.user_order, getattr(self.batch_sampler, "sampler", None))
         for part in {id(part): part for part in parts}.values():
             if callable(tell := getattr(part, "set_epoch", None)):
                 tell(epoch)

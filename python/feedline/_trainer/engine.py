@@ -16,7 +16,9 @@ from feedline._trainer.delivery.epoch import Cursor, Epoch, OpenEpoch, ResumePoi
 from feedline._trainer.delivery.prefetch import Prefetcher
 from feedline._trainer.devices.placement import NumpyOnHost, Placement
 from feedline._trainer.orders.blocks import BlockOrder
+from feedline._trainer.orders.buckets import BucketOrder
 from feedline._trainer.orders.index import IndexOrder
+from feedline._trainer.orders.mixture import MixtureOrder
 from feedline._trainer.orders.order import Order
 from feedline._trainer.orders.sampler import SamplerOrder
 from feedline._trainer.orders.stream import CheckedLanes, StreamOrder
@@ -45,7 +47,11 @@ class Engine:
         self._native_runner: NativeRunner | None = None
 
     def __len__(self) -> int:
-        return len(self._order)
+        return self._order.batches_in(self._next_epoch)
+
+    @property
+    def carries_over(self) -> bool:
+        return self._order.carries_over
 
     def start_epoch(self) -> OpenEpoch:
         with self._lock:
@@ -99,7 +105,7 @@ class Engine:
         self._is_closed = True
         self.context.close()
         with self._lock:
-            self._order = self._new_order()  # Without what the last had begun of the next epoch.
+            self._order.close()
             self._runners.close()
             if self._native_runner is not None:
                 self._native_runner.close()
@@ -112,7 +118,7 @@ class Engine:
     def _count_as(self, state: Mapping[str, Any]) -> None:
         """A state that was saved while a folder's "._" files were samples goes on with them."""
         source = self._spec.dataset
-        if not isinstance(source, _source_base.BatchSource) or not isinstance(state, Mapping):
+        if not isinstance(source, _source_base.BatchSource) or self._spec.lengths is not None:
             return
         if (counted := source._as_counted(state.get("size"))) is not source:
             if len(counted) > len(source):
@@ -128,6 +134,10 @@ class Engine:
             return StreamOrder(self._spec, self.context)
         if self._spec.user_order is not None:
             return SamplerOrder(self._spec, self.context)
+        if self._spec.lengths is not None:
+            return BucketOrder(self._spec, self.context)
+        if self._spec.is_mixed:
+            return MixtureOrder(self._spec, self.context)
         kind = IndexOrder if self._spec.stored_blocks is None else BlockOrder
         return kind(self._spec, self.context)
 
@@ -152,8 +162,10 @@ class Engine:
             drop_last = spec.drop_last and spec.batch_size is not None
             return jobs.describe(StreamJob, *where, drop_last=drop_last, **fields)
         is_own_order = spec.user_order is None and spec.worker_init_fn is None
-        may_run_ahead = is_own_order and self.context.executors > 0 and spec.stored_blocks is None
-        return jobs.describe(KeyedJob, *where, may_run_ahead=may_run_ahead, **fields)
+        may_run_ahead = is_own_order and self.context.executors > 0 and not spec.has_blocks
+        return jobs.describe(
+            KeyedJob, *where, may_run_ahead=may_run_ahead, is_mixed=spec.is_mixed, **fields
+        )
 
 
 def _resume_point(order: Order, cursor: Cursor) -> ResumePoint:

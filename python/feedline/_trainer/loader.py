@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
+from feedline._mix import lengths as bucket_lengths
 from feedline._trainer import global_batch
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks, assumed_ranks
@@ -30,6 +31,8 @@ class Loader:
         drop_last: bool = False,
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Iterable[Any]] | None = None,
+        lengths: object = None,
+        max_padded: float | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         worker_init_fn: Callable[[int], object] | None = None,
         num_workers: int | None = None,
@@ -45,9 +48,11 @@ class Loader:
         metrics_port: int | str | None = None,
         native: bool = True,
     ) -> None:
+        batch_size = _arguments.whole_or_none("batch_size", batch_size)
+        buckets = bucket_lengths.checked(dataset, lengths, max_padded, batch_size)
         self._spec = DatasetSpec(
             dataset=dataset,
-            batch_size=_arguments.whole_or_none("batch_size", batch_size),
+            batch_size=1 if batch_size is None and buckets is not None else batch_size,
             shuffle=_arguments.flag("shuffle", shuffle),
             seed=_arguments.whole("seed", seed, _arguments.UINT64),
             drop_last=_arguments.flag("drop_last", drop_last),
@@ -58,6 +63,7 @@ class Loader:
             shard=None if shard is None else resolve_shard(shard),
             on_error=_arguments.choice("on_error", on_error, _native.OnError.__members__),
             native=_arguments.flag("native", native),
+            lengths=buckets,
         )
         options = {
             "num_workers": _arguments.whole_or_none("num_workers", num_workers),
@@ -80,6 +86,7 @@ class Loader:
         # gets another PlacedLoader, which repeats the calls that led to where the pass starts.
         self._upcoming = PlacedLoader(self._arguments, Ranks.now(self._arguments))
         self._calls: list[Callable[[PlacedLoader], None]] = []
+        self._lasting_calls: list[Callable[[PlacedLoader], None]] = []  # Beyond the next pass.
         self._last_used = self._upcoming
         self._iterators: weakref.WeakKeyDictionary[Iterator[Any], PlacedLoader]
         self._iterators = weakref.WeakKeyDictionary()
@@ -90,7 +97,9 @@ class Loader:
 
     @property
     def batch_size(self) -> int | None:
-        return None if self._spec.batch_sampler is not None else self._spec.batch_size
+        buckets = self._spec.lengths
+        varies = self._spec.batch_sampler is not None or (buckets and buckets.max_padded)
+        return None if varies else self._spec.batch_size
 
     @property
     def sampler(self) -> Iterable[Any] | None:
@@ -108,7 +117,7 @@ class Loader:
         """Starts the next epoch, even if the last was not finished."""
         placed = self._last_used = self._placed(PlacedLoader.suits_a_pass)
         batches, epoch = placed.start_pass()
-        self._calls = [lambda other: other.engine.set_epoch(epoch + 1)]
+        self._calls = [*self._lasting_calls, lambda other: other.engine.set_epoch(epoch + 1)]
         self._iterators[batches] = placed
         return batches
 
@@ -139,6 +148,7 @@ class Loader:
         self._move(lambda placed: placed.engine.load_state(state))
         kept = self.state_dict()  # The caller may change its own.
         self._calls = [lambda other: other.engine.load_state(kept, is_repeated=True)]
+        self._lasting_calls = list(self._calls) if self._upcoming.engine.carries_over else []
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""

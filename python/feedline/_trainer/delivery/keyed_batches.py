@@ -23,6 +23,7 @@ _REMEMBERED_KEYS = 64
 class Draw(NamedTuple):
     request: BatchRequest
     place: Any = None  # The cursor's, while this batch is the next.
+    on_delivery: Callable[[], None] | None = None
 
 
 class End(NamedTuple):
@@ -52,6 +53,22 @@ class HeadStart:
     is_current: Callable[[list[BatchRequest], Reply], bool]
     tasks: list[list[BatchRequest]] = dataclasses.field(default_factory=list)
     queue: Queue | None = None  # Once that pass has ended with no error.
+
+
+class HeadStarts:
+    """Hands each pass's head start to the next, if that begins where it was expected to."""
+
+    def __init__(self) -> None:
+        self._meant_for: tuple[object, ...] = ()
+        self._kept: HeadStart | None = None
+
+    def swap(
+        self, runner: Runner, epoch: int, start: object, next_start: object, new: HeadStart | None
+    ) -> tuple[HeadStart | None, HeadStart | None]:
+        """This pass's, and the `new` one, which is for the next epoch."""
+        own = self._kept if self._meant_for == (runner, epoch, start) else None
+        self._meant_for, self._kept = (runner, epoch + 1, next_start), new
+        return own, new
 
 
 class KeyedBatches(Batches):
@@ -113,7 +130,8 @@ class KeyedBatches(Batches):
             self._on_delivery()
         if self._ready.popleft()[0].error is not None:
             self._next_start = None  # The user may mend a file before the next epoch.
-        self._drawn.popleft()
+        if (delivered := self._drawn.popleft().on_delivery) is not None:
+            delivered()
         self._sent -= 1
         if not self._ready:
             self._top_up()

@@ -15,9 +15,11 @@ from feedline._trainer.delivery.keyed_batches import (
     Draw,
     End,
     HeadStart,
+    HeadStarts,
     KeyedBatches,
 )
 from feedline._trainer.orders import saved_state
+from feedline._trainer.orders.order import Order
 from feedline._trainer.runners.runner import Runner
 
 
@@ -26,32 +28,28 @@ class _Place(NamedTuple):
     offset: int
 
 
-class IndexOrder:
+class IndexOrder(Order):
     def __init__(self, spec: DatasetSpec, context: _native.LoaderContext) -> None:
         self._spec = spec
         self._context = context
-        # It serves only a pass with this runner, epoch, offset and size.
-        self._head_start: tuple[tuple[object, ...], HeadStart | None] = (), None
+        self._head_starts = HeadStarts()
 
-    def __len__(self) -> int:
+    def batches_in(self, epoch: int) -> int:
         return self._start().sequence.batches_from(0)
 
     def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> KeyedBatches:
         sequence, offset = cursor.place or self._start()
-        (meant_for, own), following = self._head_start, None
-        if meant_for != (runner, cursor.epoch, offset, sequence.size):
-            own = None
         has_seeds = self._spec.seeded_source is not None
-        if runner.may_run_ahead(self._context):
-            source = _source_base.plain(self._spec.dataset)
-            stamps = None if source is None else source._stamp_check()
-            if source is None or stamps is not None:
-                check = functools.partial(_is_current, stamps, self._context.is_remote)
-                following = HeadStart(_requests(sequence, cursor.epoch + 1, 0, has_seeds), check)
-        self._head_start = (runner, cursor.epoch + 1, 0, sequence.size), following
+        requests = _requests(sequence, cursor.epoch + 1, 0, has_seeds)
+        following = head_start(self._spec.dataset, requests, runner, self._context)
+        starts = (offset, sequence.size), (0, sequence.size)
+        head_starts = self._head_starts.swap(runner, cursor.epoch, *starts, following)
         draws = _draws(sequence, _requests(sequence, cursor.epoch, offset, has_seeds))
         common = draws, cursor, runner, self._context, stopwatch
-        return KeyedBatches(*common, FAR_AHEAD_PER_EXECUTOR, head_starts=(own, following))
+        return KeyedBatches(*common, FAR_AHEAD_PER_EXECUTOR, head_starts=head_starts)
+
+    def close(self) -> None:
+        self._head_starts = HeadStarts()
 
     def position(self, place: _Place) -> int:
         return place.offset
@@ -87,6 +85,19 @@ def _draws(
     for request in requests:
         yield Draw(request, _Place(sequence, request.position))
     yield End(None)
+
+
+def head_start(
+    dataset: Any, requests: Iterator[BatchRequest], runner: Runner, context: _native.LoaderContext
+) -> HeadStart | None:
+    """For the next epoch's requests, if what is made of them early can be checked as it begins."""
+    if not runner.may_run_ahead(context):
+        return None
+    source = _source_base.plain(dataset)
+    stamps = None if source is None else source._stamp_check()
+    if source is not None and stamps is None:
+        return None
+    return HeadStart(requests, functools.partial(_is_current, stamps, context.is_remote))
 
 
 def _is_current(

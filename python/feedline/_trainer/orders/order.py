@@ -1,21 +1,33 @@
 """What the engine needs from each kind of order."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from feedline import _native
 from feedline._trainer.delivery.epoch import Batches, Cursor
 from feedline._trainer.runners.runner import Runner
 
 
-class Order(Protocol):
-    def __len__(self) -> int: ...
+class Order:
+    # Whether a loaded state also decides what the epochs after its own hold.
+    carries_over = False
 
-    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> Batches: ...
+    def batches_in(self, epoch: int) -> int:
+        """This rank's, from the epoch's start."""
+        raise NotImplementedError
+
+    def begin(self, cursor: Cursor, runner: Runner, stopwatch: _native.Stopwatch) -> Batches:
+        raise NotImplementedError
 
     def position(self, place: Any) -> int:
         """A number for a cursor's place, which no other place in the epoch has."""
+        raise NotImplementedError
 
-    def write(self, cursor: Cursor) -> dict[str, Any]: ...
+    def write(self, cursor: Cursor) -> dict[str, Any]:
+        raise NotImplementedError
 
-    def read(self, state: Mapping[str, Any]) -> Cursor: ...
+    def read(self, state: Mapping[str, Any]) -> Cursor:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Lets go of what it has begun of the next epoch. It can still write a state."""

@@ -23,6 +23,7 @@ from feedline._trainer.delivery.keyed_batches import (
     Replacements,
 )
 from feedline._trainer.orders import saved_state
+from feedline._trainer.orders.order import Order
 from feedline._trainer.runners.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
 
@@ -36,13 +37,13 @@ class _Place(NamedTuple):
     next_digest: int | None = None  # What a loaded state has of `next_keys`.
 
 
-class SamplerOrder:
+class SamplerOrder(Order):
     def __init__(self, spec: DatasetSpec, context: _native.LoaderContext) -> None:
         self._spec = spec
         self._sampler = spec.user_order
         self._context = context
 
-    def __len__(self) -> int:
+    def batches_in(self, epoch: int) -> int:
         spec = self._spec
         if spec.batch_sampler is not None or spec.batch_size is None:
             return len(self._sampler)

@@ -18,6 +18,7 @@ from feedline._trainer.delivery.epoch import Batches, Cursor, Ready
 from feedline._trainer.delivery.stream_batches import StreamBatches, is_empty
 from feedline._trainer.delivery.stream_lane import Bookmark, StreamLane
 from feedline._trainer.orders import saved_state
+from feedline._trainer.orders.order import Order
 from feedline._trainer.runners.runner import Runner
 from feedline._trainer.shard import resolve as resolve_shard
 
@@ -31,14 +32,14 @@ class _Place(NamedTuple):
     bookmarks: tuple[Bookmark, ...]
 
 
-class StreamOrder:
+class StreamOrder(Order):
     def __init__(self, spec: DatasetSpec, context: _native.LoaderContext) -> None:
         self._spec = spec
         self._context = context
         self._start = _Place(0, (Bookmark(),) * max(context.executors, 1))
         self._told: set[str] = set()
 
-    def __len__(self) -> int:
+    def batches_in(self, epoch: int) -> int:
         whole, rest = divmod(len(self._spec.dataset), self._spec.batch_size or 1)
         return whole + bool(rest and not self._spec.drop_last)
 
