@@ -14,6 +14,8 @@ Piece = tuple[int, int, bytes]  # A file's number, a start and what lies there.
 PAGE_BYTES = 32 << 10
 WHOLE_INDEX_BYTES = 256 << 10
 KEPT_BYTES = 64 << 20
+# cache_dir keeps each range as a file, and slows down where there are many small ones.
+CACHED_BYTES = 128 << 10
 _MOST_GAP_BYTES = 16 << 10  # Fetching so much takes less time than a request.
 _MOST_MERGED_BYTES = 8 << 20
 
@@ -58,15 +60,16 @@ os.register_at_fork(after_in_child=_pages.forget)
 def fetch(files: Sequence[Stored], wanted: Iterable[Range]) -> list[Piece]:
     """Pieces that cover `wanted`. Those of an index are whole pages."""
     pieces: list[Piece] = []
-    windows, pages = [], set()
+    windows, pages = list[Range](), set[Range]()
     for number, start, stop in wanted:
-        if not files[number].is_index:
-            windows.append((number, start, stop))
-            continue
-        size = files[number].file.size
-        step = size if size <= WHOLE_INDEX_BYTES else PAGE_BYTES
-        starts = range(start - start % step, stop, step)
-        pages.update((number, it, min(it + step, size)) for it in starts)
+        storage, file, is_index = files[number]
+        if is_index:
+            step = file.size if file.size <= WHOLE_INDEX_BYTES else PAGE_BYTES
+            starts = range(start - start % step, stop, step)
+            pages.update((number, it, min(it + step, file.size)) for it in starts)
+        else:
+            step = CACHED_BYTES if storage._cache_dir and file.version else 1
+            windows.append((number, start - start % step, min(stop + -stop % step, file.size)))
     ranges = _merged(windows)
     for number, start, stop in sorted(pages):
         if (page := _pages.get(files[number], start)) is None:
@@ -94,6 +97,6 @@ def _merged(ranges: Iterable[Range]) -> list[Range]:
             if start - last <= _MOST_GAP_BYTES and stop - first <= _MOST_MERGED_BYTES:
                 merged[-1] = number, first, stop
                 continue
-            start = max(start, last)  # noqa: PLW2901
+            start = max(start, last)
         merged.append((number, start, stop))
     return merged

@@ -1,6 +1,8 @@
 """Windows of token files, as a dataset."""
 
 import os
+import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +17,16 @@ from feedline._tokens.windows import Corpus, Damage, Windows
 _INT64 = np.dtype(np.int64)
 _LENGTHS = range(1, 2**31)
 _STREAMED_TOKENS = 1 << 14  # A smaller batch is better left in the cache.
+
+
+class _Expected(threading.local):
+    """The samples that a subclass's __getitem__ is about to ask for."""
+
+    def __init__(self) -> None:
+        self.samples: dict[int, dict[str, Any] | SampleError] = {}
+
+
+_expected: "weakref.WeakKeyDictionary[Windows, _Expected]" = weakref.WeakKeyDictionary()
 
 
 class Tokens(_source_base.BatchSource):
@@ -69,9 +81,17 @@ class Tokens(_source_base.BatchSource):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         number = _source_base.checked_index(index, self._windows.size)
-        if isinstance(sample := self._sample(number), SampleError):
+        expected = _expected.get(self._windows)
+        sample = (expected and expected.samples.pop(number, None)) or self._sample(number)
+        if isinstance(sample, SampleError):
             raise sample
         return sample
+
+    def _expect(self, indices: Sequence[int], plan: Any = None) -> None:
+        # A subclass with a length of its own has other indices than the windows'.
+        if not self._is_plain() and len(self) == self._windows.size:
+            samples = dict(zip(indices, self._read(indices, (), lambda _: None), strict=True))
+            _expected.setdefault(self._windows, _Expected()).samples = samples
 
     def _read_batch(self, indices: Sequence[int]) -> Any:
         return self._batch(indices, arena.empty)
@@ -110,6 +130,7 @@ class Tokens(_source_base.BatchSource):
         rows, length = shape = len(indices), windows.length
         input_ids, answers = empty(shape, _INT64), empty(shape, _INT64)
         if self._style == "plain":
+            # Only a slot, which another process reads, is sure to be cold.
             is_streamed = input_ids.base is not None and rows * length >= _STREAMED_TOKENS
             windows.read(indices, input_ids, answers, None, is_streamed)
             return {"input_ids": input_ids, "targets": answers}
@@ -163,7 +184,8 @@ def _check_ends_of_documents(shard: formats.Shard, eos: int | None, style: str) 
         if style != "plain" and shard.idx is None:
             raise ValueError(
                 f"style={style!r} needs to know where documents end, and "
-                f"{_storage.shown(shard.file.url)!r} has no .idx; give eos, the token that ends each"
+                f"{_storage.shown(shard.file.url)!r} has no .idx; give eos, the token that ends "
+                "each document"
             )
     elif not (limits := np.iinfo(shard.dtype)).min <= eos <= limits.max:
         raise ValueError(

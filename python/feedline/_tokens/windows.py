@@ -17,13 +17,13 @@ from feedline._storage import File, Storage, StorageError, local
 from feedline._storage.files import changed
 from feedline._tokens import fetching
 from feedline._tokens.fetching import Stored
-from feedline._tokens.formats import FormatError, Shard
+from feedline._tokens.formats import Shard
 
 Array = NDArray[Any]
 
 
-class Damage(FormatError):
-    """Is confined to some windows."""
+class Damage(Exception):
+    """It is confined to some windows, so on_error may pass over them."""
 
 
 class Corpus(NamedTuple):
