@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feedline import _arguments, _native, _source_base
-from feedline._batch import arena
 from feedline._errors import SampleError
 from feedline._tokens import pack_lengths, styles
 from feedline._tokens.pack_blocks import PackedBlocks
@@ -49,7 +48,7 @@ class Pack(_source_base.BatchSource):
             self._lengths = pack_lengths.checked(lengths, len(dataset), self._length)
         if not self._lengths.any():
             raise ValueError(f"there is nothing to pack: all {len(dataset)} examples are empty")
-        stored = dataset._blocks() if isinstance(dataset, _source_base.BatchSource) else None
+        stored = _source_base.blocks_of(dataset)
         self._stored = None if stored is None else PackedBlocks(stored, self._lengths, self._length)
         self._plan = (
             plan_freely(self._lengths, self._length) if self._stored is None else self._stored.plan
@@ -74,7 +73,7 @@ class Pack(_source_base.BatchSource):
         row = _source_base.checked_index(index, self._plan.rows)
         if _source_base.plain(self._reader.dataset) is None:
             indices = self._plan.examples_of(row)
-            return self._samples([self._checked(row, indices, self._reader.read(indices))])[0]
+            return self._row(row, indices, self._reader.read(indices))
         (sample,) = self._read([row], self._seeds([row], None), lambda _: None)
         if isinstance(sample, BaseException):
             raise sample
@@ -150,53 +149,39 @@ class Pack(_source_base.BatchSource):
         for row, own, start in zip(indices, members, starts, strict=False):
             examples = read[start : start + len(own)]
             try:
-                rows.append(_failure_among(own, examples) or self._checked(row, own, examples))
+                rows.append(_failure_among(own, examples) or self._row(row, own, examples))
             except SampleError as error:
                 rows.append(error)
-        samples = iter(self._samples([it for it in rows if isinstance(it, list)]))
-        return [next(samples) if isinstance(it, list) else it for it in rows]
+        return rows
 
-    def _checked(self, row: int, indices: list[int], examples: list[Any]) -> list[Example]:
-        checked = []
-        for index, count, example in zip(
-            indices, self._lengths[indices].tolist(), examples, strict=True
-        ):
+    def _row(self, row: int, indices: list[int], examples: list[Any]) -> dict[str, Any]:
+        input_ids, answers = np.empty(self._length, np.int64), np.empty(self._length, np.int64)
+        begins = np.zeros(self._length + 1, bool)
+        shift, start = int(self._style != "transformers"), 0
+        for index, example in zip(indices, examples, strict=True):
             try:
-                checked.append(tokens := tokens_of(example))
-                if len(tokens.input_ids) != count:
+                tokens = tokens_of(example)
+                if len(tokens.input_ids) != (count := self._lengths.item(index)):
                     raise _unforeseen(tokens, count)
             except BadExample as fault:
                 raise SampleError(f"sample {row}: example {index} {fault}", row) from None
-        return checked
-
-    def _samples(self, rows: list[list[Example]]) -> list[dict[str, Any]]:
-        input_ids, answers = np.empty((2, len(rows), self._length), np.int64)
-        begins = np.zeros((len(rows), self._length + 1), bool)
-        shift, filled = int(self._style != "transformers"), []
-        for row_ids, row_answers, row_begins, examples in zip(
-            input_ids, answers, begins, rows, strict=True
-        ):
-            start = 0
-            for ids, labels, _ in examples:
-                stop = start + len(ids)
-                row_ids[start:stop] = ids
-                row_answers[start : stop - shift] = labels[shift:]
-                row_begins[stop] = True
-                start = stop
-            row_ids[start:] = self._pad_id
-            filled.append(start)
-        with arena.collating_into(None):  # The slot is for the batch that these are collated to.
-            batch = styles.finish(self._style, input_ids, answers, begins, filled)
-        return styles.rows(self._style, batch)
+            stop = start + count
+            input_ids[start:stop] = tokens.input_ids
+            answers[start : stop - shift] = tokens.labels[shift:]
+            begins[stop] = True
+            start = stop
+        input_ids[start:] = self._pad_id
+        return styles.finish_row(self._style, input_ids, answers, begins, start)
 
 
 def _require_examples(dataset: Any) -> None:
     kind = type(dataset)
     is_map_style = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
     is_splits = isinstance(dataset, Mapping) and 0 not in dataset
-    if not is_map_style or is_splits or isinstance(dataset, str | bytes):
+    is_text = isinstance(dataset, str | bytes)
+    if not is_map_style or is_splits or is_text or _source_base.is_stream_class(kind):
         raise TypeError(
-            "Pack needs a dataset of examples, with __getitem__ and __len__, got "
+            "Pack needs a dataset that has __getitem__ and __len__ and is no stream, got "
             f"{kind.__module__}.{kind.__qualname__}" + "; pass one of its splits" * is_splits
         )
     if not len(dataset):

@@ -82,13 +82,14 @@ def _read(reader: ExampleReader, indices: list[int], plan: Any) -> list[Any]:
 def _stretches(reader: ExampleReader) -> Generator[tuple[list[int], Any], None, None]:
     """Indices in their stored order, each with a plan that fetches a few blocks ahead."""
     dataset = reader.dataset
-    stored = dataset._blocks() if isinstance(dataset, _source_base.BatchSource) else None
+    stored = _source_base.blocks_of(dataset)
     if stored is None:
         yield from ((indices, None) for indices in _cut(0, len(dataset)))
         return
     blocks, name = stored.blocks(1, stored.is_ordered_by_counts), secrets.token_hex(8)
     every = [tuple(blocks.holding(first)) for first in blocks.starts[:-1].tolist()]
-    budget = (_BLOCKS_FETCHED + 1) * int(blocks.costs.max())
+    # Blocks go in the order in which they came, which may be any among those fetched together.
+    budget = 2 * _BLOCKS_FETCHED * int(blocks.costs.max())
     try:
         for number, (first, count, _) in enumerate(every):
             plan = Plan(every[number : number + _BLOCKS_FETCHED], 0, name, budget, False, False)

@@ -43,6 +43,11 @@ def collate_to_tensors(
 ) -> dict[str, Any]:
     import torch
 
+    if "position_ids" not in samples[0]:
+        raise ValueError(
+            f"these rows have {list(samples[0])}, and no position_ids to keep documents apart; "
+            'they need style="transformers", and Trainer needs a model that takes position_ids'
+        )
     batch: dict[str, Any] = torch.utils.data.default_collate(styles.stackable(samples))
     for name, value in styles.attention_fields(batch["position_ids"].numpy()).items():
         batch[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value

@@ -58,18 +58,22 @@ def finish(
     return batch | _attention_fields(lengths) if style == "transformers" else batch
 
 
+def finish_row(
+    style: str, input_ids: Tokens, answers: Tokens, begins: NDArray[np.bool_], filled: int
+) -> dict[str, Any]:
+    """As finish(), for one row. It gives a sample, which keeps these arrays."""
+    fields = _FIELDS[style]
+    numbers = [np.empty(len(input_ids), np.int64) for _ in fields[2:]]
+    positions, segments, *_ = *(it[None] for it in numbers), None, None
+    counts, are_labels = np.array([filled], np.int64), style == "transformers"
+    _native.mark_documents(begins[None], counts, answers[None], positions, segments, are_labels)
+    return _sample(style, [input_ids, answers, *numbers])
+
+
 def rows(style: str, batch: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The batch's samples, each with arrays of its own."""
-    fields = _FIELDS[style]
-    samples = [
-        {name: batch[name][row].copy() for name in fields} for row in range(len(batch["input_ids"]))
-    ]
-    if style != "transformers":
-        return samples
-    # Importing it adds to torch's collation, which only a process with such rows should see.
-    from feedline._tokens.packed_row import NO_CACHE, PackedRow
-
-    return [PackedRow(sample, use_cache=NO_CACHE) for sample in samples]
+    columns = [batch[name] for name in _FIELDS[style]]
+    return [_sample(style, [it.copy() for it in row]) for row in zip(*columns, strict=True)]
 
 
 def collate(style: str, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -87,6 +91,16 @@ def attention_fields(position_ids: ArrayLike) -> dict[str, Any]:
     begins = np.asarray(position_ids) == 0
     begins[:, :1] = True
     return _attention_fields(np.diff(np.flatnonzero(begins), append=begins.size).tolist())
+
+
+def _sample(style: str, arrays: list[Tokens]) -> dict[str, Any]:
+    fields = zip(_FIELDS[style], arrays, strict=True)
+    if style != "transformers":
+        return dict(fields)
+    # Importing it adds to torch's collation, which only a process with such rows should see.
+    from feedline._tokens.packed_row import NO_CACHE, PackedRow
+
+    return PackedRow(fields, use_cache=NO_CACHE)
 
 
 def _attention_fields(lengths: list[int]) -> dict[str, Any]:
