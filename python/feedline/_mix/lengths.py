@@ -1,6 +1,5 @@
 """A loader's `lengths` and `max_padded`, checked against its dataset."""
 
-import math
 import numbers
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any
@@ -74,6 +73,6 @@ def checked(dataset: Any, lengths: object, max_padded: object, batch_size: int |
 def _limit(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"max_padded must be a number, got {value!r}")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"max_padded must be above 0 and finite, got {value!r}")
+    if not 0 < float(value) < 2**63:
+        raise ValueError(f"max_padded must be above 0 and below 2**63, got {value!r}")
     return int(value) if isinstance(value, numbers.Integral) else float(value)

@@ -26,11 +26,13 @@ class DatasetSpec:
     on_error: str
     native: bool
     lengths: Lengths | None = None
+    # The shard is a group's or a sharding's. Beside a sampler, it says which ranks draw alike.
+    has_peers: bool = False
 
     def __post_init__(self) -> None:
         given = {
             "shuffle": self.shuffle,
-            "shard": self.shard is not None,
+            "shard": self.shard is not None and not self.has_peers,
             "sampler": self.sampler is not None,
             "batch_sampler": self.batch_sampler is not None,
             "batch_size": self.batch_size != 1,

@@ -1,6 +1,6 @@
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
@@ -64,6 +64,7 @@ class Loader:
             on_error=_arguments.choice("on_error", on_error, _native.OnError.__members__),
             native=_arguments.flag("native", native),
             lengths=buckets,
+            has_peers=not isinstance(shard, Sequence | None),
         )
         options = {
             "num_workers": _arguments.whole_or_none("num_workers", num_workers),

@@ -1,6 +1,5 @@
 """The loader's order under `lengths`: an epoch is cut into groups, and each group into batches."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -26,10 +25,17 @@ _MOST_COUNTED_SAMPLES = 1 << 27
 Reaches = dict[int, tuple[int, Reach]]
 
 
+class _Leg(NamedTuple):
+    """One cutting of what was left of a group."""
+
+    rules: Rules
+    samples: int  # The whole group's by then.
+    steps: int  # Those that were taken.
+
+
 class _Within(NamedTuple):
-    samples: int  # The group's.
-    # The rules that it has been cut by, each with the steps that were taken before the next.
-    taken: tuple[tuple[Rules, int], ...]
+    samples: int
+    taken: tuple[_Leg, ...]
     beyond: Place  # The next group's.
 
 
@@ -38,7 +44,7 @@ class _Group(NamedTuple):
     keys: Numbers
     parts: Numbers
     turns: Numbers
-    tracks: Numbers | None  # Each sample's, if it is read in blocks.
+    numbers: Numbers  # Each sample's turn, counted from the group's first.
     reaches: list[Reaches]  # By track.
 
 
@@ -54,6 +60,8 @@ class BucketOrder(CarriedOrder):
         is_whole = spec.drop_last and max_padded is None
         most = MOST_BATCH_SAMPLES if most == 1 else most
         self._rules = Rules(self._ranks, most, max_padded, "whole" if is_whole else context.uneven)
+        # So many samples divide into as many batches for each rank.
+        self._unit = self._ranks * (most if max_padded is None else 1)
         self._group_samples = self._usual_group()
         self._counted: tuple[Place | None, int] = None, 0
 
@@ -72,7 +80,7 @@ class BucketOrder(CarriedOrder):
 
     def position(self, place: Place) -> int:
         taken = () if place.within is None else place.within.taken
-        return place.offset + sum(rules.ranks * steps for rules, steps in taken)
+        return place.offset + sum(leg.rules.ranks * leg.steps for leg in taken)
 
     def _usual_group(self) -> int:
         endless, rules = self._first.endless, self._rules
@@ -89,59 +97,65 @@ class BucketOrder(CarriedOrder):
 
     def _groups(self, place: Place) -> Iterator[_Group]:
         """They are of like size, and all but the last divide among the ranks."""
-        rules = self._rules
-        unit = rules.ranks * (rules.most_samples if rules.max_padded is None else 1)
         while place.within is not None or place.offset < self._size:
             endless, turn, offset, within = place
             if within is None:
                 left = self._size - offset
                 samples = -(-left // -(-left // self._group_samples))
-                samples = min(samples + -samples % unit, left)
+                samples = min(samples + -samples % self._unit, left)
                 within = _Within(samples, (), Place(endless, turn + samples, offset + samples))
-            by_track = [
-                endless.draw(np.arange(turn + track, turn + within.samples, endless.tracks))
-                for track in range(min(endless.tracks, within.samples))
-            ]
-            keys, parts, turns = (np.concatenate([it[n] for it in by_track]) for n in range(3))
-            tracks = None
-            if endless.has_blocks:
-                tracks = np.repeat(np.arange(len(by_track)), [len(it.keys) for it in by_track])
-            reaches = [it.reaches for it in by_track]
-            yield _Group(place._replace(within=within), keys, parts, turns, tracks, reaches)
+            yield self._group(place._replace(within=within))
             place = within.beyond
 
-    def _own_batches(self, group: _Group, key: int | None) -> tuple[int, list[Numbers]]:
-        """How many of this rank's have been taken, and all of them.
+    def _group(self, place: Place) -> _Group:
+        endless, turn, _, within = place
+        tracks = range(min(endless.tracks, within.samples))
+        numbers = [np.arange(track, within.samples, endless.tracks) for track in tracks]
+        drawn = [endless.draw(turn + it) for it in numbers]
+        keys, parts, turns = (np.concatenate([it[n] for it in drawn]) for n in range(3))
+        reaches = [it.reaches for it in drawn]
+        return _Group(place, keys, parts, turns, np.concatenate(numbers), reaches)
 
-        Under other rules than the last, the samples that are left are cut anew.
-        """
-        taken, done = group.place.within.taken, 0
-        if taken and taken[-1][0] == self._rules:
-            taken, done = taken[:-1], taken[-1][1]
-        lengths = self._lengths.values[group.keys]
+    def _own_batches(self, group: _Group, key: int | None) -> tuple[int, list[Numbers]]:
+        """How many of this rank's have been taken, and all of them."""
+        within: _Within = group.place.within
+        legs = within.taken
+        if not legs or legs[-1].rules != self._rules:
+            legs += (_Leg(self._rules, within.samples, 0),)
+        return legs[-1].steps, self._replay(group, legs, key)[0][self._rank]
+
+    def _replay(
+        self, group: _Group, legs: tuple[_Leg, ...], key: int | None
+    ) -> tuple[list[list[Numbers]], int]:
+        """Each rank's batches in the last leg, and how many samples no leg has taken."""
+        assert legs
+        endless, lengths = group.place.endless, self._lengths.values[group.keys]
+        tracks = group.numbers % endless.tracks if endless.has_blocks else None
         is_left = np.ones(len(lengths), bool)
-        for number, (rules, steps) in enumerate([*taken, (self._rules, 0)]):
+        for number, (rules, samples, steps) in enumerate(legs):
             own_key = key and _native.derive_seeds(key, [group.place.offset + number])[0]
-            by_rank = arrange(np.flatnonzero(is_left), lengths, group.tracks, rules, own_key)
-            for batches in by_rank:
-                for batch in batches[:steps]:
-                    is_left[batch] = False
-        return done, by_rank[self._rank]
+            left = np.flatnonzero(is_left & (group.numbers < samples))
+            by_rank = arrange(left, lengths, tracks, rules, own_key)
+            for batch in (batch for batches in by_rank for batch in batches[:steps]):
+                is_left[batch] = False
+        return by_rank, int(is_left.sum())
+
+    def _batch_key(self, epoch: int) -> int | None:
+        return self._epoch_seeds(epoch)[0] if self._spec.shuffle else None
 
     def _draws(self, epoch: int, start: Place) -> Iterator[Draw]:
-        key, sample_seed = self._epoch_seeds(epoch)
-        groups: Any = self._groups(start)
-        if start.endless.has_blocks:  # The next group's blocks are fetched during this one.
-            pairs = itertools.pairwise(itertools.chain(groups, [None]))
-        else:
-            pairs = zip(groups, itertools.repeat(None))
-        for group, following in pairs:
+        _, sample_seed = self._epoch_seeds(epoch)
+        groups = self._groups(start)
+        group = next(groups, None)
+        while group is not None:
+            # The next group's blocks are fetched during this one.
+            following = next(groups, None) if start.endless.has_blocks else None
             within: _Within = group.place.within
-            done, batches = self._own_batches(group, key if self._spec.shuffle else None)
+            done, batches = self._own_batches(group, self._batch_key(epoch))
             earlier = within.taken[:-1] if done else within.taken
             for step in range(done, len(batches)):
                 batch = batches[step]
-                taken = (*earlier, (self._rules, step)) if step else earlier
+                taken = (*earlier, _Leg(self._rules, within.samples, step)) if step else earlier
                 place = group.place._replace(within=within._replace(taken=taken) if taken else None)
                 position, keys = self.position(place), group.keys[batch].tolist()
                 (seed,) = _native.derive_seeds(sample_seed, [position + self._rank])
@@ -153,17 +167,18 @@ class BucketOrder(CarriedOrder):
                     self._plan(group, following, batch, (step + 1) / len(batches)),
                 )
                 yield Draw(request, place, self._counter(group.parts[batch], group.turns[batch]))
+            group = following or next(groups, None)
 
     def _plan(
         self, group: _Group, following: _Group | None, batch: Numbers, progress: float
     ) -> Any:
-        if group.tracks is None:
-            return None
         endless, coming = group.place.endless, Reaches()
+        if not endless.has_blocks:
+            return None
         if following is not None and following.place.endless is endless:
             coming = following.reaches[self._rank % len(following.reaches)]
         reaches = Reaches()
-        for track in np.unique(group.tracks[batch]).tolist():
+        for track in np.unique(group.numbers[batch] % endless.tracks).tolist():
             for part, (turn, reach) in group.reaches[track].items():
                 in_use = reach.in_use + (reaches[part][1].in_use if part in reaches else [])
                 later = coming[part][1].in_use if part in coming else []
@@ -171,39 +186,36 @@ class BucketOrder(CarriedOrder):
         return endless.plan(reaches, self._group_samples // self._ranks, self._context.is_remote)
 
     def _write_within(self, place: Place) -> dict[str, Any]:
-        if place.within is None:
-            return {"taken_of_group": []}
-        return {
-            "group": place.within.samples,
-            "lengths": self._lengths.digest,
-            "taken_of_group": [[it.ranks, steps, *it[1:]] for it, steps in place.within.taken],
-        }
+        legs = () if place.within is None else place.within.taken
+        cuts = [[rules.ranks, steps, samples, *rules[1:]] for rules, samples, steps in legs]
+        return {"lengths": self._lengths.digest, "cuts": cuts}
 
     def _read_places(self, state: Mapping[str, Any], offset: int) -> tuple[Place, Place]:
-        if not (taken := tuple(map(_read_leg, saved_state.legs(state, "taken_of_group", 5)))):
+        """Under other rules than the last, what is left of a group is cut anew."""
+        if not (taken := tuple(map(_read_leg, saved_state.legs(state, "cuts", 6)))):
             return super()._read_places(state, offset)
         if saved_state.field(state, "lengths", str) != self._lengths.digest:
             saved_state.refuse(
                 "it was saved in mid-epoch with other lengths; use the same ones, or start an "
                 "epoch afresh with set_epoch()"
             )
-        samples = saved_state.count(state, "group")
-        if not 0 < samples <= 2 * _MOST_GROUP_SAMPLES:
-            saved_state.refuse_field("group")
-        then = self._endless(taken[0][0].ranks, state, as_weighted_then=True)
+        then = self._endless(taken[0].rules.ranks, state, as_weighted_then=True)
+        place, samples = Place(then, then.start, offset), taken[-1].samples
+        if taken[-1].rules != self._rules:  # The group grows until what is left of it divides.
+            group = self._group(place._replace(within=_Within(samples, taken, place)))
+            _, left = self._replay(group, taken, self._batch_key(state["epoch"]))
+            samples += max(min(-left % self._unit, self._size - offset - samples), 0)
         now = self._endless(self._ranks, then.write(then.start + samples))
         beyond = Place(now, now.start, offset + samples)
-        return Place(then, then.start, offset, _Within(samples, taken, beyond)), beyond
+        return place._replace(within=_Within(samples, taken, beyond)), beyond
 
 
-def _read_leg(entry: list[Any]) -> tuple[Rules, int]:
-    match entry:
-        case [
-            ranks,
-            steps,
-            int(most),
-            None | int() | float() as max_padded,
-            "pad" | "drop" | "exact" | "whole" as uneven,
-        ] if most > 0 and (max_padded is None or 0 < max_padded < 2**63):
-            return Rules(ranks, most, max_padded, uneven), steps
-    saved_state.refuse_field("taken_of_group")
+def _read_leg(entry: list[Any]) -> _Leg:
+    ranks, steps, samples, most, max_padded, uneven = entry
+    if not (
+        all(type(it) is int and 0 < it <= 4 * _MOST_GROUP_SAMPLES for it in (steps, samples, most))
+        and (max_padded is None or (type(max_padded) in (int, float) and 0 < max_padded < 2**63))
+        and uneven in ("pad", "drop", "exact", "whole")
+    ):
+        saved_state.refuse_field("cuts")
+    return _Leg(Rules(ranks, most, max_padded, uneven), samples, steps)

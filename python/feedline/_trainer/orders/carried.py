@@ -1,4 +1,4 @@
-"""What mixtures and buckets share: epochs that are cut, one after another, from an endless order."""
+"""What mixtures and buckets share: epochs that are cut in turn from an endless order."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping

@@ -29,9 +29,10 @@ class MixtureOrder(CarriedOrder):
         return place.offset
 
     def _turns_for(self, samples: int) -> int:
+        if self._spec.drop_last:  # Whatever the ranks, so that their global batches are the same.
+            return samples - samples % self._stride
         spare = {"pad": -samples % self._ranks, "drop": -(samples % self._ranks), "exact": 0}
-        turns = samples + spare[self._context.uneven]
-        return turns - turns % self._stride if self._spec.drop_last else turns
+        return samples + spare[self._context.uneven]
 
     def _draws(self, epoch: int, start: Place) -> Iterator[Draw]:
         endless, turn, offset, _ = start
@@ -50,11 +51,12 @@ class MixtureOrder(CarriedOrder):
                 turns = self._runs(steps, own)
             drawn = endless.draw(turns)
             plan = endless.plan(drawn.reaches, in_use, self._context.is_remote)
-            keys, parts, turns = (it.reshape(len(steps), -1) for it in drawn[:3])
-            for batch in zip(keys.tolist(), parts, turns, strict=True):
+            keys, parts, own_turns = (it.reshape(len(steps), -1) for it in drawn[:3])
+            counters = map(self._counter, parts, own_turns)
+            for batch, counter in zip(keys.tolist(), counters, strict=True):
                 seeds = (seed, offset + own.start, own.step) if self._has_seeds else None
-                request = BatchRequest(offset, batch[0], None, seeds, plan)
-                yield Draw(request, Place(endless, turn, offset), self._counter(*batch[1:]))
+                request = BatchRequest(offset, batch, None, seeds, plan)
+                yield Draw(request, Place(endless, turn, offset), counter)
                 turn, offset = turn + stride, offset + stride
 
     def _runs(self, steps: range, own: range) -> Numbers:

@@ -70,7 +70,7 @@ class SamplerOrder(Order):
             "batch_size": self._spec.batch_size,
             "batches": place.batches,
             "skip": place.skip,
-            "rank": resolve_shard("auto")[0],
+            "rank": resolve_shard(self._spec.shard or "auto")[0],
             "next": place.next_digest if place.next_keys is None else _digest(place.next_keys),
             "state": None if place.state is None else pickle.loads(place.state),
         }
@@ -85,7 +85,11 @@ class SamplerOrder(Order):
                 "it has a sampler's state, and this sampler has no load_state_dict()"
             )
         # One rank's state may serve all, and the others draw other keys.
-        expected = state.get("next") if state.get("rank") == resolve_shard("auto")[0] else None
+        expected = (
+            state.get("next")
+            if state.get("rank") == resolve_shard(self._spec.shard or "auto")[0]
+            else None
+        )
         skip = saved_state.field(state, "skip", int)
         return Cursor(
             epoch, _Place(batches, own and cloudpickle.dumps(own), skip, None, True, expected)
