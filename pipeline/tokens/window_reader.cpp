@@ -92,7 +92,7 @@ bool WindowReader::read_row(std::int64_t window, const Rows& row, BatchReads& re
     }
     column += count;
   }
-  if (is_whole && row.begins && corpus.eos) {
+  if (is_whole && row.begins != nullptr && corpus.eos) {
     mark_equal(row.input_ids, static_cast<std::size_t>(length_), *corpus.eos, row.begins + 1);
   }
   return is_whole;
