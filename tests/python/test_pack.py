@@ -375,16 +375,15 @@ def test_finding_lengths_and_a_shuffled_epoch_each_fetch_the_files_once(
     assert not caplog.records
 
 
-def test_files_that_are_sorted_by_length_are_packed_across_or_warned_of(tmp_path, caplog):
+@pytest.mark.parametrize("kind", ["parquet", "gzip"])
+def test_files_that_are_sorted_by_length_are_packed_across_or_warned_of(tmp_path, caplog, kind):
     examples = numbered(np.sort(log_normal(9000, 8, 0.8, LENGTH)))
-    source = open_examples(write_examples(tmp_path / "a", "parquet", examples, []), "parquet")
-    pack = feedline.Pack(source, LENGTH)
+    folder = write_examples(tmp_path, kind, examples, [4000])
+    pack = feedline.Pack(open_examples(folder, kind), LENGTH)
     assert pack.fill >= 0.99
     assert sorted(documents_in(itertools.chain(*run_ranks(pack, 2, 64)[0]))) == whole(examples)
     assert not caplog.records
-    feedline.Pack(
-        open_examples(write_examples(tmp_path / "b", "gzip", examples, []), "gzip"), LENGTH
-    )
+    feedline.Pack(open_examples(folder, kind, shuffle_bytes=100_000), LENGTH, lengths=pack.lengths)
     assert "write the files in a random order" in caplog.text
 
 

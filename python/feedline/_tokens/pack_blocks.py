@@ -20,8 +20,8 @@ _WORTH_SPREADING, _WORTH_A_WARNING = 200, 20  # One row in so many would be save
 _log = logging.getLogger("feedline")
 
 
-class _Run(NamedTuple):
-    """Consecutive records."""
+class _Group(NamedTuple):
+    """Records that share rows. A run is a group of consecutive ones."""
 
     reads: list[Block]
     file: int  # The one among whose blocks it is best read, if files are read forwards.
@@ -34,7 +34,7 @@ class _Run(NamedTuple):
 class _GroupBlocks(Blocks):
     """Groups of rows, which the block order takes for blocks of records."""
 
-    def __init__(self, starts: Numbers, groups: list[_Run], source: Blocks) -> None:
+    def __init__(self, starts: Numbers, groups: list[_Group], source: Blocks) -> None:
         self.starts = starts
         self.costs = np.array([group.cost for group in groups], np.int64)
         self.files = np.array([group.file for group in groups], np.int64)
@@ -96,26 +96,32 @@ class PackedBlocks:
         return [tuple(it) for start, stop in spans for it in self._reads[start:stop].tolist()]
 
 
-def _plan(blocks: Blocks, lengths: Lengths, length: int) -> tuple[list[_Run], RowPlan]:
+def _plan(blocks: Blocks, lengths: Lengths, length: int) -> tuple[list[_Group], RowPlan]:
     tokens = np.add.reduceat(lengths, blocks.starts[:-1], dtype=np.int64)
     runs = list(_runs(blocks, tokens, _LEAST_ROWS * length))
     plan = plan_groups(lengths, length, map(_examples, runs))
     if len(runs) == 1 or 100 * int(tokens.sum()) >= _GOOD_FILL_PERCENT * plan.rows * length:
         return runs, plan
-    # Neighbours may be alike in length. A group is then made of runs from all over the files.
-    each = min(max(blocks.window_bytes // max(run.cost for run in runs), 1), _MOST_RUNS)
-    count = -(-len(runs) // each)
-    spread = [
-        _Run([block for run in runs[first::count] for block in run.reads], runs[first].file)
+    # Neighbours may be alike in length.
+    if len(spread := _spread(runs, blocks)) < len(runs):
+        other = plan_groups(lengths, length, map(_examples, spread))
+        if (plan.rows - other.rows) * _WORTH_SPREADING > plan.rows:
+            runs, plan = spread, other
+    _warn_if_wasteful(plan, lengths, length)
+    return runs, plan
+
+
+def _spread(runs: list[_Group], blocks: Blocks) -> list[_Group]:
+    """Joins runs from all over the files, into groups that each fit in a window."""
+    if blocks.is_forward:  # Each such group would take a pass through the files.
+        count = 1 if sum(run.cost for run in runs) <= blocks.window_bytes else len(runs)
+    else:
+        each = min(max(blocks.window_bytes // max(run.cost for run in runs), 1), _MOST_RUNS)
+        count = -(-len(runs) // each)
+    return [
+        _Group([block for run in runs[first::count] for block in run.reads], runs[first].file)
         for first in range(count)
     ]
-    other = plan_groups(lengths, length, map(_examples, spread))
-    if not blocks.is_forward and (plan.rows - other.rows) * _WORTH_SPREADING > plan.rows:
-        groups, plan = spread, other
-    else:
-        groups = runs
-    _warn_if_wasteful(plan, lengths, length)
-    return groups, plan
 
 
 def _warn_if_wasteful(plan: RowPlan, lengths: Lengths, length: int) -> None:
@@ -129,7 +135,7 @@ def _warn_if_wasteful(plan: RowPlan, lengths: Lengths, length: int) -> None:
         )
 
 
-def _runs(blocks: Blocks, tokens: Numbers, least: int) -> Iterator[_Run]:
+def _runs(blocks: Blocks, tokens: Numbers, least: int) -> Iterator[_Group]:
     """Each has `least` tokens, if there are so many. Only small files share one with another."""
     ends = np.cumsum(tokens)
     to_files_end = (ends[blocks.files.searchsorted(blocks.files, "right") - 1] - ends).tolist()
@@ -150,8 +156,8 @@ def _runs(blocks: Blocks, tokens: Numbers, least: int) -> Iterator[_Run]:
             reads.append(block)
         # A file that it shares with other runs is the last, or else the first.
         is_last_shared = stop < len(blocks) and files[stop] == files[stop - 1]
-        yield _Run(reads, files[stop - 1 if is_last_shared else start])
+        yield _Group(reads, files[stop - 1 if is_last_shared else start])
 
 
-def _examples(run: _Run) -> Numbers:
-    return np.concatenate([np.arange(it.first, it.first + it.records) for it in run.reads])
+def _examples(group: _Group) -> Numbers:
+    return np.concatenate([np.arange(it.first, it.first + it.records) for it in group.reads])
