@@ -22,6 +22,23 @@ def permute(positions: NDArray[Any], size: int, key: int, /) -> None: ...
 def list_files(paths: Sequence[bytes], labels: Sequence[int], /) -> Listing: ...
 def list_folder(root: bytes, /) -> tuple[list[str], Listing, Listing | None]: ...
 def list_cells(texts: Sequence[bytes], numbers: Sequence[int], /) -> Listing: ...
+def mark_documents(
+    begins: NDArray[np.bool_],
+    filled: NDArray[np.int64],
+    answers: NDArray[np.int64],
+    positions: NDArray[np.int64] | None,
+    segments: NDArray[np.int64] | None,
+    are_labels: bool,
+    /,
+) -> list[int]: ...
+def pack_rows(
+    lengths: NDArray[np.int32],
+    row_length: int,
+    examples: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+    /,
+) -> int: ...
+def copy_integers(values: list[Any], numbers: NDArray[np.int64], /) -> bool: ...
 
 class Launch:
     rank: int
@@ -66,6 +83,25 @@ class ContentDecoder:
         place: Callable[[list[tuple[int, int]]], list[NDArray[Any]]],
         /,
     ) -> tuple[int, str] | None: ...
+
+class WindowReader:
+    def __init__(self, length: int, is_shifted: bool, /) -> None: ...
+    def add_file(self, path: bytes, size: int, modified_ns: int | None, /) -> int: ...
+    def add_tokens(
+        self, file: int, start: int, count: int, width: int, is_signed: bool, is_big: bool, /
+    ) -> None: ...
+    def add_index(self, file: int, sequences: int, boundaries: int, /) -> None: ...
+    def end_corpus(self, eos: int | None, /) -> None: ...
+    def read(
+        self,
+        windows: Sequence[int],
+        input_ids: NDArray[Any],
+        answers: NDArray[Any],
+        begins: NDArray[Any] | None,
+        is_streamed: bool,
+        pieces: Sequence[tuple[int, int, bytes]],
+        /,
+    ) -> list[tuple[int, int, int]] | tuple[int, int, str] | None: ...
 
 class Deal:
     def __init__(self, weights: Sequence[float], /) -> None: ...

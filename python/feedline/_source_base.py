@@ -22,6 +22,7 @@ class FileWork(NamedTuple):
 # whether it would read the same now.
 StampCheck = Callable[[list[int], int, float, bool], bool]
 
+_NO_WORK = FileWork()
 _work: FileWork | None = None
 _traffic: tuple[int, ...] | None = None
 
@@ -160,8 +161,8 @@ def locate(dataset: Any, keys: Sequence[Any]) -> tuple[BatchSource, list[int]] |
 
 def count(work: FileWork) -> None:
     global _work
-    total = FileWork(*map(operator.add, _work or FileWork(), work))
-    _work = total._replace(cache_bytes=work.cache_bytes, stamps=total.stamps % 2**64)
+    seconds, hits, misses, _, stamps = map(operator.add, _work or _NO_WORK, work)
+    _work = FileWork(seconds, hits, misses, work.cache_bytes, stamps % 2**64)
 
 
 def take_work() -> FileWork | None:

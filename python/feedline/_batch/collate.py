@@ -22,9 +22,6 @@ def collate(samples: Sequence[Any]) -> Any:
     Numbers become tensors if the sample holds one, and otherwise NumPy arrays. Anything else, such
     as strings, is listed. Packed rows have a collation of their own, which keeps documents apart.
     """
-    for kind in set(map(type, samples)) if isinstance(samples[0], dict) else ():
-        if getattr(kind, "__module__", "").startswith("feedline.") and hasattr(kind, "_collate"):
-            return kind._collate(samples)
     return _collate(samples, "sample", "torch" in sys.modules and _holds_tensor(samples[0]))
 
 
@@ -43,6 +40,9 @@ def _collate(items: Sequence[Any], path: str, as_tensors: bool) -> Any:
         return _stack_tensors(items, path)
     if _is_a(first, "jax", "Array"):
         return sys.modules["jax"].numpy.stack(items)
+    for kind in set(map(type, items)):
+        if kind.__module__.startswith("feedline.") and hasattr(kind, "_collate"):
+            return kind._collate(items)
     if (names := _names(first)) is None:
         return list(items)
     try:
