@@ -23,22 +23,22 @@ def list_files(paths: Sequence[bytes], labels: Sequence[int], /) -> Listing: ...
 def list_folder(root: bytes, /) -> tuple[list[str], Listing, Listing | None]: ...
 def list_cells(texts: Sequence[bytes], numbers: Sequence[int], /) -> Listing: ...
 def mark_documents(
-    begins: NDArray[np.bool_],
-    filled: NDArray[np.int64],
-    answers: NDArray[np.int64],
-    positions: NDArray[np.int64] | None,
-    segments: NDArray[np.int64] | None,
+    begins: NDArray[Any],
+    filled: NDArray[Any],
+    answers: NDArray[Any],
+    positions: NDArray[Any] | None,
+    segments: NDArray[Any] | None,
     are_labels: bool,
     /,
 ) -> list[int]: ...
 def pack_rows(
-    lengths: NDArray[np.int32],
+    lengths: NDArray[Any],
     row_length: int,
-    examples: NDArray[np.int64],
-    sizes: NDArray[np.int64],
+    examples: NDArray[Any],
+    sizes: NDArray[Any],
     /,
 ) -> int: ...
-def copy_integers(values: list[Any], numbers: NDArray[np.int64], /) -> bool: ...
+def copy_integers(values: list[Any], numbers: NDArray[Any], /) -> bool: ...
 
 class Launch:
     rank: int

@@ -81,6 +81,10 @@ class BatchSource:
         """Whether, so far, it has run no callable, and read only files that may not change."""
         return False
 
+    def _is_self_contained(self) -> bool:
+        """Whether reading it depends on no library's state, no variable and no generator."""
+        return False
+
     def _expect(self, indices: Sequence[int], plan: Any = None) -> None:
         """They are about to be read, together or one by one. `plan` is their request's."""
 

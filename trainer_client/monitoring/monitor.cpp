@@ -16,7 +16,9 @@ namespace {
 constexpr std::size_t kRecentTasks = 1024;
 
 constexpr double kTaskSeconds = 0.003;
+// A task's bytes stop at the larger of the first, and its executor's share of the second.
 constexpr std::uint64_t kTaskBytes = 4U << 20U;
+constexpr std::uint64_t kRoundBytes = 48U << 20U;
 constexpr double kMostBatchesPerTask = 64;
 // Batches in one task wait for each other, so they must first show that they are always quick.
 constexpr std::uint64_t kProofBatches = 128;
@@ -46,7 +48,9 @@ void Monitor::count(TaskCost cost) {
   const std::scoped_lock lock(mutex_);
   batch_seconds_ += (cost.seconds / cost.batches - batch_seconds_) / 8;
   if ((timed_batches_ += cost.batches) >= kProofBatches && settings_.executors > 0) {
-    const auto room = std::min(kTaskBytes, settings_.prefetch_bytes / 4 / settings_.executors);
+    const std::uint64_t usual =
+        settings_.pool ? kTaskBytes : std::max(kTaskBytes, kRoundBytes / settings_.executors);
+    const auto room = std::min(usual, settings_.prefetch_bytes / 4 / settings_.executors);
     const std::uint64_t fitting = room / (cost.bytes / cost.batches + 1);
     const double most = std::min(kTaskSeconds / batch_seconds_, static_cast<double>(fitting));
     batches_per_task_ = static_cast<std::uint32_t>(std::clamp(most, 1.0, kMostBatchesPerTask));

@@ -29,6 +29,8 @@ class Job:
     # The trainer's loggers that are not as new: whether each has handlers, and propagates.
     loggers: tuple[tuple[str, bool, bool], ...] = ()
     is_routed: bool = False  # It is the drop-in's.
+    # None of the user's code runs, and nothing that the trainer does can change a batch.
+    is_self_contained: bool = False
     may_fork: bool = False  # The framework would have forked its workers, on this host.
 
     @property

@@ -91,6 +91,9 @@ class Parts(BatchSource):
     def _reads_only_versions(self) -> bool:
         return self._whole is not None and self._whole._reads_only_versions()
 
+    def _is_self_contained(self) -> bool:
+        return all(it._is_self_contained() for it in self.datasets)
+
     def _expect(self, indices: Sequence[int], plan: Any = None) -> None:
         for part, (_, own) in self._split(indices).items():
             dataset = self.datasets[part]

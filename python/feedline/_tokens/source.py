@@ -162,6 +162,10 @@ class Tokens(_source_base.BatchSource):
     def _reads_only_versions(self) -> bool:
         return True
 
+    def _is_self_contained(self) -> bool:
+        """A store's credentials come from the environment."""
+        return type(self) is Tokens and self._windows.is_local
+
     def _stamp_check(self) -> _source_base.StampCheck:
         unchanged: set[_storage.File] = set()
 

@@ -57,6 +57,8 @@ class Windows:
         sizes = (max(starts[-1] - is_shifted, 0) // length for starts in self._starts)
         self._firsts = list(itertools.accumulate(sizes, initial=0))
         self.size = self._firsts[-1]
+        urls = (shard.file.url for it in corpora for shard in it.shards)
+        self.is_local = not any(map(_storage.is_url, urls))
 
     def read(
         self,

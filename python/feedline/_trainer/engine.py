@@ -161,11 +161,12 @@ class Engine:
         if spec.is_stream:
             drop_last = spec.drop_last and spec.batch_size is not None
             return jobs.describe(StreamJob, *where, drop_last=drop_last, **fields)
+        source = spec.seeded_source if spec.collate_fn is None else None
+        is_self_contained = source is not None and source._is_self_contained()
         is_own_order = spec.user_order is None and spec.worker_init_fn is None
-        may_run_ahead = is_own_order and self.context.executors > 0 and not spec.has_blocks
-        return jobs.describe(
-            KeyedJob, *where, may_run_ahead=may_run_ahead, is_mixed=spec.is_mixed, **fields
-        )
+        is_watched = self.context.executors > 0 and not (spec.has_blocks or is_self_contained)
+        fields |= {"is_mixed": spec.is_mixed, "is_self_contained": is_self_contained}
+        return jobs.describe(KeyedJob, *where, may_run_ahead=is_own_order and is_watched, **fields)
 
 
 def _resume_point(order: Order, cursor: Cursor) -> ResumePoint:

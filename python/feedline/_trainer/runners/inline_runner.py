@@ -68,7 +68,7 @@ class _InlineQueue(Queue):
         self._lane_task: Any = None  # From which the lane could be opened again.
         self._lane_random: dict[str, Any] = {}
         self._generators = self._kept = list[Any]()
-        if not isinstance(job, StreamJob):
+        if not isinstance(job, StreamJob) and not job.is_self_contained:
             self._generators = generators_of(job)
             self._kept = [*self._generators, *generators_in(job, self._generators).values()]
         self._keyed: KeyedMaker | None = None

@@ -57,6 +57,9 @@ class Runners:
     def open(self, job: Job) -> Runner:
         if not self._context.executors:
             return InlineRunner(job, self._place)
+        last = self._last
+        if job.is_self_contained and last and last.executors.is_open() and not last.is_stale():
+            return last
         # The new job opens before the last one closes, so that they can share their libraries.
         self._last = open_runner(job, self._context, self._place, self._last)
         self._open.add(self._last)

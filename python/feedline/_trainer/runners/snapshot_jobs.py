@@ -102,7 +102,8 @@ def _libraries_for(job: Job, is_remote: bool) -> Iterator[Libraries]:
                 _shared.unforkable = set(found.packages)
                 shared.let_go()
                 shared = Libraries()
-        shared.cover(libraries.of_the_script().difference(_shared.unforkable or ()))
+        if not job.is_self_contained:
+            shared.cover(libraries.of_the_script().difference(_shared.unforkable or ()))
         if job.is_routed or _shared.lasting:
             _shared.lasting = shared
         yield shared
