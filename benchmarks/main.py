@@ -24,6 +24,7 @@ from workloads import PHOTO_WORKLOADS, STRAGGLERS_IDEAL, WORKLOADS
 
 _HERE = Path(__file__).parent
 _TRIAL = sys.executable, _HERE / "trial.py"
+_LANGUAGE = sys.executable, _HERE / "language.py"
 _RUN = sys.executable, "-m", "feedline", "run"
 _REMOTE = sys.executable, _HERE / "remote.py"
 _BUILT = _HERE.parent / "build/release/out"
@@ -189,6 +190,28 @@ def growth(folder: Path, options: argparse.Namespace) -> None:
         tabulate(f"feedline, by the size of {workload}", run_once(commands))
 
 
+def tokens(folder: Path, options: argparse.Namespace) -> None:
+    commands: dict[str, Command] = {
+        "sources.Tokens": [*_LANGUAGE, "rate", "plain", folder],
+        "torch": [*_TRIAL, "rate", "torch", "tokens", folder],
+        "a mixture of ten": [*_LANGUAGE, "rate", "mixture", folder],
+        'style="transformers"': [*_LANGUAGE, "rate", "transformers", folder],
+    }
+    tabulate("tokens", compare(commands, options.rounds))
+
+
+def language(folder: Path, options: argparse.Namespace) -> None:
+    trials = {
+        "first_batch": ("1e12 0 0", "1e12 1023 0", "1e12 511 0.5", "1e12 7 0.8", "2e11 0 0"),
+        "packing": ("0.5", "1", "1.5"),
+        "buckets": ("0.5", "1", "1.5"),
+    }
+    titles = "tokens, rank of 1,024, and share done", "Pack, by sigma", "buckets, by sigma"
+    for title, (trial, settings) in zip(titles, trials.items(), strict=True):
+        commands: dict[str, Command] = {it: [*_LANGUAGE, trial, it, folder] for it in settings}
+        tabulate(title, run_once(commands), compared=())
+
+
 def stages(folder: Path, options: argparse.Namespace) -> None:
     def commands(trial: str, *names: str) -> dict[str, Command]:
         return {name: [sys.executable, _HERE / "stages.py", trial, name, folder] for name in names}
@@ -270,6 +293,8 @@ def main() -> None:
         epochs,
         heavy,
         growth,
+        tokens,
+        language,
         stages,
         scaling,
         routing,

@@ -54,14 +54,14 @@ class BatchSource:
         """Each row's sample, or its exception. It calls count() with what the reading took."""
         raise NotImplementedError
 
-    def _read_batch(self, indices: Sequence[int]) -> Any:
-        """What _collation() would make of their rows, if one call that draws nothing can give it.
+    def _read_batches(self, batches: Sequence[Sequence[int]]) -> list[Any] | None:
+        """What _collation() would make of each one's rows, if it can give that with no draws.
 
-        Its arrays may lie in the slot. If it gives None or raises, the rows are read instead.
+        The arrays may lie in the slot. If it gives None or raises, the rows are read instead.
         """
 
     def _joined(self, others: Sequence[object]) -> "BatchSource | None":
-        """One source of its samples and then the others', if that has a _read_batch()."""
+        """One source of its samples and then the others', if that has _read_batches()."""
 
     def _is_plain(self) -> bool:
         """Whether _read() gives what indexing would, so that no code of the user's is passed by."""

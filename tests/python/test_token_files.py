@@ -42,12 +42,12 @@ TOKENS = list(range(100))
 
 
 def everything(source):
-    return rows_of([source._read_batch(list(range(len(source))))])
+    return rows_of([source._read_batches([list(range(len(source)))])[0]])
 
 
 def stream(files, **options):
     source = sources.Tokens(files, 1, **options)
-    batch = source._read_batch(list(range(len(source))))
+    batch = source._read_batches([list(range(len(source)))])[0]
     return [*batch["input_ids"][:1, 0].tolist(), *batch["targets"][:, 0].tolist()]
 
 
@@ -117,12 +117,12 @@ def test_a_samples_arrays_are_int64_and_its_own(tmp_path):
     assert len(source) == len(list(source)) == 9
     for array in source[3].values():
         assert (array.dtype, array.shape, array.flags.owndata) == (np.int64, (10,), True)
-    assert not np.shares_memory(*source._read_batch([0, 1]).values())
+    assert not np.shares_memory(*source._read_batches([[0, 1]])[0].values())
     for index in (9, -10):
         with pytest.raises(IndexError, match="among 9"):
             source[index]
     with pytest.raises(IndexError, match="among 9"):
-        source._read_batch([0, 9])
+        source._read_batches([[0, 9]])[0]
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -537,7 +537,7 @@ from feedline import sources
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 source = sources.Tokens(sys.argv[1], 2047, style="documents")
 index, column = divmod(999 * 10**9, 2047)
-batch = source._read_batch([index, *range(0, len(source), len(source) // 31)])
+batch = source._read_batches([[index, *range(0, len(source), len(source) // 31)]])[0]
 grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
 print(len(source), batch["input_ids"][0, column], batch["segment_ids"][0, column - 1 : column + 1])
 print(grown < 30_000)

@@ -35,7 +35,7 @@ def web(tmp_path, monkeypatch):
 
 
 def read(source, indices):
-    return rows_of([source._read_batch(list(indices))])
+    return rows_of([source._read_batches([list(indices)])[0]])
 
 
 def gets(server, suffix):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-_ALIGNMENT = 256
+ALIGNMENT = 256
 _HEADROOM_BYTES = 32 << 10
 _UNVIEWED = 2  # References to a slot: the arena's, and that of the call which counts them.
 # An array is written past the cache if it would not fit there, and its rows are worth a call each.
@@ -36,8 +36,8 @@ def _stream(target: Array, source: Array) -> None:
 
 def heap(size: int) -> Array:
     """Aligned memory for an arena that has no slot."""
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size]
 
 
 class Arena:
@@ -81,7 +81,7 @@ class Arena:
             self._move(len(self.memory))
 
     def _claim(self, size: int) -> int:
-        offset = self.used + -self.used % _ALIGNMENT
+        offset = self.used + -self.used % ALIGNMENT
         if offset + size > len(self.memory):
             need = max(offset + size, 2 * offset, self._expected)
             self._move(need + need // 16 + _HEADROOM_BYTES)

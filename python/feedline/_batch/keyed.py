@@ -125,8 +125,8 @@ class KeyedMaker(DatasetMaker):
         fixed: Fixed | None = None,
     ) -> BatchResult:
         """`number` is the batch's place in its task."""
-        if self._may_read_whole and (whole := self._read_whole(number, request)) is not None:
-            return whole
+        if self._may_read_whole and (whole := self._read_whole(number, [request])):
+            return whole[0]
         job, position, keys = self._job, request.position, request.keys
         seed = seeding.derive(job.seed, epoch, job.rank, position)
         self._enter(worker, epoch, seed)
@@ -154,25 +154,32 @@ class KeyedMaker(DatasetMaker):
         job = self._job
         return self._make(0, request, seeding.derive(job.seed, epoch, job.rank, request.position))
 
-    def _read_whole(self, number: int, request: BatchRequest) -> BatchResult | None:
+    def make_together(self, task: KeyedTask) -> list[BatchResult]:
+        """A task's batches, if one call can read them all. Otherwise it gives none."""
+        is_whole = self._job.is_self_contained and self._may_read_whole
+        return self._read_whole(0, task.requests) if is_whole else []
+
+    def _read_whole(self, number: int, requests: list[BatchRequest]) -> list[BatchResult]:
         """None of the user's code runs, so nothing is seeded or watched."""
-        source, indices = self._source, request.keys
-        if request.seeds is None:
-            source, indices = _source_base.locate(self._dataset, indices) or (None, [])
-        if source is None or not indices or self.fatal_steps:
-            return None
+        source, batches = self._source, [request.keys for request in requests]
+        if any(request.seeds is None for request in requests):
+            found = [_source_base.locate(self._dataset, keys) for keys in batches]
+            batches = [it[1] if it else [] for it in found]
+        if source is None or not (batches and all(batches)) or self.fatal_steps:
+            return []
         _source_base.progress, start = self.progress, time.perf_counter()
+        samples = sum(map(len, batches))
         try:
             step = number * BATCH_STEP + FETCH_STEP
-            batch = self._run_step(step, len(indices), source._read_batch, indices)
-        except JobError as failure:
-            return BatchResult(None, None, failure)
-        except Exception:
-            return None  # Row by row, then, to learn which sample is to blame.
-        if batch is None:
-            return None
-        self.cost.add_together(len(indices), time.perf_counter() - start)
-        return BatchResult(len(indices), batch)
+            values = self._run_step(step, samples, source._read_batches, batches)
+        except Exception as failure:
+            if isinstance(failure, JobError) and len(batches) == 1:
+                return [BatchResult(None, None, failure)]
+            return []  # Fewer at a time, then, to learn which sample is to blame.
+        if values is None:
+            return []
+        self.cost.add_together(samples, time.perf_counter() - start)
+        return list(map(BatchResult, map(len, batches), values))
 
     def _name(self, key: object) -> str:
         origin = self._dataset._origin(key) if self._job.is_mixed and type(key) is int else ""

@@ -94,7 +94,11 @@ class Packer(Sender):
         if kind is dict and set(map(type, batch)) != {str}:
             return None
         for item in items:
-            self.reducer_override(item)
+            if type(item) is np.ndarray and (dtype := item.dtype).isbuiltin == 1:  # The usual case.
+                fields = "numpy", None, item.shape, dtype.char, *self._arena.place(item), None
+                self._arrays.append(tuple.__new__(ArrayInfo, fields))
+            else:
+                self.reducer_override(item)
         return tuple(batch) if kind is dict else kind.__name__ if items is batch else "array"
 
     def _pickle(self, batch: object, introduce: bool) -> bytes:

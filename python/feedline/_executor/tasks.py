@@ -109,9 +109,10 @@ class Tasks:
 
         maker.cost, maker.fatal_steps = CostMeter(), fatal_steps
         maker.progress = self._progress_for(task)
-        results = []
         with collating_into(arena):
-            for make in self._batches(task, given, executor_number):
+            together = maker.make_together(task) if type(maker) is KeyedMaker else []
+            results = [self._pack(it, arena, maker.cost) for it in together]
+            for make in () if together else self._batches(task, given, executor_number):
                 results.append(self._pack(make(), arena, maker.cost))
                 arena.escape_views()
         if self._job.may_fork and placeholder.raised:

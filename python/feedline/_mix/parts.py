@@ -72,8 +72,8 @@ class Parts(BatchSource):
                 samples[place] = self._renamed(row, indices[place]) if is_refusal else row
         return samples
 
-    def _read_batch(self, indices: Sequence[int]) -> Any:
-        return None if self._whole is None else self._whole._read_batch(indices)
+    def _read_batches(self, batches: Sequence[Sequence[int]]) -> list[Any] | None:
+        return None if self._whole is None else self._whole._read_batches(batches)
 
     def _is_plain(self) -> bool:
         return all(_source_base.plain(it) is not None for it in self.datasets)

@@ -1,5 +1,6 @@
 """Windows of token files, as a dataset."""
 
+import itertools
 import os
 import threading
 import weakref
@@ -93,8 +94,17 @@ class Tokens(_source_base.BatchSource):
             samples = dict(zip(indices, self._read(indices, (), lambda _: None), strict=True))
             _expected.setdefault(self._windows, _Expected()).samples = samples
 
-    def _read_batch(self, indices: Sequence[int]) -> Any:
-        return self._batch(indices, arena.empty)
+    def _read_batches(self, batches: Sequence[Sequence[int]]) -> list[Any]:
+        """Python is slow between two reads, which empty the caches, so they are made in one go."""
+        sizes = list(map(len, batches))
+        row_bytes = self._windows.length * _INT64.itemsize
+        if self._style != "plain" or any(it * row_bytes % arena.ALIGNMENT for it in sizes[:-1]):
+            return [self._batch(indices, arena.empty) for indices in batches]
+        input_ids, targets = self._batch(list(itertools.chain(*batches)), arena.empty).values()
+        return [
+            {"input_ids": input_ids[start:stop], "targets": targets[start:stop]}
+            for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        ]
 
     def _read(
         self,

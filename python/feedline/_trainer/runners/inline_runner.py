@@ -32,10 +32,15 @@ def generators_of(job: Job) -> list[Any]:
 
 
 def answer_of(
-    result: BatchResult, cost: CostMeter, start: float, class_table: ClassTable, place: Placement
+    result: BatchResult,
+    cost: CostMeter,
+    start: float,
+    class_table: ClassTable,
+    place: Placement,
+    memory: arena.Arena | None = None,
 ) -> Answer:
-    """For a batch that this thread began at `start`."""
-    memory = arena.Arena(None, arena.heap, 0)
+    """For a batch that this thread began at `start`, and may have laid out in `memory`."""
+    memory = memory or arena.Arena(None, arena.heap, 0)
     if result.samples is not None:
         try:
             result = result._replace(value=packing.Packer(class_table).pack(result.value, memory))
@@ -71,6 +76,7 @@ class _InlineQueue(Queue):
         if not isinstance(job, StreamJob) and not job.is_self_contained:
             self._generators = generators_of(job)
             self._kept = [*self._generators, *generators_in(job, self._generators).values()]
+        self._last_bytes = 0
         self._keyed: KeyedMaker | None = None
         self._caller: CallMaker | None = None
 
@@ -81,8 +87,14 @@ class _InlineQueue(Queue):
         if self._answer is None and describe is not None:
             outer_info = _worker_info.current
             try:
-                with seeding.kept(self._kept), arena.collating_into(None):
-                    self._answer = self._run(self._tasks[0])
+                if self._job.is_self_contained:  # It draws nothing, and keeps no view.
+                    memory = arena.Arena(None, arena.heap, self._last_bytes)
+                    with arena.collating_into(memory):
+                        self._answer = self._run(self._tasks[0], memory)
+                    self._last_bytes = memory.used
+                else:
+                    with seeding.kept(self._kept), arena.collating_into(None):
+                        self._answer = self._run(self._tasks[0], None)
             finally:
                 _worker_info.current = outer_info
         return self._answer
@@ -91,7 +103,7 @@ class _InlineQueue(Queue):
         self._tasks.popleft()
         self._answer = None
 
-    def _run(self, task: Any) -> Answer:
+    def _run(self, task: Any, memory: arena.Arena | None) -> Answer:
         job, cost, start = self._job, CostMeter(), time.perf_counter()
         if isinstance(job, CallJob):
             result = self._call(job, *task)
@@ -105,7 +117,7 @@ class _InlineQueue(Queue):
             raise result.error
         if result.bookmark is not None:
             self._lane_task = self._lane_task._replace(start=result.bookmark)
-        return answer_of(result, cost, start, self._class_table, self._place)
+        return answer_of(result, cost, start, self._class_table, self._place, memory)
 
     def _call(self, job: CallJob, task: Any, given: Any) -> BatchResult:
         if self._caller is None:
