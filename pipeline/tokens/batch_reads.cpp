@@ -11,6 +11,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMostOpen = 32;
+constexpr int kCloseReads = 16;
 
 }  // namespace
 
@@ -49,7 +50,9 @@ bool BatchReads::read_local(const StoredFile& file, std::uint64_t start, std::sp
     start += static_cast<std::uint64_t>(count);
     out = out.subspan(static_cast<std::size_t>(count));
   }
-  is_slow_ = is_slow_ || Clock::now() - before >= slow_;
+  const bool has_waited = Clock::now() - before >= slow_;
+  is_slow_ = is_slow_ || (has_waited && reads_under_suspicion_ > 0);
+  reads_under_suspicion_ = has_waited ? kCloseReads : std::max(reads_under_suspicion_ - 1, 0);
   return true;
 }
 

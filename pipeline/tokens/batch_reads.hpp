@@ -24,7 +24,8 @@ using Fetched = std::map<std::pair<std::size_t, std::uint64_t>, std::string_view
 // overlap: the caller goes on to the other rows, and later starts that row again.
 class BatchReads {
  public:
-  // Once a local read has taken `slow`, the others are announced to the kernel and put off once.
+  // Once two local reads close together have taken `slow`, the others are announced to the kernel
+  // and put off once. One alone may only have been preempted.
   explicit BatchReads(const Fetched& fetched,
                       std::chrono::nanoseconds slow = std::chrono::microseconds(60));
 
@@ -51,6 +52,7 @@ class BatchReads {
   std::vector<std::pair<const StoredFile*, std::shared_ptr<const OpenFile>>> open_;
   std::vector<Range> wanted_;
   std::set<std::pair<std::size_t, std::uint64_t>> announced_;
+  int reads_under_suspicion_ = 0;
   bool is_slow_ = false;
   bool has_announced_ = false;
 };

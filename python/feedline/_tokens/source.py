@@ -180,6 +180,8 @@ class Tokens(_source_base.BatchSource):
         unchanged: set[_storage.File] = set()
 
         def is_unchanged(indices: list[int], *_: object) -> bool:
+            if len(unchanged) == self._windows.file_count:
+                return True
             for storage, files in self._windows.files_of(indices).items():
                 unseen = list(files - unchanged)
                 try:

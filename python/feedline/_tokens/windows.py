@@ -21,6 +21,8 @@ from feedline._tokens.formats import Shard
 
 Array = NDArray[Any]
 
+_FEW_FILES = 64
+
 
 class Damage(Exception):
     """It is confined to some windows, so on_error may pass over them."""
@@ -57,8 +59,9 @@ class Windows:
         sizes = (max(starts[-1] - is_shifted, 0) // length for starts in self._starts)
         self._firsts = list(itertools.accumulate(sizes, initial=0))
         self.size = self._firsts[-1]
-        urls = (shard.file.url for it in corpora for shard in it.shards)
-        self.is_local = not any(map(_storage.is_url, urls))
+        files = {file for it in corpora for shard in it.shards for file in _files_of(shard)}
+        self.file_count = len(files)
+        self.is_local = not any(_storage.is_url(file.url) for file in files)
 
     def read(
         self,
@@ -86,7 +89,14 @@ class Windows:
         _source_base.count(_source_base.FileWork(time.perf_counter() - start))
 
     def files_of(self, indices: Iterable[int]) -> dict[Storage, set[File]]:
+        """Those that hold these windows, and perhaps others."""
         files: dict[Storage, set[File]] = {}
+        if (
+            self.is_local and self.file_count <= _FEW_FILES
+        ):  # To check them all is quicker than to find which.
+            for storage, shards, _ in self.corpora:
+                files.setdefault(storage, set()).update(*map(_files_of, shards))
+            return files
         for index in indices:
             number = bisect.bisect_right(self._firsts, index) - 1
             corpus, starts = self.corpora[number], self._starts[number]
@@ -94,8 +104,7 @@ class Windows:
             first = bisect.bisect_right(starts, token) - 1
             stop = bisect.bisect_left(starts, token + self.length + self.is_shifted)
             for shard in corpus.shards[first:stop]:
-                own = (shard.file, shard.idx.file) if shard.idx else (shard.file,)
-                files.setdefault(corpus.storage, set()).update(own)
+                files.setdefault(corpus.storage, set()).update(_files_of(shard))
         return files
 
     def _open(self) -> _Opened:
@@ -120,6 +129,10 @@ class Windows:
                     reader.add_index(number, idx.sequences, idx.boundaries)
             reader.end_corpus(eos)
         return _Opened(reader, files)
+
+
+def _files_of(shard: Shard) -> tuple[File, ...]:
+    return (shard.file, shard.idx.file) if shard.idx else (shard.file,)
 
 
 def _failure(stored: Stored, code: int, damage: str) -> Exception:

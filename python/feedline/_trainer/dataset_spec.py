@@ -88,7 +88,7 @@ class DatasetSpec:
         """The batch sampler or the sampler, or None."""
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
-    @property
+    @functools.cached_property
     def is_mixed(self) -> bool:
         """Whether the loader draws from a mixture's parts itself."""
         return is_mix(self.dataset) and self.user_order is None

@@ -167,6 +167,7 @@ TEST(TokenWindows, OnSlowStorageReadsAreAnnouncedAndGiveTheSame) {
   BatchReads reads(nothing, std::chrono::nanoseconds(0));
   std::array<std::byte, 4> token{};
   EXPECT_TRUE(reads.read(file, 0, token));
+  EXPECT_TRUE(reads.read(file, 8, token));
   EXPECT_FALSE(reads.read(file, 4, token));
   EXPECT_TRUE(reads.take_announced());
   EXPECT_TRUE(reads.read(file, 4, token));

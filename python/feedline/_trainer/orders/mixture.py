@@ -11,7 +11,7 @@ from feedline._records.blocks import Numbers
 from feedline._trainer.delivery.keyed_batches import Draw
 from feedline._trainer.orders.carried import CarriedOrder, Place
 
-_DRAWN_AT_ONCE = 4096  # Samples, so that a batch pays little for the calls of NumPy.
+_DRAWN_AT_ONCE = 8192  # Samples, so that a batch pays little for the calls of NumPy.
 
 
 class MixtureOrder(CarriedOrder):
@@ -53,9 +53,9 @@ class MixtureOrder(CarriedOrder):
             plan = endless.plan(drawn.reaches, in_use, self._context.is_remote)
             keys, parts, own_turns = (it.reshape(len(steps), -1) for it in drawn[:3])
             counters = map(self._counter, parts, own_turns)
-            for batch, counter in zip(keys.tolist(), counters, strict=True):
+            for batch, counter in zip(keys, counters, strict=True):
                 seeds = (seed, offset + own.start, own.step) if self._has_seeds else None
-                request = BatchRequest(offset, batch, None, seeds, plan)
+                request = BatchRequest(offset, batch.tolist(), None, seeds, plan)
                 yield Draw(request, Place(endless, turn, offset), counter)
                 turn, offset = turn + stride, offset + stride
 
