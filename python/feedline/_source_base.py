@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from feedline import _arguments
+from feedline import _arguments, _traffic
 from feedline._imports import imported
 
 
@@ -24,7 +24,6 @@ StampCheck = Callable[[list[int], int, float, bool], bool]
 
 _NO_WORK = FileWork()
 _work: FileWork | None = None
-_traffic: tuple[int, ...] | None = None
 
 NO_STEP = 2**64 - 1
 progress: Any = [NO_STEP]  # An executor puts here the cell in which it notes its step.
@@ -102,6 +101,9 @@ class BatchSource:
     def _blocks(self) -> Any:
         """Its _records.blocks.Stored, if it is to be shuffled by blocks."""
 
+    def _digest(self) -> str | None:
+        """If it has arranged its samples itself, what tells that arrangement from others."""
+
     def _native_source(self) -> Any:
         """What executors with no interpreter need to load it, if they can."""
 
@@ -137,6 +139,10 @@ def is_stream_class(kind: type) -> bool:
 def blocks_of(dataset: object) -> Any:
     """How it is stored, if it is a source whose records lie in large files."""
     return dataset._blocks() if isinstance(dataset, BatchSource) else None
+
+
+def digest_of(dataset: object) -> str | None:
+    return dataset._digest() if isinstance(dataset, BatchSource) else None
 
 
 def plain(dataset: object) -> BatchSource | None:
@@ -176,18 +182,6 @@ def take_work() -> FileWork | None:
     return work
 
 
-def count_traffic(counts: Sequence[int]) -> None:
-    global _traffic
-    if any(counts):
-        _traffic = tuple(counts if _traffic is None else map(operator.add, _traffic, counts))
-
-
-def take_traffic() -> tuple[int, ...] | None:
-    global _traffic
-    traffic, _traffic = _traffic, None
-    return traffic
-
-
 @contextlib.contextmanager
 def awaiting_storage() -> Iterator[None]:
     """No sample is timed meanwhile, so that an outage does not fail it by its sample_timeout."""
@@ -196,3 +190,4 @@ def awaiting_storage() -> Iterator[None]:
         yield
     finally:
         progress[0] = step
+        _traffic.claim()

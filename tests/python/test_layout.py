@@ -74,7 +74,7 @@ SOURCES = [
 
 # The Python package's parts, from the bottom up. Each may import only from earlier lines.
 LAYERS = [
-    "_errors _imports _isolation _stage _worker_info _semaphores",
+    "_errors _imports _isolation _stage _worker_info _semaphores _traffic",
     "_native _task_loop _pixels _failures _graph _set_tables",
     "_arguments",
     "_floors _routing_options _source_base _pillow_reader",

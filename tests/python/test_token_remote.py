@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import feedline
-from feedline import _source_base, sources
+from feedline import _traffic, sources
 from feedline._storage import StorageError
 from feedline._tokens import fetching
 from stores import one_in, open_web, proxy, s3  # noqa: F401
@@ -104,11 +104,11 @@ def test_neighbours_share_a_request_and_nothing_else_is_fetched(tmp_path, web):
     write_llmc(tmp_path / "a.bin", TOKENS)
     source = sources.Tokens(f"{web.endpoint}/a.bin", 100)
     web.requests.clear()
-    _source_base.take_traffic()
+    _traffic.take_counts()
     indices, expected = [500, 2, 0, 1, 501, 2], expected_windows(TOKENS, (), 100, "plain")
     assert read(source, indices) == [expected[it] for it in indices]
     assert sorted(it.body_bytes for it in web.requests) == [2 * 201, 2 * 301]
-    assert _source_base.take_traffic()[0] >= 2 * 502
+    assert _traffic.take_claimed()[0] >= 2 * 502
 
 
 class Reversed(sources.Tokens):

@@ -4,7 +4,7 @@ import array
 import dataclasses
 from typing import Any, NamedTuple
 
-from feedline import _source_base
+from feedline import _source_base, _traffic
 from feedline._batch.failures import Losses
 from feedline._batch.keyed_task import brief
 from feedline._batch.slot_arrays import ArrayInfo, Packed
@@ -34,7 +34,7 @@ class TaskCost(NamedTuple):
     slowest_sample: str = ""
     files: Any = None  # A _source_base.FileWork.
     is_first: bool = False
-    storage: Any = None  # A _storage.Counts.
+    storage: Any = None  # A _traffic.Counts.
 
 
 class CostMeter:
@@ -67,7 +67,7 @@ class CostMeter:
             brief(self.slowest_sample).encode(errors="backslashreplace").decode(),
             (files := _source_base.take_work()) and tuple(files),
             is_first,
-            _source_base.take_traffic(),
+            _traffic.take_claimed(),
         )
 
 

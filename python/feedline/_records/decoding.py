@@ -101,7 +101,6 @@ class Decoding:
             except _storage.StorageError as error:
                 error.add_note(f"It is named by {self._name_of(index, read.record)}.")
                 raise
-        _source_base.count_traffic(_storage.take_counts())
 
     def collate(self, samples: list[Any], *, is_as_decoded: bool) -> Any:
         """As the default does, but parsed JSON stays whole, and images may be stacked already."""

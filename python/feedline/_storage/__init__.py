@@ -1,12 +1,11 @@
 """Files by path or URL: finding them, reading ranges of one version, and the disk cache."""
 
-from feedline._storage.counts import Counts, take_counts
 from feedline._storage.files import File, StorageError
 from feedline._storage.storage import Storage
 from feedline._storage.urls import beside, is_url, name_of, shown
+from feedline._traffic import take_counts
 
 __all__ = [
-    "Counts",
     "File",
     "Storage",
     "StorageError",

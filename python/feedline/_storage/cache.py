@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from feedline._storage import counts
+from feedline import _traffic
 from feedline._storage.cache_folder import CacheFolder
 from feedline._storage.download import Download, blank
 from feedline._storage.files import Bytes, File
@@ -57,7 +57,7 @@ class Cache:
                 gaps[-1] = gaps[-1][0], last
             else:
                 gaps.append((first, last))
-        counts.add(counts.CACHE_MISSES if gaps else counts.CACHE_HITS)
+        _traffic.add(_traffic.CACHE_MISSES if gaps else _traffic.CACHE_HITS)
         for first, last in gaps if len(gaps) <= _MOST_GAPS else [(gaps[0][0], gaps[-1][1])]:
             with download(file, first, last) as source:
                 source.fill(content[first - start : last - start])
@@ -70,12 +70,12 @@ class Cache:
 
     def may_hold_whole(self, url: str) -> bool:
         if not (is_there := os.path.exists(self._path(url))):
-            counts.add(counts.CACHE_MISSES)
+            _traffic.add(_traffic.CACHE_MISSES)
         return is_there
 
     def read_whole(self, file: File) -> bytes | None:
         kept = self.load(file, _Piece(self._path(file.url), 0, file.size), 0, file.size)
-        counts.add(counts.CACHE_MISSES if kept is None else counts.CACHE_HITS)
+        _traffic.add(_traffic.CACHE_MISSES if kept is None else _traffic.CACHE_HITS)
         return None if kept is None else bytes(kept)
 
     def keep_whole(self, file: File, content: memoryview) -> None:
@@ -183,7 +183,7 @@ class _Reader(ForwardReader):
         plan = self._cache.plan(self._file, self._position, self._file.size)
         start, stop, piece = next(plan)
         kept = self._cache.load(self._file, piece, start, stop) if piece else None
-        counts.add(counts.CACHE_MISSES if kept is None else counts.CACHE_HITS)
+        _traffic.add(_traffic.CACHE_MISSES if kept is None else _traffic.CACHE_HITS)
         if kept is not None or stop > self._source_stop:
             self._drop()
         if kept is None and self._source is None:

@@ -16,7 +16,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import urllib3
 from urllib3.exceptions import HTTPError, LocationValueError
 
-from feedline._storage import counts
+from feedline import _traffic
 from feedline._storage.environment import client_call
 from feedline._storage.files import Refused, StorageError
 from feedline._storage.patience import LONGEST_TIMEOUT_SECONDS, Setback
@@ -56,7 +56,7 @@ class Answer:
                 count += len(part)
         except (HTTPError, ValueError) as error:
             self._failure = _setback(self.origin, error, has_answered=True)
-        counts.add(counts.BYTES, count)
+        _traffic.add(_traffic.BYTES, count)
         if self._failure and not count:
             raise self._failure
         return count
@@ -101,7 +101,7 @@ class Connections:
         lag = self._lags.get(origin, 0.0)
         timeout = min(max(timeout, 3 * lag), LONGEST_TIMEOUT_SECONDS)
         timeout += len(content or b"") / 1e6  # One timeout covers the sending of it all.
-        counts.add(counts.REQUESTS)
+        _traffic.add(_traffic.REQUESTS)
         began = time.monotonic()
         try:
             with client_call():

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from feedline._storage import counts
+from feedline import _traffic
 from feedline._storage.download import compare
 from feedline._storage.environment import client_call
 from feedline._storage.files import File, Missing, Refused, StorageError
@@ -67,7 +67,7 @@ class FsspecStore(Store):
     def read(self, file: File, start: int, stop: int) -> bytes:
         with self._client(file.url) as (client, path):
             content: bytes = client.cat_file(path, start=start, end=stop)
-        counts.add(counts.BYTES, len(content))
+        _traffic.add(_traffic.BYTES, len(content))
         now = self.stat_again(file, 0)
         compare(file, now.size, now.version)
         return content[start:stop] if len(content) == file.size else content[: stop - start]
@@ -106,7 +106,7 @@ class FsspecStore(Store):
 
     @contextlib.contextmanager
     def _client(self, url: str) -> Iterator[tuple[Any, str]]:
-        counts.add(counts.REQUESTS)
+        _traffic.add(_traffic.REQUESTS)
         with self._turns, client_call():
             try:
                 client = self._take()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from feedline._storage import counts
+from feedline import _traffic
 from feedline._storage.files import StorageError
 from feedline._storage.urls import shown
 
@@ -120,7 +120,7 @@ def persist(url: str, attempt: Callable[[float], T], is_finding: bool = False) -
             if setback.is_timeout:
                 left = max(began + most_seconds - now, FIRST_TIMEOUT_SECONDS)
                 timeout = min(timeout * 2, LONGEST_TIMEOUT_SECONDS, left)
-            counts.add(counts.RETRIES)
+            _traffic.add(_traffic.RETRIES)
     finally:
         if has_failed:
             _outage.leave(has_ended)

@@ -79,11 +79,8 @@ class Windows:
         while outcome is not None:
             if isinstance(outcome, tuple):
                 raise _failure(files[outcome[0]], *outcome[1:])
-            try:
-                with _source_base.awaiting_storage():
-                    pieces += fetching.fetch(files, outcome)
-            finally:
-                _source_base.count_traffic(_storage.take_counts())
+            with _source_base.awaiting_storage():
+                pieces += fetching.fetch(files, outcome)
             outcome = reader.read(indices, input_ids, answers, begins, is_streamed, pieces)
         # Without this, a batch that was made before its epoch would not be checked.
         _source_base.count(_source_base.FileWork(time.perf_counter() - start))

@@ -16,6 +16,7 @@ class Counts(NamedTuple):
 BYTES, REQUESTS, RETRIES, CACHE_HITS, CACHE_MISSES = range(5)
 _NONE = Counts(0, 0, 0, 0, 0)
 _counts = list(_NONE)
+_is_claimed = False
 _lock = threading.Lock()
 
 
@@ -26,17 +27,31 @@ def add(which: int, amount: int = 1) -> None:
 
 def take_counts() -> Counts:
     """Since the last call."""
-    if not any(_counts):
-        return _NONE
     with _lock:
         taken = Counts(*_counts)
         _counts[:] = _NONE
     return taken
 
 
+def claim() -> None:
+    """The task at hand has waited for storage."""
+    global _is_claimed
+    _is_claimed = True
+
+
+def take_claimed() -> tuple[int, ...] | None:
+    """A task's counts, if it has any.
+
+    The trainer lists and indexes files too, which is no cost of a loader that reads none.
+    """
+    global _is_claimed
+    is_claimed, _is_claimed = _is_claimed, False
+    return tuple(take_counts()) if is_claimed and any(_counts) else None
+
+
 def _forget() -> None:
-    global _lock
-    _lock = threading.Lock()
+    global _lock, _is_claimed
+    _lock, _is_claimed = threading.Lock(), False
     _counts[:] = _NONE
 
 
