@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <map>
 
@@ -11,10 +10,6 @@ namespace feedline::pipeline {
 namespace {
 
 namespace fs = std::filesystem;
-
-// torchvision's list.
-constexpr auto kExtensions = std::to_array<std::string_view>(
-    {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"});
 
 // Carries a code, from which Python picks the exception's class, without appending the code's text.
 class FolderError : public std::system_error {
@@ -34,7 +29,7 @@ class FolderError : public std::system_error {
 
 bool has_image_extension(std::string name) {
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return std::ranges::any_of(kExtensions,
+  return std::ranges::any_of(kImageExtensions,
                              [&](std::string_view end) { return name.ends_with(end); });
 }
 
@@ -103,7 +98,7 @@ FolderContents list_image_folder(const fs::path& root) {
     if (samples == 0) {
       refuse(kNotFound, root / name,
              fmt::format("is a class folder with no images ({}); add some or remove the folder",
-                         fmt::join(kExtensions, " ")));
+                         fmt::join(kImageExtensions, " ")));
     }
     labels.resize(labels.size() + samples, std::ssize(classes));
     classes.push_back(name);

@@ -1,13 +1,19 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "pipeline/files/listing.hpp"
 
 namespace feedline::pipeline {
+
+// torchvision's list.
+inline constexpr auto kImageExtensions = std::to_array<std::string_view>(
+    {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"});
 
 struct FolderContents {
   std::vector<std::string> classes;

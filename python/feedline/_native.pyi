@@ -11,6 +11,7 @@ OutputTuple: TypeAlias = tuple[str, int, str, list[OpTuple], bool]
 BATCHES_AHEAD: int
 PINNING_REFUSED: str
 GRACE_SECONDS: float
+IMAGE_EXTENSIONS: tuple[str, ...]
 MAX_ATTACHMENTS: int
 MAX_PAYLOAD_BYTES: int
 

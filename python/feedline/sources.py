@@ -221,13 +221,11 @@ class ImageList(_ImageSource):
         storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
         encoded = [_columns.encode_path(f"paths[{i}]", it) for i, it in enumerate(paths)]
         numbers = [_columns.label(f"labels[{i}]", it) for i, it in enumerate(labels)]
-        listing = _native.list_files(encoded, numbers)
         if _tables.has_urls(encoded):
             self._refuse_cache()
-            files = _tables.image_values(encoded)
-            self._source = _tables.open_images(files, numbers, self._image, storage)
+            self._source = _tables.open_image_list(encoded, numbers, self._image, storage)
         else:
-            self._source = self._of_local(listing)
+            self._source = self._of_local(_native.list_files(encoded, numbers))
 
 
 class ImageFolder(_ImageSource):

@@ -1,6 +1,8 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -181,6 +183,7 @@ void bind_sources(nb::module_& module) {
   module.def("check_ops", [](const std::vector<OpTuple>& ops) {
     const pipeline::Recipe checked(to_specs(ops));
   });
+  module.attr("IMAGE_EXTENSIONS") = nb::tuple(nb::cast(pipeline::kImageExtensions));
   module.def("list_folder", list_folder);
   module.def("list_files", list_files);
   module.def("list_cells", list_cells);

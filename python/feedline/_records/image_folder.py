@@ -3,9 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 
-from feedline import _storage
-
-_EXTENSIONS = ".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"
+from feedline import _native, _storage
 
 
 class Files:
@@ -28,7 +26,7 @@ def list_folder(storage: _storage.Storage, root: str) -> tuple[list[str], Files,
         folder, name = posixpath.split(path)
         if folder:
             own = by_class.setdefault(folder.partition("/")[0], [])
-            if name.lower().endswith(_EXTENSIONS) and not name.startswith("._"):
+            if name.lower().endswith(_native.IMAGE_EXTENSIONS) and not name.startswith("._"):
                 own.append(((folder, name), file))
     classes = sorted(name for name, own in by_class.items() if own or name != "__MACOSX")
     if not classes:
@@ -40,7 +38,7 @@ def list_folder(storage: _storage.Storage, root: str) -> tuple[list[str], Files,
         if not by_class[name]:
             raise FileNotFoundError(
                 f"{name!r} in {_storage.shown(root)!r} is a class folder with no images "
-                f"({' '.join(_EXTENSIONS)}); add some or remove the folder"
+                f"({' '.join(_native.IMAGE_EXTENSIONS)}); add some or remove the folder"
             )
     files = Files([file for name in classes for _, file in sorted(by_class[name])])
     return classes, files, [label for label, name in enumerate(classes) for _ in by_class[name]]

@@ -8,6 +8,8 @@ from feedline import _columns, _native, _storage, decode
 from feedline._records.decoding import Decoding, Field
 from feedline._records.rows import ColumnRows
 
+_PATH_MAX = 4096
+
 
 def open_table(
     table: Any, fields: Mapping[str, decode._Decoder], storage: _storage.Storage
@@ -36,6 +38,22 @@ def open_images(
 ) -> Decoding:
     fields = {"image": Field(image, ("image",)), "label": Field(decode.Int(""), ("label",))}
     return Decoding(ColumnRows({"image": files, "label": labels}, storage), fields)
+
+
+def open_image_list(
+    paths: Sequence[bytes], labels: Sequence[int], image: decode.Image, storage: _storage.Storage
+) -> Decoding:
+    """It refuses what a native listing does."""
+    for number, path in enumerate(paths):
+        if len(path) >= _PATH_MAX:
+            start = _storage.shown(os.fsdecode(path))[:200]
+            raise ValueError(f"paths[{number}] must be under {_PATH_MAX} bytes, got {start!r}")
+    if len(paths) != len(labels):
+        raise ValueError(
+            "paths and labels must be equally long and not empty, got "
+            f"{len(paths)} paths and {len(labels)} labels"
+        )
+    return open_images(image_values(paths), labels, image, storage)
 
 
 def samples_of(images: Decoding) -> list[tuple[str, int]]:
