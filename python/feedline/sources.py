@@ -1,17 +1,13 @@
 """Sources: datasets that feedline reads and decodes itself, a batch at a time."""
 
 import copy as _copy
-import errno as _errno
 import functools as _functools
 import os as _os
-import random as _random
-import threading as _threading
 import typing as _typing
 from collections import abc as _abc
 
-from feedline import _arguments, _columns, _errors, _native, _source_base, _storage
+from feedline import _arguments, _columns, _native, _source_base, _storage
 from feedline import decode as _decode
-from feedline._batch import host_arrays as _host_arrays
 from feedline._records import blocks as _record_blocks
 from feedline._records import decoding as _decoding
 from feedline._records import file_rows as _file_rows
@@ -21,6 +17,8 @@ from feedline._records import lines as _lines
 from feedline._records import parquet as _parquet
 from feedline._records import tables as _tables
 from feedline._records import tar as _tar
+from feedline._records.readers import _Loaders
+from feedline._records.source import Source as _Source
 from feedline._tokens.source import Tokens
 
 __all__ = ["ImageFolder", "ImageList", "JsonLines", "Parquet", "Table", "Tar", "Tokens"]
@@ -29,114 +27,6 @@ _Path = str | bytes | _os.PathLike[str] | _os.PathLike[bytes]
 _Folder = str | _os.PathLike[str] | None
 _Options = _abc.Mapping[str, _typing.Any] | None
 _Fields = _abc.Mapping[str, _decode._Decoder] | None
-
-
-def _refusal(index: int, message: str, missing_path: str) -> _errors.SampleError:
-    error = _errors.SampleError(message, index)
-    if missing_path:  # By which the trainer tells a worker that lacks the data.
-        error.__cause__ = FileNotFoundError(_errno.ENOENT, "No such file", missing_path)
-    return error
-
-
-class _Loaders(_threading.local):
-    """Each thread and process has its own."""
-
-    own: _native.ImageLoader | None = None
-
-    def __reduce__(self) -> tuple[_typing.Any, ...]:
-        return type(self), ()
-
-
-class _Source(_source_base.BatchSource):
-    """Its rows are in a native table, unless Python has to read them."""
-
-    _source: _native.Source | _decoding.Decoding
-    _loaders: _Loaders
-
-    def __len__(self) -> int:
-        return self._size()
-
-    def __getitem__(self, index: int) -> _typing.Any:
-        """Loads one sample in this process. Random ops draw from Python's `random`."""
-        return self._sample(_source_base.checked_index(index, len(self)))
-
-    def _size(self) -> int:
-        source = self._source
-        return len(source.rows if isinstance(source, _decoding.Decoding) else source)
-
-    def _sample(self, index: int) -> _typing.Any:
-        (sample,) = self._read([index], self._seeds([index], None), lambda _: None)
-        if isinstance(sample, BaseException):
-            raise sample
-        return sample
-
-    def _read(
-        self,
-        indices: _abc.Sequence[int],
-        seeds: _abc.Sequence[int],
-        begin_row: _abc.Callable[[int], None],
-        form: _source_base.Form = _source_base.Form.SAMPLES,
-    ) -> list[_typing.Any]:
-        names = self._names()
-        if isinstance(self._source, _decoding.Decoding):
-            samples = self._source.samples(indices, seeds, begin_row, form)
-            return [it if names or not isinstance(it, dict) else (*it.values(),) for it in samples]
-        loader = self._loader(self._source)
-        rows = loader.load(indices, seeds, begin_row)
-        _source_base.count(_source_base.FileWork(*loader.take_work()))
-        odd_types = [it if it == "bfloat16" else None for it in self._source.dtypes()]
-
-        def assemble(arrays: list[_typing.Any]) -> _typing.Any:
-            values = [
-                array[0] if array.ndim == 1 else _host_arrays.as_numpy(array, type_name)
-                for array, type_name in zip(arrays, odd_types, strict=True)
-            ]
-            return tuple(values) if names is None else dict(zip(names, values, strict=True))
-
-        return [
-            _refusal(index, *row) if isinstance(row, tuple) else assemble(row)
-            for index, row in zip(indices, rows, strict=True)
-        ]
-
-    def _is_plain(self) -> bool:
-        kind = type(self)
-        is_own = kind.__getitem__ is _Source.__getitem__ and kind.__len__ is _Source.__len__
-        return is_own and not self._adds_to_read() and not getattr(self, "__getitems__", None)
-
-    def _adds_to_read(self) -> bool:
-        """Whether indexing does more than _read()."""
-        return self._has_callables()
-
-    def _seeds(self, indices: _abc.Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
-        if places is not None:
-            return _native.sample_seeds(len(indices), *places)
-        return [_random.getrandbits(64) for _ in indices]
-
-    def _stamp_check(self) -> _source_base.StampCheck | None:
-        if (source := self._native_source()) is None:
-            return None
-        return _functools.partial(_native.StampCheck().is_unchanged, source)
-
-    def _expect(self, indices: _abc.Sequence[int], plan: _typing.Any = None) -> None:
-        if len(self) != self._size():
-            return  # A subclass has indices of its own.
-        if isinstance(self._source, _decoding.Decoding):
-            self._source.expect(indices, plan)
-        else:
-            self._loader(self._source).expect(indices)
-
-    def _collation(self) -> _abc.Callable[[list[_typing.Any]], _typing.Any] | None:
-        if not isinstance(self._source, _decoding.Decoding):
-            return None
-        is_as_decoded = self._is_plain() and not self._has_callables()
-        return _functools.partial(self._source.collate, is_as_decoded=is_as_decoded)
-
-    def _native_source(self) -> _native.Source | None:
-        return None if isinstance(self._source, _decoding.Decoding) else self._source
-
-    def _loader(self, source: _native.Source) -> _native.ImageLoader:
-        self._loaders.own = self._loaders.own or _native.ImageLoader(source)
-        return self._loaders.own
 
 
 class _ImageSource(_Source):
@@ -168,9 +58,7 @@ class _ImageSource(_Source):
         return [label for _, label in self._samples()]
 
     def _samples(self) -> list[tuple[str, int]]:
-        if isinstance(self._source, _decoding.Decoding):
-            return _tables.samples_of(self._source)
-        return self._source.samples()
+        return self._source_reader().paths_and_labels()
 
     def _sample(self, index: int) -> tuple[_typing.Any, _typing.Any]:
         image, label = super()._sample(index)
