@@ -48,20 +48,21 @@ def usage() -> Usage:
 
 def _serve(stack: contextlib.ExitStack, folder: Path, server: str, latency: float) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
-    stores = importlib.import_module("stores")  # It has no types.
+    # They have no types.
+    minio, proxy, web = map(importlib.import_module, ("store_s3", "store_proxy", "store_web"))
     processes = [psutil.Process()]
     if server == "minio":
-        s3 = stack.enter_context(stores.open_s3(stack.enter_context(tempfile.TemporaryDirectory())))
+        s3 = stack.enter_context(minio.open_s3(stack.enter_context(tempfile.TemporaryDirectory())))
         bucket = s3.upload(folder).removeprefix("s3://")
         # Some peers read plain HTTP.
         rule = {"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": ["s3:GetObject"]}
         rules = [{**rule, "Resource": [f"arn:aws:s3:::{bucket}/*"]}]
         policy = json.dumps({"Version": "2012-10-17", "Statement": rules})
         s3.client.put_bucket_policy(Bucket=bucket, Policy=policy)
-        front = stack.enter_context(stores.Proxy(s3.address, latency))
+        front = stack.enter_context(proxy.Proxy(s3.address, latency))
         processes.append(psutil.Process(s3.pid))
     else:
-        bucket, front = folder.name, stack.enter_context(stores.open_web(folder.parent, latency))
+        bucket, front = folder.name, stack.enter_context(web.open_web(folder.parent, latency))
     listener = socket.create_server(("127.0.0.1", 0))
 
     def tell_usage() -> None:
@@ -72,7 +73,7 @@ def _serve(stack: contextlib.ExitStack, folder: Path, server: str, latency: floa
 
     threading.Thread(target=tell_usage, daemon=True).start()
     own = {"BENCH_BUCKET": bucket, "BENCH_USAGE_PORT": str(listener.getsockname()[1])}
-    print(json.dumps(stores.s3_variables(front.endpoint) | own), flush=True)
+    print(json.dumps(minio.s3_variables(front.endpoint) | own), flush=True)
     sys.stdin.read()
 
 

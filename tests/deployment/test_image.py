@@ -18,7 +18,8 @@ from feedline import sources
 from hosts import Site, needs_namespaces
 from pictures import as_bytes, epoch, numbered, write_folder
 from processes import eventually, helpers
-from stores import open_web, s3_variables
+from store_s3 import s3_variables
+from store_web import open_web
 from toys import Calls, hold
 
 pytestmark = [

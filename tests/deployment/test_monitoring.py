@@ -14,7 +14,7 @@ from feedline import decode, ops, sources
 from pictures import write_folder
 from pools import Pool
 from processes import eventually
-from stores import one_in, open_web
+from store_web import one_in, open_web
 from watched import DASHBOARDS, PANELS, Watched, expand, fetch
 
 CAUSES = "Starved loaders, by cause"
@@ -60,7 +60,7 @@ def test_every_query_has_data_and_every_metric_is_sound_and_documented(watched):
     used = re.findall(r"feedline_\w+", " ".join(queries + [rule["expr"] for rule in RULES]))
     assert {re.sub("_(sum|bucket)$", "", name) for name in used} <= served
     assert set(watched.ask("labels")) <= {
-        *("__name__", "job", "instance", "loader", "queue", "le"),
+        *("__name__", "job", "instance", "loader", "queue", "part", "le"),
         *("alertname", "alertstate", "severity"),
     }
 

@@ -12,7 +12,7 @@ import feedline
 from feedline import decode, sources
 from records import run_ranks, stored_bytes
 from shards import index_cache, write_lines, write_parquet, write_tar  # noqa: F401
-from stores import open_web
+from store_web import open_web
 
 pytestmark = pytest.mark.shares_libraries
 

@@ -25,7 +25,9 @@ from shards import (
     write_parquet,
     write_tar,
 )
-from stores import open_web, proxy, s3  # noqa: F401
+from store_proxy import proxy  # noqa: F401
+from store_s3 import s3  # noqa: F401
+from store_web import open_web
 
 RECORDS = [{"__key__": f"k{number}", "cls": b"%d" % number} for number in range(6)]
 NAMES = [f"{number:04d}.tar" for number in range(3)]

@@ -29,7 +29,9 @@ from records import (
     write_records,
 )
 from shards import index_cache, write_lines, write_tar  # noqa: F401
-from stores import Proxy, one_in, open_web, proxy, s3  # noqa: F401
+from store_proxy import Proxy, proxy  # noqa: F401
+from store_s3 import s3  # noqa: F401
+from store_web import one_in, open_web
 
 # ruff: noqa: F811
 

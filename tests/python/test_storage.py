@@ -28,7 +28,8 @@ from feedline._storage import (
     threads,
 )
 from processes import eventually
-from stores import open_web, s3_variables
+from store_s3 import s3_variables
+from store_web import open_web
 
 
 def every(name):

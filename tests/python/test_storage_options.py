@@ -3,7 +3,7 @@
 import pytest
 
 from feedline._storage import Storage, StorageError
-from stores import s3_variables
+from store_s3 import s3_variables
 from test_storage_web import brisk, ranged, serving  # noqa: F401
 
 KEYS = {"key": "of-s3", "secret": "secret-of-s3"}

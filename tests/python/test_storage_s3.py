@@ -14,7 +14,9 @@ import feedline
 from feedline._storage import File, Storage, StorageError
 from feedline._storage.s3_session import Session
 from feedline._trainer.runners import snapshot_jobs
-from stores import Proxy, needs_minio, one_in, open_web, proxy, s3, s3_variables  # noqa: F401
+from store_proxy import Proxy, proxy  # noqa: F401
+from store_s3 import needs_minio, s3, s3_variables  # noqa: F401
+from store_web import one_in, open_web
 from test_storage_web import DATA, brisk, found, hub, in_turn, ranged, serving, tls  # noqa: F401
 
 # ruff: noqa: F811

@@ -26,7 +26,7 @@ import pytest
 from feedline._storage import Storage, StorageError, patience, take_counts
 from feedline._storage.connections import asked_pause
 from processes import eventually
-from stores import one_in, open_web
+from store_web import one_in, open_web
 
 DATA = random.Random(0).randbytes(600_000)
 

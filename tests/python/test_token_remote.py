@@ -10,7 +10,9 @@ import feedline
 from feedline import _traffic, sources
 from feedline._storage import StorageError
 from feedline._tokens import fetching
-from stores import one_in, open_web, proxy, s3  # noqa: F401
+from store_proxy import proxy  # noqa: F401
+from store_s3 import s3  # noqa: F401
+from store_web import one_in, open_web
 from token_files import (
     expected_windows,
     rows_of,

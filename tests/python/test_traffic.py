@@ -7,7 +7,7 @@ import pytest
 import feedline
 from feedline import _traffic, sources
 from pictures import picture
-from stores import open_web
+from store_web import open_web
 from token_files import write_llmc
 
 REQUESTS = "feedline_client_storage_requests_total"

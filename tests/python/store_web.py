@@ -1,8 +1,4 @@
-"""Stores for tests: a real S3 server, a static web server, and a proxy that delays and fails.
-
-To reach S3 from a pool's hosts, open `Proxy(s3.address, host=pool.trainer_host.ip)` inside the
-pool, and give `s3.variables(proxy.endpoint)` to the trainer and to each worker.
-"""
+"""A static web server for tests, which delays and fails as it is told."""
 
 import contextlib
 import ctypes
@@ -10,27 +6,18 @@ import dataclasses
 import email.message
 import email.utils
 import http
-import itertools
 import os
 import random
 import re
-import shutil
 import socket
-import subprocess
-import sys
 import threading
 import time
 import urllib.parse
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-import pytest
+from store_s3 import Address
 
-from hosts import _enter
-from processes import eventually
-
-KEY, SECRET, REGION = "feedline-test-key", "feedline-test-secret", "us-east-1"
 _CHUNK = 1 << 18
 _ERROR_CODES = {
     404: "NoSuchKey",
@@ -41,141 +28,6 @@ _ERROR_CODES = {
     500: "InternalError",
     503: "SlowDown",
 }
-
-needs_minio = pytest.mark.skipif(
-    not shutil.which("minio"), reason="needs MinIO, since moto's server checks no keys"
-)
-
-
-class Address(tuple):
-    """A host and a port, in the network namespace of the thread that made this."""
-
-    def __init__(self, _):
-        self._namespace = os.readlink("/proc/thread-self/ns/net")
-        self._handle = open("/proc/thread-self/ns/net")  # noqa: SIM115
-
-    def __del__(self):
-        self._handle.close()
-
-    def __reduce__(self):
-        return tuple, (tuple(self),)
-
-    @contextlib.contextmanager
-    def entered(self):
-        """Moves this thread to where the address can be reached."""
-        if os.readlink("/proc/thread-self/ns/net") == self._namespace:
-            yield
-            return
-        with open("/proc/thread-self/ns/net") as home:
-            _enter(self._handle)
-            try:
-                yield
-            finally:
-                _enter(home)
-
-
-def s3_variables(endpoint):
-    return {
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_REGION": REGION,
-        "AWS_DEFAULT_REGION": REGION,
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "no_proxy": "*",
-        "NO_PROXY": "*",
-    }
-
-
-class S3:
-    """On another host of a test's own, use `client` within `address.entered()`."""
-
-    key, secret = KEY, SECRET
-
-    def __init__(self, address, pid):
-        import boto3
-        import botocore.config
-
-        self.address, self.pid = address, pid
-        self.endpoint = "http://{}:{}".format(*address)
-        config = botocore.config.Config(proxies={}, defaults_mode="legacy")
-        session = boto3.Session(KEY, SECRET, region_name=REGION)
-        self.client = session.client("s3", endpoint_url=self.endpoint, config=config)
-        self._numbers = itertools.count()
-
-    def bucket(self):
-        name = f"bucket-{next(self._numbers)}"
-        with self.address.entered():
-            self.client.create_bucket(Bucket=name)
-        return name
-
-    def upload(self, folder):
-        bucket = self.bucket()
-
-        def put(path):
-            key = path.relative_to(folder).as_posix()
-            self.client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
-
-        with self.address.entered(), ThreadPoolExecutor(4) as threads:
-            list(threads.map(put, filter(Path.is_file, Path(folder).rglob("*"))))
-        return f"s3://{bucket}"
-
-    def variables(self, endpoint=None):
-        return s3_variables(endpoint or self.endpoint)
-
-
-@contextlib.contextmanager
-def open_s3(folder, host="127.0.0.1"):
-    """MinIO, or else moto's server. It dies with the thread that opened it."""
-    folder = Path(folder)
-    (folder / "data").mkdir(parents=True, exist_ok=True)
-    with socket.create_server((host, 0)) as trial:
-        address = Address(trial.getsockname())
-    if shutil.which("minio"):
-        command = ["minio", "server", "--quiet", f"--address={host}:{address[1]}", folder / "data"]
-    else:
-        command = [sys.executable, "-m", "moto.server", f"--host={host}", f"--port={address[1]}"]
-    variables = {
-        "PATH": os.environ["PATH"],
-        "HOME": str(folder),
-        "MINIO_ROOT_USER": KEY,
-        "MINIO_ROOT_PASSWORD": SECRET,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "MINIO_CALLHOME_ENABLE": "off",
-        "MINIO_SCANNER_SPEED": "slowest",
-        "MINIO_API_ODIRECT": "off",
-        "MINIO_CI_CD": "on",  # Or it sets gigabytes aside for buffers.
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    log = folder / "server.log"
-    with log.open("w") as file:
-        server = subprocess.Popen(
-            ["setpriv", "--pdeathsig=KILL", *command],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=file,
-        )
-
-    def is_ready():
-        assert server.poll() is None, log.read_text()
-        with contextlib.suppress(OSError), socket.create_connection(address, 10) as connection:
-            connection.sendall(
-                b"GET /minio/health/cluster HTTP/1.0\r\nHost: %b\r\n\r\n" % host.encode()
-            )
-            return connection.recv(12)[9:] in (b"200", b"404")
-        return False
-
-    try:
-        store = S3(address, server.pid)
-        eventually(is_ready)
-        yield store
-    finally:
-        server.kill()
-        server.wait()
 
 
 @dataclasses.dataclass
@@ -194,7 +46,7 @@ def one_in(n, seed, kinds=("429", "503", "500", "reset", "cut")):
     return lambda request: draws.choice(kinds) if draws.randrange(n) == 0 else None
 
 
-def _read_head(reader):
+def read_head(reader):
     first = reader.readline().decode("latin-1").rstrip()
     if not first:
         raise ConnectionError("closed")
@@ -205,12 +57,12 @@ def _read_head(reader):
     return first, headers
 
 
-def _head(first, headers):
+def head_bytes(first, headers):
     lines = [first, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
     return "\r\n".join(lines).encode("latin-1")
 
 
-def _read_body(reader, headers):
+def read_body(reader, headers):
     if "chunked" not in headers.get("Transfer-Encoding", ""):
         return reader.read(int(headers.get("Content-Length", 0)))
     parts = []
@@ -223,7 +75,7 @@ def _read_body(reader, headers):
     return b"".join(parts)
 
 
-class _Server:
+class Server:
     """`fault` gives each request None, a status such as "503", or one of these.
 
     "reset" and "hang" come before any answer, "cut" and "stall" after half of the body, and
@@ -274,12 +126,12 @@ class _Server:
                 pass
 
     def _serve_one(self, client, reader, answer):
-        first, headers = _read_head(reader)
+        first, headers = read_head(reader)
         method, target, version = first.split(" ")
         if "Expect" in headers:
             del headers["Expect"]
             client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-        body = _read_body(reader, headers)
+        body = read_body(reader, headers)
         path, _, query = target.partition("?")
         request = Request(method, urllib.parse.unquote(path), headers, query)
         request.fault = self.fault(request)
@@ -299,10 +151,10 @@ class _Server:
         return not is_last and request.fault not in ("reset", "cut", "hang", "stall")
 
 
-def _send(client, request, status, headers, size, send_part):
+def send_answer(client, request, status, headers, size, send_part):
     """send_part(offset, count) sends that part of the body."""
     request.status = status
-    client.sendall(_head(f"HTTP/1.1 {status} {http.HTTPStatus(status).phrase}", headers))
+    client.sendall(head_bytes(f"HTTP/1.1 {status} {http.HTTPStatus(status).phrase}", headers))
     size = 0 if request.method == "HEAD" else size
     size = size // 2 if request.fault in ("cut", "stall") else size
     while (offset := request.body_bytes) < size:
@@ -311,17 +163,17 @@ def _send(client, request, status, headers, size, send_part):
         send_part(offset, request.body_bytes - offset)
 
 
-def _send_bytes(client, request, status, headers, body):
+def send_bytes(client, request, status, headers, body):
     def send_part(offset, count):
         client.sendall(body[offset : offset + count])
 
-    _send(client, request, status, headers, len(body), send_part)
+    send_answer(client, request, status, headers, len(body), send_part)
 
 
 def _send_xml(client, request, status, text):
     body = f'<?xml version="1.0" encoding="UTF-8"?>\n{text}'.encode()
     headers = {"Content-Type": "application/xml", "Content-Length": len(body)}
-    _send_bytes(client, request, status, headers, body)
+    send_bytes(client, request, status, headers, body)
 
 
 def _refuse(client, request, status):
@@ -331,70 +183,11 @@ def _refuse(client, request, status):
     )
 
 
-def _without_range(request, target):
-    headers = {name.lower(): value for name, value in request.headers.items()}
-    if headers.pop("range", None) and KEY in headers.get("authorization", ""):
-        from botocore.auth import S3SigV4Auth
-        from botocore.awsrequest import AWSRequest
-        from botocore.credentials import Credentials
-
-        again = AWSRequest(request.method, f"http://{headers['host']}{target}", headers)
-        S3SigV4Auth(Credentials(KEY, SECRET), "s3", REGION).add_auth(again)
-        return again.headers
-    return headers
-
-
-class Proxy(_Server):
-    """It listens on the host of the thread that makes it, wherever its upstream is."""
-
-    def __init__(self, upstream_address, latency=0.0, host="127.0.0.1"):
-        super().__init__(latency, host)
-        is_placed = isinstance(upstream_address, Address)
-        self._upstream = upstream_address if is_placed else Address(upstream_address)
-
-    def _open_answers(self, stack):
-        kept = []
-        links = stack.enter_context(contextlib.ExitStack())
-
-        def answer(client, request, target, body):
-            if not kept:
-                with self._upstream.entered():
-                    upstream = links.enter_context(socket.create_connection(self._upstream))
-                upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                kept.extend((upstream, links.enter_context(upstream.makefile("rb"))))
-            if not self._relay(client, request, target, body, *kept):
-                kept.clear()
-                links.close()
-
-        return answer
-
-    def _relay(self, client, request, target, body, upstream, reader):
-        """Says whether the upstream's connection can be used again."""
-        asked = _without_range(request, target) if request.fault == "whole" else request.headers
-        upstream.sendall(_head(f"{request.method} {target} HTTP/1.1", asked) + body)
-        first, headers = _read_head(reader)
-        status, is_kept = int(first.split()[1]), headers.get("Connection") != "close"
-        del headers["Connection"]
-
-        def send_part(offset, count):
-            if len(part := reader.read(count)) < count:
-                raise ConnectionError("the upstream closed")
-            client.sendall(part)
-
-        if request.method != "HEAD" and "Transfer-Encoding" in headers:
-            _send_bytes(client, request, status, headers, _read_body(reader, headers))
-        else:
-            _send(
-                client, request, status, headers, int(headers.get("Content-Length", 0)), send_part
-            )
-        return is_kept
-
-
 def _tag(status):
     return f'"{status.st_mtime_ns:x}{status.st_size:x}"'
 
 
-class Web(_Server):
+class Web(Server):
     """It also passes for an S3 that is read-only and checks no keys. Its folders are buckets."""
 
     def __init__(self, folder, latency=0.0, host="127.0.0.1"):
@@ -444,7 +237,7 @@ class Web(_Server):
                     raise ConnectionError("the file has shrunk")
                 offset, count = offset + sent, count - sent
 
-        return _send(client, request, status, headers, stop - start, send_part)
+        return send_answer(client, request, status, headers, stop - start, send_part)
 
 
 def _listing(bucket, query):
@@ -478,26 +271,3 @@ def _listing(bucket, query):
 def open_web(folder, latency=0.0, host="127.0.0.1"):
     """Like a Proxy, it has `latency`, `fault`, `requests` and `body_bytes()`."""
     return Web(folder, latency, host)
-
-
-_S3 = pytest.StashKey()
-
-
-@pytest.fixture(scope="session")
-def s3(pytestconfig, tmp_path_factory):
-    # pytest makes this fixture again for each file that imports it.
-    if _S3 not in pytestconfig.stash:
-        stack = contextlib.ExitStack()
-        pytestconfig.add_cleanup(stack.close)
-        pytestconfig.stash[_S3] = stack.enter_context(open_s3(tmp_path_factory.mktemp("s3")))
-    return pytestconfig.stash[_S3]
-
-
-@pytest.fixture
-def proxy(s3, monkeypatch):
-    with Proxy(s3.address) as proxy:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in s3.variables(proxy.endpoint).items():
-            monkeypatch.setenv(name, value)
-        yield proxy
