@@ -3,7 +3,7 @@
 import contextlib
 import enum
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedline import _arguments, _traffic
@@ -91,12 +91,11 @@ class BatchSource:
         """For an index that was drawn to replace the `failed` one, it or one that serves better."""
         return index
 
-    def _origin(self, index: int) -> str:
-        """Where the sample is from, if that is another dataset."""
-        return ""
-
     def _collation(self) -> Callable[[list[Any]], Any] | None:
         """What makes a batch of its samples, if the default collation does not."""
+
+    def _image_views(self) -> object:
+        """Sources for which it is equal, and not None, may decode into the rows of one batch."""
 
     def _blocks(self) -> Any:
         """Its _records.blocks.Stored, if it is to be shuffled by blocks."""
@@ -134,6 +133,14 @@ def fetches_in_bulk(dataset: Any) -> bool:
 def is_stream_class(kind: type) -> bool:
     """Such a class may inherit a __getitem__."""
     return any(base.__name__ in ("IterableDataset", "IterDataset") for base in kind.__mro__)
+
+
+def is_indexed(dataset: object) -> bool:
+    """Whether its samples can be had by their numbers. Hugging Face's dict of splits cannot."""
+    kind = type(dataset)
+    is_other = isinstance(dataset, str | bytes) or is_stream_class(kind)
+    is_splits = isinstance(dataset, Mapping) and 0 not in dataset
+    return hasattr(kind, "__getitem__") and hasattr(kind, "__len__") and not (is_other or is_splits)
 
 
 def blocks_of(dataset: object) -> Any:

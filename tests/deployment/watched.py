@@ -68,7 +68,8 @@ class Watched:
         self.trainer = f"127.0.0.1:{free_port()}"
         self._start_prometheus(stack)
 
-        loader = pool.loader(make_dataset(folder), 8, on_error="skip", metrics_port=self.trainer)
+        mixture = feedline.Mix([make_dataset(folder)], [1])  # Which has metrics of its own.
+        loader = pool.loader(mixture, 8, on_error="skip", metrics_port=self.trainer)
         self._step_seconds = 0
         trainer = threading.Thread(target=self._train, args=[loader])
         trainer.start()

@@ -97,6 +97,18 @@ def test_a_mixture_takes_the_lengths_of_each_dataset():
         feedline.Loader(mix, lengths=[1] * 5000, max_padded=10)
 
 
+def test_len_is_the_running_passs_and_otherwise_the_next_ones():
+    mix = feedline.Mix(numbered(900, 900), [1, 1], size=300)
+    lengths = [log_normal(900, seed=1), log_normal(900, seed=2)]
+    loader = feedline.Loader(mix, shuffle=True, lengths=lengths, max_padded=4000, num_workers=0)
+    counts = set()
+    for _ in range(6):
+        expected = len(loader)
+        assert [len(loader) for _ in loader] == [expected] * expected
+        counts.add(expected)
+    assert len(counts) > 1
+
+
 def test_an_endless_mixture_starts_at_once_and_has_no_len():
     mix = feedline.Mix(numbered(5, 5), [1, 1], size=10**15)
     loader = feedline.Loader(mix, lengths=[[1] * 5, [2] * 5], max_padded=8, num_workers=0)

@@ -85,7 +85,7 @@ LAYERS = [
     "sources _executor",
     "_forked_worker _start",
     "_trainer.host_parts",
-    "_trainer.log _trainer.shard _trainer.dataset_spec",
+    "_trainer.lightning _trainer.log _trainer.shard _trainer.dataset_spec",
     "_trainer.devices _trainer.global_batch",
     "_trainer.runners",
     "_trainer.delivery _trainer.cpu_pool",

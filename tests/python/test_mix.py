@@ -4,6 +4,8 @@ import collections
 import itertools
 import pickle
 import random
+import re
+import urllib.request
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import feedline
 from feedline import Mix, decode, ops, sources
 from mixtures import APART, Numbered, assert_in_passes, flat, ids_of, numbered, of_part, run
+from pools import free_port
 from records import jpeg
 
 
@@ -145,14 +148,16 @@ def failing_mixtures():
 
 
 @pytest.mark.parametrize("number", [0, 1])
-def test_a_failed_sample_is_named_by_its_part_and_replaced_from_it(number):
+def test_a_failed_sample_is_named_by_its_part_and_replaced_from_it(caplog, number):
     mix, error = list(failing_mixtures())[number]
     with pytest.raises(error) as caught:
         stream_of(mix)
     assert "While loading sample 3 of the mixture's part 1." in caught.value.__notes__
     replaced = of_part(stream_of(mix, on_error="replace"), 1)
     assert (len(replaced), set(replaced)) == (100, {0, 1, 2, 4})
+    caplog.clear()
     assert len(of_part(stream_of(mix, on_error="skip"), 1)) == 80
+    assert re.search(r"skipped (sample 3 of|in) the mixture's part 1", caplog.text)
 
 
 def test_metrics_give_each_parts_samples_and_passes():
@@ -163,11 +168,18 @@ def test_metrics_give_each_parts_samples_and_passes():
         stats = loader.stats()
         return [stats[f'feedline_client_mix_{name}{{part="{it}"}}'] for it in ("0", "1.0", "1.1")]
 
-    with feedline.Loader(mix, 4, shuffle=True, num_workers=1) as loader:
+    port = free_port()
+    with feedline.Loader(
+        mix, 4, shuffle=True, num_workers=1, metrics_port=f"127.0.0.1:{port}"
+    ) as loader:
         list(loader)
         next(batches := iter(loader)), next(batches)
         assert figures(loader, "samples_total") == [24, 24, 0]
         assert figures(loader, "passes") == [2.4, 0.3, 0]
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as answer:
+            scraped = answer.read().decode()
+        assert re.search(r'^feedline_client_mix_passes{.*part="1.0"} 0.3$', scraped, re.M)
+        assert scraped.count("# TYPE feedline_client_mix_samples_total counter") == 1
         state = loader.state_dict()
     with feedline.Loader(mix, 4, shuffle=True, num_workers=0) as loader:
         loader.load_state_dict(state)
@@ -202,6 +214,19 @@ def test_a_sampler_or_torch_indexes_it():
     expected = [mix[5]["id"], mix[0]["id"]]
     for loader in (feedline.Loader, DataLoader):
         assert ids_of(next(iter(loader(mix, 2, sampler=[5, 0], num_workers=0)))) == expected
+
+
+@pytest.mark.parametrize(("weights", "is_told", "warns"), [(1, 0, 1), (1, 1, 0), (9, 0, 0)])
+def test_indexing_that_never_reaches_some_samples_is_warned_of(
+    caplog, monkeypatch, weights, is_told, warns
+):
+    monkeypatch.setattr("feedline._mix.mix._indexings", itertools.count())
+    mix = Mix(numbered(30, 270), [1, weights])
+    if is_told:
+        mix.set_epoch(0)
+    assert len(list(mix)) == 300
+    assert caplog.text.count("only the first 150 of the 270 samples of datasets[1]") == warns
+    assert len(caplog.records) == warns
 
 
 def test_a_part_that_changes_its_length_is_an_error():

@@ -16,9 +16,6 @@ from shards import index_cache, write_lines, write_parquet, write_tar  # noqa: F
 from token_files import write_megatron, write_npy, write_raw, write_sparse
 
 LENGTH = 4
-PINNED_MIX = []
-PINNED_BLOCKS = []
-PINNED_BUCKETS = []
 
 
 def first_tokens(batch):
@@ -167,12 +164,21 @@ def test_it_resumes_at_every_step(tmp_path, seed):
 
 def test_the_order_never_changes(tmp_path):
     """Saved states mean places in these."""
+
+    def start_of(mix):
+        return " ".join(f"{it // APART}:{it % APART}" for it in flat(run(mix, 2, 3, steps=2)[0]))
+
+
+    def start_of(mix):
+        return " ".join(f"{it // APART}:{it % APART}" for it in flat(run(mix, 2, 3, steps=2)[0]))
+
     mix = Mix([Numbered(0, 7), Mix(numbered(0, 9, 20), [0, 1, 2])], [0.3, 0.7])
-    assert flat(run(mix, 2, 3, steps=2)[0]) == PINNED_MIX
+    assert start_of(mix) == "0:4 1:5 2:3 2:12 0:2 2:9 0:0 1:7 2:16 0:1 2:15 1:3"
     blocks = Mix([Numbered(0, 7), record_source(tmp_path / "a", "lines", 1, 40)], [1, 3])
-    assert flat(run(blocks, 2, 3, steps=2)[0]) == PINNED_BLOCKS
+    assert start_of(blocks) == "1:30 1:0 0:4 1:10 1:14 0:2 1:17 1:26 1:38 1:13 1:21 1:12"
     lengths = [it * 37 % 101 for it in range(60)]
-    assert run(Numbered(0, 60), 2, lengths=lengths, max_padded=300, steps=2)[0] == PINNED_BUCKETS
+    steps, _ = run(Numbered(0, 60), 2, lengths=lengths, max_padded=300, steps=2)
+    assert steps == [[[30, 19, 49], [45, 4, 34]], [[54, 13, 43], [33, 22, 52]]]
 
 
 def test_a_stored_state_goes_on_from_its_place():
@@ -189,6 +195,24 @@ def test_a_stored_state_goes_on_from_its_place():
     steps, states = run(Mix(numbered(7, 9), [1, 1], size=9), 1, 6, state, shuffle=False)
     assert (of_part(flat(steps), 0), of_part(flat(steps), 1)) == ([5, 6, 0], [4, 5, 6])
     assert (states[-1]["epoch"], [it["samples"] for it in states[-1]["parts"]]) == (3, [15, 7])
+
+
+@pytest.mark.usefixtures("small_groups")
+@pytest.mark.parametrize("options", [{}, {"lengths": [[1] * 400] * 2, "max_padded": 4}])
+@pytest.mark.parametrize("size", [20, 100])
+def test_a_second_stage_that_counts_its_epochs_from_zero_repeats_nothing(options, size):
+    parts = numbered(400, 400)
+    before, states = run(Mix(parts, [1, 1], size=48), 1, 4, steps=31, epochs=3, **options)
+    mix = Mix(parts, [1, 3], size=size)
+    with feedline.Loader(mix, 4, shuffle=True, seed=3, num_workers=0, **options) as loader:
+        loader.load_state_dict(states[-1])
+        for epoch in range(3):
+            loader.set_epoch(epoch)
+            before += (own := [[it["id"].tolist()] for it in loader])
+            assert own
+        assert loader.state_dict()["epoch"] == 3
+        taken = sum(it["samples"] for it in loader.state_dict()["parts"])
+    assert len(set(flat(before))) == len(flat(before)) == taken
 
 
 def test_a_loaded_state_outlasts_a_change_of_ranks_and_closing(monkeypatch):
@@ -232,6 +256,17 @@ def test_other_lengths_or_files_are_refused_in_mid_epoch(tmp_path):
     _, states = run(Mix([source], [1]), 1, steps=1)
     with pytest.raises(ValueError, match="files of other counts or sizes"):
         run(Mix([record_source(tmp_path / "b", "parquet", 0, 40)], [1]), 1, state=states[-1])
+
+
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_pack_of_as_many_other_rows_is_refused_in_mid_pass(is_mixed):
+    examples = [{"input_ids": [7] * length} for length in (1, 2, 3, 4, 5, 6, 7)]
+    packs = [Pack(it, 8) for it in (examples, examples[::-1])]
+    first, second = (Mix([it], [1]) if is_mixed else it for it in packs)
+    _, states = run(first, 1, ids=first_tokens)
+    assert len(run(second, 1, state=states[-1], ids=first_tokens)[0]) == len(first)
+    with pytest.raises(ValueError, match="packed into other rows"):
+        run(second, 1, state=states[1], ids=first_tokens)
 
 
 def places_in(value):

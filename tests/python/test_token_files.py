@@ -553,3 +553,35 @@ def test_a_document_of_several_sequences_is_one_document(tmp_path):
         "position_ids": [0, 1, 2, 0, 1],
         "segment_ids": [1, 1, 1, 2, 2],
     }
+
+
+TORCH_FREE = """
+import sys, psutil, torch, feedline
+loader = feedline.Loader(feedline.sources.Tokens(sys.argv[1], 4), 2, shuffle=True, num_workers=2)
+
+def executors():
+    batches = [it["input_ids"].tolist() for it in loader]
+    assert sorted(row[0] for it in batches for row in it) == list(range(0, 4000, 4))
+    return {it for it in psutil.Process().children(True) if it.name() == "feedline-exec"}
+
+first = executors()
+torch.set_default_dtype(torch.float64)
+assert first and first <= executors()
+assert not any("libtorch" in it.path for each in first for it in each.memory_maps())
+"""
+
+
+def test_executors_of_local_files_neither_import_nor_follow_the_scripts_libraries(tmp_path):
+    path = write_npy(tmp_path / "a.npy", range(4001))
+    subprocess.run([sys.executable, "-c", TORCH_FREE, path], check=True)
+
+
+@pytest.mark.parametrize(("length", "style"), [(32, "plain"), (5, "plain"), (8, "transformers")])
+def test_batches_that_share_a_task_are_those_that_are_made_alone(tmp_path, length, style):
+    path = write_npy(tmp_path / "a.npy", np.arange(1501 * length) % 19)
+    source = sources.Tokens(path, length, eos=0, style=style)
+    here, there = (feedline.Loader(source, 3, shuffle=True, num_workers=it) for it in (0, 2))
+    for _ in range(2):
+        for own, other in zip(here, there, strict=True):
+            np.testing.assert_equal(other, own)
+    assert there._last_used.engine.context.batches_per_task > 1

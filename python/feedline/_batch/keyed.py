@@ -181,9 +181,8 @@ class KeyedMaker(DatasetMaker):
         self.cost.add_together(samples, time.perf_counter() - start)
         return list(map(BatchResult, map(len, batches), values))
 
-    def _name(self, key: object) -> str:
-        origin = self._dataset._origin(key) if self._job.is_mixed and type(key) is int else ""
-        return origin or super()._name(key)
+    def _origin(self, key: object) -> str:
+        return self._dataset.origin(key) if self._job.is_mixed else super()._origin(key)
 
     def _make_seeder(self) -> Seeder:
         self._seeder = seeder = Seeder(name_generators(self._job, self._generators))

@@ -94,7 +94,7 @@ class DatasetMaker(Maker):
             raise self._blame(failure, key)
         cause = str(failure) if isinstance(failure, Crash) else exceptions.summary(failure)
         is_named = type(failure) is SampleError and type(key) is int and failure.index == key
-        story = str(failure) if is_named else f"sample {brief(key)}: {cause}"
+        story = str(failure) if is_named else f"{self._origin(key)}: {cause}"
         if (action := failed.add(key, failure, story, good)) is Action.raise_it:
             raise self._blame(failure, key)
         return action
@@ -111,8 +111,12 @@ class DatasetMaker(Maker):
         failure.add_note(f"While loading {sample}.")
         return failure
 
-    def _name(self, key: object) -> str:
+    def _origin(self, key: object) -> str:
+        """For a sample that is passed over."""
         return f"sample {brief(key)}"
+
+    def _name(self, key: object) -> str:
+        return self._origin(key)
 
     def _collation(self) -> Callable[[Any], Any]:
         """For a job with no collate_fn."""

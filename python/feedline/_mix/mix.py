@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 import numbers
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,9 @@ from feedline import _arguments, _native, _source_base
 from feedline._mix.parts import Parts
 
 MOST_SAMPLES = 2**62  # In all epochs together.
+
+_MANY_INDEXINGS = 100  # More than someone who only looks at a few samples makes.
+_indexings = itertools.count(1)  # Not an attribute, which would change the snapshot.
 
 
 class Mix:
@@ -40,7 +44,7 @@ class Mix:
         self._sizes = tuple(map(_size_of, itertools.count(), self._datasets, self._weights))
         size = sum(self._sizes) if size is None else size
         self._size = _arguments.whole("size", size, range(1, MOST_SAMPLES + 1))
-        self._epoch = 0
+        self._epoch: int | None = None
         leaves = {}
         for number, dataset in enumerate(self._datasets):
             own = dataset._parts.by_name() if is_mix(dataset) else {"": dataset}
@@ -60,13 +64,28 @@ class Mix:
 
     def __getitem__(self, index: int) -> Any:
         """What a Loader that does not shuffle gives at this place of the epoch."""
-        turn = self._epoch * self._size + _source_base.checked_index(index, self._size)
+        turn = (self._epoch or 0) * self._size + _source_base.checked_index(index, self._size)
+        if self._epoch is None and next(_indexings) == _MANY_INDEXINGS:
+            self._warn_of_unseen()
         return self._sample(turn % MOST_SAMPLES)
 
     def set_epoch(self, epoch: int) -> None:
         """Moves indexing on to that epoch's samples, and tells the datasets."""
         self._epoch = _arguments.whole("epoch", epoch, _arguments.UINT64)
         self._parts.set_epoch(epoch)
+
+    def _warn_of_unseen(self) -> None:
+        counts = deal_of(self._weights).counts(self._size)
+        for number, (count, size) in enumerate(zip(counts, self._sizes, strict=True)):
+            if self._weights[number] and count < size - 1:
+                logging.getLogger("feedline").warning(
+                    "a Mix is being indexed, as by a sampler, Pack or torch's DataLoader, and so "
+                    "gives only the first %d of the %d samples of datasets[%d]; give it straight "
+                    "to feedline.Loader, with any Pack inside it, or for a sampler call its "
+                    "set_epoch() before each epoch",
+                    *(count, size, number),
+                )
+                return
 
     def _sample(self, turn: int) -> Any:
         turns, parts = np.array([turn], np.int64), np.empty(1, np.int64)
@@ -108,12 +127,7 @@ def _weight(number: int, value: Any) -> float:
 
 def _size_of(number: int, dataset: Any, weight: float) -> int:
     kind = type(dataset)
-    is_text = isinstance(dataset, str | bytes | Mapping)
-    if (
-        is_text
-        or _source_base.is_stream_class(kind)
-        or not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__"))
-    ):
+    if not _source_base.is_indexed(dataset):
         raise TypeError(
             f"datasets[{number}] must be one of feedline.sources, or have __getitem__ and __len__ "
             f"and be no stream, got {kind.__module__}.{kind.__qualname__}"

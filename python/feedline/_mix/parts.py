@@ -7,6 +7,7 @@ from typing import Any
 
 from feedline import _native, _source_base
 from feedline._errors import SampleError
+from feedline._records import images
 from feedline._source_base import BatchSource, Form
 
 # For each part that some indices are of, their places among those, and the part's own indices.
@@ -21,6 +22,8 @@ class Parts(BatchSource):
         self.starts = [0, *itertools.accumulate(map(len, self.datasets))]
         first = _source_base.plain(self.datasets[0])
         self._whole = None if first is None else first._joined(self.datasets[1:])
+        views = [it._image_views() if isinstance(it, BatchSource) else None for it in self.datasets]
+        self._are_alike = views[0] is not None and views.count(views[0]) == len(views)
         if any(map(_source_base.fetches_in_bulk, self.datasets)):
             self.__getitems__ = self._fetch_together
 
@@ -61,12 +64,14 @@ class Parts(BatchSource):
         form: Form = Form.SAMPLES,
     ) -> list[Any]:
         samples: list[Any] = [None] * len(indices)
+        layout, form = images.Layout(len(indices)), form if self._are_alike else Form.SAMPLES
         for part, (places, own) in self._split(indices).items():
 
             def begin_own(row: int, places: list[int] = places) -> None:
                 begin_row(places[row])
 
-            rows = self.datasets[part]._read(own, [seeds[it] for it in places], begin_own)
+            with images.as_rows_of(layout, places):
+                rows = self.datasets[part]._read(own, [seeds[it] for it in places], begin_own, form)
             for place, row in zip(places, rows, strict=True):
                 is_refusal = type(row) is SampleError
                 samples[place] = self._renamed(row, indices[place]) if is_refusal else row
@@ -110,13 +115,14 @@ class Parts(BatchSource):
             index = dataset._replacement(index, attempt, own)
         return start + index
 
-    def _origin(self, index: int) -> str:
+    def origin(self, index: int) -> str:
         part, own = self._locate(index)
         return f"sample {own} of the mixture's part {self.names[part]}"
 
     def _collation(self) -> Callable[[list[Any]], Any] | None:
-        own = [it._collation() if isinstance(it, BatchSource) else None for it in self.datasets]
-        return None if None in own else own[0]
+        """A source's serves for other samples too, and keeps its lists whole."""
+        sources = map(_source_base.behind, self.datasets)
+        return next(filter(None, (it._collation() for it in sources if it is not None)), None)
 
     def _locate(self, index: int) -> tuple[int, int]:
         part = bisect.bisect(self.starts, index) - 1

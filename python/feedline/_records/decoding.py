@@ -126,6 +126,11 @@ class Decoding:
         return {key: rest[key] for key in samples[0]}
 
     @property
+    def views(self) -> object:
+        """The names and recipes of its images."""
+        return self._views, self._outputs
+
+    @property
     def has_followed_paths(self) -> bool:
         """Whether this thread has met a record that names a file."""
         return self._state.has_followed_paths

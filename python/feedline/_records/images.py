@@ -1,6 +1,8 @@
 """Decodes the images of samples, straight into their batch where no other code will see them."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,32 @@ def stack(rows: Sequence[Row]) -> ValuesToBe:
     return ValuesToBe(first.batch if is_whole else arena.stack(rows), first.type_name, first.lookup)
 
 
+class Layout:
+    """A batch's images in the slot. The first sample that is decoded sets their sizes."""
+
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+        self.sizes: Sizes | None = None
+        self.images: list[list[Array]] = []  # By row, each view's.
+
+
+class _Shared(threading.local):
+    part: tuple[Layout, Sequence[int]] | None = None
+
+
+_shared = _Shared()
+
+
+@contextlib.contextmanager
+def as_rows_of(layout: Layout, places: Sequence[int]) -> Iterator[None]:
+    """What a source decodes meanwhile is those rows of a batch that several sources make."""
+    _shared.part = layout, places
+    try:
+        yield
+    finally:
+        _shared.part = None
+
+
 class Decoders:
     """One thread's."""
 
@@ -48,19 +76,21 @@ class Decoders:
             )
             decoder = self._levelled
         are_channels_first = [output[-1] for output in self._outputs]
-        return Batch(decoder, are_channels_first, 0 if form is Form.SAMPLES else rows)
+        layout, places = _shared.part or (Layout(rows), range(rows))
+        return Batch(decoder, are_channels_first, None if form is Form.SAMPLES else layout, places)
 
 
 class Batch:
     def __init__(
-        self, decoder: _native.ContentDecoder, are_channels_first: list[bool], rows: int
+        self,
+        decoder: _native.ContentDecoder,
+        are_channels_first: list[bool],
+        layout: Layout | None,
+        places: Sequence[int],
     ) -> None:
-        """With no `rows`, each image is an ordinary array."""
-        self._decoder, self._rows = decoder, rows
+        """`places` are its rows in the `layout`. With none, each image is an ordinary array."""
+        self._decoder, self._layout, self._places = decoder, layout, places
         self._views = list(zip(decoder.formats(), are_channels_first, strict=True))
-        # Python is slow between two decodes, which empty the caches, so rows are made in one go.
-        self._sizes: Sizes | None = None
-        self._laid_out: list[list[Array]] = []
         self._row, self._images = 0, list[Array]()
 
     def decode(
@@ -75,16 +105,17 @@ class Batch:
         return fault or self._images
 
     def _place(self, sizes: Sizes) -> list[Array]:
-        if not self._rows:
+        if (layout := self._layout) is None:
             own = [row for (row,) in self._allocate(sizes, 1, np.empty)]
             self._images = [host_arrays.as_numpy(it.view(np.ndarray), it.type_name) for it in own]
             return list(own)
-        if self._sizes is None:
-            self._sizes = sizes
-            views = self._allocate(sizes, self._rows, arena.empty)
-            self._laid_out = list(map(list, zip(*views, strict=True)))
-        if sizes == self._sizes:
-            self._images = self._laid_out[self._row]
+        if layout.sizes is None:
+            # Python is slow between two decodes, which empty the caches, so all are made at once.
+            layout.sizes = sizes
+            views = self._allocate(sizes, layout.rows, arena.empty)
+            layout.images = list(map(list, zip(*views, strict=True)))
+        if sizes == layout.sizes:
+            self._images = layout.images[self._places[self._row]]
         else:  # The sample that set them may have turned out to be damaged.
             self._images = [row for (row,) in self._allocate(sizes, 1, np.empty)]
         return self._images

@@ -75,5 +75,11 @@ class Source(_source_base.BatchSource):
         is_as_decoded = self._is_plain() and not self._has_callables()
         return self._source_reader().collation(is_as_decoded=is_as_decoded)
 
+    def _image_views(self) -> object:
+        source = getattr(self, "_source", None)  # A table with no fields has none.
+        if not isinstance(source, Decoding) or self._has_callables():
+            return None
+        return self._names(), source.views
+
     def _native_source(self) -> _native.Source | None:
         return self._source_reader().native_source()

@@ -53,6 +53,7 @@ class Pack(_source_base.BatchSource):
         self._plan = (
             plan_freely(self._lengths, self._length) if self._stored is None else self._stored.plan
         )
+        self._plan_digest = self._plan.digest()
 
     @property
     def lengths(self) -> Lengths:
@@ -104,7 +105,7 @@ class Pack(_source_base.BatchSource):
         return self._stored if len(self) == self._plan.rows else None
 
     def _digest(self) -> str:
-        return self._plan.digest()
+        return self._plan_digest
 
     def _seeds(self, indices: Sequence[int], places: tuple[int, int, int] | None) -> list[int]:
         if places is None:
@@ -176,10 +177,8 @@ class Pack(_source_base.BatchSource):
 
 def _require_examples(dataset: Any) -> None:
     kind = type(dataset)
-    is_map_style = hasattr(kind, "__getitem__") and hasattr(kind, "__len__")
-    is_splits = isinstance(dataset, Mapping) and 0 not in dataset
-    is_text = isinstance(dataset, str | bytes)
-    if not is_map_style or is_splits or is_text or _source_base.is_stream_class(kind):
+    if not _source_base.is_indexed(dataset):
+        is_splits = isinstance(dataset, Mapping)
         raise TypeError(
             "Pack needs a dataset that has __getitem__ and __len__ and is no stream, got "
             f"{kind.__module__}.{kind.__qualname__}" + "; pass one of its splits" * is_splits

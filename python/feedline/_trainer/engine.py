@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import threading
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from feedline import _native, _source_base
@@ -26,6 +27,7 @@ from feedline._trainer.runners import jobs, runner
 from feedline._trainer.runners.native_runner import NativeRunner
 
 _JOB_FIELDS = "dataset", "collate_fn", "worker_init_fn", "batch_size", "on_error", "seed", "native"
+_NO_PASS = 0, lambda: None
 
 
 class Engine:
@@ -42,12 +44,17 @@ class Engine:
         self._next_epoch = 0
         self._reached = Cursor(0)  # The newest iterator moves it.
         self._may_be_spent = False  # A loaded state may have been saved before its end was known.
+        self._is_just_loaded = False
+        self._newest_pass: tuple[int, Callable[[], Epoch | None]] = _NO_PASS
         self._is_closed = False
         self._runners = jobs.Runners(self.context, place)
         self._native_runner: NativeRunner | None = None
 
     def __len__(self) -> int:
-        return self._order.batches_in(self._next_epoch)
+        """Buckets may give one epoch more batches than another."""
+        number, newest = self._newest_pass
+        is_running = (batches := newest()) is not None and not batches.has_ended
+        return self._order.batches_in(number if is_running else self._next_epoch)
 
     @property
     def carries_over(self) -> bool:
@@ -66,19 +73,23 @@ class Engine:
                 self._next_epoch += 1
                 cursor = Cursor(self._next_epoch)
                 batches = self._order.begin(cursor, opened, stopwatch)
-            self._reached = cursor
+            self._reached, self._is_just_loaded, number = cursor, False, self._next_epoch
             self._next_epoch += 1
         if self._place.is_sent:
             batches = Prefetcher(batches, self.context)
         resume_point = functools.partial(_resume_point, self._order, cursor)
-        return OpenEpoch(
-            Epoch(batches, self.context, stopwatch, self._place), stopwatch, resume_point
-        )
+        epoch = Epoch(batches, self.context, stopwatch, self._place)
+        self._newest_pass = number, weakref.ref(epoch)
+        return OpenEpoch(epoch, stopwatch, resume_point)
 
     def set_epoch(self, epoch: int) -> None:
         with self._lock:
-            self._reached = self._next_start() if epoch == self._next_epoch else Cursor(epoch)
+            if self._is_just_loaded and epoch < self._next_epoch:
+                self._reached = self._order.go_back(self._reached, epoch)
+            else:
+                self._reached = self._next_start() if epoch == self._next_epoch else Cursor(epoch)
             self._next_epoch, self._may_be_spent = epoch, False
+            self._is_just_loaded, self._newest_pass = False, _NO_PASS
 
     def state(self) -> dict[str, Any]:
         self._reached.refresh()
@@ -93,6 +104,7 @@ class Engine:
                 self._order.restore_sampler(state)
             self._reached = reached
             self._next_epoch = self._reached.epoch
+            self._is_just_loaded, self._newest_pass = True, _NO_PASS
             place = self._reached.place
             self._may_be_spent = place is not None and self._order.position(place) > 0
 

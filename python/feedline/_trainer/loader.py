@@ -1,3 +1,4 @@
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -5,7 +6,7 @@ from typing import Any, NoReturn, Self
 
 from feedline import _arguments, _native, _stage
 from feedline._mix import lengths as bucket_lengths
-from feedline._trainer import global_batch
+from feedline._trainer import global_batch, lightning
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.placed_loader import Arguments, PlacedLoader, Ranks, assumed_ranks
 from feedline._trainer.shard import resolve as resolve_shard
@@ -87,10 +88,12 @@ class Loader:
         # gets another PlacedLoader, which repeats the calls that led to where the pass starts.
         self._upcoming = PlacedLoader(self._arguments, Ranks.now(self._arguments))
         self._calls: list[Callable[[PlacedLoader], None]] = []
-        self._lasting_calls: list[Callable[[PlacedLoader], None]] = []  # Beyond the next pass.
+        # Those that later passes depend on too. With None, it is all that the next one does.
+        self._lasting_calls: list[Callable[[PlacedLoader], None]] | None = []
         self._last_used = self._upcoming
         self._iterators: weakref.WeakKeyDictionary[Iterator[Any], PlacedLoader]
         self._iterators = weakref.WeakKeyDictionary()
+        self._first_epoch = lightning.FirstEpoch(self._choose_epoch, self._start_pass)
 
     @property
     def dataset(self) -> Any:
@@ -107,6 +110,12 @@ class Loader:
         return self._spec.sampler
 
     @property
+    def batch_sampler(self) -> Any:
+        """As given. With no sampler of either kind, Lightning finds here what hears its epoch."""
+        is_listening = self._spec.user_order is None and lightning.is_in_use()
+        return self._first_epoch if is_listening else self._spec.batch_sampler
+
+    @property
     def collate_fn(self) -> Callable[[Any], Any] | None:
         return self._spec.collate_fn
 
@@ -116,20 +125,15 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        placed = self._last_used = self._placed(PlacedLoader.suits_a_pass)
-        batches, epoch = placed.start_pass()
-        self._calls = [*self._lasting_calls, lambda other: other.engine.set_epoch(epoch + 1)]
-        self._iterators[batches] = placed
-        return batches
+        return self._first_epoch.follow(self._start_pass())
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch that the next pass runs, and tells the sampler and the dataset.
 
         A loaded state's place in that epoch is kept.
         """
-        number = _arguments.whole("epoch", epoch, _arguments.UINT64)
-        self._move(lambda placed: placed.engine.set_epoch(number))
-        self._spec.set_epoch(number)
+        self._choose_epoch(epoch)
+        self._spec.set_epoch(operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the newest iterator's last batch.
@@ -149,7 +153,7 @@ class Loader:
         self._move(lambda placed: placed.engine.load_state(state))
         kept = self.state_dict()  # The caller may change its own.
         self._calls = [lambda other: other.engine.load_state(kept, is_repeated=True)]
-        self._lasting_calls = list(self._calls) if self._upcoming.engine.carries_over else []
+        self._lasting_calls = None if self._upcoming.engine.carries_over else []
 
     def stats(self) -> dict[str, float]:
         """Each metric's value, under its name and labels as Prometheus writes them."""
@@ -164,6 +168,19 @@ class Loader:
         self._is_closed = True
         for placed in {self._upcoming, self._last_used, *self._iterators.values()}:
             placed.close()
+
+    def _start_pass(self) -> Iterator[Any]:
+        placed = self._last_used = self._placed(PlacedLoader.suits_a_pass)
+        batches, epoch = placed.start_pass()
+        if self._lasting_calls is None:
+            self._lasting_calls = self._calls
+        self._calls = [*self._lasting_calls, lambda other: other.engine.set_epoch(epoch + 1)]
+        self._iterators[batches] = placed
+        return batches
+
+    def _choose_epoch(self, epoch: int) -> None:
+        number = _arguments.whole("epoch", epoch, _arguments.UINT64)
+        self._move(lambda placed: placed.engine.set_epoch(number))
 
     def _placed(
         self, suits: Callable[[PlacedLoader, Ranks], bool] = PlacedLoader.suits
@@ -197,6 +214,7 @@ class Loader:
         placed.stages.forget_place()
         self._last_used = placed
         self._calls.append(call)
+        self._first_epoch.is_open = False
 
     def __enter__(self) -> Self:
         return self

@@ -83,6 +83,10 @@ class Epoch(LockedIterator):
         self._stopwatch = stopwatch
         self._place = place
 
+    @property
+    def has_ended(self) -> bool:
+        return self._batches is None
+
     def _next(self) -> Any:
         if self._batches is None:
             raise StopIteration

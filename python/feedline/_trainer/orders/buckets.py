@@ -14,7 +14,7 @@ from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.delivery.keyed_batches import Draw
 from feedline._trainer.orders import saved_state
 from feedline._trainer.orders.bucket_cuts import MOST_BATCH_SAMPLES, Rules, arrange
-from feedline._trainer.orders.carried import CarriedOrder, Place
+from feedline._trainer.orders.carried import FOR_BATCHES, FOR_SAMPLES, CarriedOrder, Place
 
 # A dataset that is one group has as many batches in each epoch.
 _MOST_GROUP_SAMPLES = 1 << 22
@@ -55,7 +55,6 @@ class BucketOrder(CarriedOrder):
         super().__init__(spec, context)
         assert spec.lengths is not None
         self._lengths = spec.lengths
-        self._has_seeds &= not spec.replaces_within_batch
         max_padded, most = spec.lengths.max_padded, spec.batch_size or 1
         is_whole = spec.drop_last and max_padded is None
         most = MOST_BATCH_SAMPLES if most == 1 else most
@@ -75,7 +74,7 @@ class BucketOrder(CarriedOrder):
         start = self._start(0 if is_steady and self._size <= self._group_samples else epoch)
         if self._counted[0] != start:
             groups = self._groups(start)
-            self._counted = start, sum(len(self._own_batches(it, None)[1]) for it in groups)
+            self._counted = start, sum(len(self._own_batches(it)[1]) for it in groups)
         return self._counted[1]
 
     def position(self, place: Place) -> int:
@@ -116,54 +115,48 @@ class BucketOrder(CarriedOrder):
         reaches = [it.reaches for it in drawn]
         return _Group(place, keys, parts, turns, np.concatenate(numbers), reaches)
 
-    def _own_batches(self, group: _Group, key: int | None) -> tuple[int, list[Numbers]]:
+    def _own_batches(self, group: _Group) -> tuple[int, list[Numbers]]:
         """How many of this rank's have been taken, and all of them."""
         within: _Within = group.place.within
         legs = within.taken
         if not legs or legs[-1].rules != self._rules:
             legs += (_Leg(self._rules, within.samples, 0),)
-        return legs[-1].steps, self._replay(group, legs, key)[0][self._rank]
+        return legs[-1].steps, self._replay(group, legs)[0][self._rank]
 
-    def _replay(
-        self, group: _Group, legs: tuple[_Leg, ...], key: int | None
-    ) -> tuple[list[list[Numbers]], int]:
+    def _replay(self, group: _Group, legs: tuple[_Leg, ...]) -> tuple[list[list[Numbers]], int]:
         """Each rank's batches in the last leg, and how many samples no leg has taken."""
         assert legs
         endless, lengths = group.place.endless, self._lengths.values[group.keys]
         tracks = group.numbers % endless.tracks if endless.has_blocks else None
-        is_left = np.ones(len(lengths), bool)
+        is_left, is_shuffled = np.ones(len(lengths), bool), self._spec.shuffle
         for number, (rules, samples, steps) in enumerate(legs):
-            own_key = key and _native.derive_seeds(key, [group.place.offset + number])[0]
+            key = self._seed_at(group.place.turn, FOR_BATCHES + number) if is_shuffled else None
             left = np.flatnonzero(is_left & (group.numbers < samples))
-            by_rank = arrange(left, lengths, tracks, rules, own_key)
+            by_rank = arrange(left, lengths, tracks, rules, key)
             for batch in (batch for batches in by_rank for batch in batches[:steps]):
                 is_left[batch] = False
         return by_rank, int(is_left.sum())
 
-    def _batch_key(self, epoch: int) -> int | None:
-        return self._epoch_seeds(epoch)[0] if self._spec.shuffle else None
-
-    def _draws(self, epoch: int, start: Place) -> Iterator[Draw]:
-        _, sample_seed = self._epoch_seeds(epoch)
+    def _draws(self, start: Place) -> Iterator[Draw]:
         groups = self._groups(start)
         group = next(groups, None)
         while group is not None:
             # The next group's blocks are fetched during this one.
             following = next(groups, None) if start.endless.has_blocks else None
             within: _Within = group.place.within
-            done, batches = self._own_batches(group, self._batch_key(epoch))
+            done, batches = self._own_batches(group)
             earlier = within.taken[:-1] if done else within.taken
             for step in range(done, len(batches)):
                 batch = batches[step]
                 taken = (*earlier, _Leg(self._rules, within.samples, step)) if step else earlier
                 place = group.place._replace(within=within._replace(taken=taken) if taken else None)
                 position, keys = self.position(place), group.keys[batch].tolist()
-                (seed,) = _native.derive_seeds(sample_seed, [position + self._rank])
+                turn = place.turn + position - place.offset + self._rank
                 request = BatchRequest(
                     position,
                     keys,
                     [keys] if self._spec.replaces_within_batch else None,
-                    (seed, 0, 1) if self._has_seeds else None,
+                    (self._seed_at(turn, FOR_SAMPLES), 0, 1) if self._has_seeds else None,
                     self._plan(group, following, batch, (step + 1) / len(batches)),
                 )
                 yield Draw(request, place, self._counter(group.parts[batch], group.turns[batch]))
@@ -203,7 +196,7 @@ class BucketOrder(CarriedOrder):
         place, samples = Place(then, then.start, offset), taken[-1].samples
         if taken[-1].rules != self._rules:  # The group grows until what is left of it divides.
             group = self._group(place._replace(within=_Within(samples, taken, place)))
-            _, left = self._replay(group, taken, self._batch_key(state["epoch"]))
+            _, left = self._replay(group, taken)
             samples += max(min(-left % self._unit, self._size - offset - samples), 0)
         now = self._endless(self._ranks, then.write(then.start + samples))
         beyond = Place(now, now.start, offset + samples)

@@ -22,6 +22,9 @@ from feedline._trainer.orders.index import head_start
 from feedline._trainer.orders.order import Order
 from feedline._trainer.runners.runner import Runner
 
+# The uses of a turn's seed.
+FOR_SAMPLES, FOR_BATCHES = 2, 3
+
 
 class Place(NamedTuple):
     endless: Endless
@@ -40,7 +43,8 @@ class CarriedOrder(Order):
         self._spec, self._context = spec, context
         self._size = len(spec.dataset)
         self._rank, self._ranks = spec.shard or (0, 1)
-        self._has_seeds = _source_base.plain(spec.keyed_dataset) is not None
+        is_plain = _source_base.plain(spec.keyed_dataset) is not None
+        self._has_seeds = is_plain and not spec.replaces_within_batch
         self._head_starts = HeadStarts()
         self._first = Place(self._endless(self._ranks), 0, 0)
         self._loaded = 0, self._first  # An epoch and a place, from which later epochs follow.
@@ -54,10 +58,10 @@ class CarriedOrder(Order):
         following, next_start = None, None
         if not start.endless.has_blocks and start.turn + 2 * self._size <= MOST_SAMPLES:
             next_start = self._start(cursor.epoch + 1)
-            requests = (it.request for it in self._draws(cursor.epoch + 1, next_start))
+            requests = (it.request for it in self._draws(next_start))
             following = head_start(self._spec.keyed_dataset, requests, runner, self._context)
         head_starts = self._head_starts.swap(runner, cursor.epoch, start, next_start, following)
-        common = self._ended(cursor.epoch, start), cursor, runner, self._context, stopwatch
+        common = self._ended(start), cursor, runner, self._context, stopwatch
         return KeyedBatches(*common, FAR_AHEAD_PER_EXECUTOR, head_starts=head_starts)
 
     def write(self, cursor: Cursor) -> dict[str, Any]:
@@ -75,15 +79,23 @@ class CarriedOrder(Order):
     def read(self, state: Mapping[str, Any]) -> Cursor:
         epoch = saved_state.check(state, self._NAME, **self._identity())
         place, beyond = self._read_places(state, saved_state.count(state, "offset"))
+        if place.within is None and place.offset >= self._size:  # Epochs were longer then.
+            epoch, place = epoch + 1, place._replace(offset=0)
+            beyond = place
         self._loaded = epoch, beyond
         return Cursor(epoch, place)
+
+    def go_back(self, loaded: Cursor, epoch: int) -> Cursor:
+        """A new stage of training may count from 0 again, and is still to repeat nothing."""
+        self._loaded = epoch, self._loaded[1]
+        return Cursor(epoch, loaded.place)
 
     def close(self) -> None:
         self._head_starts = HeadStarts()
         self._first.endless.close()
         self._loaded[1].endless.close()
 
-    def _draws(self, epoch: int, start: Place) -> Iterator[Draw]:
+    def _draws(self, start: Place) -> Iterator[Draw]:
         raise NotImplementedError
 
     def _turns_for(self, samples: int) -> int:
@@ -98,8 +110,8 @@ class CarriedOrder(Order):
         endless = self._endless(self._ranks, state)
         return (place := Place(endless, endless.start, offset)), place
 
-    def _ended(self, epoch: int, start: Place) -> Iterator[Draw | End]:
-        yield from self._draws(epoch, start)
+    def _ended(self, start: Place) -> Iterator[Draw | End]:
+        yield from self._draws(start)
         yield End(None)
 
     def _identity(self) -> dict[str, Any]:
@@ -124,10 +136,10 @@ class CarriedOrder(Order):
             )
         return Place(place.endless, turn, 0)
 
-    def _epoch_seeds(self, epoch: int) -> list[int]:
-        """One for the order of batches, and one for the samples' draws."""
-        (epoch_seed,) = _native.derive_seeds(self._spec.seed, [epoch % 2**64])
-        return _native.derive_seeds(epoch_seed, [2, 3])
+    def _seed_at(self, turn: int, use: int) -> int:
+        """It does not depend on the epoch, whose number may change."""
+        (seed,) = _native.derive_seeds(self._spec.seed, [turn])
+        return _native.derive_seeds(seed, [use])[0]
 
     def _counter(self, parts: Numbers, turns: Numbers) -> Callable[[], None] | None:
         """Is to be called as a batch of those samples is delivered."""

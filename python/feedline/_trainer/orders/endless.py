@@ -165,14 +165,11 @@ class Endless:
             saved_state.refuse(f"it was saved when {name} {was} a Mix; use the same datasets")
         if is_mix(dataset):
             return self._build_mixture(dataset, key, saved, path)
-        if (stored := _source_base.blocks_of(dataset)) is not None:
-            self._passes.append(BlockPasses(stored, key, saved, name, self.tracks))
-            return self._passes[-1]
-        passes = Passes(len(dataset), key, saved, name)
-        if saved is not None and "taken" in saved and passes.start % max(passes.size, 1):
-            saved_state.refuse(f"it was saved when {name} was read in blocks; use the same source")
-        self._passes.append(passes)
-        return passes
+        if _source_base.blocks_of(dataset) is None:
+            self._passes.append(Passes(dataset, key, saved, name))
+        else:
+            self._passes.append(BlockPasses(dataset, key, saved, name, self.tracks))
+        return self._passes[-1]
 
     def _build_mixture(self, mix: Any, key: int | None, saved: Saved, path: str) -> _Mixture:
         states = [] if saved is None else saved_state.field(saved, "parts", list)

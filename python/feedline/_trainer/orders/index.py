@@ -57,13 +57,15 @@ class IndexOrder(Order):
     def write(self, cursor: Cursor) -> dict[str, Any]:
         sequence, offset = cursor.place or self._start()
         state: dict[str, Any] = json.loads(sequence.write_state(cursor.epoch, offset))
-        return state
+        return state | saved_state.write_rows(_source_base.digest_of(self._spec.dataset))
 
     def read(self, state: Mapping[str, Any]) -> Cursor:
         saved_state.check(state, "indices")
         sequence = self._start().sequence
         # Other libraries add keys of their own to a saved state, with any kind of value.
         epoch, offset = sequence.read_state(json.dumps(dict(state), default=repr, skipkeys=True))
+        if offset:
+            saved_state.check_rows(state, _source_base.digest_of(self._spec.dataset), "the dataset")
         return Cursor(epoch, _Place(sequence, offset) if offset else None)
 
     def _start(self) -> _Place:

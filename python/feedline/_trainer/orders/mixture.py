@@ -9,7 +9,7 @@ from feedline._batch.keyed_task import BatchRequest
 from feedline._records.block_shuffle import share
 from feedline._records.blocks import Numbers
 from feedline._trainer.delivery.keyed_batches import Draw
-from feedline._trainer.orders.carried import CarriedOrder, Place
+from feedline._trainer.orders.carried import FOR_SAMPLES, CarriedOrder, Place
 
 _DRAWN_AT_ONCE = 8192  # Samples, so that a batch pays little for the calls of NumPy.
 
@@ -34,10 +34,10 @@ class MixtureOrder(CarriedOrder):
         spare = {"pad": -samples % self._ranks, "drop": -(samples % self._ranks), "exact": 0}
         return samples + spare[self._context.uneven]
 
-    def _draws(self, epoch: int, start: Place) -> Iterator[Draw]:
+    def _draws(self, start: Place) -> Iterator[Draw]:
         endless, turn, offset, _ = start
         end = turn + self._turns_for(max(self._size - offset, 0))
-        _, seed = self._epoch_seeds(epoch)
+        seed = self._seed_at(0, FOR_SAMPLES)
         batch_size = self._spec.batch_size or 1
         in_use = batch_size * max(self._context.executors, 1)
         most_steps = 1 if endless.has_blocks else max(_DRAWN_AT_ONCE // batch_size, 1)
@@ -54,7 +54,7 @@ class MixtureOrder(CarriedOrder):
             keys, parts, own_turns = (it.reshape(len(steps), -1) for it in drawn[:3])
             counters = map(self._counter, parts, own_turns)
             for batch, counter in zip(keys, counters, strict=True):
-                seeds = (seed, offset + own.start, own.step) if self._has_seeds else None
+                seeds = (seed, turn + own.start, own.step) if self._has_seeds else None
                 request = BatchRequest(offset, batch.tolist(), None, seeds, plan)
                 yield Draw(request, Place(endless, turn, offset), counter)
                 turn, offset = turn + stride, offset + stride

@@ -29,5 +29,9 @@ class Order:
     def read(self, state: Mapping[str, Any]) -> Cursor:
         raise NotImplementedError
 
+    def go_back(self, loaded: Cursor, epoch: int) -> Cursor:
+        """For a state that has just been read, when the user then names an earlier epoch."""
+        return Cursor(epoch)
+
     def close(self) -> None:
         """Lets go of what it has begun of the next epoch. It can still write a state."""

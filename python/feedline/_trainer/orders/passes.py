@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline import _native
+from feedline import _native, _source_base
 from feedline._records import file_rows
 from feedline._records.block_shuffle import BlockShuffle, Leg, Reach, Remainder, Taken, Walk, share
 from feedline._records.blocks import Numbers, Plan, Stored
@@ -23,14 +23,17 @@ Saved = Mapping[str, Any] | None
 class Passes:
     """Each pass is a shuffle of the whole dataset. With no `key`, it is the stored order."""
 
-    def __init__(self, size: int, key: int | None, saved: Saved, name: str) -> None:
-        self.size, self._key = size, key
+    def __init__(self, dataset: Any, key: int | None, saved: Saved, name: str) -> None:
+        self.size = size = len(dataset)
+        self._key, self._rows = key, _source_base.digest_of(dataset)
         self.start = 0 if saved is None else saved_state.count(saved, "samples")
         if saved is not None and (saved_size := saved_state.field(saved, "size", int)) != size:
             saved_state.refuse(
                 f"it was saved when {name} had {saved_size} samples, and now that has {size}; use "
                 "the same data, in the same order"
             )
+        if saved is not None and self.start % max(size, 1):
+            self._resume_in_mid_pass(saved, name)
 
     def indices(self, turns: Numbers) -> Numbers:
         """`turns` need not be sorted."""
@@ -53,7 +56,12 @@ class Passes:
         return [turn]
 
     def write(self, turn: int) -> dict[str, Any]:
-        return {"size": self.size, "samples": turn}
+        return {"size": self.size, "samples": turn, **saved_state.write_rows(self._rows)}
+
+    def _resume_in_mid_pass(self, saved: Mapping[str, Any], name: str) -> None:
+        if "taken" in saved:
+            saved_state.refuse(f"it was saved when {name} was read in blocks; use the same source")
+        saved_state.check_rows(saved, self._rows, name)
 
     def _key_of(self, number: int) -> Any:
         return None if self._key is None else _native.derive_seeds(self._key, [number])[0]
@@ -71,18 +79,15 @@ class BlockPasses(Passes):
     Tracks take the turns in rotation. So a rank that keeps to one track reads blocks of its own.
     """
 
-    def __init__(
-        self, stored: Stored, key: int | None, saved: Saved, name: str, tracks: int
-    ) -> None:
-        super().__init__(len(stored), key, saved, name)
+    def __init__(self, dataset: Any, key: int | None, saved: Saved, name: str, tracks: int) -> None:
+        stored: Stored = dataset._blocks()
         self._stored, self._tracks = stored, tracks
         self._digest = functools.cache(stored.digest)
         self._blocks = functools.lru_cache(2)(stored.blocks)
         self._passes: dict[int, _Pass] = {}
         self._walks: dict[int, tuple[int, Walk]] = {}  # By track, with the turn that is next.
         self._resumed: tuple[Taken, bool] = (), stored.is_ordered_by_counts
-        if saved is not None and (done := self.start % self.size):
-            self._resumed = self._read(saved, done)
+        super().__init__(dataset, key, saved, name)
         self.name = secrets.token_hex(8)
         # With no executors, this process reads.
         weakref.finalize(self, file_rows.forget, self.name)
@@ -114,14 +119,14 @@ class BlockPasses(Passes):
             "taken": list(map(list, taken)),
         }
 
-    def _read(self, saved: Mapping[str, Any], done: int) -> tuple[Taken, bool]:
+    def _resume_in_mid_pass(self, saved: Mapping[str, Any], name: str) -> None:
         taken = tuple((tracks, turns) for tracks, turns in saved_state.legs(saved, "taken", 2))
-        if sum(turns for _, turns in taken) != done:
+        if sum(turns for _, turns in taken) != self.start % self.size:
             saved_state.refuse_field("taken")
         as_counted = saved_state.field(saved, "counted", bool)
         window = None if self._key is None else self._stored.shuffle_bytes
         saved_state.check_blocks(saved, self._digest(as_counted), window)
-        return taken, as_counted
+        self._resumed = taken, as_counted
 
     def _beginning(self, number: int) -> tuple[int, Taken, bool]:
         """The turn from which these tracks take that pass, and what others took before."""

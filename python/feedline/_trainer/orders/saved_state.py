@@ -77,6 +77,19 @@ def check_blocks(state: Mapping[str, Any], digest: str, shuffle_bytes: int | Non
         )
 
 
+def write_rows(digest: str | None) -> dict[str, str]:
+    return {} if digest is None else {"rows": digest}
+
+
+def check_rows(state: Mapping[str, Any], digest: str | None, name: str) -> None:
+    """For a place in the midst of a pass over a Pack."""
+    if digest is not None and state.get("rows", digest) != digest:
+        refuse(
+            f"it was saved when {name} was packed into other rows; give Pack the same examples in "
+            "the same order, and the same length"
+        )
+
+
 def _require_same(key: str, saved: object, own: object) -> None:
     if saved != own:
         refuse(
