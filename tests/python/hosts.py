@@ -32,6 +32,14 @@ def _enter(namespace):
         raise OSError(ctypes.get_errno(), "setns")
 
 
+def _await_storage_threads():
+    """They stay in the namespace in which they began, where a test's addresses mean others."""
+    for thread in threading.enumerate():
+        if thread.name == "feedline-storage":
+            thread.join(60)
+            assert not thread.is_alive()
+
+
 class Loopback:
     ip = "127.0.0.1"
     prefix = ()
@@ -61,11 +69,13 @@ class Host:
     def entered(self):
         """Moves this thread to the host, with the threads and processes that it starts."""
         with open("/proc/thread-self/ns/net") as home, open(f"/proc/{self.pid}/ns/net") as there:
+            _await_storage_threads()
             _enter(there)
             try:
                 yield
             finally:
                 _enter(home)
+                _await_storage_threads()
 
     def sent_bytes(self):
         lines = Path(f"/proc/{self.pid}/net/dev").read_text().splitlines()

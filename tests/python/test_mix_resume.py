@@ -157,7 +157,7 @@ def test_it_resumes_at_every_step(tmp_path, seed):
         again = run(**first, state=state, epochs=epochs, steps=4)
         assert again == (steps[step:][:4], states[step:][:5])
         # On other ranks with other weights and batches, and then once more.
-        second, later = run(**case.loader(), state=state, epochs=epochs, steps=2)
+        second, later = run(**case.loader(), state=state, steps=2)
         third, _ = run(**case.loader(), state=later[-1], epochs=1)
         case.assert_in_passes(steps[:step] + second + third)
 
@@ -167,7 +167,6 @@ def test_the_order_never_changes(tmp_path):
 
     def start_of(mix):
         return " ".join(f"{it // APART}:{it % APART}" for it in flat(run(mix, 2, 3, steps=2)[0]))
-
 
     def start_of(mix):
         return " ".join(f"{it // APART}:{it % APART}" for it in flat(run(mix, 2, 3, steps=2)[0]))

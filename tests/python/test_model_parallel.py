@@ -91,6 +91,7 @@ def test_torch_groups_and_meshes_give_peers_the_same_bytes(tmp_path):
         found["stream"] = batches(NoisyStream(), mesh["dp"])
         stages = [on_workers(jitter), on_device(jitter)]
         found["stages"] = batches(Noisy(), mesh["dp"], stages=stages)
+        found["sampler"] = batches(Noisy(), mesh["dp"], sampler=[5, 3, 5])
         found["whole"] = refusal(shard=mesh)
         found["other_group"] = refusal(shard=groups[0])
         found["other_mesh"] = refusal(shard=pair)
@@ -98,6 +99,7 @@ def test_torch_groups_and_meshes_give_peers_the_same_bytes(tmp_path):
         dist.destroy_process_group()
     """
     found = run_four(source, tmp_path)
+    assert found["sampler"][0] == found["sampler"][1] != found["sampler"][2] == found["sampler"][3]
 
     def expected(dataset, ranks=(0, 0, 1, 1), **options):
         return [alone(dataset, (rank, 2), **options) for rank in ranks]

@@ -195,6 +195,20 @@ def test_an_outage_is_waited_out_and_fails_no_sample(
     assert stats["feedline_worker_executor_deaths_total"] == 0
 
 
+def test_what_a_closed_loader_fetched_ahead_from_a_dead_store_holds_up_no_other(tmp_path):
+    folder = write_records(tmp_path, "tar", [600])
+    with open_web(folder) as dying, open_web(folder) as sound:
+        first, second = (
+            sources.Tar(f"{it.endpoint}/000.tar", IDS, shuffle_bytes=2**20) for it in (dying, sound)
+        )
+        dying.requests.clear()
+        dying.fault = lambda it: None if it.headers["Range"].startswith("bytes=0-") else "503"
+        with feedline.Loader(first, 1, num_workers=0) as loader:
+            assert next(iter(loader))["id"] == [0]
+            eventually(lambda: len({it.headers["Range"] for it in dying.requests}) > 8)
+        assert len(samples_of(feedline.Loader(second, 50, num_workers=0))) == 600
+
+
 @pytest.mark.parametrize("kind", ["tar", "gzip"])
 def test_executors_that_die_while_they_fetch_cost_no_record(tmp_path, s3, proxy, kind):
     folder = write_records(tmp_path / "data", kind, COUNTS)

@@ -24,9 +24,9 @@ from feedline._storage import (
     patience,
     patterns,
     shown,
-    take_counts,
     threads,
 )
+from feedline._traffic import take_counts
 from processes import eventually
 from store_s3 import s3_variables
 from store_web import open_web

@@ -10,7 +10,8 @@ import sys
 
 import pytest
 
-from feedline._storage import Storage, cache, cache_folder, take_counts
+from feedline._storage import Storage, cache, cache_folder
+from feedline._traffic import take_counts
 from test_storage_web import DATA, brisk, found, web  # noqa: F401
 
 # ruff: noqa: F811

@@ -23,8 +23,9 @@ import urllib.parse
 
 import pytest
 
-from feedline._storage import Storage, StorageError, patience, take_counts
+from feedline._storage import Storage, StorageError, patience
 from feedline._storage.connections import asked_pause
+from feedline._traffic import take_counts
 from processes import eventually
 from store_web import one_in, open_web
 

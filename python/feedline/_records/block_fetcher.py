@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from feedline._records.block_memory import BlockMemory
 from feedline._records.blocks import Block
 from feedline._records.files import RecordFiles, Stream
-from feedline._storage import threads
+from feedline._storage import patience, threads
 
 _threads = threads.Threads(8)
 
@@ -28,6 +28,7 @@ class Fetcher:
 
     def __init__(self, files: RecordFiles, memory: BlockMemory) -> None:
         self.memory = memory
+        self.abandoned = threading.Event()  # Its threads keep it alive, so its owner must say so.
         self._files = files
         self._lock = threading.Lock()
         self._busy: set[int] = set()  # The claims for which a thread has been asked.
@@ -82,8 +83,10 @@ class Fetcher:
                         raise
 
     def _serve(self, claim: int, block: Block) -> None:
+        patience.abandoned.set(self.abandoned)
         try:
-            (self._serve_stream if claim % 2 else self._serve_block)(claim, block)
+            if not self.abandoned.is_set():
+                (self._serve_stream if claim % 2 else self._serve_block)(claim, block)
         except BaseException as failure:
             self._failures[claim] = failure
         finally:

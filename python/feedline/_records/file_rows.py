@@ -94,6 +94,7 @@ class _Reader:
         self._pace, self._waste = Pace(), Waste()
         self._is_planned_as_slow = False
         self._fetchers: dict[int, Fetcher] = {}  # One, by its budget.
+        weakref.finalize(self, _abandon, self._fetchers).atexit = False
 
     def read(self, indices: Sequence[int], plan: Plan | None) -> list[Record]:
         new = [] if plan is None else self._follow(plan)
@@ -171,7 +172,8 @@ class _Reader:
             )
         if (fetcher := self._fetchers.get(budget)) is None:
             fetcher = Fetcher(self._files, BlockMemory.open(self._name, budget))
-            self._fetchers = {budget: fetcher}
+            _abandon(self._fetchers)
+            self._fetchers[budget] = fetcher
         return fetcher
 
     def _take(self, by_block: Places, indices: Sequence[int]) -> dict[int, Record]:
@@ -187,6 +189,11 @@ class _Reader:
             if not by_block:
                 return records
             fetcher.wait(by_block, self._epoch(), changes)
+
+
+def _abandon(fetchers: dict[int, Fetcher]) -> None:
+    while fetchers:
+        fetchers.popitem()[1].abandoned.set()
 
 
 def _holding(blocks: list[Block], index: int) -> Block | None:

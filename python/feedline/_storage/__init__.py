@@ -3,7 +3,6 @@
 from feedline._storage.files import File, StorageError
 from feedline._storage.storage import Storage
 from feedline._storage.urls import beside, is_url, name_of, shown
-from feedline._traffic import take_counts
 
 __all__ = [
     "File",
@@ -13,5 +12,4 @@ __all__ = [
     "is_url",
     "name_of",
     "shown",
-    "take_counts",
 ]

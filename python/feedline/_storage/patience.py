@@ -1,5 +1,6 @@
 """Tries a request again until the store answers, and tells the user while that lasts."""
 
+import contextvars
 import logging
 import os
 import random
@@ -23,6 +24,9 @@ WARN_AFTER_SECONDS = 5.0
 WARN_EVERY_SECONDS = 60.0
 FIRST_CONTACT_SECONDS = 10.0
 OUTAGE_SECONDS = 3600.0
+
+# Is set once no one will use what is being fetched. Waiting on would keep a thread from the others.
+abandoned = contextvars.ContextVar[threading.Event | None]("abandoned", default=None)
 
 _log = logging.getLogger("feedline")
 _jitter = random.SystemRandom()  # Forks and seeded ranks would all come back together.
@@ -110,6 +114,8 @@ def persist(url: str, attempt: Callable[[float], T], is_finding: bool = False) -
             asked = min(setback.pause_seconds, LONGEST_ASKED_PAUSE_SECONDS)
             until = time.monotonic() + asked + _jitter.uniform(pause / 2, pause)
             while True:
+                if (event := abandoned.get()) is not None and event.is_set():
+                    raise StorageError(f"{shown(url)!r} was out of reach until no one wanted it")
                 _outage.note(url, str(setback), began, most_seconds)
                 if (now := time.monotonic()) >= began + most_seconds:
                     raise _given_up(url, setback, most_seconds, is_unknown)

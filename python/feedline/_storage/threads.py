@@ -1,5 +1,6 @@
 """Threads that wait on stores. ThreadPoolExecutor's would hold up an exit for a whole outage."""
 
+import contextvars
 import os
 import queue
 import threading
@@ -26,13 +27,14 @@ class Threads:
         self._threads = self._unfinished = 0
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """It runs with the caller's context variables."""
         future: Future[T] = Future()
         with self._lock:
             if self._threads < min(self._unfinished + 1, self._most):
                 threading.Thread(target=self._serve, name="feedline-storage", daemon=True).start()
                 self._threads += 1
             self._unfinished += 1
-            self._calls.put((future, function, arguments))
+            self._calls.put((future, contextvars.copy_context().run, (function, *arguments)))
         return future
 
     def map(self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:

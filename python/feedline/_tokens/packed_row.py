@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline._batch.collate import collate
 from feedline._imports import when_whole
-from feedline._tokens import styles
+from feedline._tokens import attention
 
 
 class PackedRow(dict[str, Any]):
@@ -15,7 +16,9 @@ class PackedRow(dict[str, Any]):
 
     @staticmethod
     def _collate(samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-        return styles.collate("transformers", samples)
+        """Fields that other code has added to the samples are collated too."""
+        batch: dict[str, Any] = collate(_stackable(samples))
+        return batch | attention.fields_for_positions(batch["position_ids"])
 
 
 class _NoCache(str):
@@ -48,10 +51,14 @@ def collate_to_tensors(
             f"these rows have {list(samples[0])}, and no position_ids to keep documents apart; "
             'they need style="transformers", and Trainer needs a model that takes position_ids'
         )
-    batch: dict[str, Any] = torch.utils.data.default_collate(styles.stackable(samples))
-    for name, value in styles.attention_fields(batch["position_ids"].numpy()).items():
+    batch: dict[str, Any] = torch.utils.data.default_collate(_stackable(samples))
+    for name, value in attention.fields_for_positions(batch["position_ids"].numpy()).items():
         batch[name] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
     return batch
+
+
+def _stackable(samples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: sample[name] for name in sample if name != "use_cache"} for sample in samples]
 
 
 def _teach(collation: ModuleType) -> None:

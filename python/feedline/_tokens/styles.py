@@ -1,6 +1,6 @@
 """The fields that a batch of token rows has, in each of the styles that models take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from feedline import _native
 from feedline._batch import arena
-from feedline._batch.collate import collate as default_collate
+from feedline._tokens import attention
 
 Tokens = NDArray[np.int64]
 
@@ -55,7 +55,7 @@ def finish(
         batch.get("segment_ids"),
         style == "transformers",
     )
-    return batch | _attention_fields(lengths) if style == "transformers" else batch
+    return batch | attention.fields_for_lengths(lengths) if style == "transformers" else batch
 
 
 def finish_row(
@@ -76,23 +76,6 @@ def rows(style: str, batch: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [_sample(style, [it.copy() for it in row]) for row in zip(*columns, strict=True)]
 
 
-def collate(style: str, samples: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Fields that other code has added to the samples are collated too."""
-    batch: dict[str, Any] = default_collate(stackable(samples))
-    return batch | attention_fields(batch["position_ids"]) if style == "transformers" else batch
-
-
-def stackable(samples: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    return [{name: sample[name] for name in sample if name != "use_cache"} for sample in samples]
-
-
-def attention_fields(position_ids: ArrayLike) -> dict[str, Any]:
-    """What transformers needs beside these positions to keep attention inside each document."""
-    begins = np.asarray(position_ids) == 0
-    begins[:, :1] = True
-    return _attention_fields(np.diff(np.flatnonzero(begins), append=begins.size).tolist())
-
-
 def _sample(style: str, arrays: list[Tokens]) -> dict[str, Any]:
     fields = zip(_FIELDS[style], arrays, strict=True)
     if style != "transformers":
@@ -101,16 +84,3 @@ def _sample(style: str, arrays: list[Tokens]) -> dict[str, Any]:
     from feedline._tokens.packed_row import NO_CACHE, PackedRow
 
     return PackedRow(fields, use_cache=NO_CACHE)
-
-
-def _attention_fields(lengths: list[int]) -> dict[str, Any]:
-    # Masks follow the positions only where there is no cache. Flash attention follows them only
-    # in a batch of one row.
-    bounds, longest = np.cumsum([0, *lengths], dtype=np.int32), max(lengths, default=0)
-    return {
-        "use_cache": False,
-        "cu_seq_lens_q": bounds,
-        "cu_seq_lens_k": bounds.copy(),
-        "max_length_q": longest,
-        "max_length_k": longest,
-    }

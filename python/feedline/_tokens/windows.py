@@ -21,8 +21,6 @@ from feedline._tokens.formats import Shard
 
 Array = NDArray[Any]
 
-_FEW_FILES = 64
-
 
 class Damage(Exception):
     """It is confined to some windows, so on_error may pass over them."""
@@ -86,14 +84,7 @@ class Windows:
         _source_base.count(_source_base.FileWork(time.perf_counter() - start))
 
     def files_of(self, indices: Iterable[int]) -> dict[Storage, set[File]]:
-        """Those that hold these windows, and perhaps others."""
         files: dict[Storage, set[File]] = {}
-        if (
-            self.is_local and self.file_count <= _FEW_FILES
-        ):  # To check them all is quicker than to find which.
-            for storage, shards, _ in self.corpora:
-                files.setdefault(storage, set()).update(*map(_files_of, shards))
-            return files
         for index in indices:
             number = bisect.bisect_right(self._firsts, index) - 1
             corpus, starts = self.corpora[number], self._starts[number]

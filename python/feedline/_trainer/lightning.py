@@ -2,8 +2,8 @@
 
 It takes one iterator only to see that it can, and it loads no loader's state from a checkpoint of
 an epoch's end. So a loader that only counted its passes would skip an epoch, and repeat all of them
-on resuming. Lightning does name the epoch, but to a batch sampler's sampler, and only after it has
-taken the iterator.
+on resuming. Lightning does name the epoch, but to a batch sampler's sampler, and perhaps only
+after it has taken the iterator.
 """
 
 import weakref
@@ -20,13 +20,11 @@ def is_in_use() -> bool:
 class FirstEpoch:
     """Stands in for both samplers, until a batch is taken or the user chooses a place."""
 
-    def __init__(
-        self, set_epoch: Callable[[int], None], start_pass: Callable[[], Iterator[Any]]
-    ) -> None:
-        """Those are a loader's methods, which it does not keep alive."""
+    def __init__(self, start_pass: Callable[[int | None], Iterator[Any]]) -> None:
+        """That is a loader's method, which it does not keep alive. It is given the epoch."""
         self.is_open = True
-        self._set_epoch = weakref.WeakMethod(set_epoch)
         self._start_pass = weakref.WeakMethod(start_pass)
+        self._epoch: int | None = None
         self._newest: Callable[[], _Pass | None] = lambda: None
 
     @property
@@ -34,17 +32,15 @@ class FirstEpoch:
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        set_epoch, start_pass = self._set_epoch(), self._start_pass()
-        if self.is_open and set_epoch is not None and start_pass is not None:
-            set_epoch(epoch)
-            if (waiting := self._newest()) is not None:
-                waiting.batches = iter(())  # Its executors are not to work beside the new ones.
-                waiting.batches = start_pass()
+        self._epoch, start_pass = epoch, self._start_pass()
+        if self.is_open and start_pass is not None and (waiting := self._newest()) is not None:
+            waiting.batches = iter(())  # Its executors are not to work beside the new ones.
+            waiting.batches = start_pass(epoch)
 
-    def follow(self, batches: Iterator[Any]) -> Iterator[Any]:
-        if self.is_open and is_in_use():
-            batches = _Pass(batches, self)
-            self._newest = weakref.ref(batches)
+    def start(self, start_pass: Callable[[int | None], Iterator[Any]]) -> Iterator[Any]:
+        if not (self.is_open and is_in_use()):
+            return start_pass(None)
+        self._newest = weakref.ref(batches := _Pass(start_pass(self._epoch), self))
         return batches
 
 

@@ -1,4 +1,3 @@
-import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -93,7 +92,7 @@ class Loader:
         self._last_used = self._upcoming
         self._iterators: weakref.WeakKeyDictionary[Iterator[Any], PlacedLoader]
         self._iterators = weakref.WeakKeyDictionary()
-        self._first_epoch = lightning.FirstEpoch(self._choose_epoch, self._start_pass)
+        self._first_epoch = lightning.FirstEpoch(self._start_pass)
 
     @property
     def dataset(self) -> Any:
@@ -125,15 +124,17 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, even if the last was not finished."""
-        return self._first_epoch.follow(self._start_pass())
+        return self._first_epoch.start(self._start_pass)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch that the next pass runs, and tells the sampler and the dataset.
 
         A loaded state's place in that epoch is kept.
         """
-        self._choose_epoch(epoch)
-        self._spec.set_epoch(operator.index(epoch))
+        number = _arguments.whole("epoch", epoch, _arguments.UINT64)
+        self._move(lambda placed: placed.engine.set_epoch(number))
+        self._first_epoch.is_open = False
+        self._spec.set_epoch(number)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the newest iterator's last batch.
@@ -153,6 +154,7 @@ class Loader:
         self._move(lambda placed: placed.engine.load_state(state))
         kept = self.state_dict()  # The caller may change its own.
         self._calls = [lambda other: other.engine.load_state(kept, is_repeated=True)]
+        self._first_epoch.is_open = False
         self._lasting_calls = None if self._upcoming.engine.carries_over else []
 
     def stats(self) -> dict[str, float]:
@@ -169,7 +171,9 @@ class Loader:
         for placed in {self._upcoming, self._last_used, *self._iterators.values()}:
             placed.close()
 
-    def _start_pass(self) -> Iterator[Any]:
+    def _start_pass(self, chosen: int | None) -> Iterator[Any]:
+        if chosen is not None:
+            self._move(lambda placed: placed.engine.set_epoch(chosen))
         placed = self._last_used = self._placed(PlacedLoader.suits_a_pass)
         batches, epoch = placed.start_pass()
         if self._lasting_calls is None:
@@ -177,10 +181,6 @@ class Loader:
         self._calls = [*self._lasting_calls, lambda other: other.engine.set_epoch(epoch + 1)]
         self._iterators[batches] = placed
         return batches
-
-    def _choose_epoch(self, epoch: int) -> None:
-        number = _arguments.whole("epoch", epoch, _arguments.UINT64)
-        self._move(lambda placed: placed.engine.set_epoch(number))
 
     def _placed(
         self, suits: Callable[[PlacedLoader, Ranks], bool] = PlacedLoader.suits
@@ -214,7 +214,6 @@ class Loader:
         placed.stages.forget_place()
         self._last_used = placed
         self._calls.append(call)
-        self._first_epoch.is_open = False
 
     def __enter__(self) -> Self:
         return self
