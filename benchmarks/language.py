@@ -104,7 +104,7 @@ def buckets(sigma: str, folder: Path) -> dict[str, float]:
     tokens, size = sum(it.sum() for it in own), sum(map(len, own)) // len(own)
     plain = lengths[: len(lengths) // size * size].reshape(-1, size)
     return {
-        "planning, s": seconds,
+        "starting, s": seconds,
         "padding, %": 100 - 100 * tokens / sum(len(it) * it.max() for it in own),
         "of max_padded, %": 100 * tokens / most / len(own),
         "padding with no buckets, %": 100 - 100 * plain.mean() / plain.max(axis=1).mean(),

@@ -11,8 +11,8 @@
 namespace feedline::pipeline {
 namespace {
 
-constexpr std::int64_t tolerated_share = 512;  // One part in so many may be padding.
-constexpr int most_trials = 16;
+constexpr std::int64_t kToleratedShare = 512;  // One part in so many may be padding.
+constexpr int kMostTrials = 16;
 
 using Numbers = std::vector<std::uint32_t>;
 
@@ -124,7 +124,7 @@ Numbers search(Pool& pool, std::int32_t room, std::int64_t tolerated, Draws& dra
   Numbers best;
   Numbers drawn;
   std::int32_t least_gap = room;
-  for (int trial = 0; trial < most_trials && least_gap > tolerated; ++trial) {
+  for (int trial = 0; trial < kMostTrials && least_gap > tolerated; ++trial) {
     std::int32_t left = room;
     std::size_t kept = 0;  // How many of `best` are this trial's draws.
     while (const std::uint32_t fitting = pool.count_fitting(left)) {
@@ -156,7 +156,7 @@ Assignment row_by_row(std::span<const std::int32_t> sorted, std::int32_t row_len
     const std::uint32_t longest = pool.kind_at(left - 1);
     result.rows[pool.take(longest)] = result.row_count;
     const std::int32_t room = row_length - pool.length(longest);
-    for (const std::uint32_t kind : search(pool, room, row_length / tolerated_share, draws)) {
+    for (const std::uint32_t kind : search(pool, room, row_length / kToleratedShare, draws)) {
       result.rows[pool.take(kind)] = result.row_count;
     }
     ++result.row_count;
@@ -168,7 +168,7 @@ Assignment assign(std::span<const std::int32_t> sorted, std::int32_t row_length)
   Assignment fitted = best_fit(sorted, row_length);
   const std::int64_t tokens = std::accumulate(sorted.begin(), sorted.end(), std::int64_t{0});
   const std::int64_t fewest = (tokens + row_length - 1) / row_length;
-  if (fitted.row_count <= fewest + fewest / tolerated_share) return fitted;
+  if (fitted.row_count <= fewest + fewest / kToleratedShare) return fitted;
   Assignment searched = row_by_row(sorted, row_length);
   return searched.row_count < fitted.row_count ? std::move(searched) : std::move(fitted);
 }

@@ -168,9 +168,6 @@ def test_the_order_never_changes(tmp_path):
     def start_of(mix):
         return " ".join(f"{it // APART}:{it % APART}" for it in flat(run(mix, 2, 3, steps=2)[0]))
 
-    def start_of(mix):
-        return " ".join(f"{it // APART}:{it % APART}" for it in flat(run(mix, 2, 3, steps=2)[0]))
-
     mix = Mix([Numbered(0, 7), Mix(numbered(0, 9, 20), [0, 1, 2])], [0.3, 0.7])
     assert start_of(mix) == "0:4 1:5 2:3 2:12 0:2 2:9 0:0 1:7 2:16 0:1 2:15 1:3"
     blocks = Mix([Numbered(0, 7), record_source(tmp_path / "a", "lines", 1, 40)], [1, 3])
