@@ -109,10 +109,24 @@ TEST_F(Report, QuickBatchesShareATaskOnlyOnceManyHaveBeenQuick) {
   EXPECT_EQ(monitor.batches_per_task(), 1);
   monitor.count({1, 8, 1000, 0.0002});
   EXPECT_EQ(monitor.batches_per_task(), 15);
-  monitor.count({1, 8, 1'000'000, 0.0002});
-  EXPECT_EQ(monitor.batches_per_task(), 4);
   monitor.count({1, 8, 1000, 0.1});
   EXPECT_EQ(monitor.batches_per_task(), 1);
+}
+
+TEST_F(Report, ATasksBytesAreFewerWithManyExecutorsOrAPoolOrLittleRoom) {
+  const auto batches_per_task = [&] {
+    Monitor monitor(settings_);
+    for (int i = 0; i < 128; ++i) monitor.count({1, 8, 1'000'000, 0.00005});
+    return monitor.batches_per_task();
+  };
+  EXPECT_EQ(batches_per_task(), 12);
+  settings_.prefetch_bytes = 1ULL << 32U;
+  EXPECT_EQ(batches_per_task(), 25);
+  settings_.executors = 32;
+  EXPECT_EQ(batches_per_task(), 4);
+  settings_.executors = 2;
+  settings_.pool.emplace();
+  EXPECT_EQ(batches_per_task(), 4);
 }
 
 }  // namespace
