@@ -61,7 +61,7 @@ TEST_F(Report, BusyExecutorsAreToGetTheFreeCoresAndThenMoreCores) {
   workload_ = {.is_native = true};
   settings_.executors = 4;
   EXPECT_THAT(after({.seconds = 0.1}),
-              HasSubstr("decoding, on 4 executor(s). This rank has 4 core(s): add cores, store"));
+              HasSubstr("decoding, on 4 executor(s). This rank has 4 core(s): add cores. If it"));
 }
 
 TEST_F(Report, ARemoteStoreIsTheLimitSoonerThanADiskAndItsTrafficIsGiven) {

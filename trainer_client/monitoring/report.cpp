@@ -105,10 +105,12 @@ std::string advice(const Settings& settings, const Workload& workload) {
   }
   if (settings.executors < settings.cpus)
     return fmt::format("Raise num_workers to {}{}.", settings.cpus, split);
-  return fmt::format("This rank has {} core(s): add cores, {}.", settings.cpus,
-                     workload.is_native ? "store smaller images, or give a local folder cache_bytes"
-                                        : "or profile the code with num_workers=0. If it waits "
-                                          "for storage or a network, raise num_workers");
+  return fmt::format(
+      "This rank has {} core(s): add cores{}.", settings.cpus,
+      workload.is_native
+          ? ". If it loads images, store smaller ones, or give a local folder cache_bytes"
+          : ", or profile the code with num_workers=0. If it waits "
+            "for storage or a network, raise num_workers");
 }
 
 std::string limit_in_executors(const Meters& meters, const std::deque<TaskCost>& recent,
