@@ -3,7 +3,7 @@
 import contextlib
 import enum
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from feedline import _arguments, _traffic
@@ -128,6 +128,20 @@ def fetches_in_bulk(dataset: Any) -> bool:
     if data is not None and bulk is data.Subset.__getitems__:
         return fetches_in_bulk(dataset.dataset)
     return callable(getattr(dataset, "__dict__", {}).get("__getitems__", bulk))
+
+
+def indexes_as(source: object, own: Any) -> bool:
+    """Whether a subclass of `own` has left its indexing and its length as they were."""
+    kind: Any = type(source)
+    is_own = kind.__getitem__ is own.__getitem__ and kind.__len__ is own.__len__
+    return is_own and not getattr(source, "__getitems__", None)
+
+
+def tell_epoch(holders: Iterable[object], epoch: int) -> None:
+    """Each that has a set_epoch() hears it once."""
+    for holder in {id(it): it for it in holders}.values():
+        if callable(tell := getattr(holder, "set_epoch", None)):
+            tell(epoch)
 
 
 def is_stream_class(kind: type) -> bool:

@@ -1,12 +1,14 @@
 """Writes token files. Each function gives the path that names what it wrote."""
 
 import itertools
+import os
 import random
 import struct
 from pathlib import Path
 
 import numpy as np
 
+TOKENS = list(range(100))
 MEGATRON_CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
 
 
@@ -141,3 +143,13 @@ def rows_of(batches):
         for batch in batches
         for row in range(len(batch["input_ids"]))
     ]
+
+
+def everything(source):
+    return rows_of([source._read_batches([list(range(len(source)))])[0]])
+
+
+def patch(path, place, content):
+    with open(path, "r+b") as file:
+        file.seek(place, os.SEEK_SET if place >= 0 else os.SEEK_END)
+        file.write(content)

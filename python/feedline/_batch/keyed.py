@@ -277,7 +277,8 @@ class KeyedMaker(DatasetMaker):
         wanted = [indices[row] for row in live], [seeds[row] for row in live]
         rows = iter(source._read(*wanted, begin_row, form))
         spans = itertools.pairwise([*moments, time.perf_counter()])
-        for row, (start, end) in zip(begun, spans, strict=False):
+        assert len(begun) == len(live)
+        for row, (start, end) in zip(begun, spans, strict=True):
             self.cost.add_sample(indices[row], end - start)
         return [
             Crash(self.fatal_steps[it]) if it in self.fatal_steps else next(rows) for it in steps
@@ -364,13 +365,14 @@ class KeyedMaker(DatasetMaker):
     def _candidates(
         self, groups: list[list[Any]] | None, failed: Any, draws: random.Random
     ) -> Iterator[Any]:
-        for attempt in itertools.count() if groups is None else ():
-            index = int(draws.random() * len(self._dataset))
-            yield (
-                self._dataset._replacement(index, attempt, failed) if self._job.is_mixed else index
-            )
-        for keys in groups or ():
-            yield from sorted(keys, key=lambda _: draws.random())
+        if groups is not None:
+            for keys in groups:
+                yield from sorted(keys, key=lambda _: draws.random())
+            return
+        dataset = self._dataset
+        for attempt in itertools.count():
+            index = int(draws.random() * len(dataset))
+            yield dataset._replacement(index, attempt, failed) if self._job.is_mixed else index
 
 
 def _may_be_a_column(value: object) -> bool:

@@ -14,9 +14,9 @@ from feedline._mix.mix import is_mix
 class Lengths:
     def __init__(self, dataset: Any, lengths: object, max_padded: object) -> None:
         self.max_padded = None if max_padded is None else _limit(max_padded)
-        self.by_part = list(self._read(dataset, lengths, "lengths"))
-        self.values = np.concatenate(self.by_part)  # By the loader's keys.
-        self.by_part = np.split(self.values, np.cumsum(list(map(len, self.by_part)))[:-1])
+        parts = list(self._read(dataset, lengths, "lengths"))
+        self.values = np.concatenate(parts)  # By the loader's keys.
+        self.by_part = np.split(self.values, np.cumsum(list(map(len, parts)))[:-1])
         self.digest = xxhash.xxh3_64_hexdigest(self.values.astype("<f8", copy=False).data)
 
     def _read(self, dataset: Any, lengths: Any, name: str) -> Iterator[NDArray[np.float64]]:

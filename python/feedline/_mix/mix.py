@@ -4,7 +4,6 @@ import functools
 import itertools
 import logging
 import math
-import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -102,6 +101,15 @@ def is_mix(dataset: object) -> bool:
     return is_own and not hasattr(kind, "__getitems__")
 
 
+def datasets_in(dataset: Any) -> list[Any]:
+    """A mixture's, through any mixtures within it, or else the dataset alone."""
+    return list(dataset._parts.datasets) if is_mix(dataset) else [dataset]
+
+
+def has_blocks(dataset: Any) -> bool:
+    return any(_source_base.blocks_of(it) is not None for it in datasets_in(dataset))
+
+
 @functools.lru_cache(256)
 def deal_of(weights: tuple[float, ...]) -> _native.Deal:
     return _native.Deal(weights)
@@ -116,9 +124,7 @@ def _listed(name: str, values: Any) -> tuple[Any, ...]:
 
 
 def _weight(number: int, value: Any) -> float:
-    if isinstance(value, str | bytes | complex) or not (
-        isinstance(value, numbers.Real) or hasattr(value, "__float__")
-    ):
+    if isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
         raise TypeError(f"weights[{number}] must be a number, got {value!r}")
     if not 0 <= float(value) < math.inf:
         raise ValueError(f"weights[{number}] must be finite and not negative, got {value!r}")

@@ -31,9 +31,7 @@ class Parts(BatchSource):
         return dict(zip(self.names, self.datasets, strict=True))
 
     def set_epoch(self, epoch: int) -> None:
-        for dataset in {id(it): it for it in self.datasets}.values():
-            if callable(tell := getattr(dataset, "set_epoch", None)):
-                tell(epoch)
+        _source_base.tell_epoch(self.datasets, epoch)
 
     def __len__(self) -> int:
         return self.starts[-1]

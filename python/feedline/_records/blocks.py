@@ -1,5 +1,6 @@
 """Cuts a source's files into blocks: runs of records that are read in one request."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -66,8 +67,14 @@ class Blocks:
 
     def budget(self, window_bytes: int, records_in_use: int = 0) -> int:
         """Records that are in use side by side may span several small windows."""
-        in_use = records_in_use * int(self.costs.sum()) // int(self.starts[-1])
-        return int(_WINDOWS_HELD * (window_bytes + in_use + int(self.costs.max())))
+        total, largest = self._total_and_largest
+        in_use = records_in_use * total // int(self.starts[-1])
+        return int(_WINDOWS_HELD * (window_bytes + in_use + largest))
+
+    @functools.cached_property
+    def _total_and_largest(self) -> tuple[int, int]:
+        """A mixture asks for the budget with each batch."""
+        return int(self.costs.sum()), int(self.costs.max())
 
 
 def _divide(spans: Spans, file_starts: Numbers, size: int) -> tuple[Numbers, Numbers]:

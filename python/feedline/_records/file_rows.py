@@ -107,7 +107,7 @@ class _Reader:
             stayed = self._fetcher().request(new, self._epoch(), by_block)
             # They are not fetched again, so nothing else would notice that their files had changed.
             if not plan.is_early:
-                self._files.check({self._files.file_of(block.first) for block in stayed})
+                self._stored.check(block.first for block in stayed)
         elif by_block and plan is None:
             self._note_waste(by_block)
         records = self._take(by_block, indices) if by_block else {}

@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline._records import index_store
 from feedline._records.index_format import Index
+from feedline._records.progress import progress_bar
 from feedline._records.tape import Progress
 from feedline._storage import File, Storage, is_url
 
@@ -144,15 +145,10 @@ class _Work:
 
 
 def _progress_bar(files: list[File], done: int) -> Any:
-    from tqdm import tqdm
-
-    # tqdm's defaults would leave a thread and a semaphore behind in the trainer.
-    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
-    return bar(
-        desc=f"feedline: indexing {len(files):,} file{'s' * (len(files) > 1)}",
+    return progress_bar(
+        f"indexing {len(files):,} file{'s' * (len(files) > 1)}",
         total=sum(file.size for file in files),
         initial=done,
         unit="B",
         unit_scale=True,
-        miniters=1,
     )

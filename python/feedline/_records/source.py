@@ -49,9 +49,7 @@ class Source(_source_base.BatchSource):
         return self._source_reader().read(indices, seeds, begin_row, form, self._names())
 
     def _is_plain(self) -> bool:
-        kind = type(self)
-        is_own = kind.__getitem__ is Source.__getitem__ and kind.__len__ is Source.__len__
-        return is_own and not self._adds_to_read() and not getattr(self, "__getitems__", None)
+        return _source_base.indexes_as(self, Source) and not self._adds_to_read()
 
     def _adds_to_read(self) -> bool:
         """Whether indexing does more than _read()."""

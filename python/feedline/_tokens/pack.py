@@ -89,11 +89,8 @@ class Pack(_source_base.BatchSource):
 
     def _is_plain(self) -> bool:
         """Over any other dataset, each row runs the user's code, and so is loaded as a sample."""
-        kind = type(self)
-        is_own = kind.__getitem__ is Pack.__getitem__ and kind.__len__ is Pack.__len__
-        if not is_own or getattr(self, "__getitems__", None):
-            return False
-        return _source_base.plain(self._reader.dataset) is not None
+        is_own = _source_base.indexes_as(self, Pack)
+        return is_own and _source_base.plain(self._reader.dataset) is not None
 
     def _has_callables(self) -> bool:
         return not self._is_plain() or self._reader.dataset._has_callables()

@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import threading
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from feedline import _source_base
 from feedline._records import file_rows
 from feedline._records.blocks import Plan
+from feedline._records.progress import progress_bar
 from feedline._tokens.pack_examples import BadExample, ExampleReader, name_in, tokens_of
 from feedline._tokens.pack_plan import Lengths
 
@@ -41,7 +41,8 @@ def checked(given: Any, size: int, length: int) -> Lengths:
 
 def find(reader: ExampleReader, length: int) -> Lengths:
     lengths = np.empty(len(reader.dataset), np.int32)
-    with _progress_bar(len(lengths)) as bar, contextlib.closing(_stretches(reader)) as stretches:
+    bar = progress_bar("finding lengths to pack", total=len(lengths), unit=" examples")
+    with bar, contextlib.closing(_stretches(reader)) as stretches:
         for indices, plan in stretches:
             for index, example in zip(indices, _read(reader, indices, plan), strict=True):
                 try:
@@ -101,11 +102,3 @@ def _stretches(reader: ExampleReader) -> Generator[tuple[list[int], Any], None, 
 def _cut(start: int, stop: int) -> Iterator[list[int]]:
     for first in range(start, stop, _READ_TOGETHER):
         yield list(range(first, min(first + _READ_TOGETHER, stop)))
-
-
-def _progress_bar(total: int) -> Any:
-    from tqdm import tqdm
-
-    # tqdm's defaults would leave a thread and a semaphore behind in the trainer.
-    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
-    return bar(desc="feedline: finding lengths to pack", total=total, unit=" examples", miniters=1)

@@ -162,9 +162,7 @@ class Tokens(_source_base.BatchSource):
         return joined
 
     def _is_plain(self) -> bool:
-        kind = type(self)
-        is_own = kind.__getitem__ is Tokens.__getitem__ and kind.__len__ is Tokens.__len__
-        return is_own and not getattr(self, "__getitems__", None)
+        return _source_base.indexes_as(self, Tokens)
 
     def _has_callables(self) -> bool:
         return False

@@ -114,16 +114,9 @@ class DatasetSpec:
     def stored_blocks(self) -> Any:
         return _source_base.blocks_of(self.dataset)
 
-    @property
-    def has_blocks(self) -> bool:
-        datasets = self.keyed_dataset.datasets if self.is_mixed else [self.dataset]
-        return any(_source_base.blocks_of(it) is not None for it in datasets)
-
     def set_epoch(self, epoch: int) -> None:
         parts = (self.keyed_dataset, self.user_order, getattr(self.batch_sampler, "sampler", None))
-        for part in {id(part): part for part in parts}.values():
-            if callable(tell := getattr(part, "set_epoch", None)):
-                tell(epoch)
+        _source_base.tell_epoch(parts, epoch)
 
 
 def _require_iterable(name: str, value: Any) -> None:

@@ -11,6 +11,7 @@ from feedline import _native, _source_base
 from feedline._batch import host_arrays
 from feedline._batch.job import DatasetJob, KeyedJob, StreamJob
 from feedline._errors import Error
+from feedline._mix.mix import has_blocks
 from feedline._trainer import log
 from feedline._trainer.dataset_spec import DatasetSpec
 from feedline._trainer.delivery.epoch import Cursor, Epoch, OpenEpoch, ResumePoint
@@ -176,7 +177,8 @@ class Engine:
         source = spec.seeded_source if spec.collate_fn is None else None
         is_self_contained = source is not None and source._is_self_contained()
         is_own_order = spec.user_order is None and spec.worker_init_fn is None
-        is_watched = self.context.executors > 0 and not (spec.has_blocks or is_self_contained)
+        needs_watching = not (has_blocks(spec.dataset) or is_self_contained)
+        is_watched = self.context.executors > 0 and needs_watching
         fields |= {"is_mixed": spec.is_mixed, "is_self_contained": is_self_contained}
         return jobs.describe(KeyedJob, *where, may_run_ahead=is_own_order and is_watched, **fields)
 

@@ -70,7 +70,7 @@ class BucketOrder(CarriedOrder):
                 f"under lengths, an epoch of over {_MOST_COUNTED_SAMPLES} samples has no len(), "
                 "since all of its batches would have to be cut; count steps instead"
             )
-        is_steady = not (self._spec.is_mixed or self._spec.has_blocks)
+        is_steady = not (self._spec.is_mixed or self._first.endless.has_blocks)
         start = self._start(0 if is_steady and self._size <= self._group_samples else epoch)
         if self._counted[0] != start:
             groups = self._groups(start)

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline import _native, _source_base
 from feedline._errors import Error
-from feedline._mix.mix import MOST_SAMPLES, deal_of, is_mix
+from feedline._mix.mix import MOST_SAMPLES, datasets_in, deal_of, has_blocks, is_mix
 from feedline._records import file_rows
 from feedline._records.block_shuffle import Reach
 from feedline._records.blocks import Numbers
@@ -101,8 +101,7 @@ class Endless:
     ) -> None:
         """With no `seed`, nothing is shuffled."""
         self._is_mix, self._as_weighted_then = is_mix(dataset), as_weighted_then
-        self._datasets = dataset._parts.datasets if self._is_mix else [dataset]
-        self.has_blocks = any(_source_base.blocks_of(it) is not None for it in self._datasets)
+        self._datasets, self.has_blocks = datasets_in(dataset), has_blocks(dataset)
         # Blocks are to be fetched by one rank each, which must then keep to a track of the turns.
         self.tracks = ranks if self.has_blocks else 1
         self._passes: list[Passes] = []
