@@ -80,6 +80,7 @@ LAYERS = [
     "_floors _routing_options _source_base _pillow_reader",
     "_snapshot _pillow _storage ops _columns",
     "_batch decode",
+    "_media",
     "_records",
     "_tokens _mix",
     "sources _executor",
