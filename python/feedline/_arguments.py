@@ -33,6 +33,14 @@ def seconds_or_none(name: str, value: Any) -> float | None:
     return None if value is None else float(value)
 
 
+def real(name: str, value: Any, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, _numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not least <= (number := float(value)) <= most:
+        raise ValueError(f"{name} must be from {least:g} to {most:g}, got {value!r}")
+    return number
+
+
 def function_or_none(name: str, value: Any) -> Any:
     if value is not None and not callable(value):
         raise TypeError(f"{name} must be callable, got {value!r}")

@@ -17,8 +17,9 @@ from feedline import _arguments
 from feedline._imports import imported
 
 _PATH_MAX = 4096
-_FILE_NAME = re.compile(rb"[^\0-\x1f]{1,4000}\.\w{3,4}")  # No image's content looks like this.
+_FILE_NAME = re.compile(rb"[^\0-\x1f]{1,4000}\.\w{3,4}")  # No file's content looks like this.
 _MISSING = b"missing"  # In place of a number's empty text.
+FILE_KINDS = {"image": "an image", "audio": "an audio", "video": "a video"}
 
 
 def names_of(table: Any) -> list[Hashable]:
@@ -91,7 +92,7 @@ def choose(kind: str, alternatives: Sequence[Any]) -> list[Any]:
         plain, lacks = alternatives, _is_null
     else:
         plain = [it.tolist() if hasattr(it, "tolist") else it for it in alternatives]
-        lacks = is_missing if kind in NATIVE_KINDS else _is_null
+        lacks = is_missing if kind in NATIVE_KINDS or kind in FILE_KINDS else _is_null
     chosen = []
     for values in zip(*plain, strict=True):
         for value in values:
@@ -141,30 +142,37 @@ def label(name: str, value: Any) -> int:
     return _arguments.whole(name, number)
 
 
-def unwrap_image(value: Any) -> Any:
-    """Hugging Face stores an image as its bytes and its path, of which either may be null."""
+def unwrap_file(value: Any) -> Any:
+    """Hugging Face stores a file as its bytes and its path, of which either may be null."""
     if type(value) is not bytes and isinstance(value, Mapping) and "bytes" in value:
         return value["bytes"] or value.get("path")
     return value
 
 
-def _image_cell(name: str, value: Any) -> tuple[bytes, int]:
-    value = unwrap_image(value)
+def is_decoded_audio(value: Any) -> bool:
+    """As Hugging Face gives it, and as some datasets store it."""
+    return isinstance(value, Mapping) and "array" in value and "sampling_rate" in value
+
+
+def file_cell(kind: str, name: str, value: Any) -> bytes:
+    """A path, or a NUL and then the content. It is empty if there is no value."""
+    value = unwrap_file(value)
     if value is None:
-        return b"", 0
+        return b""
     if isinstance(value, bytes) and _FILE_NAME.fullmatch(value):
-        return bytes(value), 0
+        return bytes(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return b"\0" + bytes(value), 0
+        return b"\0" + bytes(value)
     if not isinstance(value, str | os.PathLike):
-        is_decoded = type(value).__module__.startswith("PIL.")
-        remedy = "; in Hugging Face's datasets, cast the column to Image(decode=False)" * is_decoded
+        is_decoded = type(value).__module__.startswith(("PIL.", "datasets.", "torchcodec."))
+        remedy = f"; in Hugging Face's datasets, cast the column to {kind.title()}(decode=False)"
         raise TypeError(
-            f"{name} must be a path or an image file's bytes, got {brief(value)}{remedy}"
+            f"{name} must be a path or {FILE_KINDS[kind]} file's bytes, got {brief(value)}"
+            + remedy * is_decoded
         )
     if len(path := encode_path(name, value)) >= _PATH_MAX:
         raise ValueError(f"{name} must be a path under {_PATH_MAX} bytes, got {brief(value)}")
-    return path, 0
+    return path
 
 
 def _int_cell(name: str, value: Any) -> tuple[bytes, int]:
@@ -189,7 +197,7 @@ def _float_cell(name: str, value: Any) -> tuple[bytes, int]:
 
 
 _CONVERTERS: dict[str, Callable[[str, Any], tuple[bytes, int]]] = {
-    "image": _image_cell,
+    "image": lambda name, value: (file_cell("image", name, value), 0),
     "int": _int_cell,
     "float": _float_cell,
 }

@@ -5,11 +5,12 @@ from collections import abc as _abc
 
 from feedline import _arguments
 from feedline import ops as _ops
+from feedline._media import limits as _limits
 
 if _typing.TYPE_CHECKING:
     from feedline import _native
 
-__all__ = ["Array", "Bytes", "Float", "Image", "Int", "Json", "Text"]
+__all__ = ["Array", "Audio", "Bytes", "Float", "Image", "Int", "Json", "Text", "Video"]
 
 _Step = _abc.Callable[[_typing.Any], _typing.Any]
 _Transform = _abc.Sequence[_ops._Op | _Step] | None
@@ -72,6 +73,65 @@ class Image(_Decoder):
         self._channels_first = _arguments.choice("layout", layout, ("HWC", "CHW")) == "CHW"
 
 
+class _Media(_Decoder):
+    """Its field comes with NAME_length."""
+
+
+class Audio(_Media):
+    """float32 samples at `sample_rate`, from a path, a URL or a file's bytes.
+
+    The shape is (samples,), or (channels, samples) if `mono` is false. With `seconds` it is a
+    random window of that length. Zeros pad a file that is shorter, and the clips of a batch.
+    NAME_length has the true length.
+    """
+
+    _KIND = "audio"
+
+    def __init__(
+        self,
+        key: _abc.Hashable,
+        sample_rate: int,
+        *,
+        seconds: float | None = None,
+        mono: bool = True,
+    ) -> None:
+        super().__init__(key)
+        self._sample_rate = rate = _arguments.whole("sample_rate", sample_rate, _limits.RATES)
+        self._is_mono = _arguments.flag("mono", mono)
+        self._window: int | None = None
+        if seconds is not None:
+            most = _limits.MOST_SAMPLES / rate
+            self._window = round(_arguments.real("seconds", seconds, 1 / rate, most) * rate)
+
+
+class Video(_Media):
+    """A clip of `frames` RGB images, from a path, a URL or a file's bytes.
+
+    They follow one another at `fps`, or with none are spread over the whole video. `start` is
+    "random" or "center". The ops draw once for the whole clip, and callables after them get all of
+    it. A video that is too short has its last frame repeated, and NAME_length has the true length.
+    """
+
+    _KIND = "video"
+
+    def __init__(
+        self,
+        key: _abc.Hashable,
+        frames: int,
+        *,
+        fps: float | None = None,
+        transform: _Transform = None,
+        layout: str = "HWC",
+        start: str = "random",
+    ) -> None:
+        super().__init__(key)
+        self._frames = _arguments.whole("frames", frames, _limits.FRAMES)
+        self._fps = None if fps is None else _arguments.real("fps", fps, *_limits.FPS)
+        self._specs, self._callables = _split(transform)
+        self._channels_first = _arguments.choice("layout", layout, ("HWC", "CHW")) == "CHW"
+        self._is_centred = _arguments.choice("start", start, ("random", "center")) == "center"
+
+
 class Int(_Decoder):
     """An int64, from any whole number or its digits. A missing one is an error for its sample."""
 
@@ -117,4 +177,20 @@ def _checked(fields: object) -> dict[str, _Decoder]:
                 "fields must map names to decoders, such as decode.Image('path'), "
                 f"got {name!r}: {decoder!r}"
             )
+        if isinstance(decoder, _Media) and _length_name(name) in fields:
+            raise ValueError(
+                f"fields[{name!r}] gives {_length_name(name)!r} too; rename that other field"
+            )
     return dict(fields)
+
+
+def _length_name(name: str) -> str:
+    return f"{name}_length"
+
+
+def _sample_keys(fields: _abc.Mapping[str, _Decoder]) -> list[str]:
+    return [
+        key
+        for name, decoder in fields.items()
+        for key in ([name, _length_name(name)] if isinstance(decoder, _Media) else [name])
+    ]

@@ -10,10 +10,13 @@ from feedline import _arguments, _columns, _native, _source_base, _storage
 from feedline import decode as _decode
 from feedline._records import blocks as _record_blocks
 from feedline._records import decoding as _decoding
+from feedline._records import fields as _record_fields
 from feedline._records import file_rows as _file_rows
 from feedline._records import files as _files
 from feedline._records import image_folder as _image_folder
 from feedline._records import lines as _lines
+from feedline._records import media as _media
+from feedline._records import padding as _padding
 from feedline._records import parquet as _parquet
 from feedline._records import tables as _tables
 from feedline._records import tar as _tar
@@ -158,6 +161,13 @@ class _DictSource(_Source):
         self._transform = _arguments.function_or_none("transform", transform)
         checked = {} if fields is None else _decode._checked(fields)
         self._callables = {name: it._callables for name, it in checked.items()}  # For every field.
+        self._audio = [name for name, it in checked.items() if isinstance(it, _decode.Audio)]
+
+    def collate_fn(self, samples: _abc.Sequence[_typing.Any]) -> _typing.Any:
+        """torch's default collation, after padding the audio. It is for torch's DataLoader."""
+        from torch.utils.data import default_collate
+
+        return default_collate(_padding.padded(samples, self._audio))
 
     def _has_callables(self) -> bool:
         return self._transform is not None or any(self._callables.values())
@@ -165,7 +175,9 @@ class _DictSource(_Source):
     def _finish(self, sample: dict[_typing.Any, _typing.Any]) -> _typing.Any:
         for name, steps in self._callables.items():
             sample[name] = _apply(steps, sample[name])
-        return sample if self._transform is None else self._transform(sample)
+        if self._transform is None:
+            return sample
+        return _padding.keeping_lengths(self._transform, sample, self._audio)
 
     def _names(self) -> tuple[str, ...]:
         return tuple(self._callables)
@@ -243,8 +255,9 @@ class _FileSource(_DictSource):
         storage = _storage.Storage(storage_options, cache_dir, cache_dir_bytes)
         keys = [*(it._key for it in fields.values()), *self._NAMING_KEYS] if fields else None
         stored = _record_blocks.Stored(self._FILES(storage, files, keys), shuffle_bytes)
+        stored.files.keys_in_part = _media.keys_read_in_part(list((fields or {}).values()))
         self._rows = _file_rows.FileRows(stored, is_lines=isinstance(self, JsonLines))
-        own = {name: _decoding.Field.of(it) for name, it in (fields or {}).items()}
+        own = {name: _record_fields.Field.of(it) for name, it in (fields or {}).items()}
         self._source = _decoding.Decoding(self._rows, own or None)
 
     def _read(

@@ -32,6 +32,9 @@ class Content(io.RawIOBase):
         stop = min(stop, self.size)
         return bytes(self._read(start, stop)) if 0 <= start < stop else b""
 
+    def __getitem__(self, part: slice, /) -> bytes:
+        return self.read_at(part.start, part.stop)
+
     def expect(self, start: int, stop: int) -> None:
         """These bytes are read next, so one request may fetch them."""
 

@@ -1,35 +1,24 @@
 """Makes samples and batches of the records that Python reads."""
 
-import contextlib
 import os
 import secrets
 import threading
-import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import xxhash
 
-from feedline import _columns, _source_base, _storage, decode
+from feedline import _columns, _storage, decode
 from feedline._batch.collate import collate
 from feedline._errors import SampleError
-from feedline._records import images, values
-from feedline._records.files import Damage, Record, alternatives
-from feedline._records.rows import Rows
+from feedline._records import images, media, padding, values
+from feedline._records.extents import reading
+from feedline._records.fields import Field, file_fault
+from feedline._records.files import Damage, Record
+from feedline._records.rows import MOST_FILE_BYTES, Rows
 from feedline._source_base import Form
-
-Keys = tuple[Hashable, ...]  # The first that a record has a value for is used.
-
-
-class Field(NamedTuple):
-    decoder: decode._Decoder
-    keys: Keys
-
-    @classmethod
-    def of(cls, decoder: decode._Decoder) -> "Field":
-        return cls(decoder, alternatives(decoder._key))
 
 
 class _Named(NamedTuple):
@@ -41,14 +30,16 @@ class _Named(NamedTuple):
 
 class _Read(NamedTuple):
     record: Record
-    sample: dict[str, Any] | Damage  # Its images are yet to be decoded.
+    sample: dict[str, Any] | Damage  # Its images, audio and video are yet to be decoded.
     images: list[bytes | _Named]  # For each image column.
+    media: list[media.Stored]  # For each field of audio or video.
 
 
 class _State(threading.local):
     def __init__(self) -> None:
         self.expected: dict[int, list[_Read]] = {}  # A batch may have an index twice.
         self.decoders: images.Decoders | None = None
+        self.media_decoders: media.Decoders | None = None
         self.has_followed_paths = False
 
 
@@ -69,6 +60,10 @@ class Decoding:
         self._outputs = [it.decoder._output(keys.index(it.keys), "") for it in pictures.values()]
         self._constant_stamps = [0] * len(keys)
         self._name = secrets.token_hex(8)  # By which a host's executors share JPEGs' indexes.
+        self._media = {
+            name: it for name, it in (fields or {}).items() if isinstance(it.decoder, decode._Media)
+        }
+        self._keys = decode._sample_keys({name: it.decoder for name, it in (fields or {}).items()})
 
     def expect(self, indices: Sequence[int], plan: Any) -> None:
         self._state.expected = expected = dict[int, list[_Read]]()
@@ -86,16 +81,16 @@ class Decoding:
         reads = [it.pop() if (it := state.expected.get(index)) else None for index in indices]
         lacking = [index for index, read in zip(indices, reads, strict=True) if read is None]
         others = iter(self._read(lacking, None) if lacking else ())
-        batch = None
-        if self._outputs:
-            if state.decoders is None:
-                state.decoders = images.Decoders(self._outputs, self._name, len(self.rows))
-            batch = state.decoders.begin(len(indices), form)
+        if self._outputs and state.decoders is None:
+            state.decoders = images.Decoders(self._outputs, self._name, len(self.rows))
+        if self._media and state.media_decoders is None:
+            state.media_decoders = media.Decoders(self._media)
+        batch = images.Batch(len(indices), form)
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
             read = reads[row] or next(others)
             begin_row(row)
             try:
-                yield self._sample(read, batch, row, index, seed)
+                yield self._sample(read, state, batch, row, index, seed)
             except Damage as damage:
                 yield self._refusal(index, read.record, damage)
             except _storage.StorageError as error:
@@ -103,7 +98,7 @@ class Decoding:
                 raise
 
     def collate(self, samples: list[Any], *, is_as_decoded: bool) -> Any:
-        """As the default does, but parsed JSON stays whole, and images may be stacked already."""
+        """As the default does, but audio is padded, JSON stays whole, and images may be stacked."""
         if self._fields is None and is_as_decoded:
             return _collate_stored(samples)
         kinds, fields = set(map(type, samples)), self._fields or {}
@@ -112,6 +107,8 @@ class Decoding:
             return tuple(self.collate(named, is_as_decoded=True).values())
         if kinds != {dict}:
             return collate(samples)
+        audio = [name for name, it in self._media.items() if it.decoder._KIND == "audio"]
+        samples = padding.padded(samples, audio)
         done: dict[str, Any] = {}
         for name, field in fields.items():
             if all(name in sample for sample in samples):
@@ -127,8 +124,12 @@ class Decoding:
 
     @property
     def views(self) -> object:
-        """The names and recipes of its images."""
-        return self._views, self._outputs
+        """The names and recipes of its images and videos."""
+        videos = [(name, it.decoder) for name, it in self._media.items()]
+        recipes = [
+            (name, it._frames, it._output(0, "")) for name, it in videos if type(it) is decode.Video
+        ]
+        return self._views, self._outputs, recipes
 
     @property
     def has_followed_paths(self) -> bool:
@@ -140,62 +141,71 @@ class Decoding:
         return _states.get(self) or _states.setdefault(self, _State())
 
     def _read(self, indices: Sequence[int], plan: Any) -> list[_Read]:
-        with _reading():
+        with reading():
             records = self.rows.read(indices, plan)
         return list(map(self._prepare, indices, records))
 
     def _prepare(self, index: int, record: Record) -> _Read:
         if isinstance(record, Damage) or self._fields is None:
-            return _Read(record, record, [])
+            return _Read(record, record, [], [])
         try:
-            sample = {
-                name: None if field.decoder._KIND == "image" else self._convert(record, field)
-                for name, field in self._fields.items()
-            }
-            return _Read(record, sample, [self._image(index, record, it) for it in self._columns])
+            sample = dict.fromkeys(self._keys)
+            for name, field in self._fields.items():
+                if field.decoder._KIND in values.CONVERTERS:
+                    sample[name] = self._convert(record, field)
+            pictures = [self._image(index, record, it) for it in self._columns]
+            stored = [media.find(self.rows, index, record, it) for it in self._media.values()]
         except Damage as damage:
-            return _Read(record, damage, [])
+            return _Read(record, damage, [], [])
+        if any(map(media.is_named, stored)):
+            self._state.has_followed_paths = True
+        return _Read(record, sample, pictures, stored)
 
     def _image(self, index: int, record: dict[str, Any], field: Field) -> bytes | _Named:
-        value = _columns.unwrap_image(_value(record, field))
+        value = _columns.unwrap_file(field.value(record))
         if isinstance(value, bytes):
             return value
         if isinstance(value, _storage.File | str) and value:
             url = value if isinstance(value, str) else value.url
             self._state.has_followed_paths = True
-            return _Named(url, self.rows.fetch(index, value))
-        cause = f"it must be a path or an image file's bytes, got {_columns.brief(value)}"
-        raise _fault(field, cause)
+            storage, place = self.rows.locate(index, url)
+            wanted = place if isinstance(value, str) else value
+            return _Named(url, storage.fetch(wanted, MOST_FILE_BYTES))
+        raise field.fault(
+            f"it must be a path or an image file's bytes, got {_columns.brief(value)}"
+        )
 
     def _sample(
-        self, read: _Read, batch: images.Batch | None, row: int, index: int, seed: int
+        self, read: _Read, state: _State, batch: images.Batch, row: int, index: int, seed: int
     ) -> dict[str, Any]:
         if isinstance(sample := read.sample, Damage):
             raise sample
-        if batch is not None:
+        if state.decoders is not None:
             contents: Any = read.images
             stamps = self._constant_stamps
             # A record never changes, but a file that it names may.
             if _Named in map(type, contents):
                 contents = list(map(_content, contents))
                 stamps = list(map(xxhash.xxh3_64_intdigest, contents))
-            decoded = batch.decode(row, index, contents, stamps, seed)
+            decoded = state.decoders.decode(index, contents, stamps, seed, batch, row)
             if isinstance(decoded, tuple):
                 column, cause = decoded
                 if isinstance(named := read.images[column], _Named):
-                    raise Damage(f"{_storage.shown(named.url)!r}: {cause}")
-                raise _fault(self._columns[column], cause)
+                    raise file_fault(named.url, cause)
+                raise self._columns[column].fault(cause)
             sample.update(zip(self._views, decoded, strict=True))
+        if state.media_decoders is not None:
+            sample.update(state.media_decoders.decode(read.media, seed, batch, row))
         return sample
 
     def _convert(self, record: dict[str, Any], field: Field) -> Any:
-        kind, value = field.decoder._KIND, _value(record, field)
+        kind, value = field.decoder._KIND, field.value(record)
         if kind == "json" and self.rows.is_parsed and isinstance(value, str):
             return value
         try:
             return values.CONVERTERS[kind](value)
         except (TypeError, ValueError) as error:
-            raise _fault(field, str(error)) from None
+            raise field.fault(str(error)) from None
 
     def _name_of(self, index: int, record: Record) -> str:
         parts = [f"sample {index}", self.rows.describe(index)]
@@ -211,48 +221,14 @@ class Decoding:
         return error
 
 
-@contextlib.contextmanager
-def _reading() -> Iterator[None]:
-    start = time.perf_counter()
-    try:
-        with _source_base.awaiting_storage():
-            yield
-    finally:
-        _source_base.count(_source_base.FileWork(time.perf_counter() - start))
-
-
-def _value(record: dict[str, Any], field: Field) -> Any:
-    kind, is_null = field.decoder._KIND, False
-    for key in field.keys:
-        if (value := record.get(key)) is None:  # type: ignore[call-overload]
-            is_null |= key in record
-        elif type(value) is bytes and kind != "bytes" and str(key).endswith(".gz"):
-            try:
-                return values.gunzipped(value)
-            except ValueError as error:
-                raise _fault(field, str(error)) from None
-        else:
-            return value
-    if not is_null:
-        raise Damage(f"it has no {field.decoder._key!r}; a source with no fields shows every key")
-    if kind not in ("float", "json"):
-        raise _fault(field, "it has no value")
-    return None
-
-
 def _content(image: bytes | _Named) -> bytes:
     if isinstance(image, bytes):
         return image
     try:
-        with _reading():
+        with reading():
             return image.content.result()
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise Damage(f"{_storage.shown(image.url)!r}: {cause}") from error
-
-
-def _fault(field: Field, cause: str) -> Damage:
-    return Damage(f"{field.decoder._key!r}: {cause}")
+        raise file_fault(image.url, error) from error
 
 
 def _collate_stored(records: list[dict[str, Any]]) -> dict[str, Any]:

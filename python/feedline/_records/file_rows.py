@@ -6,7 +6,6 @@ import os
 import secrets
 import weakref
 from collections.abc import Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from feedline import _storage
@@ -15,7 +14,7 @@ from feedline._records.block_memory import BlockMemory
 from feedline._records.blocks import Block, Blocks, Plan, Stored
 from feedline._records.files import Record
 from feedline._records.read_watch import Pace, Waste
-from feedline._records.rows import MOST_FILE_BYTES, Rows
+from feedline._records.rows import Rows
 
 _LINE_WORTH_A_REQUEST_BYTES = 32 << 10
 _NEARBY_REPLACEMENTS = 8  # Then it is any record, since all of those at hand may be damaged.
@@ -58,11 +57,10 @@ class FileRows(Rows):
     def describe(self, index: int) -> str:
         return self._files.describe(index)
 
-    def fetch(self, index: int, place: _storage.File | str) -> Future[bytes]:
-        assert isinstance(place, str)
+    def locate(self, index: int, place: str) -> tuple[_storage.Storage, str]:
         own = self._files.files[self._files.file_of(index)].url
         url = _storage.beside(own, place)
-        return self._files.storage.for_cells_of(own, url).fetch(url, MOST_FILE_BYTES)
+        return self._files.storage.for_cells_of(own, url), url
 
     def replacement(self, index: int, attempt: int) -> int:
         """One bad sample is not to cost a row group, or half of a compressed file."""
@@ -139,6 +137,8 @@ class _Reader:
         file = self._files.file_of(block.first)
         if self._files.access(file) != "records":
             return True
+        if self._files.reads_in_part(file, block.cost // block.records):
+            return False
         if not _storage.is_url(self._files.files[file].url) and not self._pace.is_slow:
             return False  # The kernel's cache serves all of the host's executors.
         # Each of a pool's workers has a few records of every block.

@@ -47,6 +47,7 @@ class Stream(ABC):
 class RecordFiles(ABC):
     format: ClassVar[str]
     names: ClassVar[re.Pattern[str]]  # Of the files that are taken from a folder.
+    keys_in_part: Collection[Hashable] = ()  # Their values may be given as Extents.
 
     def __init__(self, storage: Storage, files: object, keys: Collection[Hashable] | None) -> None:
         self.storage = storage
@@ -120,6 +121,10 @@ class RecordFiles(ABC):
 
     @abstractmethod
     def access(self, file: int) -> Access: ...
+
+    def reads_in_part(self, file: int, record_bytes: int) -> bool:
+        """Whether read_records() would leave most of such a record to its decoder."""
+        return False
 
     def read_records(self, indices: Sequence[int]) -> list[Record]:
         """For access "records". They may come in any order, and repeat."""

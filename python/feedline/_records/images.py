@@ -1,9 +1,10 @@
 """Decodes the images of samples, straight into their batch where no other code will see them."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from feedline._batch.packing import ValuesToBe
 from feedline._source_base import Form
 
 Sizes = list[tuple[int, int]]  # Each view's height and width.
+Formats = list[tuple[str, bytes | None]]  # Each view's type, and its table if it has levels.
 
 
 class Row(np.ndarray[Any, Any]):
-    """One image of a batch that has its place in the slot already."""
+    """One image or clip of a batch that has its place in the slot already."""
 
     batch: Array
     type_name: str | None  # If NumPy lacks its type.
@@ -36,8 +38,8 @@ class Layout:
 
     def __init__(self, rows: int) -> None:
         self.rows = rows
-        self.sizes: Sizes | None = None
-        self.images: list[list[Array]] = []  # By row, each view's.
+        # By the name of some views, their sizes, and by row each view's array.
+        self.laid_out: dict[str | None, tuple[Sizes, list[list[Array]]]] = {}
 
 
 class _Shared(threading.local):
@@ -57,78 +59,97 @@ def as_rows_of(layout: Layout, places: Sequence[int]) -> Iterator[None]:
         _shared.part = None
 
 
-class Decoders:
-    """One thread's."""
-
-    def __init__(self, outputs: "Sequence[_native.OutputTuple]", name: str, samples: int) -> None:
-        self._outputs = outputs
-        self._columns = len({column for _, column, *_ in outputs})
-        self._store = name, samples * self._columns
-        self._plain = _native.ContentDecoder(outputs, False, *self._store)
-        self._levelled: _native.ContentDecoder | None = None
-
-    def begin(self, rows: int, form: Form) -> "Batch":
-        decoder = self._plain
-        # A Python executor's levels stand only for float32.
-        if form is Form.LEVELS and {it for it, _ in decoder.formats()} <= {"uint8", "float32"}:
-            self._levelled = self._levelled or _native.ContentDecoder(
-                self._outputs, True, *self._store
-            )
-            decoder = self._levelled
-        are_channels_first = [output[-1] for output in self._outputs]
-        layout, places = _shared.part or (Layout(rows), range(rows))
-        return Batch(decoder, are_channels_first, None if form is Form.SAMPLES else layout, places)
-
-
 class Batch:
-    def __init__(
-        self,
-        decoder: _native.ContentDecoder,
-        are_channels_first: list[bool],
-        layout: Layout | None,
-        places: Sequence[int],
-    ) -> None:
-        """`places` are its rows in the `layout`. With none, each image is an ordinary array."""
-        self._decoder, self._layout, self._places = decoder, layout, places
-        self._views = list(zip(decoder.formats(), are_channels_first, strict=True))
-        self._row, self._images = 0, list[Array]()
+    """The samples that are being read together, and their places in a batch."""
 
-    def decode(
-        self, row: int, index: int, contents: list[bytes], stamps: list[int], seed: int
-    ) -> list[Array] | tuple[int, str]:
-        """Each view's image, or the column that has failed and why.
+    def __init__(self, rows: int, form: Form) -> None:
+        self.form = form
+        self.layout, self.places = _shared.part or (Layout(rows), range(rows))
 
-        A stamp tells one content of a sample's column from another.
-        """
-        self._row = row
-        fault = self._decoder.decode(contents, stamps, index * len(contents), seed, self._place)
-        return fault or self._images
 
-    def _place(self, sizes: Sizes) -> list[Array]:
-        if (layout := self._layout) is None:
-            own = [row for (row,) in self._allocate(sizes, 1, np.empty)]
-            self._images = [host_arrays.as_numpy(it.view(np.ndarray), it.type_name) for it in own]
-            return list(own)
-        if layout.sizes is None:
-            # Python is slow between two decodes, which empty the caches, so all are made at once.
-            layout.sizes = sizes
-            views = self._allocate(sizes, layout.rows, arena.empty)
-            layout.images = list(map(list, zip(*views, strict=True)))
-        if sizes == layout.sizes:
-            self._images = layout.images[self._places[self._row]]
-        else:  # The sample that set them may have turned out to be damaged.
-            self._images = [row for (row,) in self._allocate(sizes, 1, np.empty)]
-        return self._images
+class Views(NamedTuple):
+    """Arrays of a sample that one call decodes."""
 
-    def _allocate(self, sizes: Sizes, rows: int, empty: Callable[..., Array]) -> list[list[Row]]:
+    name: str | None  # A video's. A sample's images have none.
+    formats: Formats
+    are_channels_first: list[bool]
+    leading: tuple[int, ...] = ()  # The axes before an image's own.
+
+    def allocate(self, sizes: Sizes, rows: int, empty: Callable[..., Array]) -> list[list[Row]]:
         """For each view, its rows."""
         views = []
-        for (height, width), ((name, table), is_planar) in zip(sizes, self._views, strict=True):
+        each = zip(sizes, self.formats, self.are_channels_first, strict=True)
+        for (height, width), (name, table), is_planar in each:
             shape = (3, height, width) if is_planar else (height, width, 3)
             odd_type = name if name == "bfloat16" else None
-            batch = empty((rows, *shape), np.dtype(np.int16 if odd_type else name))
+            batch = empty((rows, *self.leading, *shape), np.dtype(np.int16 if odd_type else name))
             lookup = None if table is None else (height * width if is_planar else 1, table)
             views.append(list(batch.view(Row)))
             for row in views[-1]:
                 row.batch, row.type_name, row.lookup = batch, odd_type, lookup
         return views
+
+
+class Placement:
+    """Gives a decoder memory for one row's views, and then has the sample's `arrays`."""
+
+    def __init__(self, batch: Batch, row: int, views: Views) -> None:
+        self._batch, self._row, self._views = batch, row, views
+        self.arrays: list[Array] = []
+
+    def __call__(self, sizes: Sizes) -> list[Array]:
+        views, layout = self._views, self._batch.layout
+        if self._batch.form is Form.SAMPLES:
+            own = [row for (row,) in views.allocate(sizes, 1, np.empty)]
+            self.arrays = [host_arrays.as_numpy(it.view(np.ndarray), it.type_name) for it in own]
+            return list(own)
+        if views.name not in layout.laid_out:
+            # Python is slow between two decodes, which empty the caches, so all are made at once.
+            made = views.allocate(sizes, layout.rows, arena.empty)
+            layout.laid_out[views.name] = sizes, list(map(list, zip(*made, strict=True)))
+        usual, by_row = layout.laid_out[views.name]
+        if sizes == usual:
+            self.arrays = by_row[self._batch.places[self._row]]
+        else:  # The sample that set them may have turned out to be damaged.
+            self.arrays = [row for (row,) in views.allocate(sizes, 1, np.empty)]
+        return self.arrays
+
+
+def can_be_levels(formats: Formats) -> bool:
+    """A Python executor's levels stand only for float32."""
+    return {name for name, _ in formats} <= {"uint8", "float32"}
+
+
+class Decoders:
+    """One thread's."""
+
+    def __init__(self, outputs: "Sequence[_native.OutputTuple]", name: str, samples: int) -> None:
+        self._outputs = outputs
+        self._store = name, samples * len({column for _, column, *_ in outputs})
+        self._plain = self._make(keeps_uint8=False)
+
+    def decode(
+        self,
+        index: int,
+        contents: list[bytes],
+        stamps: list[int],
+        seed: int,
+        batch: Batch,
+        row: int,
+    ) -> list[Array] | tuple[int, str]:
+        """Each view's image, or the column that has failed and why.
+
+        A stamp tells one content of a sample's column from another.
+        """
+        decoder, views = self._levelled if batch.form is Form.LEVELS else self._plain
+        place = Placement(batch, row, views)
+        return decoder.decode(contents, stamps, index * len(contents), seed, place) or place.arrays
+
+    @functools.cached_property
+    def _levelled(self) -> tuple[_native.ContentDecoder, Views]:
+        is_possible = can_be_levels(self._plain[1].formats)
+        return self._make(keeps_uint8=True) if is_possible else self._plain
+
+    def _make(self, *, keeps_uint8: bool) -> tuple[_native.ContentDecoder, Views]:
+        decoder = _native.ContentDecoder(self._outputs, keeps_uint8, *self._store)
+        return decoder, Views(None, decoder.formats(), [it[-1] for it in self._outputs])

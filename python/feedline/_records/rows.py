@@ -1,7 +1,6 @@
 """Where a source's records come from, when Python reads them."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 from feedline import _storage
@@ -24,8 +23,8 @@ class Rows:
         """Where the record is, if its index does not say."""
         return ""
 
-    def fetch(self, index: int, place: _storage.File | str) -> Future[bytes]:
-        """The file that a record names."""
+    def locate(self, index: int, place: str) -> tuple[_storage.Storage, str]:
+        """What reads the file that a record names, and its full path or URL."""
         raise NotImplementedError
 
 
@@ -45,5 +44,5 @@ class ColumnRows(Rows):
         columns: Any = self.columns.items()
         return [{key: column[index] for key, column in columns} for index in indices]
 
-    def fetch(self, index: int, place: _storage.File | str) -> Future[bytes]:
-        return self._storage.fetch(place, MOST_FILE_BYTES)
+    def locate(self, index: int, place: str) -> tuple[_storage.Storage, str]:
+        return self._storage, place

@@ -1,6 +1,7 @@
 """What tar and JSON Lines share: records that follow one another, perhaps compressed."""
 
 import contextlib
+import copy
 from abc import abstractmethod
 from array import array
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from feedline._records import compression, counts, damage, ranges, serial_block
 from feedline._records.damage import Buffer, Damage, Record
+from feedline._records.extents import Extent
 from feedline._records.files import Access, RecordFiles, Spans, Stream
 from feedline._records.index_format import Index, no_ends
 from feedline._records.serial_stream import SerialStream
@@ -39,6 +41,10 @@ class SerialFiles(RecordFiles):
 
     @abstractmethod
     def parse(self, data: memoryview) -> Record: ...
+
+    def parse_in_part(self, records: list[Extent]) -> list[Record]:
+        """For those of which reads_in_part() holds."""
+        return []
 
     @classmethod
     def build_index(cls, storage: Storage, file: File, progress: Progress) -> Index:
@@ -115,11 +121,11 @@ class SerialFiles(RecordFiles):
         return offsets
 
     def read_records(self, indices: Sequence[int]) -> list[Record]:
-        found: dict[int, memoryview | str] = {}
+        found: dict[int, memoryview | Record] = {}
         sound = []
         for index in sorted(set(indices)):
             if index in self._damages:
-                found[index] = self._damages[index]
+                found[index] = Damage(self._damages[index])
             else:
                 sound.append(index)
         if sound:
@@ -129,18 +135,21 @@ class SerialFiles(RecordFiles):
             assert bases.min() >= 0
             places = bases + numbers - self.starts[files]
             starts, stops = self._offsets(places, bases), self._offsets(places + 1, bases)
-            wanted = {}
+            wanted, large = {}, {}
             for index, file, start, stop in zip(
                 sound, files.tolist(), starts.tolist(), stops.tolist(), strict=True
             ):
                 if stop - start > damage.MOST_RECORD_BYTES:
-                    found[index] = str(damage.oversized(stop - start))
+                    found[index] = damage.oversized(stop - start)
+                elif self.reads_in_part(file, stop - start):
+                    large[index] = Extent(self.storage, self.files[file], start, stop - start)
                 else:
                     wanted[index] = file, start, stop
             contents = ranges.read_merged(self.storage, self.files, list(wanted.values()))
             found.update(zip(wanted, contents, strict=True))
+            found.update(zip(large, self.parse_in_part(list(large.values())), strict=True))
         return [
-            Damage(data) if isinstance(data := found[index], str) else self.parse(data)
+            self.parse(data) if isinstance(data := found[index], memoryview) else copy.copy(data)
             for index in indices
         ]
 

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from feedline import _columns, _native, _storage, decode
-from feedline._records.decoding import Decoding, Field
+from feedline._records.decoding import Decoding
+from feedline._records.fields import Field
 from feedline._records.rows import ColumnRows
 
 _PATH_MAX = 4096
@@ -27,8 +28,11 @@ def open_table(
         ]
         return _native.Source([_native.list_cells(*it) for it in cells.values()], outputs, 0)
     columns: dict[Hashable, Sequence[Any]] = {
-        it: image_values(cells[it][0]) if it[0] == "image" else chosen[it] for it in found
+        it: file_values(cells[it][0]) if it[0] == "image" else chosen[it] for it in found
     }
+    for kind, key in found:
+        if kind in ("audio", "video"):
+            columns[kind, key] = _media_values(kind, key, chosen[kind, key])
     own = {name: Field(it, ((it._KIND, it._key),)) for name, it in fields.items()}
     return Decoding(ColumnRows(columns, storage), own)
 
@@ -53,7 +57,7 @@ def open_image_list(
             "paths and labels must be equally long and not empty, got "
             f"{len(paths)} paths and {len(labels)} labels"
         )
-    return open_images(image_values(paths), labels, image, storage)
+    return open_images(file_values(paths), labels, image, storage)
 
 
 def samples_of(images: Decoding) -> list[tuple[str, int]]:
@@ -67,16 +71,25 @@ def has_urls(cells: Iterable[bytes]) -> bool:
     return any(it[:1] != b"\0" and b"://" in it and _is_url(os.fsdecode(it)) for it in cells)
 
 
-def image_values(cells: Iterable[bytes]) -> list[bytes | str | None]:
-    """Each one's content, absolute path or URL."""
+def file_values(cells: Iterable[bytes]) -> list[bytes | str | None]:
+    return list(map(_file_value, cells))
 
-    def value(cell: bytes) -> bytes | str | None:
-        if cell[:1] in (b"", b"\0"):
-            return cell[1:] or None
-        text = os.fsdecode(cell)
-        return text if _is_url(text) or os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
-    return list(map(value, cells))
+def _file_value(cell: bytes) -> bytes | str | None:
+    """Its content, absolute path or URL."""
+    if cell[:1] in (b"", b"\0"):
+        return cell[1:] or None
+    text = os.fsdecode(cell)
+    return text if _is_url(text) or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+
+
+def _media_values(kind: str, key: Hashable, values: Sequence[Any]) -> list[Any]:
+    return [
+        it
+        if kind == "audio" and _columns.is_decoded_audio(it)
+        else _file_value(_columns.file_cell(kind, f"row {row} of column {key!r}", it))
+        for row, it in enumerate(values)
+    ]
 
 
 def _is_url(text: str) -> bool:

@@ -1,10 +1,11 @@
 """Tar files, whose neighbouring members with one name make a record, as in WebDataset."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from feedline._records.damage import MOST_RECORD_BYTES, Damage, Record
+from feedline._records.extents import Extent
 from feedline._records.serial import SerialFiles
 from feedline._records.signatures import wrong_format
 from feedline._records.tape import Tape
@@ -13,11 +14,16 @@ from feedline._records.tar_headers import (
     FILE,
     SPARSE,
     ZEROS,
+    Sliceable,
     Truncated,
     is_header,
     member_at,
 )
+from feedline._storage import is_url, threads
 
+# Audio and video in smaller records is quicker to read whole.
+_LARGE_LOCAL_BYTES, _LARGE_REMOTE_BYTES = 256 << 10, 4 << 20
+_HEAD_BYTES = 96 << 10  # The request for a member's header has brought these.
 _MOST_PADDING_BYTES = 2**22  # More zeros than this are a hole that a download left.
 _METADATA = re.compile(rb"__[^/]*__($|/)")
 
@@ -35,8 +41,33 @@ class TarFiles(SerialFiles):
     format = "tar"
     names = re.compile(r"(?i)\.(tar(\.(gz|zst|zstd|bz2|xz))?|tgz|tzst|tbz2?|txz)$")
 
+    def reads_in_part(self, file: int, record_bytes: int) -> bool:
+        if not self.keys_in_part:
+            return False
+        is_remote = is_url(self.files[file].url)
+        return record_bytes >= (_LARGE_REMOTE_BYTES if is_remote else _LARGE_LOCAL_BYTES)
+
+    def parse_in_part(self, records: list[Extent]) -> list[Record]:
+        if any(is_url(it.file.url) for it in records):
+            return threads.for_ranges.map(self._parse_extent, [(it,) for it in records])
+        return list(map(self._parse_extent, records))
+
+    def _parse_extent(self, extent: Extent) -> Record:
+        content = extent.content(is_timed=False)
+
+        def in_part(start: int, size: int) -> Extent:
+            head = content[start : start + min(size, _HEAD_BYTES)] if content.is_remote else b""
+            return extent._replace(start=extent.start + start, size=size, head=head)
+
+        return self._parse(content, extent.size, in_part)
+
     def parse(self, data: memoryview) -> Record:
-        wanted, at, end = self.wanted, 0, len(data)
+        return self._parse(data, len(data), None)
+
+    def _parse(
+        self, data: Sliceable, end: int, in_part: Callable[[int, int], Extent] | None
+    ) -> Record:
+        wanted, at = self.wanted, 0
         record: dict[str, Any] = {}
         key, fields = None, {"__key__"}
         try:
@@ -58,7 +89,10 @@ class TarFiles(SerialFiles):
                 if wanted is None or field in wanted:
                     if kind != FILE:
                         return Damage(f"member {_text(name)!r} is sparse; pack it without --sparse")
-                    record[field] = data[start : start + size].tobytes()
+                    if in_part is not None and field in self.keys_in_part:
+                        record[field] = in_part(start, size)
+                    else:
+                        record[field] = bytes(data[start : start + size])
         except Damage as damage:
             return Damage(str(damage))
         return record if key is not None else Damage("it is not where the file's index says")

@@ -1,4 +1,4 @@
-"""What each decoder but Image makes of a stored value. Each raises ValueError or TypeError."""
+"""What each decoder of no media makes of a stored value. Each raises ValueError or TypeError."""
 
 import gzip
 import io

@@ -59,17 +59,24 @@ def find(path: str, is_wanted: Callable[[str], bool]) -> list[File]:
     return []
 
 
-def fetch(path: str, most_bytes: int) -> bytes:
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[tuple[int, int]]:
+    """A regular file's descriptor and size."""
     descriptor = os.open(path, _READING)
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", path)
-        if status.st_size > most_bytes:
-            raise too_large(path, most_bytes)
-        return _read(descriptor, 0, status.st_size)
+        yield descriptor, status.st_size
     finally:
         os.close(descriptor)
+
+
+def fetch(path: str, most_bytes: int) -> bytes:
+    with opened(path) as (descriptor, size):
+        if size > most_bytes:
+            raise too_large(path, most_bytes)
+        return _read(descriptor, 0, size)
 
 
 def write(path: str, content: bytes) -> None:

@@ -7,7 +7,7 @@ import importlib
 import io
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from feedline._storage.cache import Cache
 from feedline._storage.download import Download, blank, compare
@@ -27,6 +27,8 @@ from feedline._storage.options import options_for
 from feedline._storage.patience import persist
 from feedline._storage.store import Source, Store
 from feedline._storage.urls import WEB, origin_of, scheme_of, shown
+
+T = TypeVar("T")
 
 # Each scheme's module, which is also the name of its extra, and its class.
 _WEB, _S3, _GS = ("web", "WebStore"), ("s3", "S3Store"), ("gs", "GoogleStore")
@@ -74,15 +76,13 @@ class RemoteFiles:
     def fetch(self, what: File | str, most_bytes: int) -> bytes:
         if isinstance(what, File):
             return self._fetch_file(what)
-        try:
-            return self._fetch_url(what, most_bytes)
-        except Missing:
-            error: OSError = FileNotFoundError(errno.ENOENT, "No such file", shown(what))
-        except Refused as refusal:
-            if scheme_of(what) not in WEB:
-                raise
-            error = OSError(str(refusal))
-        raise error
+        return _for_one_file(what, functools.partial(self._fetch_url, what, most_bytes))
+
+    def fetch_head(self, url: str, count: int, small_bytes: int) -> tuple[File, bytes]:
+        file, head = _for_one_file(url, functools.partial(self._head, url, count))
+        if len(head) < file.size <= small_bytes:
+            head += self.read(file, len(head), file.size)
+        return file, head
 
     def write(self, url: str, content: bytes) -> None:
         try:
@@ -96,6 +96,20 @@ class RemoteFiles:
 
     def _stat(self, url: str) -> File:
         return persist(url, functools.partial(self._store_for(url).stat, url))
+
+    def _head(self, url: str, count: int) -> tuple[File, bytes]:
+        """One request tells the size and the version too, unless the cache may have the bytes."""
+        store = self._store_for(url)
+        if not self._cache:
+            body = persist(url, functools.partial(store.get, url, None, 0, count))
+            if body.size is not None:
+                file, head = File(url, body.size, body.version), blank(min(count, body.size))
+                with Download(store, file, 0, len(head), body.source) as download:
+                    download.fill(head)
+                return file, bytes(head)
+            body.source.close()
+        file = self._stat(url)
+        return file, bytes(self.read(file, 0, min(count, file.size)))
 
     def _fetch_file(self, file: File, source: Source | None = None) -> bytes:
         cache = self._cache if file.version else None
@@ -153,3 +167,16 @@ class RemoteFiles:
         except ImportError:
             raise missing_extra(url, name) from None
         return store
+
+
+def _for_one_file(url: str, request: Callable[[], T]) -> T:
+    """What is wrong with that file alone, and not with its store, is an OSError."""
+    try:
+        return request()
+    except Missing:
+        error: OSError = FileNotFoundError(errno.ENOENT, "No such file", shown(url))
+    except Refused as refusal:
+        if scheme_of(url) not in WEB:
+            raise
+        error = OSError(str(refusal))
+    raise error

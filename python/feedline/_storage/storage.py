@@ -127,6 +127,10 @@ class Storage:
         """An OSError or a ValueError is this one file's fault, and a StorageError is not."""
         return threads.for_whole_files.submit(self._fetch, what, most_bytes)
 
+    def fetch_head(self, url: str, count: int, small_bytes: int) -> Future[tuple[File, bytes]]:
+        """A remote file and its first bytes, or all if it is small. Errors are as for fetch()."""
+        return threads.for_whole_files.submit(self._here.remote.fetch_head, url, count, small_bytes)
+
     def write(self, url: str, content: bytes) -> None:
         """Whole or not at all. An OSError if it is refused."""
         if is_url(url):
