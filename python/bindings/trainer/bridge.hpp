@@ -51,9 +51,11 @@ void register_exceptions();
 
 void bind_sources(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_clips(nb::module_& module);
 void bind_tokens(nb::module_& module);
 void bind_packing(nb::module_& module);
 void bind_mixing(nb::module_& module);
+void bind_sound(nb::module_& module);
 void bind_loader_context(nb::module_& module);
 void bind_copier(nb::module_& module);
 void bind_jobs(nb::module_& module);

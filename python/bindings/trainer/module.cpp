@@ -6,9 +6,11 @@ NB_MODULE(_native, module) {
   feedline::python::register_exceptions();
   feedline::python::bind_sources(module);
   feedline::python::bind_records(module);
+  feedline::python::bind_clips(module);
   feedline::python::bind_tokens(module);
   feedline::python::bind_packing(module);
   feedline::python::bind_mixing(module);
+  feedline::python::bind_sound(module);
   feedline::python::bind_loader_context(module);
   feedline::python::bind_copier(module);
   feedline::python::bind_jobs(module);
