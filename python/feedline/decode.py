@@ -131,6 +131,9 @@ class Video(_Media):
         self._channels_first = _arguments.choice("layout", layout, ("HWC", "CHW")) == "CHW"
         self._is_centred = _arguments.choice("start", start, ("random", "center")) == "center"
 
+    def _frame_output(self) -> "_native.OutputTuple":
+        return Image._KIND, 0, "", self._specs, self._channels_first
+
 
 class Int(_Decoder):
     """An int64, from any whole number or its digits. A missing one is an error for its sample."""

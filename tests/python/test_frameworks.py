@@ -58,8 +58,9 @@ def test_accelerates_own_launcher_passes_the_patch_on(tmp_path):
 
 
 @needs_namespaces
-def test_the_audio_examples_stages_hold_on_two_ranks_through_kills(alone):
-    printed = output_of(*alone, *PLAIN, CASES / "frameworks/audio_ranks.py")
+@pytest.mark.parametrize("loader", ["own", "drop-in"])
+def test_the_audio_examples_stages_hold_on_two_ranks_through_kills(alone, loader):
+    printed = output_of(*alone, *PLAIN, CASES / "frameworks/audio_ranks.py", loader)
     assert printed.replace("\n", "").endswith("okok")  # The ranks' lines may interleave.
 
 

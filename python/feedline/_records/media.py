@@ -137,7 +137,7 @@ class Decoders:
 def _clips_of(fields: Mapping[str, Field], name: str, keeps_uint8: bool) -> Any:
     video = fields[name].decoder
     assert isinstance(video, decode.Video)
-    return _reader("video").Clips(video._output(0, ""), keeps_uint8, video._frames, video._fps)
+    return _reader("video").Clips(video._frame_output(), keeps_uint8, video._frames, video._fps)
 
 
 def _audio(audio: decode.Audio, stored: Stored, position: float) -> tuple[Array, int]:
@@ -164,20 +164,23 @@ def _reader(kind: str) -> Any:
         ) from None
 
 
-def _opened(stored: Stored) -> contextlib.AbstractContextManager[Content]:
+@contextlib.contextmanager
+def _opened(stored: Stored) -> Iterator[Content]:
     assert not isinstance(stored, _Samples)
-    if isinstance(stored, bytes):
-        return Content.of(stored)
-    if isinstance(stored, _Named):
-        if stored.head is None:
-            return extents.local_content(stored.place)
+    if not isinstance(stored, _Named):
+        yield Content.of(stored) if isinstance(stored, bytes) else stored.content(is_timed=True)
+        return
+    with contextlib.ExitStack() as stack:
         try:
-            with extents.reading():
-                file, head = stored.head.result()
-        except ValueError as error:  # The URL is malformed.
+            if stored.head is None:
+                content = stack.enter_context(extents.local_content(stored.place))
+            else:
+                with extents.reading():
+                    file, head = stored.head.result()
+                content = Extent(stored.storage, file, 0, file.size, head).content(is_timed=True)
+        except ValueError as error:  # The path or the URL is malformed.
             raise Unreadable(str(error)) from None
-        stored = Extent(stored.storage, file, 0, file.size, head)
-    return stored.content(is_timed=True)
+        yield content
 
 
 @contextlib.contextmanager

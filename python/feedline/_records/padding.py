@@ -22,10 +22,11 @@ def padded(samples: Sequence[Any], names: Iterable[str]) -> list[Any]:
         if len(shapes) == 1 or {len(it) for it in shapes} not in ({1}, {2}):
             continue
         shape = tuple(map(max, zip(*shapes, strict=True)))
-        if odd := [it[0] for it in shapes if it[:-1] not in (shape[:-1], (1,))]:
+        if odd := [it for it in shapes if it[:-1] not in (shape[:-1], (1,))]:
             raise Error(
                 f"the samples of a batch cannot be stacked: {name!r} has {shape[0]} channels in "
-                f"one and {odd[0]} in another; pass mono=True, or choose channels in a transform"
+                f"one and {odd[0][0]} in another, and only the last axis is padded; pass "
+                "mono=True, make them alike in a transform, or pass a collate_fn"
             )
         samples = [
             {**sample, name: _filled(clip, shape)}

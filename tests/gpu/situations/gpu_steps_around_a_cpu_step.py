@@ -11,22 +11,31 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 import feedline
 
 sys.path.append(str(Path(__file__).parents[3] / "examples"))
-from audio_stages import Pitch, Tones, as_list, level, spectrum, trim_and_pad
+from audio_stages import RATE, Pitch, level, spectrum, tone, trim
 
 BATCH_SIZE, BATCHES, EPOCHS = 8, 32, 2
 DEVICE = "cpu" if options.rehearse else "cuda"
+TONES = [tone(number, RATE) for number in range(BATCHES * BATCH_SIZE)]  # The host may lack PyAV.
+
+
+def pad(samples):
+    clips = [torch.from_numpy(clip) for clip, _ in samples]
+    audio = torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
+    return {"audio": audio, "label": torch.tensor([label for _, label in samples])}
+
+
+def moved(batch, device):
+    return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
 def in_turn(samples):
-    clips, labels = as_list(samples)
-    clips, _ = level(([clip.to(DEVICE) for clip in clips], labels))
-    padded = trim_and_pad(([clip.cpu() for clip in clips], labels))
-    return spectrum([tensor.to(DEVICE) for tensor in padded])
+    return spectrum(moved(trim(moved(level(moved(pad(samples), DEVICE)), "cpu")), DEVICE))
 
 
 def only_on(kind, step):
     def checked(batch):
-        assert batch[0][0].device.type == kind, f"{step.__name__} ran on {batch[0][0].device}"
+        device = batch["audio"].device
+        assert device.type == kind, f"{step.__name__} ran on {device}"
         return step(batch)
 
     return checked
@@ -35,19 +44,17 @@ def only_on(kind, step):
 class Checked(Pitch):
     def train_dataloader(self):
         if options.without_feedline:
-            return torch.utils.data.DataLoader(
-                Tones(), BATCH_SIZE, num_workers=2, collate_fn=in_turn
-            )
+            return torch.utils.data.DataLoader(TONES, BATCH_SIZE, num_workers=2, collate_fn=in_turn)
         stages = [
             feedline.on_device(only_on(DEVICE, level)),
-            feedline.on_workers(only_on("cpu", trim_and_pad)),
+            feedline.on_workers(only_on("cpu", trim)),
             feedline.on_device(only_on(DEVICE, spectrum)),
         ]
         return feedline.torch.DataLoader(
-            Tones(),
+            TONES,
             BATCH_SIZE,
             num_workers=2,
-            collate_fn=as_list,
+            collate_fn=pad,
             device=self.device,
             stages=stages,
         )
@@ -61,7 +68,7 @@ class Checked(Pitch):
 
 if __name__ == "__main__":
     starts = range(0, BATCHES * BATCH_SIZE, BATCH_SIZE)
-    expected = [in_turn([Tones()[start + row] for row in range(BATCH_SIZE)]) for start in starts]
+    expected = [in_turn(TONES[start : start + BATCH_SIZE]) for start in starts]
     watch, batches = Watch(), []
     trainer = lightning.Trainer(
         accelerator=DEVICE,
@@ -73,7 +80,7 @@ if __name__ == "__main__":
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    trainer.fit(Checked())
+    trainer.fit(Checked({}))
 
     torch.testing.assert_close(batches, EPOCHS * expected)
     watch.conclude()
