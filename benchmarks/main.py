@@ -12,6 +12,7 @@ from typing import Any
 
 from PIL import Image
 
+import media
 import overheads
 import shard_loaders
 import shards
@@ -300,6 +301,9 @@ def main() -> None:
         routing,
         network,
         recovery,
+        media.video,
+        media.audio,
+        media.media_memory,
     )
     suites: dict[str, Callable[[Path, argparse.Namespace], None]] = {
         **{suite.__name__: suite for suite in every},
@@ -308,7 +312,7 @@ def main() -> None:
         "training": training,
     }
     peers = [*list(CONTESTANTS)[1:], *_PYTHON_PEERS, *_HEAVY_PEERS, "drop_in_by_batch"]
-    peers += shard_loaders.CONTESTANTS
+    peers += [*shard_loaders.CONTESTANTS, *media.PEERS]
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder of JPEGs for each class")
     parser.add_argument("--environments", type=Path, required=True, help=argparse.SUPPRESS)
@@ -321,7 +325,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9, help="of each rate")
     parser.add_argument("--epochs", type=int, default=100, help="of the native CPU and memory run")
     parser.add_argument("--server", default=SERVERS[0], choices=SERVERS, help="of the shards")
-    parser.add_argument("--scale", type=float, default=1, help="of shard_memory and shard_mixing")
+    parser.add_argument("--scale", type=float, default=1, help="of the memory and mixing suites")
     options = parser.parse_args()
     if options.server == "minio" and shutil.which("minio") is None:
         parser.error("MinIO is installed with micromamba; install that, or leave --server out")

@@ -16,6 +16,7 @@ def play(
     epoch: Callable[[], float],
     drain: Callable[[], object],
     finish: Callable[[], object] = lambda: None,
+    seconds: float = _TURN_SECONDS,
 ) -> None:
     """Warms up, then prints the rate of some whole epochs for each line of its input.
 
@@ -26,10 +27,10 @@ def play(
     for _ in sys.stdin:
         drain()
         samples, start = 0.0, time.perf_counter()
-        while (seconds := time.perf_counter() - start) < _TURN_SECONDS:
+        while (taken := time.perf_counter() - start) < seconds:
             samples += epoch()
         finish()
-        print(samples / seconds, flush=True)
+        print(samples / taken, flush=True)
 
 
 def rates(commands: Mapping[str, Command], rounds: int) -> dict[str, list[float]]:
