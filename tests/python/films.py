@@ -1,6 +1,7 @@
 """Makes video files, and works out the slow way what a clip of one should be."""
 
 import io
+import itertools
 import struct
 from fractions import Fraction
 
@@ -102,8 +103,7 @@ class Whole:
     """Every frame of a file, decoded in order and upright, with its time in seconds."""
 
     def __init__(self, stored):
-        self.frames, self.times = [], []
-        shift = duration = 0
+        self.frames, stamps = [], []
         with av.open(io.BytesIO(stored), options={"fflags": "-genpts"}) as container:
             stream = container.streams.best("video")
             base = Fraction(stream.time_base.numerator, stream.time_base.denominator)
@@ -112,15 +112,16 @@ class Whole:
             for frame in container.decode(stream):
                 rgb = frame.to_ndarray(format="rgb24", src_color_range=frame.color_range, threads=1)
                 self.frames.append(_upright(rgb, side_data))
-                stated = frame.best_effort_timestamp
-                time = None if stated is None else stated * base + shift
-                if self.times and (time is None or time <= self.times[-1]):
-                    shift += 0 if time is None else self.times[-1] + duration - time
-                    time = self.times[-1] + duration
-                self.times.append(time or 0)
-                gap = self.times[-1] - self.times[-2] if len(self.times) > 1 else Fraction(1, 25)
-                duration = frame.duration * base or gap
-        self.end = self.times[-1] + duration
+                stamps.append(frame.dts if frame.pts is None else frame.pts)
+                duration = frame.duration
+        if None in stamps or len(set(stamps)) < len(stamps):
+            steps = (
+                duration if None in (one, next_one) or next_one <= one else next_one - one
+                for one, next_one in itertools.pairwise(stamps)
+            )
+            stamps = list(itertools.accumulate(steps, initial=0))
+        self.times = [stamp * base for stamp in sorted(stamps)]
+        self.end = self.times[-1] + (duration * base or self.times[-1] - self.times[-2])
 
     def numbers(self, frames, fps, position):
         times, position = self.times, Fraction(position)

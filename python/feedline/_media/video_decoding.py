@@ -23,6 +23,7 @@ class Decoding:
         self._slots: dict[float, list[int]] = {}  # By time, for the frames still to come.
         self._key_time: float | None = None  # That of the run's first packet.
         self._is_sound = False  # Whether the decoder has agreed that a run can start there.
+        self._hidden: set[int | None] = set()  # The run's times that an edit list cuts off.
         self._shown = -math.inf
         self._noticed = -math.inf
         self._is_reordered = False
@@ -58,7 +59,10 @@ class Decoding:
         if self._can_skip:
             skips = not self.wants(packet) and not packet.is_keyframe and self._is_trusted()
             decoder.skip_frame = "NONREF" if skips else "DEFAULT"
-        self._decode(_shown_copy(packet) if packet.is_discard else packet)
+        if packet.is_discard:
+            self._hidden.add(packet.pts)
+            packet = _shown_copy(packet)
+        self._decode(packet)
 
     def finish(self, packets: Sequence[Packet]) -> None:
         """Ends the run with as many of these as it needs."""
@@ -89,6 +93,7 @@ class Decoding:
     def _begin(self, key: Packet) -> None:
         decoder = self._track.decoder
         self._key_time, self._is_sound, self._shown = key.pts or 0, False, -math.inf
+        self._hidden.clear()
         if not decoder.is_open and decoder.name in _PRIMED and key.pts != self._first.pts:
             decoder.open()
             decoder.skip_frame = "ALL"
@@ -120,7 +125,7 @@ class Decoding:
                 raise Unpredictable
             if is_damaged(frame):
                 raise Unreadable(_DAMAGED)
-            if slots := self._slots.pop(time, None):
+            if time not in self._hidden and (slots := self._slots.pop(time, None)):
                 self._painter.paint(frame, slots)
                 self._painted = (time, slots[0])
 

@@ -11,7 +11,7 @@ from feedline._media import video_times
 from feedline._media.content import Unreadable
 from feedline._media.video_painting import Painter
 from feedline._media.video_times import Extent, Request
-from feedline._media.video_track import Track, is_damaged
+from feedline._media.video_track import MOST_REORDERED, Track, is_damaged
 
 MOST_FRAMES = 200_000
 
@@ -81,19 +81,17 @@ class _Survey:
         return self.times
 
     def _add(self, frame: av.VideoFrame) -> None:
-        """A frame with no time, or with one that goes back, follows the frame before."""
-        times, stated = self.times, frame.best_effort_timestamp
+        """A frame with no time, or with one that has passed, follows the frame before."""
+        times = self.times
+        stated = frame.dts if frame.pts is None else frame.pts
+        time = None if stated is None else stated + self._shift
+        recent = times[-MOST_REORDERED:]
         if not times:
-            time = float(stated or 0)
-        elif stated is not None and stated + self._shift > times[-1]:
-            time = stated + self._shift
+            times.append(time or 0)
+        elif time is not None and time > recent[0] and time not in recent:
+            bisect.insort(times, time)  # Some files have the right times on the wrong frames.
         else:
-            closing = times[-2:]
-            time = (
-                times[-1]
-                + Extent.of(self._second, times, closing, self.last_duration).last_duration
-            )
+            times.append(times[-1] + video_times.duration(recent, self.last_duration, self._second))
             if stated is not None:
-                self._shift = time - stated
-        times.append(time)
+                self._shift = times[-1] - stated
         self.last_duration = frame.duration

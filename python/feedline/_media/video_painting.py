@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from av import VideoFrame
+from av.packet import PktSideDataT
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
@@ -26,7 +27,7 @@ class Painter:
     def __init__(
         self,
         renderer: _native.ClipRenderer,
-        side_data: Mapping[str, bytes],
+        side_data: Mapping[PktSideDataT, bytes],
         seed: int,
         place: Place,
     ) -> None:
@@ -96,16 +97,11 @@ class Painter:
 
 
 def _converts_in_parts(frame: VideoFrame) -> bool:
-    """Not if chroma is stretched over a side that it does not divide, or pixels share a byte."""
+    """Not if pixels share a byte, or if a side is odd, even in chroma: FFmpeg then stretches it."""
     layout = frame.format
-    rows = frame.height // 2 if frame.interlaced_frame else frame.height
-    return (
-        not layout.is_bit_stream
-        and not (frame.interlaced_frame and frame.height % 2)
-        and layout.chroma_width(_GRID * frame.width) == _GRID * layout.chroma_width(frame.width)
-        and layout.chroma_height(_GRID * rows) == _GRID * layout.chroma_height(rows)
-        and rows % 2 == 0
-    )
+    across = max(_GRID // layout.chroma_width(_GRID), 2)
+    down = max(_GRID // layout.chroma_height(_GRID), 2) * (2 if frame.interlaced_frame else 1)
+    return not (layout.is_bit_stream or frame.width % across or frame.height % down)
 
 
 def _borders_around(wanted: range, side: int) -> tuple[int, int]:

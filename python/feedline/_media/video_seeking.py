@@ -4,7 +4,6 @@ The packets predict the frames. Where the decoder shows otherwise, the video is 
 """
 
 import bisect
-import heapq
 import itertools
 import math
 from collections import deque
@@ -24,7 +23,8 @@ _CLOSING_PACKETS = 64  # The frame that is shown last is among these.
 
 
 def read(track: Track, request: Request, painter: Painter) -> int:
-    packets = _timed(track, itertools.dropwhile(lambda it: not it.is_keyframe, track.packets()))
+    track.check_one_edit()
+    packets = _from_first_key(track)
     if (first := next(packets, None)) is None:
         raise Unpredictable
     extent = _measure(track, first, packets, request.frames)
@@ -39,19 +39,8 @@ def read(track: Track, request: Request, painter: Painter) -> int:
     return length
 
 
-def _timed(track: Track, packets: Iterable[Packet]) -> Iterator[Packet]:
-    """The same packets, while their times differ and are as near to their order as codecs allow."""
-    latest: list[int] = []
-    for packet in packets:
-        time = packet.pts
-        if time is None:
-            raise Unpredictable
-        if not packet.is_discard:
-            is_full = len(latest) > track.most_reordered
-            if time in latest or (is_full and time < latest[0]):
-                raise Unpredictable
-            (heapq.heapreplace if is_full else heapq.heappush)(latest, time)
-        yield packet
+def _from_first_key(track: Track) -> Iterator[Packet]:
+    return itertools.dropwhile(lambda it: not it.is_keyframe, track.timed_packets())
 
 
 def _shown(packets: Iterable[Packet]) -> Iterator[tuple[int, int]]:
@@ -70,10 +59,10 @@ def _measure(track: Track, first: Packet, rest: Iterator[Packet], frames: int) -
         closing = opening
     elif track.is_indexed:
         track.seek_near_end(_CLOSING_PACKETS)
-        closing = _last_two(track, start, _shown(_timed(track, track.packets())))
+        closing = _last_two(track, start, _shown(track.timed_packets()))
         if not closing or (len(closing) == 1 and not closing[0][1]):
             track.reopen()
-            closing = _last_two(track, start, _shown(_timed(track, track.packets())))
+            closing = _last_two(track, start, _shown(track.timed_packets()))
     else:
         closing = _last_two(track, start, itertools.chain(opening, shown))
     if start < (first.pts or 0):
@@ -122,7 +111,7 @@ class _Cursor:
         while True:
             del times[: max(bisect.bisect_right(times, time) - 1, 0)]
             if len(times) > track.most_reordered + 1:
-                return times
+                break
             if (packet := next(self._packets, None)) is None:
                 break
             self._decoding.notice(packet)
@@ -133,7 +122,7 @@ class _Cursor:
             if packet.is_keyframe:
                 self.skip_to_key(time)
             self._make_room()
-        if not times:
+        if not times or times[0] > time:
             raise Unpredictable
         return times
 
@@ -174,7 +163,7 @@ class _Cursor:
         while track.is_indexed:
             track.expect(aim, time + self._span)
             track.seek(aim)
-            packets = _timed(track, track.packets())
+            packets = track.timed_packets()
             key = next(packets, None)
             if key is not None and key.is_keyframe and (key.pts or 0) <= time:
                 return itertools.chain([key], packets)
@@ -184,4 +173,4 @@ class _Cursor:
             aim = (aim if listed is None else listed) - step
             step *= 4
         track.reopen()
-        return _timed(track, itertools.dropwhile(lambda it: not it.is_keyframe, track.packets()))
+        return _from_first_key(track)

@@ -34,10 +34,8 @@ class Extent:
         second: float, opening: Sequence[float], closing: Sequence[float], stated: float | None
     ) -> "Extent":
         """`closing` has the last frames' times, and `stated` is the very last one's duration."""
-        gap = closing[-1] - closing[-2] if len(closing) > 1 else 0
         check_duration((closing[-1] - opening[0]) / second)
-        duration = max(stated or 0, 0) or gap or _UNSTATED_FRAME_SECONDS * second
-        return Extent(second, opening, closing[-1], duration)
+        return Extent(second, opening, closing[-1], duration(closing, stated, second))
 
     def slack(self, gap: float) -> float:
         """How early a frame may count as shown, if it comes `gap` after the one before."""
@@ -47,6 +45,12 @@ class Extent:
 class Timeline(Protocol):
     def around(self, time: float) -> Sequence[float]:
         """Frames' times in order, with the two on either side of `time`, which never goes back."""
+
+
+def duration(times: Sequence[float], stated: float | None, second: float) -> float:
+    """That of the last of these frames."""
+    gap = times[-1] - times[-2] if len(times) > 1 else _UNSTATED_FRAME_SECONDS * second
+    return stated if stated and stated > 0 else gap
 
 
 def check_duration(seconds: float) -> None:

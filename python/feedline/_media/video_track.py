@@ -1,6 +1,9 @@
 """The video stream of a file: its packets, its index and its decoder."""
 
 import contextlib
+import heapq
+import itertools
+import operator
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -8,6 +11,7 @@ import av
 from av.packet import PacketSideData, PktSideDataT
 from av.stream import Discard, Disposition
 
+from feedline._media import video_avi
 from feedline._media.container import opened
 from feedline._media.content import Content, Unreadable
 
@@ -15,7 +19,7 @@ Packet: TypeAlias = "av.Packet[Any]"
 
 MOST_PIXELS = 40_000_000
 # In H.264 and HEVC, at most this many frames are stored before a frame and shown after it.
-_MOST_REORDERED = 16
+MOST_REORDERED = 16
 _LATEST = 1 << 60
 
 # These describe their streams in the header, so nothing has to be decoded to open them.
@@ -64,7 +68,8 @@ class Track(contextlib.ExitStack):
         ]
         if self._options is _NOT_PROBING and (self._format not in _DESCRIBED or len(videos) > 1):
             self._options = _PROBING
-            return self.reopen()
+            self.reopen()
+            return
         if not videos:
             raise Unreadable("it has no video stream")
         best = container.streams.best("video")
@@ -87,9 +92,28 @@ class Track(contextlib.ExitStack):
         decoder.thread_count = 1
         decoder.options = {"max_pixels": str(MOST_PIXELS), **_DECODER_OPTIONS.get(decoder.name, {})}
         self.second = stream.time_base.denominator / stream.time_base.numerator
-        self.side_data: dict[str, bytes] = {k: v for k, v in decoder.coded_side_data.items()}
-        self.most_reordered = _MOST_REORDERED if decoder.codec.reorder else 0
+        self.side_data = decoder.coded_side_data
+        self.most_reordered = MOST_REORDERED if decoder.codec.reorder else 0
         self.is_indexed = self._format in _INDEXED
+        self._lacks_times = (self._format, decoder.name) == (
+            "avi",
+            "mpeg4",
+        ) and decoder.has_b_frames
+
+    def timed_packets(self) -> Iterator[Packet]:
+        """Those of packets(), while their times differ and are no more reordered than may be."""
+        packets = self.packets()
+        latest: list[int] = []
+        for packet in video_avi.timed(self._stream, packets) if self._lacks_times else packets:
+            time = packet.pts
+            if time is None:
+                raise Unpredictable
+            if not packet.is_discard:
+                is_full = len(latest) > self.most_reordered
+                if time in latest or (is_full and time < latest[0]):
+                    raise Unpredictable
+                (heapq.heapreplace if is_full else heapq.heappush)(latest, time)
+            yield packet
 
     def packets(self) -> Iterator[Packet]:
         """From the current place on, in stored order."""
@@ -110,6 +134,12 @@ class Track(contextlib.ExitStack):
         except av.FFmpegError:
             self.reopen()
 
+    def check_one_edit(self) -> None:
+        """Where an MP4's edit list joins stretches, times overlap and its index is out of order."""
+        times = (it.timestamp for it in self._stream.index_entries)
+        if self._format == "mov" and any(itertools.starmap(operator.gt, itertools.pairwise(times))):
+            raise Unpredictable
+
     def seek_near_end(self, packets: int) -> None:
         """To the last key frame, or to that many packets before the end if that is nearer."""
         self.seek(_LATEST // max(1, round(1e9 / self.second)))
@@ -118,9 +148,12 @@ class Track(contextlib.ExitStack):
             return
         if index[-1].pos + index[-1].size > self._content.size and self._format == "mov":
             raise Unreadable("it is truncated")
-        tail = index[-packets:]
-        if len(tail) == packets and not any(it.is_keyframe or it.is_discard for it in tail):
+        shown = next((at for at in reversed(range(len(index))) if not index[at].is_discard), 0)
+        tail = index[max(shown - packets, 0) : shown + 1]
+        if not self._lacks_times and not any(it.is_keyframe for it in tail):
             self.seek(tail[0].timestamp, any_frame=True)
+        elif shown < len(index) - 1:  # An edit list has cut the end off.
+            self.seek(tail[0].timestamp)
 
     def key_before(self, time: float) -> int | None:
         """Roughly when the last key frame up to `time` is, if the index knows."""
