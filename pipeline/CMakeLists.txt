@@ -32,3 +32,8 @@ file(GLOB sequence_sources CONFIGURE_DEPENDS mixing/*.cpp tokens/*.cpp)
 feedline_library(feedline_sequences
   SOURCES ${sequence_sources}
   LINK feedline_pillow feedline_system)
+
+file(GLOB sound_sources CONFIGURE_DEPENDS sound/*.cpp)
+feedline_library(feedline_sound
+  SOURCES ${sound_sources}
+  LINK feedline_pillow)

@@ -7,7 +7,7 @@ set(stable_abi BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRE
 
 file(GLOB trainer_sources CONFIGURE_DEPENDS bindings/trainer/*.cpp)
 nanobind_add_module(_native ${stable_abi} ${trainer_sources})
-target_link_libraries(_native PRIVATE feedline_client feedline_sequences)
+target_link_libraries(_native PRIVATE feedline_client feedline_sequences feedline_sound)
 
 nanobind_add_module(_failures ${stable_abi} bindings/failures/module.cpp)
 target_link_libraries(_failures PRIVATE feedline_protocol)

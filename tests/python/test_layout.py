@@ -37,6 +37,7 @@ ALLOWED = {
     "pipeline/files": ["actors/protocol", "actors/system", "pipeline/codecs", "pipeline/render"],
     "pipeline/batch": ["actors/protocol", "actors/system", "pipeline"],
     "pipeline/mixing": [],
+    "pipeline/sound": [],
     "pipeline/tokens": ["actors/protocol", "actors/system"],
     "broker/core": ["actors/protocol"],
     "broker": ["actors"],
