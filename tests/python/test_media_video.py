@@ -7,15 +7,13 @@ import re
 import struct
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
-av = pytest.importorskip("av")
-
-import films  # noqa: E402
-from films import copied, film  # noqa: E402
-
-from feedline._media import video_in_order, video_seeking  # noqa: E402
+import films
+from feedline._media import video_in_order, video_seeking
+from films import copied, film
 
 LAST = 1 - 2**-53
 SHARED = sorted((Path(__file__).parents[3] / "shared/data/video").glob("*"))
@@ -65,7 +63,7 @@ def all_marked_as_keys(packets):
 
 
 def packed(packets):
-    """As DivX stores them: a B-frame joins the packet before, and an empty frame makes up for it."""
+    """As in DivX: a B-frame joins the packet before, and an empty frame makes up for it."""
     contents, is_open = [], False
     empty = b"\0\0\1\xb6\x50\x4f"
     for packet in packets:
@@ -84,6 +82,19 @@ def packed(packets):
         new.pts = new.dts = number
         new.time_base, new.is_keyframe, new.duration = packet.time_base, packet.is_keyframe, 1
         yield new
+
+
+def with_unit(unit):
+    """Puts a NAL unit before each frame."""
+
+    def change(packets):
+        for packet in packets:
+            new = av.Packet(struct.pack(">I", len(unit)) + unit + bytes(packet))
+            new.pts, new.dts, new.duration = packet.pts, packet.dts, packet.duration
+            new.time_base, new.is_keyframe = packet.time_base, packet.is_keyframe
+            yield new
+
+    return change
 
 
 def edited(*stretches):
@@ -119,6 +130,11 @@ SOUGHT = {
     "open HEVC, cut": lambda: copied(film("mp4", "libx265", x265()), "matroska", from_second_key),
     "HEVC with RADL": lambda: film(codec="libx265", options=x265("open-gop=0:radl=2")),
     "HEVC in layers": lambda: film("mp4", "libx265", x265("temporal-layers=3:bframes=3")),
+    "H.264 with bad SEI": lambda: copied(film(), change=with_unit(b"\6\5\x70abc\x80")),
+    "HEVC with bad SEI": lambda: copied(
+        film("mp4", "libx265", x265()), change=with_unit(b"\x4e\1\5\x70abc\x80")
+    ),
+    "HEVC with bad SEI in TS": lambda: copied(made("HEVC with bad SEI"), "mpegts"),
     "variable rate": lambda: film(times=uneven_times()),
     "variable rate in Matroska": lambda: film("matroska", times=uneven_times()),
     "late start": lambda: copied(film(), change=lambda it: shifted(it, 100)),
@@ -143,6 +159,7 @@ SOUGHT = {
     "AVI with packed B-frames": lambda: copied(
         film("avi", "mpeg4", MPEG, size=(128, 96)), "avi", packed
     ),
+    "H.264 in AVI, no B-frames": lambda: film("avi", options=x264("bframes=0")),
     "Motion JPEG": lambda: film("avi", "mjpeg", {}, pix_fmt="yuvj420p"),
     "MPEG-TS": lambda: film("mpegts", options=OPEN, sound=True),
     "MPEG-2 in TS": lambda: film("mpegts", "mpeg2video", MPEG),

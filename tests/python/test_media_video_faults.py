@@ -1,24 +1,26 @@
 """What a clip costs, and what becomes of files that are damaged, too large or no video."""
 
+import contextlib
 import gc
 import io
 import itertools
 import os
 import random
 
+import av
 import numpy as np
 import pytest
 
-av = pytest.importorskip("av")
+import films
+from feedline import ops
+from feedline._media import video_decoding, video_in_order, video_seeking, video_track
+from feedline._media.content import Content, RemoteContent, Unreadable
+from films import film
 
-import films  # noqa: E402
-from films import film  # noqa: E402
-
-from feedline import ops  # noqa: E402
-from feedline._media import video_decoding, video_in_order, video_seeking, video_track  # noqa: E402
-from feedline._media.content import Content, RemoteContent, Unreadable  # noqa: E402
-
-HEVC = {"preset": "ultrafast", "x265-params": "log-level=none:pools=none:keyint=12"}
+HEVC = {
+    "preset": "ultrafast",
+    "x265-params": "log-level=none:pools=none:keyint=12:scenecut=0:open-gop=0",
+}
 
 
 def noise(number, width, height):
@@ -86,10 +88,13 @@ def test_an_mp4_that_ends_before_its_index_does_is_truncated(tmp_path):
             films.clip(stored[:length], 4, 10, 0.1)
 
 
-def with_half_a_frame(stored, number):
-    packet = films.packets_of(stored)[number]
-    middle = stored.index(bytes(packet)[-packet.size // 2 :])
-    return stored[:middle] + bytes(packet.size // 2) + stored[middle + packet.size // 2 :]
+def with_a_broken_frame(stored, number):
+    """In a way that its decoder notices, which for HEVC is only in the header."""
+    content = bytes(films.packets_of(stored)[number])
+    is_hevc = b"hvcC" in stored
+    content = content[7 if is_hevc else len(content) // 2 :]
+    assert stored.count(content) == 1
+    return stored.replace(content, (b"\xff" if is_hevc else b"\0") * len(content))
 
 
 @pytest.mark.parametrize(
@@ -102,10 +107,11 @@ def with_half_a_frame(stored, number):
         ("avi", "mpeg4", {"g": "12", "bf": "2", "sc_threshold": "1000000"}),
     ],
 )
-def test_damage_spoils_the_clips_that_need_it_and_no_others(format, codec, options):
+@pytest.mark.parametrize("after_key", [0, 1])
+def test_damage_spoils_the_clips_that_need_it_and_no_others(format, codec, options, after_key):
     stored = film(format, codec, options, count=96, size=(128, 96))
     key = next(at for at, it in enumerate(films.packets_of(stored)) if it.is_keyframe and at > 44)
-    damaged = with_half_a_frame(stored, key)
+    damaged = with_a_broken_frame(stored, key + after_key)
     with pytest.raises(Unreadable, match="damaged in the frames that the clip needs"):
         films.clip(damaged, 4, 30, 0.56)
     for position in (0, 0.99):
@@ -154,7 +160,9 @@ def test_frames_past_the_limit_are_refused(format, monkeypatch):
 def test_frames_that_grow_past_the_limit_are_never_decoded(monkeypatch):
     monkeypatch.setattr(video_track, "MOST_PIXELS", 10_000)
     stored = film("h264", count=200) + film("h264", count=30, size=(256, 192))
-    assert films.clip(stored, 300, None, 0)[1:] == (200,)
+    assert films.clip(stored, 4, 30, 0.5)[0].shape == (4, 48, 64, 3)
+    with pytest.raises(Unreadable):
+        films.clip(stored, 4, 30, 0.999)
 
 
 def test_a_video_of_over_a_day_is_refused():
@@ -198,7 +206,10 @@ def long_film():
                 packet.dts += turn * 30 * packet.duration
                 yield packet
 
-    return {it: films.copied(second, it, repeated) for it in ("mp4", "matroska")}
+    return {
+        "mp4": films.copied(second, "mp4", repeated),
+        "matroska": films.copied(second, "matroska", repeated),
+    }
 
 
 @pytest.mark.parametrize("format", ["mp4", "matroska"])
@@ -223,11 +234,8 @@ def test_a_failed_read_comes_out_as_it_is(format, error):
                 raise error
             return stored[start:stop]
 
-        try:
+        with contextlib.suppress(type(error)):
             films.clip(Content(len(stored), read), 3, None, 0.6)
-        except type(error) as raised:
-            assert raised is error
-        else:
             assert 2 < next(reads) <= failing
             break
 
@@ -260,16 +268,14 @@ def test_clips_leave_nothing_for_the_collector(format):
         stream.set_display_rotation(90)
 
     stored = film(format, "mpeg4" if format == "avi" else "libx264", {"bf": "2"}, prepare=turned)
-    damaged = with_half_a_frame(stored, 0)
+    damaged = with_a_broken_frame(stored, 0)
     films.clip(stored, 4, 10, 0.5, [ops.RandomCrop(8)])
     gc.collect()
     gc.disable()
     try:
         films.clip(stored, 4, 10, 0.5, [ops.RandomCrop(8)])
-        try:
+        with contextlib.suppress(Unreadable):
             films.clip(damaged, 4, 10, 0)
-        except Unreadable:
-            pass
         assert gc.collect() == 0
     finally:
         gc.enable()

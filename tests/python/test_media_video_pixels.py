@@ -4,18 +4,16 @@ import io
 import itertools
 import struct
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
 
-av = pytest.importorskip("av")
-
-import films  # noqa: E402
-from films import film  # noqa: E402
-
-from feedline import _native, decode, ops  # noqa: E402
-from feedline._media import video  # noqa: E402
-from feedline._media.content import Unreadable  # noqa: E402
+import films
+from feedline import _native, decode, ops
+from feedline._media import video
+from feedline._media.content import Unreadable
+from films import film
 
 CROPS = [ops.RandomResizedCrop((20, 28), scale=(0.02, 1)), ops.RandomHorizontalFlip()]
 NORMALIZE = ops.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.4))
@@ -60,8 +58,24 @@ def assert_equals_images(stored, transform=CROPS, seeds=range(12), **settings):
 @pytest.mark.parametrize("size", [(150, 100), (160, 96), (151, 100), (150, 99), (150, 102)])
 @pytest.mark.parametrize(
     "pix_fmt",
-    "yuv420p yuv422p yuv444p yuv411p yuv410p yuv440p yuv420p10le yuv422p10le yuv444p12le yuva420p "
-    "gray gray16le ya8 bgr0 bgra gbrp10le".split(),
+    [
+        "yuv420p",
+        "yuv422p",
+        "yuv444p",
+        "yuv411p",
+        "yuv410p",
+        "yuv440p",
+        "yuv420p10le",
+        "yuv422p10le",
+        "yuv444p12le",
+        "yuva420p",
+        "gray",
+        "gray16le",
+        "ya8",
+        "bgr0",
+        "bgra",
+        "gbrp10le",
+    ],
 )
 def test_a_crop_has_the_colours_of_the_whole_frame(pix_fmt, size):
     assert_equals_images(still("matroska", "ffv1", {}, pix_fmt=pix_fmt, size=size))

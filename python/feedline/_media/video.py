@@ -5,7 +5,7 @@ from feedline._media import video_in_order, video_seeking
 from feedline._media.content import Content
 from feedline._media.video_painting import Painter, Place
 from feedline._media.video_times import Request
-from feedline._media.video_track import Track, Unpredictable
+from feedline._media.video_track import Unpredictable, track_of
 
 
 class Clips:
@@ -24,7 +24,7 @@ class Clips:
     def decode(self, content: Content, position: float, seed: int, place: Place) -> int:
         """Fills what place(height, width) gives. The result is how many frames are the video's."""
         request = Request(self._frames, self._fps, position)
-        with Track(content) as track:
+        with track_of(content) as track:
             painter = Painter(self._renderer, track.side_data, seed, place)
             try:
                 length = video_seeking.read(track, request, painter)

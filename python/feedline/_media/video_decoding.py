@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 
 import av
 
+from feedline._media import video_hevc
 from feedline._media.content import Unreadable
 from feedline._media.video_painting import Painter
-from feedline._media.video_track import Packet, Track, Unpredictable, is_damaged
+from feedline._media.video_track import Packet, Track, Unpredictable, is_damaged, shown_copy
 
 _DAMAGED = "it is damaged in the frames that the clip needs"
 # Their first packet may say what no later one repeats: parameters, or which encoder's bugs to mind.
 _PRIMED = ("h264", "hevc", "mpeg4")
 _INTERLACED = range(2, 6)  # Of FFmpeg's field orders.
-_HEVC_LAYERS_BYTE = 21
 
 
 class Decoding:
@@ -60,8 +60,9 @@ class Decoding:
             skips = not self.wants(packet) and not packet.is_keyframe and self._is_trusted()
             decoder.skip_frame = "NONREF" if skips else "DEFAULT"
         if packet.is_discard:
+            # FFmpeg would withhold its frame, and with that any sign of damage.
             self._hidden.add(packet.pts)
-            packet = _shown_copy(packet)
+            packet = shown_copy(packet, bytes(packet))
         self._decode(packet)
 
     def finish(self, packets: Sequence[Packet]) -> None:
@@ -104,7 +105,7 @@ class Decoding:
 
     def _decode(self, packet: "Packet | None") -> None:
         try:
-            frames = self._track.decoder.decode(packet)
+            frames = self._track.decode(packet)
         except av.FFmpegError as error:
             if not self._is_sound:
                 raise Unpredictable from None
@@ -134,16 +135,5 @@ def _skips_exactly(decoder: av.VideoCodecContext) -> bool:
     """Whether the frames that the decoder takes for unreferenced ones really are."""
     if decoder.name == "hevc":
         # A frame is marked so if none of its own temporal layer refers to it. A higher one may.
-        record = decoder.extradata or b""
-        is_record = len(record) > _HEVC_LAYERS_BYTE and record[0] == 1
-        return is_record and record[_HEVC_LAYERS_BYTE] >> 3 & 7 == 1
+        return video_hevc.has_one_layer(decoder.extradata or b"")
     return decoder.name in ("h264", "mpeg1video", "mpeg2video")
-
-
-def _shown_copy(packet: Packet) -> Packet:
-    """FFmpeg withholds the frame of a discarded packet, and with it any sign of damage."""
-    copy: Packet = av.Packet(bytes(packet))
-    copy.pts, copy.dts, copy.is_keyframe = packet.pts, packet.dts, packet.is_keyframe
-    for side_data in packet.iter_sidedata():
-        copy.set_sidedata(side_data)
-    return copy

@@ -46,7 +46,7 @@ def frames(track: Track) -> Iterator[av.VideoFrame | None]:
     packets = itertools.dropwhile(lambda it: not it.is_keyframe, track.packets())
     for packet in itertools.chain(packets, [None]):
         try:
-            decoded = track.decoder.decode(packet)
+            decoded = track.decode(packet)
         except av.FFmpegError:
             yield None
         else:

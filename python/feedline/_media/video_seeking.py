@@ -23,11 +23,11 @@ _CLOSING_PACKETS = 64  # The frame that is shown last is among these.
 
 
 def read(track: Track, request: Request, painter: Painter) -> int:
-    track.check_one_edit()
+    track.check_index()
     packets = _from_first_key(track)
     if (first := next(packets, None)) is None:
         raise Unpredictable
-    extent = _measure(track, first, packets, request.frames)
+    extent = _measure(track, first, packets, 0 if request.fps else request.frames)
     span = (request.frames - 1) * track.second / request.fps if request.fps else 0
     decoding = Decoding(track, painter, first)
     cursor = _Cursor(track, decoding, extent.opening[0], span)
@@ -49,13 +49,20 @@ def _shown(packets: Iterable[Packet]) -> Iterator[tuple[int, int]]:
 
 
 def _measure(track: Track, first: Packet, rest: Iterator[Packet], frames: int) -> Extent:
+    """It counts the frames only as far as to tell whether there are more than `frames`."""
+    track.expect(first.dts or 0, first.dts or 0)
     shown = _shown(itertools.chain([first], rest))
-    enough = frames + 1 + 2 * track.most_reordered
-    opening = sorted(itertools.islice(shown, enough))
-    if not opening:
+    opening: list[tuple[int, int]] = []
+    missing = max(frames, track.most_reordered) + 1
+    for packet in itertools.islice(shown, missing + _CLOSING_PACKETS):
+        bisect.insort(opening, packet)
+        missing -= packet[0] >= (first.pts or 0)
+        if not missing:
+            break
+    if not opening or (missing and next(shown, None)):
         raise Unpredictable
     start = opening[0][0]
-    if len(opening) < enough:
+    if missing:
         closing = opening
     elif track.is_indexed:
         track.seek_near_end(_CLOSING_PACKETS)
@@ -104,8 +111,7 @@ class _Cursor:
 
     def around(self, time: float) -> Sequence[float]:
         track, times = self._track, self._times
-        key = track.key_before(time)
-        if self._packets is None or (key is not None and times and key > times[-1]):
+        if self._packets is None or track.is_worth_seeking(times[-1], time):
             self.finish()
             self._packets = self._from_key_before(time)
         while True:

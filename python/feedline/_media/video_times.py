@@ -25,7 +25,7 @@ class Extent:
     """When a video's frames are shown."""
 
     second: float  # In ticks.
-    opening: Sequence[float]  # The first frames' times: all of them, or more than a clip has.
+    opening: Sequence[float]  # The first frames' times. For a spread clip, all or more than it has.
     last: float
     last_duration: float
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import heapq
-import itertools
 import operator
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -11,7 +10,7 @@ import av
 from av.packet import PacketSideData, PktSideDataT
 from av.stream import Discard, Disposition
 
-from feedline._media import video_avi
+from feedline._media import video_avi, video_hevc
 from feedline._media.container import opened
 from feedline._media.content import Content, Unreadable
 
@@ -20,13 +19,14 @@ Packet: TypeAlias = "av.Packet[Any]"
 MOST_PIXELS = 40_000_000
 # In H.264 and HEVC, at most this many frames are stored before a frame and shown after it.
 MOST_REORDERED = 16
-_LATEST = 1 << 60
+_LATEST_SECONDS = 4e9
+_GAP_SECONDS = 2
 
 # These describe their streams in the header, so nothing has to be decoded to open them.
 _DESCRIBED = ("mov", "matroska")
 _INDEXED = ("mov", "matroska", "avi")
 # Times that FFmpeg would make up are often wrong.
-_PROBING = {"fflags": "-genpts", "max_pixels": str(MOST_PIXELS)}
+_PROBING = {"fflags": "-genpts"}
 _NOT_PROBING = {**_PROBING, "codec_whitelist": "none", "probesize": "32"}
 _DECODER_OPTIONS = {
     # It would otherwise guess how far frames are reordered, and drop those that prove it wrong.
@@ -42,26 +42,40 @@ class Unpredictable(Exception):
     """The packets do not tell which frames the decoder gives."""
 
 
-class Track(contextlib.ExitStack):
-    """While it is entered, whatever FFmpeg refuses is Unreadable."""
+class _Interrupted(Exception):
+    """Carries a KeyboardInterrupt or the like through PyAV, which passes on only an Exception."""
 
-    def __init__(self, content: Content) -> None:
-        super().__init__()
-        self._content = content
-        self._options = _NOT_PROBING
 
-    def __enter__(self) -> "Track":
+@contextlib.contextmanager
+def track_of(content: Content) -> Iterator["Track"]:
+    """Whatever FFmpeg refuses meanwhile is Unreadable."""
+
+    def read(start: int, stop: int) -> bytes:
         try:
-            self.reopen()
-        except BaseException as error:
-            self.__exit__(type(error), error, error.__traceback__)
+            return content.read_at(start, stop)
+        except Exception:
             raise
-        return self
+        except BaseException as interruption:
+            raise _Interrupted(interruption) from None
+
+    try:
+        with contextlib.ExitStack() as stack:
+            yield Track(content, Content(content.size, read), stack)
+    except _Interrupted as carrier:
+        raise carrier.args[0] from None
+
+
+class Track:
+    def __init__(self, content: Content, relay: Content, stack: contextlib.ExitStack) -> None:
+        self._content, self._relay, self._stack = content, relay, stack
+        self._options = _NOT_PROBING
+        self.reopen()
 
     def reopen(self) -> None:
         """Goes back to the first packet, with a new decoder."""
-        self.close()
-        container = self._container = self.enter_context(opened(self._content, self._options))
+        self._stack.close()
+        options = {**self._options, "max_pixels": str(MOST_PIXELS)}
+        container = self._container = self._stack.enter_context(opened(self._relay, options))
         self._format = container.format.name.partition(",")[0]
         videos = [
             it for it in container.streams.video if not it.disposition & Disposition.attached_pic
@@ -95,16 +109,30 @@ class Track(contextlib.ExitStack):
         self.side_data = decoder.coded_side_data
         self.most_reordered = MOST_REORDERED if decoder.codec.reorder else 0
         self.is_indexed = self._format in _INDEXED
-        self._lacks_times = (self._format, decoder.name) == (
-            "avi",
-            "mpeg4",
-        ) and decoder.has_b_frames
+        is_avi = self._format == "avi"
+        self._is_in_stored_order = is_avi and not decoder.has_b_frames
+        self._lacks_times = is_avi and decoder.has_b_frames and decoder.name == "mpeg4"
+
+    def decode(self, packet: "Packet | None") -> list[av.VideoFrame]:
+        try:
+            return self.decoder.decode(packet)
+        except av.InvalidDataError:
+            if packet is None or packet.is_discard or self.decoder.name != "hevc":
+                raise
+            # The strictness that shows damage also refuses the malformed notes of some cameras.
+            content = bytes(packet)
+            stripped = video_hevc.without_notes(content, self.decoder.extradata or b"")
+            if not 0 < len(stripped) < len(content) - 1:  # A start code may have a spare byte.
+                raise
+            return self.decoder.decode(shown_copy(packet, stripped))
 
     def timed_packets(self) -> Iterator[Packet]:
         """Those of packets(), while their times differ and are no more reordered than may be."""
         packets = self.packets()
         latest: list[int] = []
         for packet in video_avi.timed(self._stream, packets) if self._lacks_times else packets:
+            if packet.pts is None and self._is_in_stored_order:
+                packet.pts = packet.dts
             time = packet.pts
             if time is None:
                 raise Unpredictable
@@ -134,32 +162,50 @@ class Track(contextlib.ExitStack):
         except av.FFmpegError:
             self.reopen()
 
-    def check_one_edit(self) -> None:
-        """Where an MP4's edit list joins stretches, times overlap and its index is out of order."""
-        times = (it.timestamp for it in self._stream.index_entries)
-        if self._format == "mov" and any(itertools.starmap(operator.gt, itertools.pairwise(times))):
+    def check_index(self) -> None:
+        """An MP4's index lists every packet, as far as its fragments have been read."""
+        index = self._stream.index_entries
+        if self._format != "mov" or not len(index):
+            return
+        if index[-1].pos + index[-1].size > self._content.size:
+            raise Unreadable("it is truncated")
+        times = [it.timestamp for it in index]
+        if any(map(operator.gt, times, times[1:])):  # An edit list joins stretches that overlap.
             raise Unpredictable
 
     def seek_near_end(self, packets: int) -> None:
         """To the last key frame, or to that many packets before the end if that is nearer."""
-        self.seek(_LATEST // max(1, round(1e9 / self.second)))
+        listed = len(self._stream.index_entries)
+        self.seek(_LATEST_SECONDS * self.second)
         index = self._stream.index_entries
+        if len(index) != listed:
+            self.check_index()
         if not len(index):
             return
-        if index[-1].pos + index[-1].size > self._content.size and self._format == "mov":
-            raise Unreadable("it is truncated")
         shown = next((at for at in reversed(range(len(index))) if not index[at].is_discard), 0)
         tail = index[max(shown - packets, 0) : shown + 1]
         if not self._lacks_times and not any(it.is_keyframe for it in tail):
+            self._content.expect(tail[0].pos, index[-1].pos + index[-1].size)
             self.seek(tail[0].timestamp, any_frame=True)
         elif shown < len(index) - 1:  # An edit list has cut the end off.
             self.seek(tail[0].timestamp)
+        else:
+            self.expect(tail[-1].timestamp, tail[-1].timestamp + 1)
 
     def key_before(self, time: float) -> int | None:
         """Roughly when the last key frame up to `time` is, if the index knows."""
         index = self._stream.index_entries
         found = index.search_timestamp(int(time)) if self.is_indexed else -1
         return index[found].timestamp if found >= 0 else None
+
+    def is_worth_seeking(self, read: float, time: float) -> bool:
+        """Whether there is a key frame between the two, or may be in a fragment not yet listed."""
+        key = self.key_before(time)
+        if key is None or time <= read:
+            return False
+        index = self._stream.index_entries
+        listed = index[index.search_timestamp(int(time), any_frame=True)].timestamp
+        return key > read or (self._format == "mov" and time - listed > _GAP_SECONDS * self.second)
 
     def expect(self, start: float, stop: float) -> None:
         """The packets from the key frame before `start` to a little past `stop` are read next."""
@@ -172,6 +218,16 @@ class Track(contextlib.ExitStack):
             after = min(after + 2 * self.most_reordered, len(index) - 1)
         end = index[after].pos + index[after].size if after >= 0 else self._content.size
         self._content.expect(first.pos, end)
+
+
+def shown_copy(packet: Packet, content: bytes) -> Packet:
+    """It is never marked as discarded."""
+    copy: Packet = av.Packet(content)
+    copy.pts, copy.dts, copy.duration = packet.pts, packet.dts, packet.duration
+    copy.is_keyframe = packet.is_keyframe
+    for side_data in packet.iter_sidedata():
+        copy.set_sidedata(side_data)
+    return copy
 
 
 def is_damaged(frame: av.VideoFrame) -> bool:
