@@ -1,0 +1,121 @@
+"""A file's audio stream as FFmpeg gives it, and the signs that some of it is lost."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from av import AudioStream, Packet
+from av.container import InputContainer
+from av.stream import Discard
+
+from feedline._media.audio_headers import TAGS, missing_bytes
+from feedline._media.container import opened
+from feedline._media.content import Content, Unreadable
+
+# A damaged frame of these is found by its CRC. Encoders of MP3 have written wrong ones.
+_CHECKED = ("flac", "ac3", "eac3", "wavpack", "tta")
+_LOST_SECONDS = 0.015
+
+
+class _Held(Content):
+    """Holds a read's exception until FFmpeg is done. PyAV would print and drop an interrupt."""
+
+    def __init__(self, content: Content) -> None:
+        super().__init__(content.size, content.read_at)
+        self.fault: BaseException | None = None
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        try:
+            return super().read(size) if self.fault is None else b""
+        except BaseException as error:
+            self.fault = error
+            return b""
+
+
+@contextlib.contextmanager
+def audio_stream(content: Content) -> Iterator[AudioStream]:
+    held = _Held(content)
+    try:
+        with opened(held) as container:
+            stream = container.streams.best("audio")
+            if not isinstance(stream, AudioStream):
+                if container.streams.audio:
+                    raise Unreadable("its audio is damaged, or of a kind that FFmpeg cannot decode")
+                raise Unreadable("it has no audio stream")
+            for other in container.streams:
+                if other is not stream:
+                    other.discard = Discard.all
+            decoder = stream.codec_context
+            if decoder is None:
+                raise Unreadable("its audio is of a kind that FFmpeg cannot decode")
+            decoder.thread_count = 1
+            if decoder.name in _CHECKED:
+                decoder.options = {"err_detect": "crccheck+explode"}
+            yield stream
+    finally:
+        if held.fault is not None:
+            try:
+                raise held.fault from held.fault.__cause__
+            finally:
+                held.fault = None
+
+
+def container_of(stream: AudioStream) -> InputContainer:
+    assert isinstance(stream.container, InputContainer)
+    return stream.container
+
+
+def format_of(stream: AudioStream) -> str:
+    return stream.container.format.name.partition(",")[0]
+
+
+def packets(stream: AudioStream) -> Iterator[Packet[Any]]:
+    """Those that hold something, from where the container stands."""
+    try:
+        for packet in container_of(stream).demux(stream):
+            if packet.size:
+                yield packet
+    except IndexError:
+        # PyAV raises it at the end, if a stream has appeared since the file was opened.
+        return
+
+
+def full_length(content: Content, stream: AudioStream, length: int) -> int:
+    """About how many samples a file had before it was cut short, or else `length`."""
+    if format_of(stream) == "mov" and len(entries := stream.index_entries):
+        if entries[-1].pos + entries[-1].size > content.size:
+            rate = stream.codec_context.sample_rate
+            return max(int((stream.duration or 0) * float(stream.time_base) * rate), length + 1)
+    return length - (-length * missing_bytes(content) // content.size)
+
+
+class Losses:
+    """Some demuxers pass over damage in silence. It shows as bytes that are in no packet."""
+
+    def __init__(self, content: Content, stream: AudioStream) -> None:
+        self._content, self._format = content, format_of(stream)
+        # Beside a video, such bytes are the video's, and a gap in time may be the recorder's.
+        is_alone = len(stream.container.streams) == 1
+        self._has_times = self._format == "flac" or (
+            is_alone and self._format in ("ogg", "matroska")
+        )
+        self._gap = _LOST_SECONDS / float(stream.time_base)
+        self._at = self._end = self._longest = 0
+        self._time: int | None = None
+
+    def precede(self, packet: Packet[Any]) -> bool:
+        """Each packet must be shown, in order."""
+        if not self._has_times and self._format != "aac":
+            return False
+        at, time, before = packet.pos or self._at, packet.pts, self._time
+        unused = at - self._end if at != self._at and self._end else 0
+        self._end = (self._end if at == self._at else at) + packet.size
+        self._at, self._time = at, time
+        self._longest = max(self._longest, packet.duration or 0)
+        if self._format == "aac":
+            return unused > 0 and not self._content.read_at(at - unused, at).startswith(TAGS)
+        if time is None or before is None or time - before <= self._longest + self._gap:
+            return False
+        return self._format == "flac" or unused > 512

@@ -1,0 +1,91 @@
+"""What each way of reading a file's sound gives: its stored samples, by their numbers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from av import AudioFrame
+from numpy.typing import NDArray
+
+from feedline._media import limits
+from feedline._media.content import Unreadable
+
+Samples = NDArray[np.float32]
+MOST_CHANNELS = 64
+CUT_SHORT = "it is cut short"
+
+
+class Irregular(Exception):
+    """A quick way of reading cannot vouch for its result, so a slower one must be taken."""
+
+
+class Run(NamedTuple):
+    """Samples at one rate. Nearly every file has one run."""
+
+    rate: int
+    length: int
+
+
+class Track(Protocol):
+    runs: Sequence[Run]
+    channels: int
+
+    def blocks(self, start: int, stop: int) -> Iterable[tuple[int, NDArray[Any]]]:
+        """Consecutive (C, T) arrays that cover the range, each with its first sample's number."""
+
+
+def check(rate: int, channels: int) -> None:
+    if rate not in limits.RATES:
+        raise Unreadable(
+            f"its sample rate is {rate:,}, and only rates from {limits.RATES[0]:,} to "
+            f"{limits.RATES[-1]:,} are read"
+        )
+    if not 0 < channels <= MOST_CHANNELS:
+        raise Unreadable(f"it has {channels:,} channels, and only 1 to {MOST_CHANNELS} are read")
+
+
+def block_of(frames: Sequence[AudioFrame]) -> NDArray[Any]:
+    """The frames must have one format and layout."""
+    block = np.concatenate([it.to_ndarray() for it in frames], axis=1)
+    if frames[0].format.is_planar:
+        return block
+    return block.reshape(-1, frames[0].layout.nb_channels).T
+
+
+def numbered(first: int, blocks: Iterable[NDArray[Any]]) -> Iterator[tuple[int, NDArray[Any]]]:
+    for block in blocks:
+        yield first, block
+        first += block.shape[1]
+
+
+def fill(out: Samples, block: NDArray[Any]) -> None:
+    """Full scale becomes 1. If `out` has one row, that gets the mean of the channels."""
+    is_mixed = len(out) < len(block)
+    if not is_mixed:
+        out[:] = block
+    else:
+        np.add(block[0], block[1], out=out[0], dtype=np.float32)
+        for channel in block[2:]:
+            np.add(out[0], channel, out=out[0], dtype=np.float32)
+    count = len(block) if is_mixed else 1
+    if block.dtype == np.uint8:
+        out -= 128 * count
+    scale = count if block.dtype.kind == "f" else count << 8 * block.itemsize - 1
+    if scale & scale - 1:
+        out /= np.float32(scale)
+    elif scale > 1:
+        out *= np.float32(1 / scale)
+
+
+def gathered(track: Track, start: int, stop: int, mono: bool) -> Samples:
+    out = np.empty((1 if mono else track.channels, stop - start), np.float32)
+    done = start
+    for first, block in track.blocks(start, stop):
+        if first > done:
+            raise Irregular
+        part = block[:, done - first : stop - first]
+        fill(out[:, done - start : done - start + part.shape[1]], part)
+        done += part.shape[1]
+        if done == stop:
+            return out
+    raise Irregular
