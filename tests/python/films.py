@@ -4,6 +4,7 @@ import io
 import itertools
 import struct
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -80,18 +81,18 @@ class Pipe:
         return b"".join(self.parts)
 
 
-def copied(stored, format="mp4", change=lambda packets: packets, muxing=None):
-    """A stream copy of the packets that `change` gives."""
+def copied(stored, format="mp4", change=lambda packets: packets, muxing=None, path=None):
+    """A stream copy of the packets that `change` gives. Some muxing needs a `path`."""
     file = io.BytesIO()
     with (
         av.open(io.BytesIO(stored)) as source,
-        av.open(file, "w", format, container_options=muxing or {}) as container,
+        av.open(path or file, "w", format, container_options=muxing or {}) as container,
     ):
         stream = container.add_stream_from_template(source.streams.video[0])
         for packet in change([it for it in source.demux(video=0) if it.size]):
             packet.stream = stream
             container.mux(packet)
-    return file.getvalue()
+    return Path(path).read_bytes() if path else file.getvalue()
 
 
 def packets_of(stored):

@@ -5,6 +5,7 @@ import itertools
 import random
 import re
 import struct
+import tempfile
 from pathlib import Path
 
 import av
@@ -97,6 +98,12 @@ def with_unit(unit):
     return change
 
 
+def indexed_fragments(stored):
+    """The muxer opens the file again by its name, to put the index first."""
+    with tempfile.NamedTemporaryFile(suffix=".mp4") as file:
+        return copied(stored, muxing={"movflags": "dash+global_sidx"}, path=file.name)
+
+
 def edited(*stretches):
     """An MP4 whose edit list shows these (first frame, count) of its frames."""
     stored = bytearray(film(count=90, rate=25))
@@ -144,6 +151,7 @@ SOUGHT = {
     "no edit list": lambda: film(muxing={"use_editlist": "0"}),
     "negative offsets": lambda: film(muxing={"movflags": "negative_cts_offsets"}),
     "fragments": lambda: film(muxing={"movflags": FRAGMENTS}, sound=True),
+    "fragments with an index": lambda: indexed_fragments(film(count=200, rate=10)),
     "streamed fragments": lambda: film(muxing={"movflags": "dash+skip_trailer"}, seekable=False),
     "with sound": lambda: film("mov", sound=True),
     "29.97 in Matroska": lambda: film("matroska", rate=av.AVRational(30000, 1001), sound=True),

@@ -66,20 +66,16 @@ def test_of_several_streams_the_one_that_ffmpeg_prefers_is_read(format):
         streams = [container.add_stream("mpeg4", 30, width=it, height=32) for it in (32, 64, 48)]
         streams[1].disposition = av.stream.Disposition.default
         for number, stream in itertools.product(range(8), streams):
-            frame = av.VideoFrame.from_ndarray(noise(number, stream.width, 32), "rgb24")
+            frame = av.VideoFrame.from_ndarray(
+                noise(number, stream.codec_context.width, 32), "rgb24"
+            )
             container.mux(stream.encode(frame))
     assert films.clip(file.getvalue(), 2, 30, 0.5)[0].shape == (2, 32, 64, 3)
 
 
 def test_an_mp4_that_ends_before_its_index_does_is_truncated(tmp_path):
-    with av.open(io.BytesIO(film(count=150))) as source:
-        path = tmp_path / "front.mp4"
-        with av.open(path, "w", container_options={"movflags": "faststart"}) as container:
-            stream = container.add_stream_from_template(source.streams.video[0])
-            for packet in films.packets_of(film(count=150)):
-                packet.stream = stream
-                container.mux(packet)
-    stored = path.read_bytes()
+    front = {"movflags": "faststart"}
+    stored = films.copied(film(count=150), muxing=front, path=tmp_path / "front.mp4")
     assert np.array_equal(
         films.clip(stored, 4, 10, 0.7)[0], films.Whole(stored).clip(4, 10, 0.7)[0]
     )
@@ -104,7 +100,7 @@ def with_a_broken_frame(stored, number):
         ("matroska", "libx264", films.X264),
         ("h264", "libx264", films.X264),
         ("mp4", "libx265", HEVC),
-        ("avi", "mpeg4", {"g": "12", "bf": "2", "sc_threshold": "1000000"}),
+        ("avi", "mpeg4", {"g": "12", "bf": "2", "flags": "+cgop", "sc_threshold": "1000000000"}),
     ],
 )
 @pytest.mark.parametrize("after_key", [0, 1])
@@ -195,8 +191,8 @@ class Remote(RemoteContent):
 
 
 @pytest.fixture(scope="module")
-def long_film():
-    """About 25 MB, of one second repeated."""
+def long_film(tmp_path_factory):
+    """Tens of megabytes, of one second repeated."""
     second = film(options={"x264-params": "qp=20:scenecut=0"}, count=30, size=(96, 96), draw=noise)
 
     def repeated(_):
@@ -209,10 +205,17 @@ def long_film():
     return {
         "mp4": films.copied(second, "mp4", repeated),
         "matroska": films.copied(second, "matroska", repeated),
+        "fragments": films.copied(
+            second,
+            "mp4",
+            repeated,
+            {"movflags": "dash+global_sidx"},
+            tmp_path_factory.mktemp("films") / "fragments.mp4",
+        ),
     }
 
 
-@pytest.mark.parametrize("format", ["mp4", "matroska"])
+@pytest.mark.parametrize("format", ["mp4", "matroska", "fragments"])
 @pytest.mark.parametrize(("fps", "most_requests"), [(10, 7), (None, 11)])
 def test_a_remote_clip_takes_few_requests_and_bytes(long_film, format, fps, most_requests):
     stored = long_film[format]

@@ -54,6 +54,8 @@ class Decoding:
         decoder = self._track.decoder
         if self._key_time is None:
             self._begin(packet)
+        elif decoder.name == "hevc" and (packet.pts or 0) < self._key_time != self._first.pts:
+            return  # It leads a key frame, so nothing after that may refer to it.
         if packet.is_corrupt:
             raise Unreadable(_DAMAGED)
         if self._can_skip:
