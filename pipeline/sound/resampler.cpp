@@ -12,7 +12,7 @@
 namespace feedline::pipeline::sound {
 namespace {
 
-constexpr std::int64_t kHalfWidth = 66;  // In samples of the lower rate.
+constexpr std::int64_t kHalfWidth = 33;  // In samples of the lower rate.
 constexpr std::int64_t kSteps = 2048;    // Points of the curve for each such sample.
 constexpr double kCutoff = 0.95;
 constexpr double kBeta = 10.2;

@@ -7,8 +7,8 @@
 
 namespace feedline::pipeline::sound {
 
-// Changes a signal's rate with a Kaiser-windowed sinc. It passes what is below 90% of the lower
-// rate's Nyquist frequency, and takes 100 dB off what is above that frequency. Output 0 is at the
+// Changes a signal's rate with a Kaiser-windowed sinc. It passes what is below 85% of the lower
+// rate's Nyquist frequency, and takes 100 dB off what is above 105% of it. Output 0 is at the
 // time of input 0, and each output is summed in one order, so a stretch has the bits that it has
 // in the whole. Any number of threads may use it.
 class Resampler {

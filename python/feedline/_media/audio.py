@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
-from feedline._media import audio_flac, audio_mp3, audio_packets, limits
+from feedline._media import audio_containers, audio_flac, audio_mp3, limits
 from feedline._media.audio_headers import after_id3
 from feedline._media.audio_in_order import InOrder
 from feedline._media.audio_stream import audio_stream
-from feedline._media.audio_track import Irregular, Run, Samples, Track, check, gathered
+from feedline._media.audio_track import Blocks, Irregular, Run, Samples, Track, check, gathered
 from feedline._media.content import Content, Unreadable
 
 _resampler = functools.lru_cache(maxsize=16)(_native.Resampler)
@@ -35,7 +35,7 @@ def read(
             return _window(audio_mp3.Scanned(content, start), *wanted)
     seconds = (window or 0) / sample_rate
     with audio_stream(content) as stream:
-        ways = audio_packets.ways_for(stream, seconds)
+        ways = audio_containers.ways_for(stream, seconds)
         if not ways:
             return _window(InOrder(content, stream, window is None, mono), *wanted)
         with contextlib.suppress(Irregular):
@@ -70,8 +70,8 @@ class _Decoded:
         self.channels, length = self._block.shape
         self.runs: Sequence[Run] = [Run(rate, length)]
 
-    def blocks(self, start: int, stop: int) -> list[tuple[int, NDArray[Any]]]:
-        return [(0, self._block)]
+    def blocks(self, start: int, stop: int) -> Blocks:
+        yield 0, self._block
 
 
 def _window(track: Track, rate: int, window: int | None, position: float, mono: bool) -> Samples:

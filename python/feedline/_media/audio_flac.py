@@ -6,23 +6,24 @@ Its decoder takes a run of frames as one packet, and checks each by its CRC.
 
 import bisect
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline._media.audio_headers import before_last_tags
-from feedline._media.audio_track import CUT_SHORT, Irregular, Run, block_of
+from feedline._media.audio_track import CUT_SHORT, Blocks, Irregular, Run, block_of
 from feedline._media.content import Content, Unreadable
 
 _HEADER_BYTES = 16
-_SEARCH_BYTES = 16 << 10
+_SEARCH_BYTES = 8 << 10
 _TAIL_BYTES = 64 << 10
 _MOST_FRAME_BYTES = 4 << 20
 _MOST_BLOCKS = 1024
 _MOST_PROBES = 64
-_PACKET_SAMPLES = 1 << 20  # Of all channels.
+# Small packets reuse their memory. Pages that are new cost a fifth as much as decoding.
+_PACKET_SAMPLES = 3 << 15  # Of all channels.
+_PACKET_BYTES = 128 << 10
 _SEEK_TABLE = 3
 _SEEK_POINT = np.dtype([("sample", ">u8"), ("at", ">u8"), ("length", ">u2")])
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
@@ -53,6 +54,7 @@ class Flac:
             raise Irregular
         packed = int.from_bytes(info[10:18])
         rate, self.channels, stated = packed >> 44, (packed >> 41 & 7) + 1, packed & 2**36 - 1
+        self._span = 0  # About how many bytes the window takes.
         self._block_size = int.from_bytes(info[2:4])
         first = self._frame(self._like, at)
         if not first or first.sample:
@@ -82,14 +84,19 @@ class Flac:
                     raise Irregular
         self.runs: Sequence[Run] = [Run(rate, length)]
 
-    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    def blocks(self, start: int, stop: int) -> Blocks:
         end = self._known[-1]
         if stop > end.sample:
             raise Unreadable(CUT_SHORT)
         self._span = (stop - start) * (end.at - self._known[0].at) // end.sample
         low = self._around(start)[0]
-        while low.sample < stop:
-            high = self._around(min(stop, low.sample + _PACKET_SAMPLES // self.channels) - 1)[1]
+        last = self._around(stop - 1)[1]
+        self._content.expect(low.at, last.at)
+        step = 1 + (last.at - low.at) * _PACKET_SAMPLES // self.channels // (
+            last.sample - low.sample
+        )
+        while low != last:
+            high = next(self._frames(low.at + min(step, _PACKET_BYTES), last.at), last)
             yield low.sample, block_of(self._decode(low, high))
             low = high
 
@@ -173,17 +180,21 @@ class Flac:
             return low.at + 1
         if probe > 6 and probe % 2:
             return (low.at + high.at + 1) // 2
-        table = self._table["sample"]
-        points = self._table[(table > low.sample) & (table < high.sample)]
-        places = [low.at, *(points["at"] + self._known[0].at).tolist(), high.at]
-        samples = [low.sample, *points["sample"].tolist(), high.sample]
-        guess = int(np.interp(sample - low.length, samples, np.array(places, float)))
+        sample = sample - low.length
+        left, right = low[:2], high[:2]
+        if not probe and len(self._table):
+            place = int(np.searchsorted(self._table["sample"], sample, "right"))
+            for own, at, _ in self._table[max(place - 1, 0) : place + 1].tolist():
+                if left[0] < own <= sample:
+                    left = own, self._known[0].at + at
+                elif sample < own < right[0]:
+                    right = own, self._known[0].at + at
+        guess = left[1] + (right[1] - left[1]) * (sample - left[0]) // (right[0] - left[0])
         return min(max(guess, low.at + 1), high.at - 1)
 
     def _decode(self, low: _Frame, high: _Frame) -> list[av.AudioFrame]:
         if not 0 < high.at - low.at <= 4 * _MOST_FRAME_BYTES:
             raise Irregular
-        self._content.expect(low.at, high.at)
         try:
             frames = self._decoder.decode(av.Packet(self._content.read_at(low.at, high.at)))
         except av.FFmpegError:

@@ -42,7 +42,7 @@ def missing_bytes(content: Content) -> int:
     if head.startswith((b"RIFF", b"FORM")):
         size = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
         stated = size + 8 if size < _STREAMED else 0
-    elif head.startswith(b"\x1a\x45\xdf\xa3") and 0 < (at := head.find(b"\x18\x53\x80\x67")):
+    elif head.startswith(b"\x1a\x45\xdf\xa3") and (at := head.find(b"\x18\x53\x80\x67")) > 0:
         field = head[at + 4 : at + 12]
         width = 9 - int.from_bytes(field[:1]).bit_length()
         unknown = (1 << 7 * width) - 1

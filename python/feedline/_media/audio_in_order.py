@@ -1,6 +1,6 @@
 """Decodes a file from its start: slow, and right for any file. Memory stays flat."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import av
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from feedline._media import limits
 from feedline._media.audio_headers import TAGS, id3_size
 from feedline._media.audio_stream import Losses, audio_stream, format_of, full_length, packets
-from feedline._media.audio_track import CUT_SHORT, Run, block_of, check, numbered
+from feedline._media.audio_track import CUT_SHORT, Blocks, Run, block_of, check, numbered
 from feedline._media.content import Content, Unreadable
 
 # Recordings of these often start or end within a frame, or have junk at an end.
@@ -117,19 +117,14 @@ class InOrder:
             runs[-1] = Run(runs[-1].rate, runs[-1].length + lost)
         self.runs: Sequence[Run] = runs
 
-    def blocks(self, start: int, stop: int) -> Iterable[tuple[int, NDArray[Any]]]:
+    def blocks(self, start: int, stop: int) -> Blocks:
         if stop > self._length:
             raise Unreadable(CUT_SHORT)
         # A frame leans on those before it, so the harm lasts a while.
         if harmed := [it for it in self._damage if start - _HARMED_SAMPLES <= it <= stop]:
             raise Unreadable(f"it is damaged near sample {harmed[0]:,}")
         if self._kept:
-            return numbered(0, self._kept)
-        return self._again(stop)
-
-    def _again(self, stop: int) -> Iterator[tuple[int, NDArray[Any]]]:
+            yield from numbered(0, self._kept)
+            return
         with audio_stream(self._content) as stream:
-            for first, block in numbered(0, _Decoding(self._content, stream, self._mono).blocks()):
-                yield first, block
-                if first + block.shape[1] >= stop:
-                    return
+            yield from numbered(0, _Decoding(self._content, stream, self._mono).blocks())

@@ -1,15 +1,14 @@
 """Finds an MP3 file's samples. Its frames have no numbers, so they are computed or counted."""
 
 import bisect
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
-from feedline._media.audio_track import CUT_SHORT, Irregular, Run, block_of
+from feedline._media.audio_track import CUT_SHORT, Blocks, Irregular, Run, block_of
 from feedline._media.content import Content, Unreadable
 
 Borders = NDArray[np.int64]  # Where some frames start, and where the last of them ends.
@@ -17,7 +16,7 @@ Borders = NDArray[np.int64]  # Where some frames start, and where the last of th
 _DECODER_DELAY = 529
 _OVERLAP_FRAMES = 2  # The transform and the filter bank each remember a granule.
 _RESERVOIR_FRAMES = 256  # So many of the smallest frames hold a full bit reservoir.
-_PACKET_FRAMES = 512
+_PACKET_FRAMES = 32
 _SCAN_BYTES = 256 << 10
 _SAMPLE_BYTES = 32 << 10
 _MOST_FRAME_BYTES = 1441
@@ -103,7 +102,7 @@ class _Mp3:
     def _frames(self, first: int, last: int) -> Borders:
         raise NotImplementedError
 
-    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    def blocks(self, start: int, stop: int) -> Blocks:
         first = (start + self._skipped) // self._frame_samples
         last = -(-(stop + self._skipped) // self._frame_samples)
         if last > self._count:

@@ -6,75 +6,44 @@ ends. Times are used only where they count samples: Matroska's milliseconds do n
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import av
 from av import AudioFrame, AudioStream, Packet
-from numpy.typing import NDArray
 
 from feedline._media.audio_stream import (
     Losses,
     audio_stream,
-    container_of,
-    format_of,
     full_length,
     packets,
 )
-from feedline._media.audio_track import CUT_SHORT, Irregular, Run, block_of, check
+from feedline._media.audio_track import CUT_SHORT, Blocks, Irregular, Run, block_of, check
 from feedline._media.content import Content, Unreadable
 
-Placed = tuple[int, "Packet[Any]"]
+Placed: TypeAlias = "tuple[int, Packet[Any]]"
 
 # How long a decoder that starts anywhere takes to agree with one that has heard everything.
-_SETTLING_SECONDS = {"aac": 0.05, "mp2": 0.05, "mp3float": 0.5, "opus": 1.0, "vorbis": 1.2}
-_LOSSLESS = ("flac", "alac")
-_PLAIN_FORMATS = ("wav", "w64", "aiff", "au", "caf", "nistsphere")
-_BLOCK_CODECS = ("adpcm_ima_wav", "adpcm_ms")
-_COUNTED_CODECS = ("aac", "mp2", "mp3float", "opus")
-# AAC may replace bands with noise, which repeats only if decoding starts at the beginning.
-_SHORT_AAC_SECONDS = 30
+SETTLING_SECONDS = {"aac": 0.05, "mp2": 0.05, "mp3float": 0.5, "opus": 1.0, "vorbis": 0.2}
 _OPUS_LAG = 128  # FFmpeg's resampler for speech frames holds back fewer samples.
-_OPUS_SAMPLES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
-_END_PACKETS = 8
-_BLOCK_SAMPLES = 1 << 16
+END_PACKETS = 8
+_BLOCK_SAMPLES = 1 << 15
 
 
-def ways_for(stream: AudioStream, seconds: float) -> list[type["_Packets"]]:
-    """The quickest first. None is needed for a file that is little longer than the window."""
-    decoder, format = stream.codec_context, format_of(stream)
-    codec, duration = decoder.name, container_of(stream).duration
-    if not decoder.sample_rate or not decoder.channels:
-        return []
-    if format in _PLAIN_FORMATS and (codec.startswith("pcm_") or codec in _BLOCK_CODECS):
-        return [_Blocks]
-    short = max(1.5 * seconds + 2, _SHORT_AAC_SECONDS if codec == "aac" else 0)
-    # The other profiles of AAC have state that never settles.
-    if (duration and duration < short * av.time_base) or (
-        codec == "aac" and decoder.profile != "LC"
-    ):
-        return []
-    ways: list[type[_Packets]] = []
-    if format in ("mov", "ogg") and (codec in _SETTLING_SECONDS or codec in _LOSSLESS):
-        ways.append(_Indexed if format == "mov" else _Timed)
-    return [*ways, _Counted] if codec in _COUNTED_CODECS else ways
-
-
-class _Packets:
+class Packets:
     def __init__(self, content: Content, stream: AudioStream) -> None:
         self._content, self._stream = content, stream
         decoder = stream.codec_context
         self._codec, self._rate, self.channels = decoder.name, decoder.sample_rate, decoder.channels
         check(self._rate, self.channels)
         self._settling = 0
-        if self._codec in _SETTLING_SECONDS:
-            self._settling = max(int(_SETTLING_SECONDS[self._codec] * self._rate), 4096)
+        if self._codec in SETTLING_SECONDS:
+            self._settling = max(int(SETTLING_SECONDS[self._codec] * self._rate), 4096)
         self._frame_samples = decoder.frame_size
-        self._head = list(itertools.islice(packets(stream), _END_PACKETS + 1))
-        if len(self._head) <= _END_PACKETS:
+        self._head = list(itertools.islice(packets(stream), END_PACKETS + 1))
+        if len(self._head) <= END_PACKETS:
             raise Irregular
         head = list(self._placed_head())
         # The place of the first sample that is kept.
@@ -115,7 +84,7 @@ class _Packets:
         self._stream.codec_context.flush_buffers()
         return sum(it.samples for it in frames)
 
-    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    def blocks(self, start: int, stop: int) -> Blocks:
         if stop > self._length:
             raise Unreadable(CUT_SHORT)
         place = self._origin + start - self._settling
@@ -126,9 +95,7 @@ class _Packets:
         with contextlib.closing(self._from(place)) as placed:
             yield from self._near(placed, place, stop)
 
-    def _near(
-        self, placed: Iterator[Placed], place: int, stop: int
-    ) -> Iterator[tuple[int, NDArray[Any]]]:
+    def _near(self, placed: Iterator[Placed], place: int, stop: int) -> Blocks:
         near: list[Placed] = []
         for it in placed:
             near = [*near[-1:], it]
@@ -146,7 +113,7 @@ class _Packets:
         first: int,
         stop: int,
         stream: AudioStream,
-    ) -> Iterator[tuple[int, NDArray[Any]]]:
+    ) -> Blocks:
         held: list[AudioFrame] = []
         done, losses = first, Losses(self._content, stream)
         lag = _OPUS_LAG if self._codec == "opus" else 0
@@ -166,142 +133,3 @@ class _Packets:
             held += self._decode(None, stream)
         if held:
             yield first, block_of(held)
-
-
-class _Timed(_Packets):
-    """Ogg's pages say how many samples precede them."""
-
-    def _place(self, packet: Packet[Any]) -> int:
-        if packet.pts is None or self._stream.time_base.denominator != self._rate:
-            raise Irregular
-        return packet.pts
-
-    def _time(self, place: int) -> int:
-        return place
-
-    def _placed_head(self) -> Iterable[Placed]:
-        return [(self._place(it), it) for it in self._head]
-
-    def _sought(self, place: int) -> Generator[Placed, None, None]:
-        try:
-            container_of(self._stream).seek(self._time(place), stream=self._stream)
-            for packet in packets(self._stream):
-                yield self._place(packet), packet
-        except av.FFmpegError:
-            raise Irregular from None
-
-    def _from(self, place: int) -> Generator[Placed, None, None]:
-        return self._sought(place)
-
-    def _tail(self) -> Sequence[Placed]:
-        stream = self._stream
-        end = (stream.start_time or 0) + (stream.duration or 0)
-        tail = collections.deque(self._sought(end - self._rate), _END_PACKETS)
-        # Files that were joined have other serial numbers, and each counts from 0.
-        ends = (self._head[0], *(it for _, it in tail))
-        if len({self._content.read_at(at + 14, at + 18) for it in ends if (at := it.pos)}) != 1:
-            raise Irregular
-        return tail
-
-
-class _Indexed(_Timed):
-    """MP4 lists its packets. Their times serve if each is that of its number in the list."""
-
-    def _place(self, packet: Packet[Any]) -> int:
-        place = super()._place(packet)
-        if (place - (self._head[0].pts or 0)) % (self._head[1].duration or 1):
-            raise Irregular
-        return place
-
-    def _tail(self) -> Sequence[Placed]:
-        entries, step = self._stream.index_entries, self._head[1].duration or 0
-        # A file in fragments states no count, and FFmpeg may have listed only some.
-        if not self._stream.frames or len(entries) <= _END_PACKETS:
-            raise Irregular
-        if entries[-1].timestamp - entries[0].timestamp != (len(entries) - 1) * step:
-            raise Irregular
-        return list(self._sought(entries[-_END_PACKETS].timestamp))
-
-    def _from(self, place: int) -> Generator[Placed, None, None]:
-        entries, step = self._stream.index_entries, self._head[1].duration or 0
-        number = entries.search_timestamp(place)
-        if number < 0 or entries[number].timestamp - entries[0].timestamp != number * step:
-            raise Irregular
-        return self._sought(place)
-
-
-class _Blocks(_Timed):
-    """In WAV and its kin, equal blocks of bytes hold equal numbers of samples."""
-
-    def _placed_head(self) -> Iterable[Placed]:
-        first = self._head[0]
-        self._start, self._bytes = first.pos or 0, first.size
-        self._samples = self._drained([first])
-        if not self._samples:
-            raise Irregular
-        return super()._placed_head()
-
-    def _place(self, packet: Packet[Any]) -> int:
-        place, rest = divmod(((packet.pos or 0) - self._start) * self._samples, self._bytes)
-        if rest:
-            raise Irregular
-        return place
-
-    def _time(self, place: int) -> int:
-        # FFmpeg seeks by the header's rate of bytes, which is rounded or wrong for ADPCM.
-        bits = (place * self._bytes // self._samples) * 8
-        return bits * self._rate // max(self._stream.codec_context.bit_rate or 0, 1)
-
-    def _tail(self) -> Sequence[Placed]:
-        end = (self._content.size - self._start) * self._samples // self._bytes
-        end = min(end, self._stream.duration or end)
-        return collections.deque(self._sought(max(end - 3 * self._samples, 0)), 2)
-
-
-class _Counted(_Packets):
-    """Every packet is read, and its first bytes say how many samples it holds."""
-
-    def _placed_head(self) -> Iterable[Placed]:
-        self._kind = self._kind_of(self._head[0])
-        return self._counted(self._head)
-
-    def _kind_of(self, packet: Packet[Any]) -> object:
-        """What must not change: a header's version, rate and channels."""
-        head = bytes(memoryview(packet)[:4]).ljust(4)
-        if self._codec != "aac":
-            return head[0], head[1] & 0xFE, head[2] & 12, head[3] >= 0xC0
-        is_adts = head[0] == 255 and head[1] & 0xF6 == 0xF0
-        return (head[2] & 0xFD, head[3] >> 6) if is_adts else None
-
-    def _counted(self, some: Iterable[Packet[Any]]) -> Iterator[Placed]:
-        place = 0
-        for packet in some:
-            yield place, packet
-            if self._codec == "opus":
-                head = memoryview(packet)
-                count = (1, 2, 2, head[1] & 63 if len(head) > 1 else 0)[head[0] & 3]
-                place += count * _OPUS_SAMPLES[head[0] >> 3]
-            elif self._kind_of(packet) == self._kind:
-                place += self._frame_samples
-            else:
-                raise Irregular
-
-    def _tail(self) -> Sequence[Placed]:
-        self._content.expect(0, self._content.size)
-        losses = Losses(self._content, self._stream)
-        tail: collections.deque[Placed] = collections.deque(maxlen=_END_PACKETS)
-        trimmed = None  # The place of the first packet past the head that is not kept whole.
-        for place, packet in self._counted(itertools.chain(self._head, packets(self._stream))):
-            if losses.precede(packet) or packet.is_corrupt or packet.has_sidedata("new_extradata"):
-                raise Irregular
-            is_trimmed = packet.is_discard or packet.has_sidedata("skip_samples")
-            if is_trimmed and trimmed is None and place >= self._head_end:
-                trimmed = place
-            tail.append((place, packet))
-        if trimmed is not None and trimmed < tail[0][0]:
-            raise Irregular
-        return tail
-
-    def _from(self, place: int) -> Generator[Placed, None, None]:
-        with audio_stream(self._content) as stream:
-            yield from self._counted(packets(stream))

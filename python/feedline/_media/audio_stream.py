@@ -16,7 +16,11 @@ from feedline._media.content import Content, Unreadable
 
 # A damaged frame of these is found by its CRC. Encoders of MP3 have written wrong ones.
 _CHECKED = ("flac", "ac3", "eac3", "wavpack", "tta")
+# FFmpeg would search seconds of a WAV file for a compressed stream, which shows at once.
+_BRIEF_PROBE = {"max_probe_packets": "1", "analyzeduration": "1"}
 _LOST_SECONDS = 0.015
+_MOST_LOST_SAMPLES = 2**36  # More would overflow the resampler's arithmetic.
+_FRAMING_BYTES = 512
 
 
 class _Held(Content):
@@ -38,7 +42,8 @@ class _Held(Content):
 def audio_stream(content: Content) -> Iterator[AudioStream]:
     held = _Held(content)
     try:
-        with opened(held) as container:
+        is_wav = content.read_at(8, 12) == b"WAVE"
+        with opened(held, _BRIEF_PROBE if is_wav else None) as container:
             stream = container.streams.best("audio")
             if not isinstance(stream, AudioStream):
                 if container.streams.audio:
@@ -84,11 +89,14 @@ def packets(stream: AudioStream) -> Iterator[Packet[Any]]:
 
 def full_length(content: Content, stream: AudioStream, length: int) -> int:
     """About how many samples a file had before it was cut short, or else `length`."""
-    if format_of(stream) == "mov" and len(entries := stream.index_entries):
-        if entries[-1].pos + entries[-1].size > content.size:
-            rate = stream.codec_context.sample_rate
-            return max(int((stream.duration or 0) * float(stream.time_base) * rate), length + 1)
-    return length - (-length * missing_bytes(content) // content.size)
+    entries = stream.index_entries
+    is_listed = format_of(stream) == "mov" and len(entries)
+    if is_listed and entries[-1].pos + entries[-1].size > content.size:
+        rate = stream.codec_context.sample_rate
+        full = max(int((stream.duration or 0) * float(stream.time_base) * rate), length + 1)
+    else:
+        full = length - (-length * missing_bytes(content) // content.size)
+    return min(full, length + _MOST_LOST_SAMPLES)
 
 
 class Losses:
@@ -104,18 +112,24 @@ class Losses:
         self._gap = _LOST_SECONDS / float(stream.time_base)
         self._at = self._end = self._longest = 0
         self._time: int | None = None
+        self._has_unused = False
 
     def precede(self, packet: Packet[Any]) -> bool:
         """Each packet must be shown, in order."""
         if not self._has_times and self._format != "aac":
             return False
         at, time, before = packet.pos or self._at, packet.pts, self._time
-        unused = at - self._end if at != self._at and self._end else 0
+        is_first = not self._end
+        unused = at - self._end if at != self._at and not is_first else 0
+        # The packets of a page share its position, and any of them may show the gap in time.
+        if at != self._at:
+            self._has_unused = unused > _FRAMING_BYTES
         self._end = (self._end if at == self._at else at) + packet.size
         self._at, self._time = at, time
         self._longest = max(self._longest, packet.duration or 0)
         if self._format == "aac":
             return unused > 0 and not self._content.read_at(at - unused, at).startswith(TAGS)
-        if time is None or before is None or time - before <= self._longest + self._gap:
-            return False
-        return self._format == "flac" or unused > 512
+        if time is None or before is None:
+            return self._format == "flac" and not is_first
+        has_gap = time - before > self._longest + self._gap
+        return has_gap and (self._format == "flac" or self._has_unused)

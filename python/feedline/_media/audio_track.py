@@ -1,6 +1,7 @@
 """What each way of reading a file's sound gives: its stored samples, by their numbers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from feedline._media import limits
 from feedline._media.content import Unreadable
 
 Samples = NDArray[np.float32]
+Blocks = Generator[tuple[int, NDArray[Any]], None, None]
 MOST_CHANNELS = 64
 CUT_SHORT = "it is cut short"
 
@@ -30,7 +32,7 @@ class Track(Protocol):
     runs: Sequence[Run]
     channels: int
 
-    def blocks(self, start: int, stop: int) -> Iterable[tuple[int, NDArray[Any]]]:
+    def blocks(self, start: int, stop: int) -> Blocks:
         """Consecutive (C, T) arrays that cover the range, each with its first sample's number."""
 
 
@@ -52,7 +54,7 @@ def block_of(frames: Sequence[AudioFrame]) -> NDArray[Any]:
     return block.reshape(-1, frames[0].layout.nb_channels).T
 
 
-def numbered(first: int, blocks: Iterable[NDArray[Any]]) -> Iterator[tuple[int, NDArray[Any]]]:
+def numbered(first: int, blocks: Iterable[NDArray[Any]]) -> Blocks:
     for block in blocks:
         yield first, block
         first += block.shape[1]
@@ -64,9 +66,10 @@ def fill(out: Samples, block: NDArray[Any]) -> None:
     if not is_mixed:
         out[:] = block
     else:
-        np.add(block[0], block[1], out=out[0], dtype=np.float32)
-        for channel in block[2:]:
-            np.add(out[0], channel, out=out[0], dtype=np.float32)
+        floats = block.astype(np.float32, copy=False)
+        np.add(floats[0], floats[1], out=out[0])
+        for channel in floats[2:]:
+            out[0] += channel
     count = len(block) if is_mixed else 1
     if block.dtype == np.uint8:
         out -= 128 * count
@@ -80,12 +83,14 @@ def fill(out: Samples, block: NDArray[Any]) -> None:
 def gathered(track: Track, start: int, stop: int, mono: bool) -> Samples:
     out = np.empty((1 if mono else track.channels, stop - start), np.float32)
     done = start
-    for first, block in track.blocks(start, stop):
-        if first > done:
-            raise Irregular
-        part = block[:, done - first : stop - first]
-        fill(out[:, done - start : done - start + part.shape[1]], part)
-        done += part.shape[1]
-        if done == stop:
-            return out
+    # Closing a file may raise what a read of it did, which must not be left to a finalizer.
+    with contextlib.closing(track.blocks(start, stop)) as blocks:
+        for first, block in blocks:
+            if first > done:
+                raise Irregular
+            part = block[:, done - first : stop - first]
+            fill(out[:, done - start : done - start + part.shape[1]], part)
+            done += part.shape[1]
+            if done == stop:
+                return out
     raise Irregular
