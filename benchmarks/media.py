@@ -20,6 +20,7 @@ PEERS = list(dict.fromkeys(_CLIP_PEERS + _WINDOW_PEERS))
 _CLIPS = {"every 4th frame": ["--fps=7.5"], "every frame": ["--fps=30"], "spread frames": []}
 _MEMORY = sys.executable, _HERE / "media_memory.py"
 _MEMORY_SAMPLES = 100_000
+_KINDS = "audio", "video"
 
 
 def _new_ffmpeg(environments: Path) -> Path:
@@ -78,7 +79,7 @@ def audio(folder: Path, options: argparse.Namespace) -> None:
 
 def media_memory(folder: Path, options: argparse.Namespace) -> None:
     samples = f"--samples={round(_MEMORY_SAMPLES * options.scale)}"
-    for kind in ("audio", "video"):
+    for kind in _KINDS:
         with tempfile.TemporaryDirectory() as made:
             paths = memory_files.small(kind, Path(made))
             through = run_once({kind: [*_MEMORY, "through", kind, *paths, samples]})[kind]

@@ -26,6 +26,8 @@ _FINISH = v2.Compose(
         v2.Normalize(MEAN, STD, inplace=True),
     ]
 )
+# An MP4's index has decoding times, which x264 puts so many frames before those of showing.
+_REORDERED = 2
 # An MP3 frame leans on those before it, so the first few after a seek are wrong.
 _LEAD_IN_SECONDS = 0.1
 
@@ -43,11 +45,10 @@ def _draw_crop(height: int, width: int) -> Any:
 
 
 def _torchcodec_frames(path: str, position: float, fps: float | None, *transforms: Any) -> Any:
+    """The approximate mode saves a scan of 2 ms, but near a key frame it decodes much again."""
     from torchcodec.decoders import VideoDecoder
 
-    video: Any = VideoDecoder(
-        path, seek_mode="approximate", num_ffmpeg_threads=1, transforms=transforms
-    )
+    video: Any = VideoDecoder(path, seek_mode="exact", num_ffmpeg_threads=1, transforms=transforms)
     return video.get_frames_at(_indices(len(video), position, fps)).data
 
 
@@ -86,7 +87,7 @@ def pyav_clip(path: str, position: float, fps: float | None) -> Any:
         reached = -1
         for index in _indices(stream.frames, position, fps):
             entries = stream.index_entries
-            key_frame = entries[entries.search_timestamp(index * ticks)]
+            key_frame = entries[entries.search_timestamp((index - _REORDERED) * ticks)]
             if decoded is None or key_frame.timestamp > reached:
                 file.seek(index * ticks, stream=stream)
                 decoded = file.decode(stream)

@@ -81,10 +81,10 @@ def _repeat_packets(piece: Path, path: Path, seconds: int) -> None:
 
 
 def _write_long_flac(path: Path, seconds: int) -> None:
-    """Its packets are numbered, so they cannot be repeated."""
+    """Its packets are numbered, so they cannot be repeated. In stereo no record could hold it."""
     frames = itertools.cycle(sound_frames(_PIECE_SECONDS, seed=0))
     with av.open(path, "w") as file:
-        stream = file.add_stream("flac", SAMPLE_RATE, {"lpc_type": "fixed"}, layout="stereo")
+        stream = file.add_stream("flac", SAMPLE_RATE, {"lpc_type": "fixed"}, layout="mono")
         for second, frame in zip(range(seconds), frames, strict=False):
             frame.pts = second * SAMPLE_RATE
             file.mux(stream.encode(frame))
