@@ -1,6 +1,7 @@
 """A clip has the frames that it would have if the whole file were decoded in order."""
 
 import functools
+import io
 import itertools
 import random
 import re
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import films
-from feedline._media import video_in_order, video_seeking
+from feedline._media import video_hevc, video_in_order, video_seeking
 from films import copied, film
 
 LAST = 1 - 2**-53
@@ -87,21 +88,45 @@ def packed(packets):
 
 def with_unit(unit):
     """Puts a NAL unit before each frame."""
-
-    def change(packets):
-        for packet in packets:
-            new = av.Packet(struct.pack(">I", len(unit)) + unit + bytes(packet))
-            new.pts, new.dts, new.duration = packet.pts, packet.dts, packet.duration
-            new.time_base, new.is_keyframe = packet.time_base, packet.is_keyframe
-            yield new
-
-    return change
+    counted = struct.pack(">I", len(unit)) + unit
+    return lambda packets: [refilled(it, counted + bytes(it)) for it in packets]
 
 
 def indexed_fragments(stored):
     """The muxer opens the file again by its name, to put the index first."""
     with tempfile.NamedTemporaryFile(suffix=".mp4") as file:
         return copied(stored, muxing={"movflags": "dash+global_sidx"}, path=file.name)
+
+
+def with_other_parameters():
+    """They differ from the header's, and only the first packet has them."""
+    other = film(options=x264("cabac=0:repeat-headers=1"))
+    first, *rest = films.packets_of(other)
+
+    def change(_):
+        yield first
+        for packet in rest:
+            content, units = bytes(packet), []
+            while content:
+                size = 4 + int.from_bytes(content[:4])
+                units += [content[:size]] * (content[4] & 31 not in (7, 8))
+                content = content[size:]
+            yield refilled(packet, b"".join(units))
+
+    return copied(film(), change=change)
+
+
+def two_headers():
+    """FFmpeg tells of the second with the one packet that follows it."""
+    later = copied(film(options=x264("cabac=0"), count=72), "flv", lambda it: shifted(it, 62))
+    return copied(film(), "flv", lambda it: shifted(it, 2)) + later[13:]
+
+
+def refilled(packet, content):
+    new = av.Packet(content)
+    new.pts, new.dts, new.duration = packet.pts, packet.dts, packet.duration
+    new.time_base, new.is_keyframe = packet.time_base, packet.is_keyframe
+    return new
 
 
 def edited(*stretches):
@@ -142,6 +167,9 @@ SOUGHT = {
         film("mp4", "libx265", x265()), change=with_unit(b"\x4e\1\5\x70abc\x80")
     ),
     "HEVC with bad SEI in TS": lambda: copied(made("HEVC with bad SEI"), "mpegts"),
+    "parameters in the first packet": with_other_parameters,
+    "two headers in FLV": two_headers,
+    "two headers in MP4": lambda: copied(two_headers()),
     "variable rate": lambda: film(times=uneven_times()),
     "variable rate in Matroska": lambda: film("matroska", times=uneven_times()),
     "late start": lambda: copied(film(), change=lambda it: shifted(it, 100)),
@@ -184,6 +212,9 @@ ODD = {
         film(options=x264("b-pyramid=none")), change=in_stored_order
     ),
     "false key frames": lambda: copied(film(), "matroska", all_marked_as_keys),
+    "false key frames that decode": lambda: copied(
+        film("avi", "msmpeg4", {"g": "30"}), "avi", all_marked_as_keys
+    ),
     "intra refresh": lambda: film(options=x264("intra-refresh=1:bframes=0")),
     "packed B-frames that look empty": lambda: copied(film("avi", "mpeg4", MPEG), "avi", packed),
     "H.264 in AVI": lambda: film("avi"),
@@ -240,6 +271,21 @@ def test_packets_that_cannot_all_be_held_give_the_same_frames(name, monkeypatch)
     monkeypatch.setattr(video_seeking, "_MOST_WAITING_BYTES", 1)
     monkeypatch.delattr(video_in_order, "read")
     assert_equals_the_whole(made(name), positions(6))
+
+
+@pytest.mark.parametrize(("name", "has_one"), [("open HEVC", True), ("HEVC in layers", False)])
+def test_temporal_layers_of_hevc_are_noticed(name, has_one):
+    with av.open(io.BytesIO(made(name))) as container:
+        record = container.streams.video[0].codec_context.extradata
+    assert video_hevc.has_one_layer(record) == has_one
+
+
+def test_stripping_any_bytes_of_notes_never_fails_or_adds():
+    draw = random.Random(0)
+    for _ in range(3000):
+        content = bytes(draw.choices([0, 0, 0, 1, 2, 78, 255], k=draw.randrange(30)))
+        record = draw.choice([b"", b"\1" * 21 + draw.randbytes(1)])
+        assert len(video_hevc.without_notes(content, record)) <= len(content)
 
 
 def numbers_in(pixels):

@@ -221,7 +221,8 @@ def test_a_remote_clip_takes_few_requests_and_bytes(long_film, format, fps, most
     stored = long_film[format]
     remote = Remote(stored)
     assert np.array_equal(films.clip(remote, 4, fps, 0.6)[0], films.clip(stored, 4, fps, 0.6)[0])
-    assert len(remote.requests) <= most_requests
+    fragment_headers = (1 if fps else 4) if format == "fragments" else 0
+    assert len(remote.requests) <= most_requests + fragment_headers
     assert sum(remote.requests) < len(stored) / 7
 
 

@@ -169,6 +169,7 @@ class _Cursor:
         while track.is_indexed:
             track.expect(aim, time + self._span)
             track.seek(aim)
+            track.expect(aim, time + self._span)  # The seek may have listed another fragment.
             packets = track.timed_packets()
             key = next(packets, None)
             if key is not None and key.is_keyframe and (key.pts or 0) <= time:

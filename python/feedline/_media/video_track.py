@@ -214,8 +214,9 @@ class Track:
             return
         first = index[max(index.search_timestamp(int(start)), 0)]
         after = index.search_timestamp(int(stop), backward=False, any_frame=True)
-        if after >= 0 and index[after].size:  # It lists every packet.
-            after = min(after + 2 * self.most_reordered, len(index) - 1)
+        if after >= 0 and index[after].size:  # It lists every packet of the fragments it has read.
+            near = index.search_timestamp(int(stop + _GAP_SECONDS * self.second), any_frame=True)
+            after = min(after + 2 * self.most_reordered, max(near, 0))
         end = index[after].pos + index[after].size if after >= 0 else self._content.size
         self._content.expect(first.pos, end)
 
