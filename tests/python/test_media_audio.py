@@ -77,7 +77,7 @@ FILES = {
     "mp3 from mid-frame": ("_Counted", lambda: mp3(muxing=NO_XING)[1000:]),
     "mp3 vbr": ("Scanned", lambda: mp3(30, options=VBR)),
     "mp3 vbr bare": ("Scanned", lambda: mp3(options=VBR, muxing=NO_XING) + APE + ID3V1),
-    "mp3 joined": ("InOrder", lambda: mp3(4) + ID3V1 + mp3(4, seed=1)),
+    "mp3 joined": ("InOrder", lambda: mp3(4) + ID3V1 + id3(5000) + mp3(4, seed=1)),
     "mp3 that changes": (
         "InOrder",
         lambda: mp3(4, muxing=NO_XING) + mp3(4, 32000, "mono", muxing=NO_XING),
@@ -158,11 +158,14 @@ def test_channels_at_the_files_own_rate_are_exact(name):
     assert_windows_are_right(stored, sounds.runs(stored)[0][0], False, 0)
 
 
-def test_aacs_substituted_noise_differs_only_slightly_after_a_seek():
-    stored = encoded("mp4", "aac", 33, 16000, "mono", options={"aac_coder": "fast"})
+def test_after_a_seek_aac_differs_by_no_more_than_the_noise_it_substitutes():
+    noise = np.random.default_rng(0).normal(0, 0.02, 33 * 16000).astype(np.float32)
+    options = {"aac_coder": "fast", "aac_pns": "1", "b": "16000"}
+    samples = sounds.signal(33, 16000, 1) + noise
+    stored = encoded("mp4", "aac", rate=16000, layout="mono", options=options, samples=samples)
     right = sounds.stretch(sounds.whole(stored, 16000), 16000, 0.7)
     found = audio.read(Content.of(stored), 16000, 16000, 0.7, True)
-    assert (found - right).std() < 0.05 * right.std()
+    assert (found - right).std() < 2 * noise.std()
 
 
 def test_a_layout_that_changes_is_mixed_to_the_first():

@@ -18,6 +18,7 @@ _RAGGED = ("mp3", "aac", "ac3", "eac3", "mpegts", "mpeg", "avi", "flv", "wav")
 _BLOCK_SAMPLES = 1 << 16
 _KEPT_BYTES = 16 << 20
 _MOST_RUNS = 1024
+_FALSE_FRAME_BYTES = 4096
 _HARMED_SAMPLES = 4096
 
 
@@ -62,20 +63,20 @@ class _Decoding:
 
     def _frames(self) -> Iterator[AudioFrame]:
         decoder, losses = self._stream.codec_context, Losses(self._content, self._stream)
-        tag_end = 0
+        is_mp3, tag_end = format_of(self._stream) == "mp3", 0
         for packet in packets(self._stream):
             if losses.precede(packet):
                 self._mark()
+            # Files that were joined have tags between them, in which FFmpeg finds false frames.
+            if is_mp3 and (head := bytes(packet)).startswith(TAGS):
+                at = max(head.find(b"ID3"), 0)
+                tag_end = (packet.pos or 0) + at + id3_size(head[at:]) + _FALSE_FRAME_BYTES
             try:
                 frames = decoder.decode(packet)
             except av.error.MemoryError:
                 raise
             except av.FFmpegError:
-                # Files that were joined have tags between them.
-                head, at = bytes(packet)[:160], packet.pos or 0
-                if head.startswith(TAGS):
-                    tag_end = at + id3_size(head[128:] if head.startswith(b"TAG") else head) + 128
-                elif at >= tag_end:
+                if (packet.pos or 0) >= tag_end:
                     self._mark()
                 continue
             if packet.is_corrupt and format_of(self._stream) == "mpegts":
