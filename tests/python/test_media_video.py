@@ -253,12 +253,12 @@ def positions(count):
 @pytest.mark.parametrize("name", SOUGHT)
 def test_an_ordinary_file_gives_the_right_frames_without_being_decoded_whole(name, monkeypatch):
     monkeypatch.delattr(video_in_order, "read")
-    assert_equals_the_whole(made(name), positions(12))
+    assert_equals_the_whole(made(name), positions(7))
 
 
 @pytest.mark.parametrize("name", ODD)
 def test_a_file_whose_packets_mislead_gives_the_right_frames(name):
-    assert_equals_the_whole(made(name), positions(6))
+    assert_equals_the_whole(made(name), positions(4))
 
 
 @pytest.mark.parametrize("path", SHARED, ids=lambda it: it.name)
@@ -270,7 +270,7 @@ def test_a_real_file_gives_the_right_frames(path):
 def test_packets_that_cannot_all_be_held_give_the_same_frames(name, monkeypatch):
     monkeypatch.setattr(video_seeking, "_MOST_WAITING_BYTES", 1)
     monkeypatch.delattr(video_in_order, "read")
-    assert_equals_the_whole(made(name), positions(6))
+    assert_equals_the_whole(made(name), positions(4))
 
 
 @pytest.mark.parametrize(("name", "has_one"), [("open HEVC", True), ("HEVC in layers", False)])

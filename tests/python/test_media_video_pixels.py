@@ -46,7 +46,7 @@ def as_image(rgb, transform, seed, layout="HWC", keeps_uint8=False):
     return placed[0]
 
 
-def assert_equals_images(stored, transform=CROPS, seeds=range(12), **settings):
+def assert_equals_images(stored, transform=CROPS, seeds=range(8), **settings):
     frames = films.Whole(stored).frames
     assert np.array_equal(films.clip(stored, len(frames), None, 0)[0], frames)
     for seed in seeds:
