@@ -3,6 +3,7 @@
 
 #include "pipeline/sound/mp3_frames.hpp"
 #include "pipeline/sound/resampler.hpp"
+#include "pipeline/sound/stereo.hpp"
 #include "python/bindings/trainer/bridge.hpp"
 
 namespace feedline::python {
@@ -20,6 +21,11 @@ void resample(const Resampler& self, const Row<const float>& stored, std::int64_
   });
 }
 
+void mix_stereo(const Row<const std::int16_t>& pairs, const Row<float>& out) {
+  if (pairs.size() != 2 * out.size()) throw nb::value_error("each output needs two samples");
+  pipeline::sound::mix_stereo(pairs.data(), {out.data(), out.size()});
+}
+
 // As the bytes of int64s, since a long file has too many for a list to be quick.
 nb::bytes mp3_borders(const nb::bytes& bytes, std::size_t start, std::uint32_t like) {
   const std::span all(static_cast<const std::uint8_t*>(bytes.data()), bytes.size());
@@ -34,6 +40,7 @@ void bind_sound(nb::module_& module) {
       .def(nb::init<int, int>())
       .def("inputs_for", &Resampler::inputs_for)
       .def("run", resample, nb::arg().noconvert(), nb::arg(), nb::arg().noconvert(), nb::arg());
+  module.def("mix_stereo", mix_stereo, nb::arg().noconvert(), nb::arg().noconvert());
   module.def("mp3_borders", mp3_borders);
 }
 

@@ -1,18 +1,19 @@
 """Finds a FLAC file's samples by the numbers in its frames' headers.
 
-FFmpeg's demuxer weighs many frames ahead to find each one, which costs half as much as decoding.
-Its decoder takes a run of frames as one packet, and checks each by its CRC.
+miniaudio's decoder then takes that run of frames, and checks each by its CRC. It is a fifth quicker
+than FFmpeg's, whose demuxer adds half as much again.
 """
 
 import bisect
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import av
 import numpy as np
+from miniaudio import ffi, lib
+from numpy.typing import NDArray
 
 from feedline._media.audio_headers import before_last_tags
-from feedline._media.audio_track import CUT_SHORT, Blocks, Irregular, Run, block_of
+from feedline._media.audio_track import CUT_SHORT, Blocks, Irregular, Run
 from feedline._media.content import Content, Unreadable
 
 _HEADER_BYTES = 16
@@ -21,9 +22,11 @@ _TAIL_BYTES = 64 << 10
 _MOST_FRAME_BYTES = 4 << 20
 _MOST_BLOCKS = 1024
 _MOST_PROBES = 64
-# Small packets reuse their memory. Pages that are new cost a fifth as much as decoding.
-_PACKET_SAMPLES = 3 << 15  # Of all channels.
-_PACKET_BYTES = 128 << 10
+# Short runs reuse their memory. Pages that are new cost a fifth as much as decoding.
+_RUN_SAMPLES = 3 << 15  # Of all channels.
+_RUN_BYTES = 128 << 10
+_MOST_RUN_SAMPLES = 1 << 25
+_LENGTH_BITS = 2**36 - 1
 _SEEK_TABLE = 3
 _SEEK_POINT = np.dtype([("sample", ">u8"), ("at", ">u8"), ("length", ">u2")])
 _BLOCK_SIZES = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << n for n in range(8)))
@@ -47,21 +50,24 @@ class _Frame(NamedTuple):
 class Flac:
     def __init__(self, content: Content, start: int) -> None:
         self._content = content
-        self._info = info = content.read_at(start + 8, start + 42)
+        info = content.read_at(start + 8, start + 42)
         at = self._read_blocks(start + 4)
         self._like = content.read_at(at, at + _HEADER_BYTES)
         if len(info) < 34 or self._like[:2] not in (b"\xff\xf8", b"\xff\xf9"):
             raise Irregular
         packed = int.from_bytes(info[10:18])
-        rate, self.channels, stated = packed >> 44, (packed >> 41 & 7) + 1, packed & 2**36 - 1
+        rate, self.channels, stated = packed >> 44, (packed >> 41 & 7) + 1, packed & _LENGTH_BITS
         self._span = 0  # About how many bytes the window takes.
         self._block_size = int.from_bytes(info[2:4])
         first = self._frame(self._like, at)
         if not first or first.sample:
             raise Irregular
-        self._decoder = av.CodecContext.create("flac", "r")
-        self._decoder.extradata, self._decoder.thread_count = info, 1
-        self._decoder.options = {"err_detect": "crccheck+explode", "request_sample_fmt": "s16p"}
+        self._bits = (packed >> 36 & 31) + 1
+        if self._bits > 24:
+            raise Irregular
+        # With it a run of frames is a file, of a length that is not stated.
+        self._header = b"fLaC\x80\0\0\x22" + info[:10] + (packed & ~_LENGTH_BITS).to_bytes(8)
+        self._header += bytes(16)
 
         content.expect(content.size - _TAIL_BYTES, content.size)
         content.read_at(content.size - _TAIL_BYTES, content.size - _TAIL_BYTES + 1)
@@ -92,12 +98,10 @@ class Flac:
         low = self._around(start)[0]
         last = self._around(stop - 1)[1]
         self._content.expect(low.at, last.at)
-        step = 1 + (last.at - low.at) * _PACKET_SAMPLES // self.channels // (
-            last.sample - low.sample
-        )
+        step = 1 + (last.at - low.at) * _RUN_SAMPLES // self.channels // (last.sample - low.sample)
         while low != last:
-            high = next(self._frames(low.at + min(step, _PACKET_BYTES), last.at), last)
-            yield low.sample, block_of(self._decode(low, high))
+            high = next(self._frames(low.at + min(step, _RUN_BYTES), last.at), last)
+            yield low.sample, self._decode(low, high)
             low = high
 
     def _read_blocks(self, at: int) -> int:
@@ -192,16 +196,23 @@ class Flac:
         guess = left[1] + (right[1] - left[1]) * (sample - left[0]) // (right[0] - left[0])
         return min(max(guess, low.at + 1), high.at - 1)
 
-    def _decode(self, low: _Frame, high: _Frame) -> list[av.AudioFrame]:
+    def _decode(self, low: _Frame, high: _Frame) -> NDArray[Any]:
+        """The decoder passes over a damaged frame, so the count shows it."""
+        length = high.sample - low.sample
         if not 0 < high.at - low.at <= 4 * _MOST_FRAME_BYTES:
             raise Irregular
-        try:
-            frames = self._decoder.decode(av.Packet(self._content.read_at(low.at, high.at)))
-        except av.FFmpegError:
-            raise Irregular from None
-        kinds = {(it.sample_rate, it.layout.nb_channels) for it in frames}
-        rate = int.from_bytes(self._info[10:13]) >> 4
-        length = sum(it.samples for it in frames)
-        if length != high.sample - low.sample or kinds != {(rate, self.channels)}:
+        if not 0 < length * self.channels <= _MOST_RUN_SAMPLES:
             raise Irregular
-        return frames
+        stored = self._header + self._content.read_at(low.at, high.at)
+        is_wide = self._bits > 16
+        samples = np.empty((length + 1, self.channels), np.int32 if is_wide else np.int16)
+        read = lib.ma_dr_flac_read_pcm_frames_s32 if is_wide else lib.ma_dr_flac_read_pcm_frames_s16
+        target = ffi.from_buffer("ma_dr_flac_int32[]" if is_wide else "ma_dr_flac_int16[]", samples)
+        if not (decoder := lib.ma_dr_flac_open_memory(stored, len(stored), ffi.NULL)):
+            raise Irregular
+        try:
+            if read(decoder, length + 1, target) != length:
+                raise Irregular
+        finally:
+            lib.ma_dr_flac_close(decoder)
+        return samples[:length].T

@@ -23,48 +23,25 @@ _MOST_LOST_SAMPLES = 2**36  # More would overflow the resampler's arithmetic.
 _FRAMING_BYTES = 512
 
 
-class _Held(Content):
-    """Holds a read's exception until FFmpeg is done. PyAV would print and drop an interrupt."""
-
-    def __init__(self, content: Content) -> None:
-        super().__init__(content.size, content.read_at)
-        self.fault: BaseException | None = None
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        try:
-            return super().read(size) if self.fault is None else b""
-        except BaseException as error:
-            self.fault = error
-            return b""
-
-
 @contextlib.contextmanager
 def audio_stream(content: Content) -> Iterator[AudioStream]:
-    held = _Held(content)
-    try:
-        is_wav = content.read_at(8, 12) == b"WAVE"
-        with opened(held, _BRIEF_PROBE if is_wav else None) as container:
-            stream = container.streams.best("audio")
-            if not isinstance(stream, AudioStream):
-                if container.streams.audio:
-                    raise Unreadable("its audio is damaged, or of a kind that FFmpeg cannot decode")
-                raise Unreadable("it has no audio stream")
-            for other in container.streams:
-                if other is not stream:
-                    other.discard = Discard.all
-            decoder = stream.codec_context
-            if decoder is None:
-                raise Unreadable("its audio is of a kind that FFmpeg cannot decode")
-            decoder.thread_count = 1
-            if decoder.name in _CHECKED:
-                decoder.options = {"err_detect": "crccheck+explode"}
-            yield stream
-    finally:
-        if held.fault is not None:
-            try:
-                raise held.fault from held.fault.__cause__
-            finally:
-                held.fault = None
+    is_wav = content.read_at(8, 12) == b"WAVE"
+    with opened(content, _BRIEF_PROBE if is_wav else None) as container:
+        stream = container.streams.best("audio")
+        if not isinstance(stream, AudioStream):
+            if container.streams.audio:
+                raise Unreadable("its audio is damaged, or of a kind that FFmpeg cannot decode")
+            raise Unreadable("it has no audio stream")
+        for other in container.streams:
+            if other is not stream:
+                other.discard = Discard.all
+        decoder = stream.codec_context
+        if decoder is None:
+            raise Unreadable("its audio is of a kind that FFmpeg cannot decode")
+        decoder.thread_count = 1
+        if decoder.name in _CHECKED:
+            decoder.options = {"err_detect": "crccheck+explode"}
+        yield stream
 
 
 def container_of(stream: AudioStream) -> InputContainer:

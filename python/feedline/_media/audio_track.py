@@ -8,6 +8,7 @@ import numpy as np
 from av import AudioFrame
 from numpy.typing import NDArray
 
+from feedline import _native
 from feedline._media import limits
 from feedline._media.content import Unreadable
 
@@ -63,6 +64,9 @@ def numbered(first: int, blocks: Iterable[NDArray[Any]]) -> Blocks:
 def fill(out: Samples, block: NDArray[Any]) -> None:
     """Full scale becomes 1. If `out` has one row, that gets the mean of the channels."""
     is_mixed = len(out) < len(block)
+    if is_mixed and len(block) == 2 and block.dtype == np.int16 and block.flags.f_contiguous:
+        _native.mix_stereo(block.T.ravel(), out[0])  # NumPy is slow on interleaved samples.
+        return
     if not is_mixed:
         out[:] = block
     else:

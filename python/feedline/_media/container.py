@@ -16,6 +16,28 @@ _FORMATS = (
 _CONFINED = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 
 
+class _Held(Content):
+    """Holds a read's exception until FFmpeg is done. PyAV would print and drop an interrupt."""
+
+    def __init__(self, content: Content) -> None:
+        super().__init__(content.size, content.read_at)
+        self._fault: BaseException | None = None
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        try:
+            return super().read(size) if self._fault is None else b""
+        except BaseException as error:
+            self._fault = error
+            return b""
+
+    def raise_fault(self) -> None:
+        try:
+            if self._fault is not None:
+                raise self._fault from self._fault.__cause__
+        finally:
+            self._fault = None
+
+
 @contextlib.contextmanager
 def opened(
     content: Content, options: Mapping[str, str] | None = None, format: str | None = None
@@ -23,11 +45,13 @@ def opened(
     """Whatever FFmpeg refuses meanwhile is Unreadable. `options` go to its demuxer and probes."""
     if not content.size:
         raise Unreadable("the file is empty")
-    content.seek(0)
+    held = _Held(content)
     cause = "it is not an audio or video file of a kind that is read, or its header is damaged"
     try:
-        with av.open(content, "r", format, {**(options or {}), **_CONFINED}) as container:
+        with av.open(held, "r", format, {**(options or {}), **_CONFINED}) as container:
             cause = "it is damaged"
             yield container
     except av.FFmpegError as error:
         raise Unreadable(f"{cause} (FFmpeg: {error.strerror})") from None
+    finally:
+        held.raise_fault()

@@ -42,32 +42,16 @@ class Unpredictable(Exception):
     """The packets do not tell which frames the decoder gives."""
 
 
-class _Interrupted(Exception):
-    """Carries a KeyboardInterrupt or the like through PyAV, which passes on only an Exception."""
-
-
 @contextlib.contextmanager
 def track_of(content: Content) -> Iterator["Track"]:
     """Whatever FFmpeg refuses meanwhile is Unreadable."""
-
-    def read(start: int, stop: int) -> bytes:
-        try:
-            return content.read_at(start, stop)
-        except Exception:
-            raise
-        except BaseException as interruption:
-            raise _Interrupted(interruption) from None
-
-    try:
-        with contextlib.ExitStack() as stack:
-            yield Track(content, Content(content.size, read), stack)
-    except _Interrupted as carrier:
-        raise carrier.args[0] from None
+    with contextlib.ExitStack() as stack:
+        yield Track(content, stack)
 
 
 class Track:
-    def __init__(self, content: Content, relay: Content, stack: contextlib.ExitStack) -> None:
-        self._content, self._relay, self._stack = content, relay, stack
+    def __init__(self, content: Content, stack: contextlib.ExitStack) -> None:
+        self._content, self._stack = content, stack
         self._options = _NOT_PROBING
         self.reopen()
 
@@ -75,7 +59,7 @@ class Track:
         """Goes back to the first packet, with a new decoder."""
         self._stack.close()
         options = {**self._options, "max_pixels": str(MOST_PIXELS)}
-        container = self._container = self._stack.enter_context(opened(self._relay, options))
+        container = self._container = self._stack.enter_context(opened(self._content, options))
         self._format = container.format.name.partition(",")[0]
         videos = [
             it for it in container.streams.video if not it.disposition & Disposition.attached_pic

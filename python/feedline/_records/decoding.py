@@ -127,7 +127,9 @@ class Decoding:
         """The names and recipes of its images and videos."""
         videos = [(name, it.decoder) for name, it in self._media.items()]
         recipes = [
-            (name, it._frames, it._frame_output()) for name, it in videos if type(it) is decode.Video
+            (name, it._frames, it._frame_output())
+            for name, it in videos
+            if type(it) is decode.Video
         ]
         return self._views, self._outputs, recipes
 
