@@ -76,6 +76,8 @@ class Image(_Decoder):
 class _Media(_Decoder):
     """Its field comes with NAME_length."""
 
+    _TIME_AXIS: _typing.ClassVar[int]
+
 
 class Audio(_Media):
     """float32 samples at `sample_rate`, from a path, a URL or a file's bytes.
@@ -86,6 +88,7 @@ class Audio(_Media):
     """
 
     _KIND = "audio"
+    _TIME_AXIS = -1
 
     def __init__(
         self,
@@ -113,6 +116,7 @@ class Video(_Media):
     """
 
     _KIND = "video"
+    _TIME_AXIS = 0
 
     def __init__(
         self,

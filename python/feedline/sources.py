@@ -162,6 +162,9 @@ class _DictSource(_Source):
         checked = {} if fields is None else _decode._checked(fields)
         self._callables = {name: it._callables for name, it in checked.items()}  # For every field.
         self._audio = [name for name, it in checked.items() if isinstance(it, _decode.Audio)]
+        self._time_axes = {
+            name: it._TIME_AXIS for name, it in checked.items() if isinstance(it, _decode._Media)
+        }
 
     def collate_fn(self, samples: _abc.Sequence[_typing.Any]) -> _typing.Any:
         """torch's default collation, after padding the audio. It is for torch's DataLoader."""
@@ -173,11 +176,14 @@ class _DictSource(_Source):
         return self._transform is not None or any(self._callables.values())
 
     def _finish(self, sample: dict[_typing.Any, _typing.Any]) -> _typing.Any:
+        if not self._has_callables():
+            return sample
+        return _padding.keeping_lengths(self._transformed, sample, self._time_axes)
+
+    def _transformed(self, sample: dict[_typing.Any, _typing.Any]) -> _typing.Any:
         for name, steps in self._callables.items():
             sample[name] = _apply(steps, sample[name])
-        if self._transform is None:
-            return sample
-        return _padding.keeping_lengths(self._transform, sample, self._audio)
+        return sample if self._transform is None else self._transform(sample)
 
     def _names(self) -> tuple[str, ...]:
         return tuple(self._callables)

@@ -1,7 +1,9 @@
 """A window equals the same stretch of the whole file, decoded in order."""
 
 import functools
+import io
 
+import av
 import numpy as np
 import pytest
 
@@ -28,6 +30,23 @@ def aac(format, rate=8000, layout="mono", **keywords):
 
 def opus(format, **keywords):
     return encoded(format, "libopus", 8, 48000, **keywords)
+
+
+def vorbis(seconds=8, **keywords):
+    return encoded("ogg", "vorbis", seconds, options={"strict": "-2"}, **keywords)
+
+
+def cut_by_copying(stored, start):
+    """As `ffmpeg -ss` does, it keeps packets from before the start, with negative times."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(stored)) as source, av.open(file, "w", "ogg") as target:
+        stream = target.add_stream_from_template(source.streams.audio[0])
+        for packet in source.demux():
+            if packet.size and packet.pts > start - 10000:
+                packet.pts = packet.dts = packet.pts - start
+                packet.stream = stream
+                target.mux(packet)
+    return file.getvalue()
 
 
 def with_seek_table(stored):
@@ -97,11 +116,14 @@ FILES = {
     "aac in matroska": ("_Counted", lambda: aac("matroska", 11025)),
     "mp2 in ts": ("_Counted", lambda: encoded("mpegts", "mp2")),
     "ac3 5.1": ("InOrder", lambda: encoded("ac3", "ac3", 4, 48000, "5.1(side)")),
-    "vorbis": ("_Timed", lambda: encoded("ogg", "vorbis", options={"strict": "-2"})),
+    "vorbis": ("_Paged", vorbis),
+    "vorbis cut": ("_Paged", lambda: cut_by_copying(vorbis(10), 77777)),
+    "vorbis joined": ("InOrder", lambda: vorbis(4) + vorbis(12, seed=1)),
+    "opus with a short end": ("InOrder", lambda: opus("ogg") + encoded("ogg", "libopus", 3, 48000)),
     "vorbis in webm": ("InOrder", lambda: encoded("webm", "vorbis", options={"strict": "-2"})),
-    "flac in ogg": ("_Timed", lambda: encoded("ogg", "flac")),
-    "opus": ("_Timed", lambda: opus("ogg")),
-    "opus speech": ("_Timed", lambda: opus("ogg", layout="mono", options=SPEECH)),
+    "flac in ogg": ("_Paged", lambda: encoded("ogg", "flac")),
+    "opus": ("_Paged", lambda: opus("ogg")),
+    "opus speech": ("_Paged", lambda: opus("ogg", layout="mono", options=SPEECH)),
     "opus joined": ("InOrder", lambda: opus("ogg") + opus("ogg", seed=1)),
     "opus in webm": ("_Counted", lambda: opus("webm")),
     "opus from a browser": ("_Counted", lambda: opus("webm", piped=True, muxing={"live": "1"})),

@@ -184,3 +184,8 @@ def test_a_file_too_long_to_keep_is_decoded_again(files, monkeypatch):
     kept = read(files["adts"], position=0.9)
     monkeypatch.setattr("feedline._media.audio_in_order._KEPT_BYTES", 1000)
     assert np.array_equal(read(files["adts"], position=0.9), kept)
+
+
+def test_samples_of_64_bit_integers_are_unreadable():
+    with pytest.raises(Unreadable, match="64-bit integers"):
+        audio.read(Content.of(encoded("wav", "pcm_s64le", 1)), 8000, None, 0, True)

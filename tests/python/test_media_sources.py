@@ -252,10 +252,10 @@ def test_a_mixture_of_video_sources_fills_one_batch(movie):
         batches(feedline.Mix([part(movie), part(movie, 5)], [1, 1]))
 
 
-def test_callables_get_the_whole_clip(movie):
-    video = decode.Video("x", 4, transform=[ops.CenterCrop(8), lambda clip: clip[::-1, 0, 0]])
-    clip = sources.Table({"x": [movie]}, {"video": video})[0]["video"]
-    assert (type(clip), clip.shape) == (np.ndarray, (4, 3))
+def test_callables_get_the_whole_clip_and_its_length_follows(movie):
+    video = decode.Video("x", 6, transform=[ops.CenterCrop(8), lambda clip: clip[::2]])
+    clip, length = sources.Table({"x": [movie]}, {"video": video})[0].values()
+    assert (type(clip), clip.shape, length) == (np.ndarray, (3, 8, 8, 3), 3)
 
 
 def test_buckets_of_audio_have_little_padding():

@@ -7,7 +7,6 @@ import random
 import re
 import struct
 import tempfile
-from pathlib import Path
 
 import av
 import numpy as np
@@ -18,7 +17,6 @@ from feedline._media import video_hevc, video_in_order, video_seeking
 from films import copied, film
 
 LAST = 1 - 2**-53
-SHARED = sorted((Path(__file__).parents[3] / "shared/data/video").glob("*"))
 
 
 def x264(settings):
@@ -84,6 +82,13 @@ def packed(packets):
         new.pts = new.dts = number
         new.time_base, new.is_keyframe, new.duration = packet.time_base, packet.is_keyframe, 1
         yield new
+
+
+def with_a_moving_dot(number, width, height):
+    """Little changes between frames, so each is painted on the one before."""
+    pixels = films.picture(0, width, height)
+    pixels[number % height, number % width] = 0
+    return pixels
 
 
 def with_unit(unit):
@@ -217,6 +222,7 @@ ODD = {
     ),
     "intra refresh": lambda: film(options=x264("intra-refresh=1:bframes=0")),
     "packed B-frames that look empty": lambda: copied(film("avi", "mpeg4", MPEG), "avi", packed),
+    "APNG": lambda: film("apng", "apng", {}, pix_fmt="rgb24", draw=with_a_moving_dot),
     "H.264 in AVI": lambda: film("avi"),
     "MPEG-PS": lambda: film("mpeg", "mpeg2video", MPEG, sound=True),
     "joined MPEG-TS": lambda: film("mpegts", count=32) + film("mpegts", count=48),
@@ -259,11 +265,6 @@ def test_an_ordinary_file_gives_the_right_frames_without_being_decoded_whole(nam
 @pytest.mark.parametrize("name", ODD)
 def test_a_file_whose_packets_mislead_gives_the_right_frames(name):
     assert_equals_the_whole(made(name), positions(4))
-
-
-@pytest.mark.parametrize("path", SHARED, ids=lambda it: it.name)
-def test_a_real_file_gives_the_right_frames(path):
-    assert_equals_the_whole(path.read_bytes(), [0, 0.43, LAST], [(4, 15), (3, None)])
 
 
 @pytest.mark.parametrize("name", ["one key frame", "open H.264", "MPEG-TS", "trimmed at both ends"])

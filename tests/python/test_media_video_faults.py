@@ -300,3 +300,9 @@ def test_no_thread_is_started(codec, options, monkeypatch):
     films.clip(stored, 2, None, 0)
     assert len(counts) == 2
     assert all(it <= before for it in counts)
+
+
+def test_colours_that_cannot_be_converted_are_named():
+    stored = film(options={"x264-params": "colormatrix=YCgCo"}, count=3)
+    with pytest.raises(Unreadable, match="which are YCgCo"):
+        films.clip(stored, 2, None, 0.5)

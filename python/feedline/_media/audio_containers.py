@@ -26,6 +26,9 @@ _BLOCK_CODECS = ("adpcm_ima_wav", "adpcm_ms")
 _COUNTED_CODECS = ("aac", "mp2", "mp3float", "opus")
 # AAC may replace bands with noise, which repeats only if decoding starts at the beginning.
 _SHORT_AAC_SECONDS = 30
+_GUESSED_PAGES = 2
+_LAST_PAGES_BYTES = 256 << 10
+_FIRST_PAGE = b"OggS\0\2"  # Of a stream.
 _OPUS_SAMPLES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
 
 
@@ -45,12 +48,12 @@ def ways_for(stream: AudioStream, seconds: float) -> list[type[Packets]]:
         return []
     ways: list[type[Packets]] = []
     if format in ("mov", "ogg") and (codec in SETTLING_SECONDS or codec in _LOSSLESS):
-        ways.append(_Indexed if format == "mov" else _Timed)
+        ways.append(_Indexed if format == "mov" else _Paged)
     return [*ways, _Counted] if codec in _COUNTED_CODECS else ways
 
 
 class _Timed(Packets):
-    """Ogg's pages say how many samples precede them."""
+    """The packets' times count samples."""
 
     def _place(self, packet: Packet[Any]) -> int:
         if packet.pts is None or self._stream.time_base.denominator != self._rate:
@@ -71,17 +74,33 @@ class _Timed(Packets):
         except av.FFmpegError:
             raise Irregular from None
 
+
+class _Paged(_Timed):
+    """Ogg's pages say how many samples precede them."""
+
+    def _read_head(self, stored: Iterator[Packet[Any]]) -> list[Packet[Any]]:
+        """The first page's times are guesses, which are wrong in a file that was cut by copying."""
+        head, pages = [], set()
+        for packet in stored:
+            head.append(packet)
+            pages.add(packet.pos)
+            if len(pages) > _GUESSED_PAGES and len(head) > END_PACKETS:
+                return head
+        raise Irregular
+
     def _from(self, place: int) -> Generator[Placed, None, None]:
         # A seek may land a packet late, and the first times after it are guesses.
         return self._sought(max(place - self._rate, 0))
 
     def _tail(self) -> Sequence[Placed]:
-        stream = self._stream
+        stream, content = self._stream, self._content
         end = (stream.start_time or 0) + (stream.duration or 0)
         tail = collections.deque(self._sought(end - 2 * self._rate), END_PACKETS)
-        # Files that were joined have other serial numbers, and each counts from 0.
-        ends = (self._head[0], *(it for _, it in tail))
-        if len({self._content.read_at(at + 14, at + 18) for it in ends if (at := it.pos)}) != 1:
+        # Files that were joined each count from 0, and after a seek FFmpeg stops at a joint.
+        if not tail or (at := tail[-1][1].pos) is None or content.size - at > _LAST_PAGES_BYTES:
+            raise Irregular
+        first, rest = self._head[0].pos or 0, content.read_at(at, content.size)
+        if rest[14:18] != content.read_at(first + 14, first + 18) or _FIRST_PAGE in rest:
             raise Irregular
         return tail
 

@@ -42,7 +42,7 @@ class Packets:
         if self._codec in SETTLING_SECONDS:
             self._settling = max(int(SETTLING_SECONDS[self._codec] * self._rate), 4096)
         self._frame_samples = decoder.frame_size
-        self._head = list(itertools.islice(packets(stream), END_PACKETS + 1))
+        self._head = self._read_head(packets(stream))
         if len(self._head) <= END_PACKETS:
             raise Irregular
         head = list(self._placed_head())
@@ -57,6 +57,10 @@ class Packets:
         first = tail[self._codec == "vorbis"][0]
         self._length = first + self._drained(it for _, it in tail) - self._origin
         self.runs: Sequence[Run] = [Run(self._rate, full_length(content, stream, self._length))]
+
+    def _read_head(self, stored: Iterator[Packet[Any]]) -> list[Packet[Any]]:
+        """The first few packets. The place of the last must be sure."""
+        return list(itertools.islice(stored, END_PACKETS + 1))
 
     def _placed_head(self) -> Iterable[Placed]:
         raise NotImplementedError

@@ -49,6 +49,8 @@ def check(rate: int, channels: int) -> None:
 
 def block_of(frames: Sequence[AudioFrame]) -> NDArray[Any]:
     """The frames must have one format and layout."""
+    if frames[0].format.name.startswith("s64"):  # PyAV makes no array of them.
+        raise Unreadable("its samples are 64-bit integers; save it as 32-bit floats")
     block = np.concatenate([it.to_ndarray() for it in frames], axis=1)
     if frames[0].format.is_planar:
         return block

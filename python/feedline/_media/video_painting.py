@@ -19,6 +19,7 @@ Place = Callable[[int, int], NDArray[Any]]
 # dither, and if it has the neighbours from which chroma is interpolated.
 _GRID = 16
 _MARGIN = 8
+_ODD_MATRICES = {8: "YCgCo", 10: "BT.2020 of constant luminance", 14: "ICtCp"}
 
 
 class Painter:
@@ -89,6 +90,11 @@ class Painter:
             frame.crop_top, frame.crop_left = top, left
             frame.apply_cropping(unaligned=True)
             height, width = frame.height, frame.width
+        if frame.colorspace in _ODD_MATRICES:
+            raise Unreadable(
+                f"FFmpeg cannot convert its colours, which are {_ODD_MATRICES[frame.colorspace]}; "
+                "encode it again as BT.709"
+            )
         rgb = self._reformatter.reformat(
             frame, width, height, "rgb24", src_color_range=frame.color_range, threads=1
         )

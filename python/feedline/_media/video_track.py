@@ -112,6 +112,8 @@ class Track:
 
     def timed_packets(self) -> Iterator[Packet]:
         """Those of packets(), while their times differ and are no more reordered than may be."""
+        if self._format == "apng":  # Its key frames are painted on what came before.
+            raise Unpredictable
         packets = self.packets()
         latest: list[int] = []
         for packet in video_avi.timed(self._stream, packets) if self._lacks_times else packets:

@@ -44,13 +44,16 @@ def _filled(clip: Any, shape: tuple[int, ...]) -> Any:
 
 
 def keeping_lengths(
-    transform: Callable[[Any], Any], sample: dict[str, Any], names: Iterable[str]
+    transform: Callable[[Any], Any], sample: dict[str, Any], time_axes: Mapping[str, int]
 ) -> Any:
     """Where the transform changes only how long a clip is, and not NAME_length, that follows."""
-    before = [(it, sample[it].shape, sample[decode._length_name(it)]) for it in names]
+    before = {name: (sample[name].shape, sample[decode._length_name(name)]) for name in time_axes}
     result = transform(sample)
-    for name, shape, length in before if isinstance(result, dict) else ():
-        now, key = tuple(getattr(result.get(name), "shape", ())), decode._length_name(name)
-        if result.get(key) is length and now and now[:-1] == shape[:-1]:
-            result[key] = np.int64(now[-1] if length == shape[-1] else min(length, now[-1]))
+    for name, (shape, length) in before.items() if isinstance(result, dict) else ():
+        was, now = list(shape), list(getattr(result.get(name), "shape", ()))
+        key = decode._length_name(name)
+        if result.get(key) is length and len(now) == len(was):
+            old, new = was.pop(time_axes[name]), now.pop(time_axes[name])
+            if was == now:
+                result[key] = np.int64(new if length == old else min(length, new))
     return result
