@@ -85,9 +85,10 @@ def packed(packets):
 
 
 def with_a_moving_dot(number, width, height):
-    """Little changes between frames, so each is painted on the one before."""
+    """A frame whose corners change is marked as a key, though it is painted on the last."""
     pixels = films.picture(0, width, height)
     pixels[number % height, number % width] = 0
+    pixels[0, 0] = pixels[-1, -1] = number // 10
     return pixels
 
 
