@@ -88,7 +88,8 @@ def with_a_moving_dot(number, width, height):
     """A frame whose corners change is marked as a key, though it is painted on the last."""
     pixels = films.picture(0, width, height)
     pixels[number % height, number % width] = 0
-    pixels[0, 0] = pixels[-1, -1] = number // 10
+    if number % 10 == 5:
+        pixels[0, 0] = pixels[-1, -1] = number
     return pixels
 
 
