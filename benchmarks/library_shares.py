@@ -10,9 +10,8 @@ from pathlib import Path
 
 import psutil
 
-# libFLAC and mpg123 are linked into libsndfile.
 _LIBRARIES = {
-    "codec": "libavcodec|libsndfile",
+    "codec": "libavcodec|_miniaudio",
     "demuxer": "libavformat",
     "resampling and colours": "soxr|libswresample|libswscale|libavfilter",
     "feedline's C++": "_native|feedline",
