@@ -80,10 +80,19 @@ def _write_variable_mp3(path: Path) -> None:
     write_sound(path, "libmp3lame", options={"flags": "+qscale", "global_quality": str(2 * 118)})
 
 
+def _write_speech_wav(path: Path) -> None:
+    """As corpora of speech are stored: mono, at the rate that models take."""
+    with av.open(path, "w") as file:
+        stream: Any = file.add_stream("pcm_s16le", 16000, layout="mono")
+        for frame in [*sound_frames(AUDIO_SECONDS, seed=0), None]:
+            file.mux(stream.encode(frame))
+
+
 RECORDINGS: dict[str, tuple[str, Callable[[Path], None]]] = {
     "FLAC": ("ten-minutes.flac", functools.partial(write_sound, codec="flac")),
     "MP3 at a constant rate": ("ten-minutes-cbr.mp3", write_constant_mp3),
     "MP3 at a variable rate": ("ten-minutes-vbr.mp3", _write_variable_mp3),
+    "WAV": ("ten-minutes.wav", _write_speech_wav),
 }
 
 

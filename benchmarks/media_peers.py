@@ -102,8 +102,8 @@ def _finish_window(channels: Any, rate: int) -> Any:
     """Adding the channels is several times as fast as mean() on interleaved samples."""
     import soxr
 
-    mono = functools.reduce(np.add, channels) / len(channels)
-    return torch.from_numpy(soxr.resample(mono, rate, WINDOW_RATE))
+    mono = functools.reduce(np.add, channels) / len(channels) if len(channels) > 1 else channels[0]
+    return torch.from_numpy(mono if rate == WINDOW_RATE else soxr.resample(mono, rate, WINDOW_RATE))
 
 
 def soundfile_window(path: str, position: float) -> Any:

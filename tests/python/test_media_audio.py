@@ -2,13 +2,15 @@
 
 import functools
 import io
+import wave
 
 import av
 import numpy as np
 import pytest
 
 import sounds
-from feedline._media import audio
+from feedline._media import audio, audio_wav
+from feedline._media.audio_track import Irregular, gathered
 from feedline._media.content import Content
 from sounds import APE, ID3V1, encoded, id3
 
@@ -59,24 +61,27 @@ def with_stated_length(stored, length):
     return stored[:22] + length.to_bytes(4) + stored[26:]
 
 
+def with_chunk(stored, name, body):
+    rest = stored[8:] + name + len(body).to_bytes(4, "little") + body + bytes(len(body) % 2)
+    return b"RIFF" + len(rest).to_bytes(4, "little") + rest
+
+
 # Each file's way of being read, and how it is made.
 FILES = {
     **{
-        f"wav {it}": ("_Blocks", functools.partial(encoded, "wav", it))
-        for it in [
-            "pcm_u8",
-            "pcm_s16le",
-            "pcm_s24le",
-            "pcm_s32le",
-            "pcm_f32le",
-            "pcm_f64le",
-            "pcm_mulaw",
-        ]
+        f"wav {it}": ("Wav", functools.partial(encoded, "wav", it))
+        for it in ["pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le", "pcm_f64le"]
     },
+    "wav mono": ("Wav", lambda: encoded("wav", "pcm_s16le", 8, 16000, "mono")),
+    "wav odd size": ("Wav", lambda: encoded("wav", "pcm_s24le", 7, 11025, "mono")),
+    "wav tagged": ("Wav", lambda: with_chunk(encoded("wav", "pcm_s16le"), b"id3 ", id3(901))),
+    "wav with junk": ("_Blocks", lambda: encoded("wav", "pcm_s16le") + ID3V1),
+    "wav rf64": ("_Blocks", lambda: encoded("wav", "pcm_s24le", muxing={"rf64": "always"})),
+    "wav mulaw": ("_Blocks", lambda: encoded("wav", "pcm_mulaw")),
     "wav ima": ("_Blocks", lambda: encoded("wav", "adpcm_ima_wav")),
     "wav ms": ("_Blocks", lambda: encoded("wav", "adpcm_ms")),
     "wav streamed": ("_Blocks", lambda: encoded("wav", "pcm_s16le", piped=True)),
-    "wav 5.1": ("_Blocks", lambda: encoded("wav", "pcm_s16le", 4, 48000, "5.1")),
+    "wav 5.1": ("Wav", lambda: encoded("wav", "pcm_s16le", 4, 48000, "5.1")),
     "aiff": ("_Blocks", lambda: encoded("aiff", "pcm_s16be")),
     "flac": ("Flac", lambda: encoded("flac", "flac")),
     "flac 5.1": ("Flac", lambda: encoded("flac", "flac", 4, 48000, "5.1")),
@@ -178,6 +183,49 @@ def test_a_window_is_that_stretch_of_the_whole_file(name, ways, capfd):
 def test_channels_at_the_files_own_rate_are_exact(name):
     stored = FILES[name][1]()
     assert_windows_are_right(stored, sounds.runs(stored)[0][0], False, 0)
+
+
+def stereo_wav(data):
+    with wave.open(file := io.BytesIO(), "wb") as writer:
+        writer.setparams((2, 2, 48000, 0, "NONE", ""))
+        writer.writeframes(data)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", [("spdif", "ac3"), ("ac3", "ac3"), ("adts", "aac")])
+def test_compressed_sound_that_poses_as_pcm_is_decoded(kind):
+    stored = stereo_wav(encoded(*kind, 2, 48000))
+    found = audio.read(Content.of(stored), 48000, None, 0, True)
+    assert np.abs(found - sounds.whole(stored, 48000)).max() <= 1e-6
+    assert found.std() == pytest.approx(sounds.signal(2, 48000, 2).mean(axis=0).std(), rel=0.1)
+
+
+@pytest.mark.parametrize("words", [(0x7FFE, 0x8001), (0x1FFF, 0xE800)])
+@pytest.mark.parametrize("order", "<>")
+def test_what_may_be_dts_is_left_to_ffmpeg(words, order, ways):
+    samples = np.zeros(48000, f"{order}u2")
+    samples[1000:1002] = words
+    audio.read(Content.of(stereo_wav(samples.tobytes())), 48000, None, 0, True)
+    assert ways in ({"_Blocks"}, {"InOrder"})
+
+
+@pytest.mark.parametrize("codec", ["pcm_u8", "pcm_s16le", "pcm_s24le", "pcm_s32le", "pcm_f32le"])
+def test_a_wav_header_that_is_taken_means_what_it_does_to_ffmpeg(codec):
+    clean, random = encoded("wav", codec, 0.2, 8000), np.random.default_rng(0)
+    compared = 0
+    for _ in range(400):
+        stored = bytearray(clean)
+        for at in random.integers(12, clean.index(b"data") + 8, random.integers(1, 3)):
+            stored[at] = random.choice([0, 1, 2, 3, 4, 8, 16, 24, 32, 255, random.integers(256)])
+        try:
+            track = audio_wav.Wav(Content.of(bytes(stored)))
+            [(rate, right)] = sounds.runs(stored)
+        except (Irregular, av.FFmpegError):  # FFmpeg also refuses damage in tags.
+            continue
+        assert track.runs == [(rate, right.shape[1])], stored[:80]
+        assert np.array_equal(gathered(track, 0, right.shape[1], False), right), stored[:80]
+        compared += 1
+    assert compared > 50
 
 
 def test_after_a_seek_aac_differs_by_no_more_than_the_noise_it_substitutes():

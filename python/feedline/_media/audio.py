@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline import _native
-from feedline._media import audio_containers, audio_flac, audio_mp3, limits
+from feedline._media import audio_containers, audio_flac, audio_mp3, audio_wav, limits
 from feedline._media.audio_headers import after_id3
 from feedline._media.audio_in_order import InOrder
 from feedline._media.audio_stream import audio_stream
@@ -25,11 +25,13 @@ def read(
     """(T,) if mono, or else (C, T). A file that is shorter than the window comes whole."""
     wanted = sample_rate, window, position, mono
     start = after_id3(content)
-    head = content.read_at(start, start + 4)
+    head = content.read_at(start, start + 12)
     with contextlib.suppress(Irregular):
-        if head == b"fLaC":
+        if not start and head[:4] + head[8:] == b"RIFFWAVE":
+            return _window(audio_wav.Wav(content), *wanted)
+        if head.startswith(b"fLaC"):
             return _window(audio_flac.Flac(content, start), *wanted)
-        if audio_mp3.is_frame(head):
+        if audio_mp3.is_frame(head[:4]):
             with contextlib.suppress(Irregular):
                 return _window(audio_mp3.Constant(content, start), *wanted)
             return _window(audio_mp3.Scanned(content, start), *wanted)
