@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import itertools
 import operator
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -155,8 +156,8 @@ class Track:
             return
         if index[-1].pos + index[-1].size > self._content.size:
             raise Unreadable("it is truncated")
-        times = [it.timestamp for it in index]
-        if any(map(operator.gt, times, times[1:])):  # An edit list joins stretches that overlap.
+        pairs = itertools.pairwise(it.timestamp for it in index)
+        if any(itertools.starmap(operator.gt, pairs)):  # An edit list joins stretches that overlap.
             raise Unpredictable
 
     def seek_near_end(self, packets: int) -> None:
