@@ -7,6 +7,7 @@ import av
 import numpy as np
 
 from feedline._media import audio
+from films import Pipe
 
 
 def signal(seconds, rate, channels, seed=0):
@@ -19,17 +20,6 @@ def signal(seconds, rate, channels, seed=0):
         loud = np.sin(time * 2.3) ** 8 + 3 * (time % 0.7 < 0.004)
         rows.append(0.3 * tone + random.normal(0, 0.04, len(time)) * loud)
     return np.array(rows, np.float32)
-
-
-class _Pipe:
-    def __init__(self):
-        self.parts = []
-
-    def write(self, data):
-        self.parts.append(bytes(data))
-
-    def getvalue(self):
-        return b"".join(self.parts)
 
 
 def encoded(
@@ -49,7 +39,7 @@ def encoded(
     """With `piped` the muxer cannot go back to complete its header."""
     if samples is None:
         samples = signal(seconds, rate, av.AudioLayout(layout).nb_channels, seed)
-    file = _Pipe() if piped else io.BytesIO()
+    file = Pipe() if piped else io.BytesIO()
     with av.open(file, "w", format, container_options=muxing or {}) as container:
         stream = container.add_stream(codec, rate, options or {}, layout=layout)
         container.start_encoding()

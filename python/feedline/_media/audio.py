@@ -31,7 +31,7 @@ def read(
             return _window(audio_wav.Wav(content), *wanted)
         if head.startswith(b"fLaC"):
             return _window(audio_flac.Flac(content, start), *wanted)
-        if audio_mp3.is_frame(head[:4]):
+        if audio_mp3.is_frame(head):
             with contextlib.suppress(Irregular):
                 return _window(audio_mp3.Constant(content, start), *wanted)
             return _window(audio_mp3.Scanned(content, start), *wanted)

@@ -11,14 +11,9 @@ import av
 from av import AudioStream, Packet
 
 from feedline._media.audio_packets import END_PACKETS, SETTLING_SECONDS, Packets, Placed
-from feedline._media.audio_stream import (
-    Losses,
-    audio_stream,
-    container_of,
-    format_of,
-    packets,
-)
+from feedline._media.audio_stream import Losses, audio_stream, container_of, packets
 from feedline._media.audio_track import Blocks, Irregular
+from feedline._media.container import format_of
 
 _LOSSLESS = ("flac", "alac")
 _PLAIN_FORMATS = ("wav", "w64", "aiff", "au", "caf", "nistsphere")
@@ -34,7 +29,7 @@ _OPUS_SAMPLES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 96
 
 def ways_for(stream: AudioStream, seconds: float) -> list[type[Packets]]:
     """The quickest first. None is needed for a file that is little longer than the window."""
-    decoder, format = stream.codec_context, format_of(stream)
+    decoder, format = stream.codec_context, format_of(stream.container)
     codec, duration = decoder.name, container_of(stream).duration
     if not decoder.sample_rate or not decoder.channels:
         return []

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from feedline._media import limits
 from feedline._media.audio_headers import TAGS, id3_size
-from feedline._media.audio_stream import Losses, audio_stream, format_of, full_length, packets
+from feedline._media.audio_stream import Losses, audio_stream, full_length, packets
 from feedline._media.audio_track import CUT_SHORT, Blocks, Run, block_of, check, numbered
+from feedline._media.container import format_of
 from feedline._media.content import Content, Unreadable
 
 # Recordings of these often start or end within a frame, or have junk at an end.
@@ -63,12 +64,12 @@ class _Decoding:
 
     def _frames(self) -> Iterator[AudioFrame]:
         decoder, losses = self._stream.codec_context, Losses(self._content, self._stream)
-        is_mp3, tag_end = format_of(self._stream) == "mp3", 0
+        format, tag_end = format_of(self._stream.container), 0
         for packet in packets(self._stream):
             if losses.precede(packet):
                 self._mark()
             # Files that were joined have tags between them, in which FFmpeg finds false frames.
-            if is_mp3 and (head := bytes(packet)).startswith(TAGS):
+            if format == "mp3" and (head := bytes(packet)).startswith(TAGS):
                 at = max(head.find(b"ID3"), 0)
                 tag_end = (packet.pos or 0) + at + id3_size(head[at:]) + _FALSE_FRAME_BYTES
             try:
@@ -79,7 +80,7 @@ class _Decoding:
                 if (packet.pos or 0) >= tag_end:
                     self._mark()
                 continue
-            if packet.is_corrupt and format_of(self._stream) == "mpegts":
+            if packet.is_corrupt and format == "mpegts":
                 self._mark()
             yield from frames
         yield from decoder.decode(None)
@@ -111,7 +112,7 @@ class InOrder:
         self._damage = decoding.damage
         if not self._length and self._damage:
             raise Unreadable("it is damaged: none of its sound can be decoded")
-        if format_of(stream) in _RAGGED:
+        if format_of(stream.container) in _RAGGED:
             self._damage = [it for it in self._damage if 0 < it < self._length]
         runs = decoding.runs
         if runs and (lost := full_length(content, stream, self._length) - self._length):

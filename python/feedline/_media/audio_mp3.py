@@ -35,6 +35,15 @@ def _borders(stored: bytes, start: int, like: int) -> Borders:
     return np.frombuffer(_native.mp3_borders(stored, start, like), np.int64) + start
 
 
+def _first_chain(stored: bytes, like: int | None = None) -> Borders | None:
+    """Three or more frames in a row, with headers like that one, or else of any kind."""
+    at = -1
+    while (at := stored.find(b"\xff", at + 1)) >= 0:
+        if len(found := _borders(stored, at, like or int.from_bytes(stored[at : at + 4]))) > 3:
+            return found
+    return None
+
+
 class _Mp3:
     runs: Sequence[Run]
 
@@ -92,13 +101,6 @@ class _Mp3:
             length = min(length, self._stated * self._frame_samples - self._padding)
         self.runs = [Run(self._rate, length - self._skipped)]
 
-    def _first_chain(self, stored: bytes) -> Borders | None:
-        at = -1
-        while (at := stored.find(b"\xff", at + 1)) >= 0:
-            if len(found := _borders(stored, at, self._like)) > 3:
-                return found
-        return None
-
     def _frames(self, first: int, last: int) -> Borders:
         raise NotImplementedError
 
@@ -140,7 +142,7 @@ class Constant(_Mp3):
         self._numbered(self._head, self._start)
         tail = max(content.size - _SAMPLE_BYTES, self._start)
         number, borders = self._numbered(content.read_at(tail, content.size), tail)
-        if self._first_chain(content.read_at(int(borders[-1]), content.size)) is not None:
+        if _first_chain(content.read_at(int(borders[-1]), content.size), self._like) is not None:
             raise Irregular
         count = number + len(borders) - 1
         if self._stated not in (0, count):
@@ -149,7 +151,7 @@ class Constant(_Mp3):
 
     def _numbered(self, stored: bytes, base: int) -> tuple[int, Borders]:
         """The first chain of frames in these bytes, and the number of its first."""
-        if (borders := self._first_chain(stored)) is None:
+        if (borders := _first_chain(stored, self._like)) is None:
             raise Irregular
         places = borders + (base - self._start)
         number = round(int(places[0]) / self._frame_bytes)
@@ -180,12 +182,9 @@ class Scanned(_Mp3):
             count, at = count + len(borders) - 1, int(borders[-1])
         if content.size - at > _MOST_JUNK_BYTES:
             raise Irregular
-        rest = content.read_at(at, content.size)
         # Sound of any kind that goes on after the break means damage, or files that were joined.
-        sync = -1
-        while (sync := rest.find(b"\xff", sync + 1)) >= 0:
-            if len(_borders(rest, sync, int.from_bytes(rest[sync : sync + 4]))) > 3:
-                raise Irregular
+        if _first_chain(content.read_at(at, content.size)) is not None:
+            raise Irregular
         self._ends(count, at)
 
     def _piece(self, at: int) -> Borders:

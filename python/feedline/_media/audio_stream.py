@@ -8,10 +8,9 @@ from typing import Any
 
 from av import AudioStream, Packet
 from av.container import InputContainer
-from av.stream import Discard
 
 from feedline._media.audio_headers import TAGS, missing_bytes
-from feedline._media.container import opened
+from feedline._media.container import format_of, is_cut_mp4, keep_only, opened
 from feedline._media.content import Content, Unreadable
 
 # A damaged frame of these is found by its CRC. Encoders of MP3 have written wrong ones.
@@ -32,9 +31,7 @@ def audio_stream(content: Content) -> Iterator[AudioStream]:
             if container.streams.audio:
                 raise Unreadable("its audio is damaged, or of a kind that FFmpeg cannot decode")
             raise Unreadable("it has no audio stream")
-        for other in container.streams:
-            if other is not stream:
-                other.discard = Discard.all
+        keep_only(stream)
         decoder = stream.codec_context
         if decoder is None:
             raise Unreadable("its audio is of a kind that FFmpeg cannot decode")
@@ -47,10 +44,6 @@ def audio_stream(content: Content) -> Iterator[AudioStream]:
 def container_of(stream: AudioStream) -> InputContainer:
     assert isinstance(stream.container, InputContainer)
     return stream.container
-
-
-def format_of(stream: AudioStream) -> str:
-    return stream.container.format.name.partition(",")[0]
 
 
 def packets(stream: AudioStream) -> Iterator[Packet[Any]]:
@@ -66,9 +59,7 @@ def packets(stream: AudioStream) -> Iterator[Packet[Any]]:
 
 def full_length(content: Content, stream: AudioStream, length: int) -> int:
     """About how many samples a file had before it was cut short, or else `length`."""
-    entries = stream.index_entries
-    is_listed = format_of(stream) == "mov" and len(entries)
-    if is_listed and entries[-1].pos + entries[-1].size > content.size:
+    if is_cut_mp4(content, stream):
         rate = stream.codec_context.sample_rate
         full = max(int((stream.duration or 0) * float(stream.time_base) * rate), length + 1)
     else:
@@ -80,7 +71,7 @@ class Losses:
     """Some demuxers pass over damage in silence. It shows as bytes that are in no packet."""
 
     def __init__(self, content: Content, stream: AudioStream) -> None:
-        self._content, self._format = content, format_of(stream)
+        self._content, self._format = content, format_of(stream.container)
         # Beside a video, such bytes are the video's, and a gap in time may be the recorder's.
         is_alone = len(stream.container.streams) == 1
         self._has_times = self._format == "flac" or (

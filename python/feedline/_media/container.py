@@ -1,10 +1,11 @@
-"""Opens a media file with FFmpeg, which may read nothing but that file."""
+"""A media file as FFmpeg opens it. FFmpeg may read nothing but that file."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
 
 import av
-from av.container import InputContainer
+from av.container import Container, InputContainer
+from av.stream import Discard, Stream
 
 from feedline._media.content import Content, Unreadable
 
@@ -55,3 +56,20 @@ def opened(
         raise Unreadable(f"{cause} (FFmpeg: {error.strerror})") from None
     finally:
         held.raise_fault()
+
+
+def format_of(container: Container) -> str:
+    return container.format.name.partition(",")[0]
+
+
+def keep_only(stream: Stream) -> None:
+    for other in stream.container.streams:
+        if other is not stream:
+            other.discard = Discard.all
+
+
+def is_cut_mp4(content: Content, stream: Stream) -> bool:
+    """Whether its index lists bytes that the file lacks."""
+    index = stream.index_entries
+    is_listed = format_of(stream.container) == "mov" and len(index) > 0
+    return is_listed and index[-1].pos + index[-1].size > content.size

@@ -9,9 +9,15 @@ import av
 from feedline._media import video_hevc
 from feedline._media.content import Unreadable
 from feedline._media.video_painting import Painter
-from feedline._media.video_track import Packet, Track, Unpredictable, is_damaged, shown_copy
+from feedline._media.video_track import (
+    DAMAGED,
+    Packet,
+    Track,
+    Unpredictable,
+    is_damaged,
+    shown_copy,
+)
 
-_DAMAGED = "it is damaged in the frames that the clip needs"
 # Their first packet may say what no later one repeats: parameters, or which encoder's bugs to mind.
 _PRIMED = ("h264", "hevc", "mpeg4")
 _INTERLACED = range(2, 6)  # Of FFmpeg's field orders.
@@ -57,7 +63,7 @@ class Decoding:
         elif decoder.name == "hevc" and (packet.pts or 0) < self._key_time != self._first.pts:
             return  # It leads a key frame, so nothing after that may refer to it.
         if packet.is_corrupt:
-            raise Unreadable(_DAMAGED)
+            raise Unreadable(DAMAGED)
         if self._can_skip:
             skips = not self.wants(packet) and not packet.is_keyframe and self._is_trusted()
             decoder.skip_frame = "NONREF" if skips else "DEFAULT"
@@ -111,7 +117,7 @@ class Decoding:
         except av.FFmpegError as error:
             if not self._is_sound:
                 raise Unpredictable from None
-            raise Unreadable(f"{_DAMAGED} (FFmpeg: {error.strerror})") from None
+            raise Unreadable(f"{DAMAGED} (FFmpeg: {error.strerror})") from None
         self._take(frames)
 
     def _take(self, frames: Iterable[av.VideoFrame]) -> None:
@@ -127,7 +133,7 @@ class Decoding:
             if not self._is_sound and self._key_time != self._first.pts:
                 raise Unpredictable
             if is_damaged(frame):
-                raise Unreadable(_DAMAGED)
+                raise Unreadable(DAMAGED)
             if time not in self._hidden and (slots := self._slots.pop(time, None)):
                 self._painter.paint(frame, slots)
                 self._painted = (time, slots[0])

@@ -11,7 +11,7 @@ from feedline._media import video_times
 from feedline._media.content import Unreadable
 from feedline._media.video_painting import Painter
 from feedline._media.video_times import Extent, Request
-from feedline._media.video_track import MOST_REORDERED, Track, is_damaged
+from feedline._media.video_track import DAMAGED, MOST_REORDERED, Track, from_first_key, is_damaged
 
 MOST_FRAMES = 200_000
 
@@ -32,7 +32,7 @@ def read(track: Track, request: Request, painter: Painter) -> int:
     for slot, time in enumerate(video_times.choose(request, extent, survey)):
         slots.setdefault(bisect.bisect_left(times, time), []).append(slot)
     if any(survey.spoiled[number] for number in slots):
-        raise Unreadable("it is damaged in the frames that the clip needs")
+        raise Unreadable(DAMAGED)
     for number, frame in enumerate(itertools.islice(filter(None, frames(track)), max(slots) + 1)):
         if number in slots:
             painter.paint(frame, slots[number])
@@ -43,8 +43,7 @@ def frames(track: Track) -> Iterator[av.VideoFrame | None]:
     """All from the first key frame on, with None for each packet that the decoder refuses."""
     track.reopen()
     track.decoder.open()
-    packets = itertools.dropwhile(lambda it: not it.is_keyframe, track.packets())
-    for packet in itertools.chain(packets, [None]):
+    for packet in itertools.chain(from_first_key(track.packets()), [None]):
         try:
             decoded = track.decode(packet)
         except av.FFmpegError:

@@ -14,7 +14,7 @@ from feedline._media.content import Unreadable
 from feedline._media.video_decoding import Decoding
 from feedline._media.video_painting import Painter
 from feedline._media.video_times import Extent, Request
-from feedline._media.video_track import Packet, Track, Unpredictable
+from feedline._media.video_track import Packet, Track, Unpredictable, from_first_key
 
 MOST_SCANNED_FRAMES = 3_000_000
 _MOST_WAITING_BYTES = 16 << 20
@@ -24,7 +24,7 @@ _CLOSING_PACKETS = 64  # The frame that is shown last is among these.
 
 def read(track: Track, request: Request, painter: Painter) -> int:
     track.check_index()
-    packets = _from_first_key(track)
+    packets = from_first_key(track.timed_packets())
     if (first := next(packets, None)) is None:
         raise Unpredictable
     extent = _measure(track, first, packets, 0 if request.fps else request.frames)
@@ -37,10 +37,6 @@ def read(track: Track, request: Request, painter: Painter) -> int:
         cursor.skip_to_key(time)
     cursor.finish()
     return length
-
-
-def _from_first_key(track: Track) -> Iterator[Packet]:
-    return itertools.dropwhile(lambda it: not it.is_keyframe, track.timed_packets())
 
 
 def _shown(packets: Iterable[Packet]) -> Iterator[tuple[int, int]]:
@@ -180,4 +176,4 @@ class _Cursor:
             aim = (aim if listed is None else listed) - step
             step *= 4
         track.reopen()
-        return _from_first_key(track)
+        return from_first_key(track.timed_packets())

@@ -4,19 +4,20 @@ import contextlib
 import heapq
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import av
 from av.packet import PacketSideData, PktSideDataT
-from av.stream import Discard, Disposition
+from av.stream import Disposition
 
 from feedline._media import video_avi, video_hevc
-from feedline._media.container import opened
+from feedline._media.container import format_of, is_cut_mp4, keep_only, opened
 from feedline._media.content import Content, Unreadable
 
 Packet: TypeAlias = "av.Packet[Any]"
 
+DAMAGED = "it is damaged in the frames that the clip needs"
 MOST_PIXELS = 40_000_000
 # In H.264 and HEVC, at most this many frames are stored before a frame and shown after it.
 MOST_REORDERED = 16
@@ -61,7 +62,7 @@ class Track:
         self._stack.close()
         options = {**self._options, "max_pixels": str(MOST_PIXELS)}
         container = self._container = self._stack.enter_context(opened(self._content, options))
-        self._format = container.format.name.partition(",")[0]
+        self._format = format_of(container)
         videos = [
             it for it in container.streams.video if not it.disposition & Disposition.attached_pic
         ]
@@ -73,9 +74,7 @@ class Track:
             raise Unreadable("it has no video stream")
         best = container.streams.best("video")
         stream = self._stream = next((it for it in videos if it is best), videos[0])
-        for other in container.streams:
-            if other is not stream:
-                other.discard = Discard.all
+        keep_only(stream)
         self._set_up(stream)
         self._lasting: dict[PktSideDataT, PacketSideData] = {}
 
@@ -151,12 +150,11 @@ class Track:
 
     def check_index(self) -> None:
         """An MP4's index lists every packet, as far as its fragments have been read."""
-        index = self._stream.index_entries
-        if self._format != "mov" or not len(index):
+        if self._format != "mov":
             return
-        if index[-1].pos + index[-1].size > self._content.size:
+        if is_cut_mp4(self._content, self._stream):
             raise Unreadable("it is truncated")
-        pairs = itertools.pairwise(it.timestamp for it in index)
+        pairs = itertools.pairwise(it.timestamp for it in self._stream.index_entries)
         if any(itertools.starmap(operator.gt, pairs)):  # An edit list joins stretches that overlap.
             raise Unpredictable
 
@@ -206,6 +204,10 @@ class Track:
             after = min(after + 2 * self.most_reordered, max(near, 0))
         end = index[after].pos + index[after].size if after >= 0 else self._content.size
         self._content.expect(first.pos, end)
+
+
+def from_first_key(packets: Iterable[Packet]) -> Iterator[Packet]:
+    return itertools.dropwhile(lambda it: not it.is_keyframe, packets)
 
 
 def shown_copy(packet: Packet, content: bytes) -> Packet:
